@@ -1,7 +1,10 @@
 """Textures, surfaces and shared memory for Numba's CUDA kernels."""
 
+# This comes first, so that a missing CUDA library is reported with the way to install it.
+from numbatex import installation as _installation  # noqa: F401  # isort: skip
 from numbatex import compilers as _compilers
 from numbatex import interp
+from numbatex import pickling as _pickling  # noqa: F401
 from numbatex._version import __version__
 from numbatex.compilers.numba_types import surface_type, texture_type
 from numbatex.device.shared import dynamic_shared_array, shared_array

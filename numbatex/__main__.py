@@ -11,12 +11,13 @@ import numpy as np
 from numba import cuda
 
 import numbatex as nt
+from numbatex import installation
 from numbatex.handle import SIMULATED
 
 _PACKAGES = ("numba", "numba-cuda", "numba-cuda-mlir", "llvmlite", "numpy", "cuda-bindings")
 
 
-def _midpoint(tex: Any, out: Any) -> None:
+def _midpoint(tex: nt.Texture, out: Any) -> None:
     out[0] = nt.tex1D(tex, 1.0)
 
 
@@ -47,26 +48,30 @@ def _check_fetch() -> bool:
 
 def _check_compile() -> bool:
     signature = nt.texture_type("1d", np.float32, filter="linear"), cuda.float32[::1]
-    try:
-        ptx, _ = cuda.compile_ptx(_midpoint, signature, cc=(7, 5))
-    except Exception as error:
-        if "nvvm" not in str(error).lower():
-            raise
-        print("No CUDA compiler found either: install numbatex's cu13 or cu12 extra to get one.")
-        return True
+    ptx, _ = cuda.compile_ptx(_midpoint, signature, cc=(7, 5))
     found = "tex.1d" in ptx
     print(f"Compiled one kernel to PTX instead: {'OK' if found else 'its fetch is MISSING'}")
     return found
 
 
-def main() -> int:
-    _print_versions()
+def _check() -> bool:
     try:
         nt.limits()
     except nt.DriverError:
         print("No GPU found. Set NUMBA_ENABLE_CUDASIM=1 to run kernels on the simulator.")
-        return 0 if _check_compile() else 1
-    return 0 if _check_fetch() else 1
+        return _check_compile()
+    return _check_fetch()
+
+
+def main() -> int:
+    _print_versions()
+    try:
+        return 0 if _check() else 1
+    except Exception as error:
+        if not installation.is_missing_library(error):
+            raise
+        print(f"CUDA's compiler libraries are missing. {installation.ADVICE}")
+        return 1
 
 
 if __name__ == "__main__":

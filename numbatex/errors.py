@@ -23,3 +23,17 @@ class OutOfBoundsError(SanitizerError, IndexError):
 
 class KernelMisuseError(TypeError):
     """A kernel broke a rule. A compiler reports it as its own typing error."""
+
+
+class ForkedError(ClosedError, DriverError):
+    """CUDA was started before this process was forked, so it cannot be used here."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "this process was forked after CUDA had started, and CUDA does not survive a fork. "
+            'Start processes with multiprocessing.get_context("spawn"), and pickle objects to them.'
+        )
+
+
+class TooLargeError(ValueError):
+    """A shape is past one of the device's limits."""

@@ -2,10 +2,11 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator
-from functools import cached_property
+import threading
+from collections.abc import Iterator
+from functools import cached_property, singledispatch
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
 
 from numba.cuda.core import config
 from numba.cuda.typing.typeof import typeof
@@ -16,17 +17,46 @@ from numbatex.spec.description import Description
 SIMULATED: bool = bool(config.ENABLE_CUDASIM)
 
 
-class Closable:
+class Home(Protocol):
+    """The context that a resource was made in."""
+
+    @property
+    def device(self) -> int: ...
+
+    def require_current(self) -> None: ...
+
+
+class Held(Protocol):
+    @property
+    def context(self) -> Home: ...
+
+
+class Numbered(Held, Protocol):
+    @property
+    def number(self) -> int: ...
+
+
+HeldResource = TypeVar("HeldResource", bound=Held)
+NumberedResource = TypeVar("NumberedResource", bound=Numbered)
+
+
+@singledispatch
+def reduce(thing: object) -> tuple[Any, ...]:
+    """What ``__reduce__`` returns. ``numbatex.pickling`` registers each class that pickles."""
+    raise TypeError(f"a {type(thing).__name__} cannot be pickled.")
+
+
+class Closable(Generic[HeldResource]):
     """A user's hold on a resource, which lives until nothing refers to it."""
 
-    _held: Any
+    _held: HeldResource | None
     _device: int
 
-    def _hold(self, resource: Any) -> None:
+    def _hold(self, resource: HeldResource) -> None:
         self._held, self._device = resource, resource.context.device
 
     @property
-    def _resource(self) -> Any:
+    def _resource(self) -> HeldResource:
         resource = self._held
         if resource is None:
             raise ClosedError(
@@ -47,14 +77,18 @@ class Closable:
         return self._device
 
     def close(self) -> None:
-        """Give up this object. It never waits, and running kernels are not disturbed.
+        """Give up this object. Running kernels are not disturbed.
 
-        The memory is freed once no open array, level, texture, surface or set uses it.
+        The memory is freed once no open array, level, texture, surface or set uses it. This call
+        waits for the device only if too much memory is already waiting to be freed.
         """
         self._held = None
 
     def __copy__(self) -> Self:
-        return copy.deepcopy(self)  # By value, like a NumPy array's.
+        return copy.deepcopy(self)  # Copies are by value, like a NumPy array's.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce(self)
 
     def __enter__(self) -> Self:
         _ = self._resource
@@ -69,22 +103,31 @@ class Closable:
         self.close()
 
 
-class Handle(Closable, int):
+def not_an_argument(thing: object) -> str:
+    """The message for a ``Closable`` that is no handle, and was passed to a kernel."""
+    return (
+        f"a kernel cannot take a {type(thing).__name__}, which is only memory. Pass "
+        "nt.Texture(array) to sample it, or nt.Surface(array) to read and write its texels."
+    )
+
+
+class Handle(Closable[NumberedResource]):
     """One 64-bit kernel argument.
 
-    numba-cuda launches with ``value``, and numba-cuda-mlir with the integer itself.
+    It is not an ``int``, because NumPy would then take it for one without asking.
     """
 
     _description: Description
+    _number: int
     _id: str
     # Without this, Python would iterate through __getitem__, which never runs out.
-    __iter__: Callable[..., Any] | None = None
+    __iter__: ClassVar[None] = None
 
     @classmethod
-    def _over(cls, resource: Any, description: Description) -> Self:
-        self = int.__new__(cls, resource.number)
+    def _from_resource(cls, resource: NumberedResource, description: Description) -> Self:
+        self = object.__new__(cls)
         self._hold(resource)
-        self._description, self._id = description, ""
+        self._description, self._number, self._id = description, resource.number, ""
         return self
 
     @property
@@ -102,14 +145,13 @@ class Handle(Closable, int):
         """The 64-bit value that a kernel receives, for code in CUDA C++."""
         return self._resource.number
 
-    # The driver reuses handle numbers, so they cannot stand for identity.
-    def __eq__(self, other: object) -> bool:
-        return self is other
+    def _refuse_as_number(self, *operands: object, **options: object) -> NoReturn:
+        raise TypeError(self._description.not_a_number())
 
-    def __ne__(self, other: object) -> bool:
-        return self is not other
-
-    __hash__ = object.__hash__
+    def __int__(self) -> int:
+        if hasattr(threading.current_thread(), "blockIdx"):  # This is a simulated kernel.
+            self._refuse_as_number()
+        return self._number
 
     def __bool__(self) -> bool:
         return True
@@ -118,15 +160,34 @@ class Handle(Closable, int):
         return str(self._description)
 
     def __repr__(self) -> str:
-        # Dask names an int by its repr, so two objects must never share one.
+        # The driver reuses handle numbers, so they cannot tell two objects apart in a log.
         self._id = self._id or os.urandom(16).hex()
         return f"<{'closed ' * self.closed}{self._summary()} id={self._id}>"
 
 
-def handles_in(value: Any) -> Iterator[Handle]:
-    """The value if it is a handle, or the handles in a tuple at any depth."""
+_BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
+_BINARY += ["lshift", "rshift", "divmod"]
+_OTHERS = ["neg", "pos", "abs", "invert", "round", "float", "complex", "lt", "le", "gt", "ge"]
+for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS, "array", "array_ufunc"]:
+    setattr(Handle, f"__{_name}__", Handle._refuse_as_number)
+
+
+class TextureHandle(Handle[NumberedResource]):
+    """What the ``tex*`` functions take: a ``Texture``, or a member of a ``TextureSet``."""
+
+
+class SurfaceHandle(Handle[NumberedResource]):
+    """What the ``surf*`` functions take."""
+
+
+def closables_in(value: object) -> Iterator[Closable[Any]]:
+    """The value if it is one of numbatex's objects, or those in a tuple at any depth."""
     if isinstance(value, tuple):
         for item in value:
-            yield from handles_in(item)
-    elif isinstance(value, Handle):
+            yield from closables_in(item)
+    elif isinstance(value, Closable):
         yield value
+
+
+def handles_in(value: object) -> Iterator[Handle[Any]]:
+    return (thing for thing in closables_in(value) if isinstance(thing, Handle))

@@ -4,24 +4,28 @@ Stored pickles name the ``load`` function here and hold only Python's own types,
 must stay, and must go on reading every version that was ever written.
 """
 
-from typing import Any
+import pickle
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 from numba import cuda
 
-from numbatex.host import array as arrays
-from numbatex.host.array import CudaArray
-from numbatex.host.backend import Level, LinearMemory, Memory, TextureObject
+from numbatex.errors import ForkedError, TooLargeError
+from numbatex.handle import reduce
+from numbatex.host.array import CudaArray, array_of
+from numbatex.host.backend import AnyLevel, Level, LinearMemory, Memory, Storage, TextureObject
+from numbatex.host.contexts import current_context
 from numbatex.host.linear import pitched_array
 from numbatex.host.texture import Surface, Texture
 from numbatex.host.texture_set import TextureSet
-from numbatex.spec.geometry import ARRAY_GEOMETRIES, LINEAR
+from numbatex.spec.geometry import ARRAY_GEOMETRIES, LINEAR, Shape
 
 VERSION = 1
 Reduced = tuple[Any, ...]
 
 
-def _reduced(kind: str, **state: Any) -> Reduced:
+def _reduced(kind: str, **state: object) -> Reduced:
     return load, (VERSION, kind, state)
 
 
@@ -37,17 +41,30 @@ def _as_texels(data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def reduce_memory(memory: Any) -> Reduced:
+def _reduced_memory(kind: str, memory: Memory, **texels: object) -> Reduced:
     layout = memory.layout
-    common = {"geometry": layout.geometry.name, "shape": layout.shape, "dtype": layout.dtype.name}
-    if isinstance(memory, LinearMemory):
-        texels = _as_bytes(memory.context.download(memory))
-        return _reduced("device array", **common, channels=layout.channels, texels=texels)
-    levels = [_as_bytes(arrays.over(Level(memory, i)).copy_to_host()) for i in range(layout.levels)]
-    return _reduced("array", **common, channels=layout.channels, levels=levels)
+    state = {"geometry": layout.geometry.name, "shape": layout.shape, "dtype": layout.dtype.name}
+    return _reduced(kind, **state, channels=layout.channels, **texels)
 
 
-def _load_array(geometry: str, shape: Any, dtype: str, channels: int, levels: Any) -> CudaArray:
+@reduce.register
+def _reduce_storage(storage: Storage) -> Reduced:
+    storage.context.synchronize()  # A kernel on any stream may be writing to it.
+    levels = (array_of(Level(storage, index)) for index in range(storage.layout.levels))
+    texels = [_as_bytes(level.copy_to_host(stream=0)) for level in levels]
+    return _reduced_memory("array", storage, levels=texels)
+
+
+@reduce.register
+def _reduce_device_array(memory: LinearMemory) -> Reduced:
+    memory.context.synchronize()
+    texels = _as_bytes(memory.context.download(memory))
+    return _reduced_memory("device array", memory, texels=texels)
+
+
+def _load_array(
+    geometry: str, shape: Shape, dtype: str, channels: int, levels: list[bytes]
+) -> CudaArray:
     kind = ARRAY_GEOMETRIES[geometry]
     array = CudaArray(
         shape,
@@ -59,35 +76,39 @@ def _load_array(geometry: str, shape: Any, dtype: str, channels: int, levels: An
     )
     for index, data in enumerate(levels):
         level = array.level(index)
-        level.copy_from(_as_texels(data, dtype, (*level.shape, channels)))
+        level.copy_from(_as_texels(data, dtype, (*level.shape, channels)), stream=0)
     return array
 
 
-def _load_device_array(geometry: str, shape: Any, dtype: str, channels: int, texels: bytes) -> Any:
+def _load_device_array(
+    geometry: str, shape: Shape, dtype: str, channels: int, texels: bytes
+) -> Any:
     data = _as_texels(texels, dtype, shape + (channels,) * (channels > 1))
     if geometry == LINEAR.name:
         return cuda.to_device(data.copy())
     array = pitched_array(shape, dtype, channels=channels)
-    array.copy_to_device(data)
+    array.copy_to_device(data, stream=0)
     return array
 
 
-def _place(source: Level | LinearMemory) -> dict[str, Memory | int | None]:
+def _place(source: AnyLevel | LinearMemory) -> dict[str, Memory | int | None]:
     if isinstance(source, Level):
         return {"memory": source.storage, "level": source.index}
     return {"memory": source, "level": None}
 
 
-def reduce_array(level: Level) -> Reduced:
-    return _reduced("view", **_place(level))
+@reduce.register
+def _reduce_array(array: CudaArray) -> Reduced:
+    return _reduced("view", **_place(array._resource))
 
 
 def _load_view(memory: CudaArray, level: int | None) -> CudaArray:
     return memory if level is None else memory.level(level)
 
 
-def reduce_surface(level: Level) -> Reduced:
-    return _reduced("surface", **_place(level))
+@reduce.register
+def _reduce_surface(surface: Surface) -> Reduced:
+    return _reduced("surface", **_place(surface._resource.source))
 
 
 def _texture_state(texture: TextureObject) -> dict[str, Any]:
@@ -96,11 +117,14 @@ def _texture_state(texture: TextureObject) -> dict[str, Any]:
     return {**_place(texture.source), **format, "options": dict(vars(texture.sampler))}
 
 
-def reduce_texture(texture: TextureObject) -> Reduced:
-    return _reduced("texture", **_texture_state(texture))
+@reduce.register
+def _reduce_texture(texture: Texture) -> Reduced:
+    return _reduced("texture", **_texture_state(texture._resource))
 
 
-def _load_texture(memory: Any, level: Any, geometry: str, channels: int, options: Any) -> Texture:
+def _load_texture(
+    memory: Any, level: int | None, geometry: str, channels: int, options: dict[str, Any]
+) -> Texture:
     if isinstance(memory, CudaArray):
         return Texture(_load_view(memory, level), **options)
     axis = -1 if channels > 1 else None
@@ -111,11 +135,13 @@ def _load_texture(memory: Any, level: Any, geometry: str, channels: int, options
     return Texture.from_pitched(memory, channel_axis=axis, **options)
 
 
-def reduce_set(members: list[TextureObject]) -> Reduced:
+@reduce.register
+def _reduce_set(textures: TextureSet) -> Reduced:
+    members = textures._resource.members[:-1]  # The last is the blank one for indices outside.
     return _reduced("set", members=[_texture_state(member) for member in members])
 
 
-_LOADERS: dict[str, Any] = {
+_LOADERS: dict[str, Callable[..., object]] = {
     "array": _load_array,
     "device array": _load_device_array,
     "view": _load_view,
@@ -125,10 +151,40 @@ _LOADERS: dict[str, Any] = {
 }
 
 
-def load(version: int, kind: str, state: dict[str, Any]) -> Any:
-    if version != VERSION:
+class DamagedPickleError(pickle.UnpicklingError, ValueError):
+    """A pickle's contents are not what any release writes."""
+
+
+class _LoadedAfterFork:
+    """Stands for an object in a forked child, and raises when it is used.
+
+    Raising while it loads would kill a pool's worker, and the pool would wait for ever.
+    """
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise ForkedError
+
+    __getattr__ = __getitem__ = __len__ = __enter__ = __exit__ = __reduce_ex__ = _refuse
+
+
+def load(version: int, kind: str, state: dict[str, Any]) -> object:
+    if type(version) is int and version > VERSION:
         raise ValueError(
-            f"this pickle has format version {version}, and this numbatex reads version "
+            f"this pickle has format version {version}, and this numbatex reads up to version "
             f"{VERSION}: upgrade numbatex."
         )
-    return _LOADERS[kind](**state)
+    try:
+        current_context()
+    except ForkedError:
+        return _LoadedAfterFork()
+    try:
+        if version not in range(1, VERSION + 1):
+            raise ValueError(f"there is no format version {version!r}")
+        return _LOADERS[kind](**state)
+    except TooLargeError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DamagedPickleError(
+            f"this pickle of a numbatex {kind} is damaged ({type(error).__name__}: {error}). "
+            "Load an intact copy, or pickle the object again. Open such files in binary mode."
+        ) from error

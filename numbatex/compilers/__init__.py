@@ -39,7 +39,7 @@ def register() -> None:
     around_import("numba.cuda.np.arrayobj", _with_row_stack)
     importlib.import_module("numbatex.compilers.numba_types")
     if SIMULATED:
-        importlib.import_module("numbatex.sanitizer.patches").install()
+        importlib.import_module("numbatex.simulator.patches").install()
     else:
         importlib.import_module("numbatex.compilers.numba_cuda")
     if _MLIR in sys.modules:

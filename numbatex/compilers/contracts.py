@@ -14,15 +14,12 @@ class BrokenContractError(Exception):
     pass
 
 
-class Probe(Handle):
+class Probe(Handle[Any]):
     """A handle that counts how often a launcher asks whether it is still open."""
 
     NUMBER = 0x1234_5678_9ABC
     _description = Description("texture", "1d", "float32", 1, address=("clamp",))
     _held, _id, asked = None, "", 0
-
-    def __new__(cls) -> "Probe":
-        return super().__new__(cls, cls.NUMBER)
 
     @property
     def value(self) -> int:

@@ -43,6 +43,9 @@ class Dialect:
         self._numpy_support = self.module("np.numpy_support")
         self._handle_types: dict[Description, Any] = {}
 
+        class NoAtomicsError(self.module("core.errors").TypingError, AttributeError):  # type: ignore[misc]
+            """It is also an AttributeError, so that ``hasattr`` still answers."""
+
         # numba-cuda's launcher knows only its own families of types. It passes an enum member
         # as its .value, so a handle needs no patch there and can raise once it is closed.
         class HandleType(types.EnumMember):  # type: ignore[name-defined]
@@ -53,6 +56,11 @@ class Dialect:
             @property
             def key(self) -> tuple[Description, str]:
                 return self.description, generator_version()
+
+            @property
+            def ndim(self) -> NoReturn:
+                """Only the typing of ``cuda.atomic`` asks, as it takes any type for an array."""
+                raise NoAtomicsError(self.description.no_atomics())
 
             def __reduce__(self) -> tuple[Any, ...]:
                 return restore_type, (package, tuple(self.description), generator_version())

@@ -13,6 +13,7 @@ from numba import cuda
 from numbatex.compilers import contracts, mlir_repairs, numba_types
 from numbatex.compilers.dialect import dialect_of
 from numbatex.compilers.frontend import Backend, Emitter, Frontend, Lowering, bound
+from numbatex.handle import Closable, Handle, not_an_argument
 from numbatex.spec import ptx
 from numbatex.spec.limits import WIDEST_ACCESS
 from numbatex.spec.program import Value
@@ -187,6 +188,19 @@ def _accept_numba_arrays() -> None:
         return typeof.typeof_impl(foreign, context)
 
 
+def _pass_handles_as_integers() -> None:
+    """This compiler's launcher takes only its own kinds of values, after it has found the types."""
+    descriptor: Any = importlib.import_module("numba_cuda_mlir.descriptor")
+    flatten = descriptor._flatten_arg
+
+    def flatten_argument(argument: Any, flat: list[Any]) -> None:
+        if isinstance(argument, Closable) and not isinstance(argument, Handle):
+            raise TypeError(not_an_argument(argument))  # The launcher swallowed that of typeof.
+        flatten(argument.value if isinstance(argument, Handle) else argument, flat)
+
+    descriptor._flatten_arg = flatten_argument
+
+
 def check_contracts() -> None:
     contracts.require_attributes(
         importlib.import_module("numba_cuda_mlir.mlir_lowering").MLIRLower,
@@ -196,7 +210,7 @@ def check_contracts() -> None:
     contracts.require_attributes(utilities, "convert index_of byte_array_view")
     marshaller = importlib.import_module("numba_cuda_mlir.descriptor")._ArgMarshaller
     launched: list[Any] = []
-    launch = marshaller(lambda *arguments: launched.extend(map(int, arguments)))
+    launch = marshaller(lambda *arguments: launched.extend(arguments))
     for _ in range(2):  # The second launch may take a cached path.
         probe = contracts.Probe()
         launch(probe)
@@ -216,6 +230,7 @@ with contracts.refusing_on_failure(
     DIALECT = dialect_of(_PACKAGE)
     typeof = DIALECT.module("typing.typeof")
     numba_types.register_typeof(DIALECT, typeof.typeof_impl)
+    _pass_handles_as_integers()
     check_contracts()
     Frontend(NumbaCudaMLIR()).register()
     mlir_repairs.register(DIALECT)

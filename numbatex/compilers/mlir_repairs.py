@@ -1,9 +1,9 @@
 """Edits of typed IR that let numba-cuda-mlir treat fetched values as numba-cuda does.
 
-It widens an unsigned value as if it had a sign in subscripts, stores, atomics, comparisons with
-floats and tuples, though not in assignments. And it can loop over a tuple, or index it by a
-variable, only if that has no names. So such operands are first assigned to a variable of the right
-type.
+In subscripts, stores, atomics, comparisons with floats and tuples, it converts a number without
+knowing whether it has a sign, though it gets assignments right. And it can loop over a tuple, or
+index it by a variable, only if that has no names. So such operands are first assigned to a variable
+of the right type.
 """
 
 import operator
@@ -36,8 +36,13 @@ class _Editor:
 
     def _number(self, variable: Any, kind: Any) -> Any:
         given = self._type(variable)
-        converts = self._is_unsigned(given) and isinstance(kind, self.types.Number)
+        numbers = self.types.Integer | self.types.Float
+        converts = isinstance(given, numbers) and isinstance(kind, numbers | self.types.Complex)
         return self._assigned(variable, kind) if converts and kind != given else variable
+
+    def _unsigned(self, variable: Any, kind: Any) -> Any:
+        is_unsigned = self._is_unsigned(self._type(variable))
+        return self._number(variable, kind) if is_unsigned else variable
 
     def _index(self, variable: Any) -> Any:
         given = self._type(variable)
@@ -68,6 +73,12 @@ class _Editor:
             node.value = self._number(node.value, array.dtype)
             if isinstance(node, self.ir.SetItem):
                 node.index = self._index(node.index)
+        elif isinstance(node.index, str):
+            self._store_field(node, node.index)
+
+    def _store_field(self, node: Any, name: str) -> None:
+        if isinstance(record := self._type(node.target), self.types.Record):
+            node.value = self._number(node.value, record.typeof(name))
 
     def _call(self, node: Any) -> None:
         callee = getattr(self._type(node.func), "typing_key", None)
@@ -92,7 +103,8 @@ class _Editor:
             if any(isinstance(side, self.types.Float) for side in sides):
                 narrow = any(self._is_unsigned(side, 32) for side in sides)
                 exact = self.types.float32 if narrow else self.types.float64
-                node.lhs, node.rhs = self._number(node.lhs, exact), self._number(node.rhs, exact)
+                node.lhs = self._unsigned(node.lhs, exact)
+                node.rhs = self._unsigned(node.rhs, exact)
         elif node.op == "call":
             self._call(node)
 
@@ -100,6 +112,8 @@ class _Editor:
         self.before = []
         if isinstance(statement, self.ir.SetItem | self.ir.StaticSetItem):
             self._store(statement)
+        elif isinstance(statement, self.ir.SetAttr):
+            self._store_field(statement, statement.attr)
         elif isinstance(statement, self.ir.Assign):
             value, kind = statement.value, self._type(statement.target)
             if isinstance(value, self.ir.Var):
@@ -114,10 +128,17 @@ class _Editor:
 def register(dialect: Dialect) -> None:
     rewrites, ours = dialect.module("core.rewrites"), (dialect.HandleType, dialect.TexelType)
 
+    def is_narrow(kind: Any) -> bool:
+        return isinstance(kind, dialect.types.Integer) and kind.bitwidth < 64
+
     @rewrites.register_rewrite("after-inference")
     class Repair(rewrites.Rewrite):  # type: ignore[name-defined]
+        def __init__(self, state: Any) -> None:
+            # A device function may be handed a fetched value without ever seeing a handle.
+            self.takes_narrow_integer = any(map(is_narrow, state.args))
+
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            if any(isinstance(kind, ours) for kind in typemap.values()):
+            if self.takes_narrow_integer or any(isinstance(t, ours) for t in typemap.values()):
                 editor = _Editor(dialect, block.scope, typemap)
                 block.body[:] = [new for old in block.body for new in editor.repaired(old)]
             return False

@@ -1,13 +1,14 @@
 """Handles as Numba types. This much works under the simulator too."""
 
-from typing import Any
+from typing import Any, NoReturn, Unpack
 
 from numba.core.typing.typeof import typeof_impl as core_typeof_impl
 from numba.cuda.typing.typeof import typeof_impl
 
 from numbatex.compilers.dialect import Dialect, dialect_of
-from numbatex.handle import Handle
+from numbatex.handle import Closable, Handle, not_an_argument
 from numbatex.spec import description
+from numbatex.spec.sampler import SamplerOptions
 from numbatex.spec.texel import TEXELS
 
 DIALECT = dialect_of("numba.cuda")
@@ -20,6 +21,10 @@ def register_typeof(dialect: Dialect, dispatcher: Any) -> None:
             dialect.refuse_captured(handle._description)
         return dialect.handle_type(handle._description)
 
+    @dispatcher.register(Closable)
+    def refuse_memory(thing: Closable[Any], context: Any) -> NoReturn:
+        raise TypeError(not_an_argument(thing))
+
     def typeof_texel(texel: Any, context: Any) -> Any:
         return dialect.texel_type(texel.x.dtype, len(texel))
 
@@ -31,7 +36,9 @@ register_typeof(DIALECT, typeof_impl)
 register_typeof(DIALECT, core_typeof_impl)
 
 
-def texture_type(geometry: str, dtype: Any, *, channels: int = 1, **sampling: Any) -> Any:
+def texture_type(
+    geometry: str, dtype: Any, *, channels: int = 1, **sampling: Unpack[SamplerOptions]
+) -> Any:
     """A texture's Numba type, for explicit signatures. It needs no texture and no GPU.
 
     ``geometry`` is ``"1d"``, ``"2d"``, ``"3d"``, ``"1d_layered"``, ``"2d_layered"``,

@@ -2,8 +2,8 @@
 
 from typing import Any, SupportsFloat, SupportsIndex
 
+from numbatex.device.evaluate import simulate
 from numbatex.handle import Handle
-from numbatex.simulator.evaluate import simulate
 from numbatex.spec.operations import intrinsic
 from numbatex.spec.rules.interpolation import (
     B_SPLINE,

@@ -1,11 +1,38 @@
 """Shared memory in a kernel."""
 
 import sys
-from typing import Any
+import threading
+from types import FrameType
+from typing import Any, Protocol
 
-from numbatex.simulator.kinds import kind_of
-from numbatex.simulator.shared import current_block
+import numpy as np
+
+from numbatex.device.kinds import kind_of
+from numbatex.spec.geometry import Shape
 from numbatex.spec.rules import shared
+
+
+class BlockMemory(Protocol):
+    """What the simulator keeps for the block that a thread belongs to."""
+
+    dynamic: np.ndarray
+
+    def static_array(self, frame: FrameType, dtype: np.dtype, shape: Shape) -> Any: ...
+
+    def dynamic_array(
+        self, frame: FrameType, dtype: np.dtype, shape: Shape, offset: int
+    ) -> Any: ...
+
+    def require_static_fit(self) -> None: ...
+
+    def require_permission(self) -> None: ...
+
+
+def current_block(caller: str) -> BlockMemory:
+    manager = getattr(threading.current_thread(), "_manager", None)
+    if manager is None:
+        raise TypeError(f"{caller} works only inside a @cuda.jit kernel, and this is host code.")
+    return manager.shared_memory
 
 
 def shared_array(dtype: Any, shape: Any) -> Any:

@@ -9,8 +9,8 @@ A negative layer or face clamps to the last one.
 from typing import Any
 from typing import SupportsIndex as Index
 
+from numbatex.device.evaluate import constant, simulate
 from numbatex.handle import Handle
-from numbatex.simulator.evaluate import constant, simulate
 from numbatex.spec.geometry import GEOMETRIES
 from numbatex.spec.operations import intrinsic
 from numbatex.spec.rules.surfaces import read, write

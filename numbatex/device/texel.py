@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, SupportsFloat
 
-from numbatex.simulator.evaluate import simulate
+from numbatex.device.evaluate import simulate
 from numbatex.spec.operations import intrinsic
 from numbatex.spec.rules import arithmetic
 from numbatex.spec.texel import TEXELS

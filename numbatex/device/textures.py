@@ -6,8 +6,8 @@ scalar, and several as a texel.
 
 from typing import Any, SupportsFloat, SupportsIndex
 
+from numbatex.device.evaluate import constant, simulate
 from numbatex.handle import Handle
-from numbatex.simulator.evaluate import constant, simulate
 from numbatex.spec.geometry import GEOMETRIES
 from numbatex.spec.operations import intrinsic
 from numbatex.spec.rules.textures import fetch_linear, gather, sample

@@ -1,21 +1,27 @@
 """CUDA arrays: memory in the layout that the texture units read fastest."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, NoReturn, SupportsIndex, TypeVar
 
 import numpy as np
 
 from numbatex.handle import Closable
-from numbatex.host.backend import Level, current_context
-from numbatex.host.interop import as_view, stream_handle
-from numbatex.host.views import View, channels_last, normalized_axis
+from numbatex.host.backend import AnyLevel, Level
+from numbatex.host.contexts import current_context
+from numbatex.runtime import interop, streams
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import View, channels_last, normalized_axis
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape, require_texels
 from numbatex.spec.layout import Layout, array_layout
 
 Levels = int | Literal["all"]
+#: A shape or an origin: one integer, or one for each axis.
+Integers = SupportsIndex | Sequence[SupportsIndex]
+Out = TypeVar("Out")
 
 
-class Formatted:
+class TexelAttributes:
     """The attributes that describe texels. They stay readable after ``close()``."""
 
     _layout: Layout
@@ -41,7 +47,7 @@ class Formatted:
         return self._layout.itemsize
 
 
-class CudaArray(Formatted, Closable):
+class CudaArray(TexelAttributes, Closable[AnyLevel]):
     """A zero-filled array of texels on the current device.
 
     ``shape`` is ``(w,)``, ``(h, w)`` or ``(d, h, w)``; with ``layered=True``, ``(n, w)`` or
@@ -51,7 +57,7 @@ class CudaArray(Formatted, Closable):
 
     def __init__(
         self,
-        shape: Any,
+        shape: Integers,
         dtype: Any,
         *,
         channels: int = 1,
@@ -60,9 +66,9 @@ class CudaArray(Formatted, Closable):
         levels: Levels = 1,
     ) -> None:
         layout = array_layout(shape, dtype, channels, layered, cubemap, levels)
-        self._view(Level(current_context().zeros(layout)))
+        self._show(Level(current_context().zeros(layout)))
 
-    def _view(self, level: Level) -> "CudaArray":
+    def _show(self, level: AnyLevel) -> "CudaArray":
         self._hold(level)
         self._layout = level.layout
         return self
@@ -81,7 +87,7 @@ class CudaArray(Formatted, Closable):
     def handle(self) -> int:
         """The driver's ``CUarray``, or its ``CUmipmappedArray`` if there are several levels."""
         level = self._resource
-        return level.storage.driver_handle(level.index)
+        return int(level.storage.driver_handle(level.index))
 
     def level(self, index: int) -> "CudaArray":
         """A view of one mip level, which can be copied to and can back a texture or a surface."""
@@ -91,14 +97,14 @@ class CudaArray(Formatted, Closable):
                 f"level {index} is not one of this array's {self.levels}: pass 0 to "
                 f"{self.levels - 1}, or make the array with more levels=."
             )
-        return over(Level(level.storage, level.first + index))
+        return array_of(Level(level.storage, level.first + index))
 
-    def generate_mipmaps(self, *, srgb: bool = False, stream: Any = 0) -> None:
+    def generate_mipmaps(self, *, srgb: bool = False, stream: object = None) -> None:
         """Refill levels 1 and up from level 0, with a box filter.
 
         With ``srgb=True``, colours are averaged in linear light.
         """
-        level, queue = self._resource, stream_handle(stream)
+        level, queue = self._resource, streams.resolve(stream)
         if checks.flag("srgb", srgb) and self.dtype != np.uint8:
             raise ValueError(
                 f"srgb=True does not apply to {self.dtype}: sRGB codes are uint8. Leave it out."
@@ -107,14 +113,19 @@ class CudaArray(Formatted, Closable):
             level.context.generate_mipmaps(level.storage, srgb, queue)
 
     def copy_from(
-        self, data: Any, *, channel_axis: int | None = -1, origin: Any = None, stream: Any = 0
+        self,
+        data: Any,
+        *,
+        channel_axis: int | None = -1,
+        origin: Integers | None = None,
+        stream: object = None,
     ) -> None:
         """Fill level 0, or the box of it that starts at ``origin``, from any array.
 
         The copy converts between float types, and where NumPy's safe casting allows. Pageable host
         memory may be overwritten as soon as the call returns.
         """
-        level, queue = self._resource, stream_handle(stream)
+        level, queue = self._resource, streams.resolve(stream, [data])
         source = self._other_side(data, channel_axis, queue, writable=False)
         formats.require_lossless(source.dtype, self.dtype)
         start, shape = self._box(source, origin)
@@ -124,13 +135,18 @@ class CudaArray(Formatted, Closable):
             level.context.write(level, start, source, queue)
 
     def copy_to(
-        self, out: Any, *, channel_axis: int | None = -1, origin: Any = None, stream: Any = 0
-    ) -> Any:
+        self,
+        out: Out,
+        *,
+        channel_axis: int | None = -1,
+        origin: Integers | None = None,
+        stream: object = None,
+    ) -> Out:
         """Fill ``out`` from level 0, or from the box that starts at ``origin``, and return it.
 
         A copy to host memory is complete when the call returns.
         """
-        level, queue = self._resource, stream_handle(stream)
+        level, queue = self._resource, streams.resolve(stream, [out])
         target = self._other_side(out, channel_axis, queue, writable=True)
         formats.require_lossless(self.dtype, target.dtype)
         start, shape = self._box(target, origin)
@@ -140,26 +156,28 @@ class CudaArray(Formatted, Closable):
             level.context.read(level, start, target, queue)
         return out
 
-    def copy_to_host(self, *, stream: Any = 0) -> np.ndarray:
+    def copy_to_host(self, *, stream: object = None) -> np.ndarray:
         """Level 0 as a NumPy array, with its channels last, and no such axis for one channel."""
         _ = self._resource
         return self.copy_to(np.empty(self._layout.host_shape, self.dtype), stream=stream)
 
-    def _other_side(self, other: Any, channel_axis: Any, stream: int, writable: bool) -> Any:
+    def _other_side(
+        self, other: object, channel_axis: object, stream: Stream, writable: bool
+    ) -> View | AnyLevel:
         if isinstance(other, CudaArray):
             if channel_axis not in (None, -1, len(other.shape)):
                 raise ValueError(
                     f"channel_axis={channel_axis!r} does not apply to a CudaArray: leave it out."
                 )
             return other._resource
-        view = as_view(other, stream, writable=writable)
+        view = interop.as_view(other, stream, writable=writable)
         if view.ndim <= len(self.shape) and self.channels == 1:
             if channel_axis is not None:  # It must be an axis that the channel could have had.
                 normalized_axis(channels_last(view, None), channel_axis)
             channel_axis = None
         return channels_last(view, channel_axis if view.ndim else None)
 
-    def _box(self, other: View | Level, origin: Any) -> tuple[Shape, Shape]:
+    def _box(self, other: View | AnyLevel, origin: object) -> tuple[Shape, Shape]:
         shape, channels, rank = tuple(other.shape[:-1]), other.shape[-1], len(self.shape)
         if (
             len(shape) != rank
@@ -182,13 +200,8 @@ class CudaArray(Formatted, Closable):
             )
         return start, shape
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("a CudaArray is in device memory: read it with copy_to_host().")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from numbatex import pickling
-
-        return pickling.reduce_array(self._resource)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}CudaArray({self._layout})>"
@@ -198,12 +211,12 @@ class LevelError(ValueError, IndexError):
     """A mip level that is not there: a wrong argument, and an index out of range."""
 
 
-def over(level: Level) -> CudaArray:
-    return CudaArray.__new__(CudaArray)._view(level)
+def array_of(level: AnyLevel) -> CudaArray:
+    return CudaArray.__new__(CudaArray)._show(level)
 
 
-@checks.remembered
-def _layout_for(source: tuple[Shape, np.dtype], dtype: Any, *storage: Any) -> Layout:
+@checks.cached_for_plain_values
+def _layout_for(source: tuple[Shape, np.dtype], dtype: object, *storage: object) -> Layout:
     (*shape, channels), given = source
     require_texels(tuple(shape) if channels else source[0])
     return array_layout(shape, given if dtype is None else dtype, channels, *storage)
@@ -212,24 +225,34 @@ def _layout_for(source: tuple[Shape, np.dtype], dtype: Any, *storage: Any) -> La
 class Upload:
     """The checked arguments of :func:`to_cuda_array`, before anything is allocated."""
 
-    OPTIONS = ("channel_axis", "dtype", "layered", "cubemap", "levels", "stream")
+    #: The keywords that say how data is stored, with their defaults.
+    DEFAULTS: ClassVar[dict[str, object]] = {
+        "channel_axis": None,
+        "dtype": None,
+        "layered": False,
+        "cubemap": False,
+        "levels": 1,
+        "stream": None,
+    }
 
     def __init__(
         self,
-        data: Any,
-        channel_axis: Any = None,
-        dtype: Any = None,
-        layered: Any = False,
-        cubemap: Any = False,
-        levels: Any = 1,
-        stream: Any = 0,
+        data: object,
+        channel_axis: object,
+        dtype: object,
+        layered: object,
+        cubemap: object,
+        levels: object,
+        stream: object,
     ) -> None:
-        self.stream = stream_handle(stream)
-        source = self.source = channels_last(as_view(data, self.stream), channel_axis)
+        if dtype is None and interop.holds_bfloat16(data):
+            formats.refuse_bfloat16()
+        self.stream = streams.resolve(stream, [data])
+        source = self.source = channels_last(interop.as_view(data, self.stream), channel_axis)
         self.layout = _layout_for((source.shape, source.dtype), dtype, layered, cubemap, levels)
 
     def run(self, srgb: bool = False) -> CudaArray:
-        return over(current_context().filled(self.layout, self.source, srgb, self.stream))
+        return array_of(current_context().filled(self.layout, self.source, srgb, self.stream))
 
 
 def to_cuda_array(
@@ -240,26 +263,22 @@ def to_cuda_array(
     layered: bool = False,
     cubemap: bool = False,
     levels: Levels = 1,
-    stream: Any = 0,
+    stream: object = None,
 ) -> CudaArray:
     """Copy any host or device array into a new :class:`CudaArray`, and generate its mip levels.
 
     A channel axis is never guessed: name it with ``channel_axis``. ``dtype`` converts as
-    ``astype`` does, but refuses a value that an integer type cannot hold. On the default stream,
-    the data is visible on every stream when the call returns.
+    ``astype`` does, but refuses a value that an integer type cannot hold. With no ``stream``, or
+    the default one, the data is visible on every stream when the call returns.
     """
     return Upload(data, channel_axis, dtype, layered, cubemap, levels, stream).run()
 
 
-def require_storage_options(
-    caller: str, source: Any, storage: dict[str, Any], more: Any = ()
-) -> None:
-    """Check the ``**storage`` of a texture or a surface."""
-    for name in storage:
-        if name not in Upload.OPTIONS:
-            raise TypeError(checks.not_a_choice("option", name, (*Upload.OPTIONS, *more)))
-        if isinstance(source, CudaArray):
+def refuse_storage_options(caller: str, *given: object) -> None:
+    """A shared array is stored already, so these must have the defaults of :class:`Upload`."""
+    for (name, default), value in zip(Upload.DEFAULTS.items(), given):
+        if type(value) is not type(default) or value != default:
             raise TypeError(
-                f"{name}={storage[name]!r} says how to copy data, and {caller} shares a CudaArray "
+                f"{name}={value!r} says how to copy data, and {caller} shares a CudaArray "
                 "as it is. Leave it out, or pass it to to_cuda_array."
             )

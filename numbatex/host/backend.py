@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from numbatex.handle import SIMULATED
-from numbatex.host.views import DeviceView, View
+from numbatex.handle import reduce
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import Limits
@@ -19,13 +19,11 @@ from numbatex.spec.spline import Prefilter
 class Memory:
     """Texels that several objects may share. A pickle holds each one once."""
 
-    context: "Context"
+    context: "AnyContext"
     layout: Layout
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from numbatex import pickling
-
-        return pickling.reduce_memory(self)
+        return reduce(self)
 
 
 class Storage(Memory, ABC):
@@ -35,10 +33,14 @@ class Storage(Memory, ABC):
     def driver_handle(self, level: int | None) -> int: ...
 
 
+#: One back end's own kind of storage.
+S = TypeVar("S", bound=Storage)
+
+
 class LinearMemory(Memory):
     """A user's device array under a texture. The view has its channels last."""
 
-    def __init__(self, context: "Context", layout: Layout, view: DeviceView, array: Any) -> None:
+    def __init__(self, context: "AnyContext", layout: Layout, view: DeviceView, array: Any) -> None:
         self.context, self.layout, self.view, self.array = context, layout, view, array
 
     @property
@@ -49,10 +51,10 @@ class LinearMemory(Memory):
         return row + -row % self.context.limits.pitch_alignment
 
 
-class Level:
+class Level(Generic[S]):
     """One level of a storage, or with ``index=None`` all of them."""
 
-    def __init__(self, storage: Storage, index: int | None = None) -> None:
+    def __init__(self, storage: S, index: int | None = None) -> None:
         self.storage, self.index, self.context = storage, index, storage.context
         self.layout = storage.layout if index is None else storage.layout.level(index)
         #: The level that copies and surfaces reach.
@@ -68,18 +70,27 @@ class Level:
         return (*self.layout.shape, self.layout.channels)
 
 
+AnyLevel = Level[Any]
+
+
 class Resource:
     """What a handle stands for. It keeps its memory alive."""
 
-    context: "Context"
+    context: "AnyContext"
     #: What a kernel receives.
     number: int
 
 
 class TextureObject(Resource):
-    def __init__(self, source: Level | LinearMemory, sampler: Sampler, number: int) -> None:
+    def __init__(self, source: AnyLevel | LinearMemory, sampler: Sampler, number: int) -> None:
         self.context, self.layout, self.number = source.context, source.layout, number
         self.source, self.sampler = source, sampler
+
+
+class SurfaceObject(Resource):
+    def __init__(self, source: AnyLevel, number: int) -> None:
+        self.context, self.layout, self.number = source.context, source.layout, number
+        self.source = source
 
 
 class Table(Resource):
@@ -88,7 +99,7 @@ class Table(Resource):
         self.context, self.members, self.number = members[0].context, list(members), number
 
 
-class Context(ABC):
+class Context(ABC, Generic[S]):
     """One device. Views have their channels last, and only a new array's size is unchecked."""
 
     device: int
@@ -102,38 +113,41 @@ class Context(ABC):
     def free_unused(self) -> None: ...
 
     @abstractmethod
-    def is_capturing(self, stream: int) -> bool: ...
+    def synchronize(self) -> None:
+        """Wait for all work that is queued on any stream."""
 
     @abstractmethod
-    def adopt(self, view: DeviceView, stream: int) -> None:
-        """Check that the memory is on this device, and make ``stream`` wait for its producer."""
+    def zeros(self, layout: Layout) -> S: ...
 
     @abstractmethod
-    def zeros(self, layout: Layout) -> Storage: ...
-
-    @abstractmethod
-    def filled(self, layout: Layout, source: View, srgb: bool, stream: int) -> Level:
+    def filled(self, layout: Layout, source: View, srgb: bool, stream: Stream) -> Level[S]:
         """A new array of ``source``, converted by the rule of ``dtype=``, with its mip levels."""
 
     @abstractmethod
-    def write(self, level: Level, origin: Shape, source: View, stream: int) -> None: ...
+    def write(self, level: Level[S], origin: Shape, source: View, stream: Stream) -> None: ...
 
     @abstractmethod
-    def read(self, level: Level, origin: Shape, target: View, stream: int) -> None: ...
+    def read(self, level: Level[S], origin: Shape, target: View, stream: Stream) -> None: ...
 
     @abstractmethod
     def copy(
-        self, source: Level, start: Shape, target: Level, origin: Shape, shape: Shape, stream: int
+        self,
+        source: Level[S],
+        start: Shape,
+        target: Level[S],
+        origin: Shape,
+        shape: Shape,
+        stream: Stream,
     ) -> None: ...
 
     @abstractmethod
-    def generate_mipmaps(self, storage: Storage, srgb: bool, stream: int) -> None: ...
+    def generate_mipmaps(self, storage: S, srgb: bool, stream: Stream) -> None: ...
 
     @abstractmethod
-    def texture(self, source: Level | LinearMemory, sampler: Sampler) -> TextureObject: ...
+    def texture(self, source: Level[S] | LinearMemory, sampler: Sampler) -> TextureObject: ...
 
     @abstractmethod
-    def surface(self, level: Level) -> Resource: ...
+    def surface(self, level: Level[S]) -> SurfaceObject: ...
 
     @abstractmethod
     def table(self, members: Sequence[TextureObject]) -> Table: ...
@@ -151,23 +165,19 @@ class Context(ABC):
 
     @abstractmethod
     def prefilter(
-        self, source: View | Level, shape: Shape, plan: Prefilter, stream: int
+        self, source: View | Level[S], shape: Shape, plan: Prefilter, stream: Stream
     ) -> Any: ...
 
     @abstractmethod
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None: ...
 
 
-@cache
-def _context_getter() -> Any:
-    if SIMULATED:
-        from numbatex.host.simulated import SimulatedContext
-
-        return cache(SimulatedContext)
-    from numbatex.host.gpu.context import current
-
-    return current
+AnyContext = Context[Any]
 
 
-def current_context() -> Context:
-    return _context_getter()()
+def require_same_format(target: View, source: View) -> None:
+    """The rule of Numba's ``copy_to_device``."""
+    if source.dtype != target.dtype:
+        raise TypeError(f"the data is {source.dtype}, and the array {target.dtype}: convert it.")
+    if tuple(source.shape) != tuple(target.shape):
+        raise ValueError(f"the data has shape {source.shape}, and the array {target.shape}.")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numbatex.host.backend import current_context
+from numbatex.host.contexts import current_context
 from numbatex.spec import checks
 from numbatex.spec.limits import Limits
 
@@ -15,8 +15,8 @@ def limits() -> Limits:
 def free_unused() -> None:
     """Wait for the device, then free the memory of all that has been closed or dropped.
 
-    That happens by itself when numbatex or Numba needs memory. Call this before another library
-    does. It must not be called while a CUDA graph is being captured.
+    numbatex holds back at most the two newest objects and an eighth of the free memory, and frees
+    those too when it or Numba runs out. Call this if another library needs every byte.
     """
     current_context().free_unused()
 

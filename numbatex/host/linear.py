@@ -3,20 +3,24 @@
 import weakref
 from typing import Any
 
-from numbatex.host.backend import LinearMemory, current_context
-from numbatex.host.views import channels_last, is_packed
+from numbatex.host.array import Integers
+from numbatex.host.backend import LinearMemory
+from numbatex.host.contexts import current_context
+from numbatex.runtime.views import channels_last, is_packed
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry, Shape, require_texels
 from numbatex.spec.layout import Layout
-from numbatex.spec.limits import require_fit
+from numbatex.spec.limits import require_fit, require_linear_fit
 
 PITCHED = GEOMETRIES["2d"]
 _COPY = "or let Texture(data) copy it"
-#: So that two textures over one array still share it after pickling.
+#: Two textures over one array get the same object, so that they still share it after pickling.
 _in_use: weakref.WeakValueDictionary[Any, LinearMemory] = weakref.WeakValueDictionary()
 
 
-def _layout(caller: str, geometry: Geometry, shape: Shape, dtype: Any, channels: Any) -> Layout:
+def _layout(
+    caller: str, geometry: Geometry, shape: Shape, dtype: object, channels: object
+) -> Layout:
     require_texels(shape)
     if len(shape) != geometry.rank:
         raise ValueError(
@@ -26,12 +30,16 @@ def _layout(caller: str, geometry: Geometry, shape: Shape, dtype: Any, channels:
     layout = Layout(geometry, shape, formats.texel_dtype(dtype), formats.channel_count(channels))
     formats.refuse_three_channels(caller, layout.channels)
     limits = current_context().limits
-    limit = limits.texture["linear"] if geometry is LINEAR else limits.pitched
-    require_fit(caller, shape, limit, limits)
+    if geometry is LINEAR:
+        require_linear_fit(caller, layout, limits)
+    else:
+        require_fit(caller, shape, limits.pitched, limits)
     return layout
 
 
-def linear_memory(caller: str, geometry: Geometry, array: Any, channel_axis: Any) -> LinearMemory:
+def linear_memory(
+    caller: str, geometry: Geometry, array: Any, channel_axis: object
+) -> LinearMemory:
     context = current_context()
     found, limits = context.linear_view(array), context.limits
     if found is None:
@@ -65,7 +73,7 @@ def linear_memory(caller: str, geometry: Geometry, array: Any, channel_axis: Any
     return _in_use.setdefault((id(array), layout, view.pointer, pitch, context), memory)
 
 
-def pitched_array(shape: Any, dtype: Any, *, channels: int = 1) -> Any:
+def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1) -> Any:
     """A zero-filled 2D Numba device array, channels last, aligned for :meth:`Texture.from_pitched`.
 
     Its rows are padded. Unlike other strided Numba arrays, it can be filled by ``copy_to_device``.
@@ -79,11 +87,3 @@ def pitched_array(shape: Any, dtype: Any, *, channels: int = 1) -> Any:
             f"limit of {context.limits.pitch_bytes}. Make it narrower, or use a CudaArray."
         )
     return context.padded_array(layout.host_shape, layout.dtype, width)
-
-
-def require_same_format(target: Any, source: Any) -> None:
-    """The rule of Numba's ``copy_to_device``."""
-    if source.dtype != target.dtype:
-        raise TypeError(f"the data is {source.dtype}, and the array {target.dtype}: convert it.")
-    if tuple(source.shape) != tuple(target.shape):
-        raise ValueError(f"the data has shape {source.shape}, and the array {target.shape}.")

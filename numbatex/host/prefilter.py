@@ -3,9 +3,10 @@
 from typing import Any
 
 from numbatex.host.array import CudaArray
-from numbatex.host.backend import current_context
-from numbatex.host.interop import as_view, stream_handle
-from numbatex.host.views import normalized_axis
+from numbatex.host.backend import AnyLevel
+from numbatex.host.contexts import current_context
+from numbatex.runtime import interop, streams
+from numbatex.runtime.views import View, normalized_axis
 from numbatex.spec import formats, sampler
 from numbatex.spec.geometry import geometry_of
 from numbatex.spec.program import F32
@@ -19,7 +20,7 @@ def prefilter(
     border_color: Any = 0,
     channel_axis: int | None = None,
     layered: bool = False,
-    stream: Any = 0,
+    stream: object = None,
 ) -> Any:
     """The coefficients with which :func:`cubic` passes through ``data``. This is a host call.
 
@@ -27,7 +28,8 @@ def prefilter(
     texture with the same ``address`` and ``border_color``. A :class:`CudaArray` brings its own
     layers and channels, and its result has the channels last.
     """
-    queue = stream_handle(stream)
+    queue = streams.resolve(stream, [data])
+    source: View | AnyLevel
     if isinstance(data, CudaArray):
         source, layout = data._resource, data._layout
         if layout.geometry.cubemap:
@@ -40,7 +42,7 @@ def prefilter(
             )
         layered = layout.geometry.layered
     else:
-        source = as_view(data, queue)
+        source = interop.as_view(data, queue)
         shape = source.shape
         axis = None if channel_axis is None else normalized_axis(source, channel_axis)
     axes = [a for a in range(len(shape)) if a != axis]

@@ -1,31 +1,36 @@
 """Textures and surfaces: the handles through which a kernel reaches an array."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
 
-from numbatex.handle import Handle
+from numbatex.device.evaluate import assign, subscript
+from numbatex.handle import Handle, NumberedResource, SurfaceHandle, TextureHandle
 from numbatex.host import linear
-from numbatex.host.array import CudaArray, Formatted, Upload, require_storage_options
-from numbatex.host.backend import current_context
-from numbatex.simulator.evaluate import assign, subscript
+from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refuse_storage_options
+from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
+from numbatex.host.contexts import current_context
 from numbatex.spec import checks, description
 from numbatex.spec.geometry import LINEAR
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import require_fit
-from numbatex.spec.sampler import OPTIONS, Sampler, checked_sampler
+from numbatex.spec.sampler import (
+    OPTIONS,
+    Address,
+    Color,
+    Filter,
+    ReadMode,
+    Sampler,
+    SamplerOptions,
+    checked_sampler,
+)
 
 
-class _OverArray(Formatted, Handle):
+class _ArrayHandle(TexelAttributes, Handle[NumberedResource]):
     _array: Any
 
-    @property
-    def array(self) -> Any:
-        """The :class:`CudaArray` under this object, or the device array that it reads in place."""
-        _ = self._resource
-        return self._array
-
     def close(self) -> None:
-        super().close()
         self._array = None
+        super().close()
 
     def _summary(self) -> str:
         return f"{self._description} of shape {self.shape}"
@@ -37,22 +42,22 @@ class _OverArray(Formatted, Handle):
 Sampling = tuple[Sampler, description.Description]
 
 
-def _checked(layout: Layout, options: dict[str, Any]) -> Sampling:
+def _checked(layout: Layout, options: Mapping[str, object]) -> Sampling:
     format = layout.geometry, layout.dtype, layout.channels
     sampler = checked_sampler(*format, layout.levels, options)
     return sampler, description.of_texture(*format, sampler)
 
 
-@checks.remembered
-def _checked_in_order(layout: Layout, *options: Any) -> Sampling:
+@checks.cached_for_plain_values
+def _checked_in_order(layout: Layout, *options: object) -> Sampling:
     return _checked(layout, dict(zip(OPTIONS, options)))
 
 
-class Texture(_OverArray):
+class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     """A read-only view of texels with a sampler, to pass to a kernel.
 
     :param source: A :class:`CudaArray`, which is shared, or any other array, which is copied by
-        ``to_cuda_array(source, **storage)``.
+        :func:`to_cuda_array`. The keywords from ``channel_axis`` on are passed to that function.
     :param filter: ``"point"`` or ``"linear"``.
     :param address: ``"clamp"``, ``"border"``, ``"wrap"`` or ``"mirror"``, or one for each spatial
         axis in NumPy order. The last two need ``normalized_coords``.
@@ -77,43 +82,56 @@ class Texture(_OverArray):
         shift[grid, block](nt.Texture(image, filter="linear"), out, 0.25)
     """
 
+    @checks.suggesting_keywords
     def __new__(
         cls,
         source: Any,
         *,
-        filter: str = "point",
-        address: str | tuple[str, ...] = "clamp",
+        filter: Filter = "point",
+        address: Address = "clamp",
         normalized_coords: bool = False,
-        read: str = "element",
+        read: ReadMode = "element",
         srgb: bool = False,
-        border_color: Any = 0,
-        mip_filter: str = "point",
+        border_color: Color = 0,
+        mip_filter: Filter = "point",
         lod_bias: float = 0.0,
         lod_range: tuple[float, float] | None = None,
         max_anisotropy: int = 1,
         seamless: bool = False,
-        **storage: Any,
+        channel_axis: int | None = None,
+        dtype: Any = None,
+        layered: bool = False,
+        cubemap: bool = False,
+        levels: Levels = 1,
+        stream: object = None,
     ) -> Self:
-        bias = 0 if type(lod_bias) is float and not lod_bias else lod_bias  # A plain default.
+        storage = channel_axis, dtype, layered, cubemap, levels, stream
+        # The cache of checked options skips floats, so pass the default 0.0 as the int 0.
+        bias = 0 if type(lod_bias) is float and not lod_bias else lod_bias
         options = filter, address, normalized_coords, read, srgb, border_color
         mipmapping = mip_filter, bias, lod_range, max_anisotropy, seamless
-        require_storage_options("Texture", source, storage, OPTIONS)
         if isinstance(source, CudaArray):
+            refuse_storage_options("Texture", *storage)
             level = source._resource
-            return cls._sampling(
-                level, _checked_in_order(level.layout, *options, *mipmapping), source
-            )
-        upload = Upload(source, **storage)
+            sampling = _checked_in_order(level.layout, *options, *mipmapping)
+            return cls._with_sampler(level, sampling, source)
+        upload = Upload(source, *storage)
         sampling = _checked_in_order(upload.layout, *options, *mipmapping)
         array = upload.run(sampling[0].srgb)
-        return cls._sampling(array._held, sampling, array)
+        return cls._with_sampler(array._resource, sampling, array)
 
     @classmethod
-    def _sampling(cls, memory: Any, sampling: Sampling, array: Any) -> Self:
+    def _with_sampler(cls, memory: AnyLevel | LinearMemory, sampling: Sampling, array: Any) -> Self:
         sampler, kind = sampling
-        self = cls._over(memory.context.texture(memory, sampler), kind)
+        self = cls._from_resource(memory.context.texture(memory, sampler), kind)
         self._layout, self._array = memory.layout, array
         return self
+
+    @property
+    def array(self) -> CudaArray | Any:
+        """The :class:`CudaArray` under this texture, or the device array that it reads in place."""
+        _ = self._resource
+        return self._array
 
     @classmethod
     def from_linear(
@@ -121,32 +139,31 @@ class Texture(_OverArray):
         device_array: Any,
         *,
         channel_axis: int | None = None,
-        read: str = "element",
+        read: ReadMode = "element",
         srgb: bool = False,
     ) -> Self:
         """A texture for :func:`tex1Dfetch` over a contiguous 1D device array, with no copy."""
         memory = linear.linear_memory("from_linear", LINEAR, device_array, channel_axis)
         sampling = _checked(memory.layout, {"read": read, "srgb": srgb})
-        return cls._sampling(memory, sampling, device_array)
+        return cls._with_sampler(memory, sampling, device_array)
 
     @classmethod
     def from_pitched(
-        cls, device_array: Any, *, channel_axis: int | None = None, **sampling: Any
+        cls,
+        device_array: Any,
+        *,
+        channel_axis: int | None = None,
+        **sampling: Unpack[SamplerOptions],
     ) -> Self:
         """A 2D texture over a device array with aligned rows, with no copy.
 
         :func:`pitched_array` makes such an array. ``sampling`` is as for :class:`Texture`.
         """
         memory = linear.linear_memory("from_pitched", linear.PITCHED, device_array, channel_axis)
-        return cls._sampling(memory, _checked(memory.layout, sampling), device_array)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from numbatex import pickling
-
-        return pickling.reduce_texture(self._resource)
+        return cls._with_sampler(memory, _checked(memory.layout, sampling), device_array)
 
 
-class Surface(_OverArray):
+class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
     """A view through which a kernel reads and writes the texels of a :class:`CudaArray`.
 
     ``source`` is shared or copied as for :class:`Texture`. Of several levels, it reaches the first.
@@ -159,20 +176,34 @@ class Surface(_OverArray):
             surf[y, x] = surf[y, x] * 2  # Outside, this reads zero and writes nothing.
     """
 
-    def __new__(cls, source: Any, **storage: Any) -> Self:
-        require_storage_options("Surface", source, storage)
-        upload = None if isinstance(source, CudaArray) else Upload(source, **storage)
+    @checks.suggesting_keywords
+    def __new__(
+        cls,
+        source: Any,
+        *,
+        channel_axis: int | None = None,
+        dtype: Any = None,
+        layered: bool = False,
+        cubemap: bool = False,
+        levels: Levels = 1,
+        stream: object = None,
+    ) -> Self:
+        storage = channel_axis, dtype, layered, cubemap, levels, stream
+        if isinstance(source, CudaArray):
+            refuse_storage_options("Surface", *storage)
+        upload = None if isinstance(source, CudaArray) else Upload(source, *storage)
         layout, limits = upload.layout if upload else source._layout, current_context().limits
         name = layout.geometry.name
         require_fit(f"a {name} surface", layout.shape, limits.surface[name], limits)
         array = upload.run() if upload else source
         level = array._resource
         kind = description.of_surface(layout.geometry, layout.dtype, layout.channels)
-        self = cls._over(level.context.surface(level), kind)
+        self = cls._from_resource(level.context.surface(level), kind)
         self._layout, self._array = layout, array
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from numbatex import pickling
-
-        return pickling.reduce_surface(self._resource.source)
+    @property
+    def array(self) -> CudaArray:
+        """The :class:`CudaArray` under this surface."""
+        _ = self._resource
+        return self._array

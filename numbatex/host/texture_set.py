@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numba import cuda
 
+from numbatex.device.evaluate import assign, subscript
 from numbatex.errors import ClosedError
 from numbatex.handle import Handle
 from numbatex.host.array import CudaArray
+from numbatex.host.backend import Table
 from numbatex.host.texture import Texture
-from numbatex.simulator.evaluate import assign, subscript
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import LINEAR
 
@@ -18,9 +19,10 @@ from numbatex.spec.geometry import LINEAR
 def _blank(kind: Description) -> Texture:
     """One zero texel of that type."""
     geometry = kind.geometry
+    options: Any = kind._asdict()
     if geometry is LINEAR:
         zero = cuda.to_device(np.zeros((1, kind.channels), kind.dtype))
-        return Texture.from_linear(zero, channel_axis=1, read=kind.read)
+        return Texture.from_linear(zero, channel_axis=1, read=options["read"])
     shape = (1,) * geometry.layered + (6,) * geometry.cubemap + (1,) * geometry.axes
     array = CudaArray(
         shape,
@@ -29,16 +31,11 @@ def _blank(kind: Description) -> Texture:
         layered=geometry.layered,
         cubemap=geometry.cubemap,
     )
-    return Texture(
-        array,
-        filter=kind.filter,
-        address=kind.address,
-        normalized_coords=kind.normalized_coords,
-        read=kind.read,
-    )
+    in_type = "filter", "address", "normalized_coords", "read"
+    return Texture(array, **{name: options[name] for name in in_type})
 
 
-def _require_member(index: int, member: Any, first: Any) -> None:
+def _require_member(index: int, member: object, first: Texture) -> None:
     if not isinstance(member, Texture):
         raise TypeError(
             f"member {index} is a {type(member).__name__}: a TextureSet holds Texture objects. "
@@ -57,7 +54,7 @@ class MixedTypesError(TypeError, ValueError):
     """Members that are each a texture, but not of one type."""
 
 
-class TextureSet(Handle):
+class TextureSet(Handle[Table]):
     """Any number of textures of one type and any sizes, passed to a kernel as one argument.
 
     There, ``textures[i]`` is a texture like any other, ``i`` may differ between threads, and
@@ -79,7 +76,7 @@ class TextureSet(Handle):
             _require_member(index, member, members[0])
         kind, resources = members[0]._description, [member._resource for member in members]
         table = resources[0].context.table([*resources, _blank(kind)._resource])
-        self = cls._over(table, kind._replace(role="texture set"))
+        self = cls._from_resource(table, kind._replace(role="texture set"))
         self._count = len(members)
         return self
 
@@ -88,8 +85,3 @@ class TextureSet(Handle):
 
     __getitem__ = subscript
     __setitem__ = assign
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from numbatex import pickling
-
-        return pickling.reduce_set(self._resource.members[:-1])

@@ -5,7 +5,8 @@ launch, on a twin texture that holds one where something was written and zero el
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +14,41 @@ from numbatex.errors import SanitizerError
 from numbatex.sanitizer.access import Access, current_access
 from numbatex.sanitizer.shared_memory import addresses_of
 
+if TYPE_CHECKING:  # The model is imported only once a texture exists.
+    from numbatex.model.memory import TextureMemory
+    from numbatex.model.surface import SurfaceUnit
+    from numbatex.model.texture import TextureUnit
+
 #: A method of the model's texture unit, and its arguments.
 Fetch = tuple[str, tuple[Any, ...]]
 
 
+def _twin(memory: "TextureMemory", offsets: list[int]) -> "TextureUnit":
+    """A texture like that one which is 1 in the texels at those byte offsets, and else 0."""
+    size = memory.layout.itemsize
+    mask = np.zeros(memory.bytes.size // size, np.float32)
+    mask[np.array(offsets) // size] = 1
+    return replace(
+        memory,
+        bytes=mask.view(np.uint8),
+        levels=[(at // size * 4, row // size * 4, w, h, d) for at, row, w, h, d in memory.levels],
+        layout=replace(memory.layout, dtype=mask.dtype, channels=1),
+        sampler=replace(memory.sampler, read="element", srgb=False, border_color=(0,)),
+    ).unit()
+
+
+def _texel_at(memory: "TextureMemory", offset: int) -> str:
+    """How a message names the texel at a byte offset."""
+    level = max(index for index, (at, *_) in enumerate(memory.levels) if at <= offset)
+    start, pitch = memory.levels[level][:2]
+    row, column = divmod(offset - start, pitch)
+    shape = memory.layout.level(level).shape
+    index = np.unravel_index(row * shape[-1] + column // memory.layout.itemsize, shape)
+    return f"element {list(map(int, index))}" + f" of level {level}" * (len(memory.levels) > 1)
+
+
 class _WatchedTexture:
-    def __init__(self, unit: Any) -> None:
+    def __init__(self, unit: "TextureUnit") -> None:
         self.unit = unit
         self.fetches: dict[Fetch, Access] = {}
 
@@ -33,7 +63,7 @@ class _WatchedTexture:
 
 
 class _WatchedSurface:
-    def __init__(self, unit: Any, writes: dict[int, Access]) -> None:
+    def __init__(self, unit: "SurfaceUnit", writes: dict[int, Access]) -> None:
         self.unit, self.writes = unit, writes
 
     def _check(self, verb: str, x: int, y: int, z: int, width: int, boundary: str) -> Any:
@@ -72,15 +102,16 @@ class Coherence:
     def __init__(self, resources: Iterable[Any]) -> None:
         self._writes: dict[int, Access] = {}
         self._units = {resource: resource.unit for resource in resources}
-        self._textures = [resource for resource in self._units if resource.is_texture]
-        # fill, flat and ufunc outputs bypass __setitem__, and show only as changed bytes.
-        self._before = {t: t.bytes.copy() for t in self._textures if t.over_device_array}
+        #: The memory of each texture, and the fetches from it.
+        self._textures: dict[TextureMemory, dict[Fetch, Access]] = {}
         for resource, unit in self._units.items():
-            resource.unit = (
-                _WatchedTexture(unit)
-                if resource.is_texture
-                else _WatchedSurface(unit, self._writes)
-            )
+            if hasattr(resource, "sampler"):
+                resource.unit = _WatchedTexture(unit)
+                self._textures[resource.memory] = resource.unit.fetches
+            else:
+                resource.unit = _WatchedSurface(unit, self._writes)
+        # fill, flat and ufunc outputs bypass __setitem__, and show only as changed bytes.
+        self._before = {t: t.bytes.copy() for t in self._textures if t.in_place}
 
     def note_assignment(self, array: np.ndarray, index: Any) -> None:
         """A kernel assigns to ``array[index]``, in device memory."""
@@ -99,24 +130,27 @@ class Coherence:
             written = set(offsets[(offsets >= 0) & (offsets < texture.bytes.size)].tolist())
             if texture in self._before:
                 written.update(np.flatnonzero(self._before[texture] != texture.bytes).tolist())
-            if written and texture.unit.fetches:
+            if written and self._textures[texture]:
                 self._verify_texture(texture, sorted(written))
 
-    def _verify_texture(self, texture: Any, written: list[int]) -> None:
-        twin = texture.twin(written)
-        for (method, arguments), reader in texture.unit.fetches.items():
+    def _verify_texture(self, texture: "TextureMemory", written: list[int]) -> None:
+        twin = _twin(texture, written)
+        for (method, arguments), reader in self._textures[texture].items():
 
-            def depends(twin: Any, method: str = method, arguments: Any = arguments) -> bool:
+            def depends(
+                twin: "TextureUnit", method: str = method, arguments: Any = arguments
+            ) -> bool:
                 return any(getattr(twin, method)(*arguments)[: 4 if method == "gather" else 1])
 
             if not depends(twin):
                 continue
             while len(written) > 1:
                 lower = written[: len(written) // 2]
-                written = lower if depends(texture.twin(lower)) else written[len(lower) :]
+                written = lower if depends(_twin(texture, lower)) else written[len(lower) :]
             writer = self._writes.get(texture.bytes.ctypes.data + written[0])
+            texel = _texel_at(texture, written[0])
             raise SanitizerError(
-                f"texture read of memory that the same launch writes: {texture.texel(written[0])}"
-                f": {reader}, and {writer or 'a whole-array operation writes it'}. A texture sees "
-                "writes only in a later launch: use two arrays, or read through the surface."
+                f"texture read of memory that the same launch writes: {texel}: {reader}, and "
+                f"{writer or 'a whole-array operation writes it'}. A texture sees writes only in "
+                "a later launch: use two arrays, or read through the surface."
             )

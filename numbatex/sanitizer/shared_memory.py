@@ -9,8 +9,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from numbatex.errors import OutOfBoundsError, SanitizerError
 from numbatex.sanitizer.access import ATOMIC, Access, current_access, current_atomic
-from numbatex.simulator.shared import BlockMemory, unwrapped
-from numbatex.spec.geometry import Shape
 
 _CONFLICTS = {
     "reads": ("writes", ATOMIC),
@@ -19,23 +17,22 @@ _CONFLICTS = {
 }
 
 
-class CheckedBlockMemory(BlockMemory):
-    def __init__(self, dynamic_bytes: int, allowed_bytes: int) -> None:
+def unwrapped(value: Any) -> Any:
+    """NumPy's own record or array, from the wrapper that a simulated device array gives."""
+    return getattr(getattr(value, "_item", None), "_ary", value)
+
+
+class SharedAccesses:
+    """The accesses of one block's threads to its shared memory."""
+
+    def __init__(self) -> None:
         #: By verb and byte address, the first access by each of the first two threads.
         self._accesses: dict[str, dict[int, list[Access]]] = {verb: {} for verb in _CONFLICTS}
         self._written: set[int] = set()
-        self._names: dict[int, str] = {}
         self._unwritten_read: SanitizerError | None = None
-        super().__init__(dynamic_bytes, allowed_bytes)
 
-    def _allocate(self, nbytes: int, name: str) -> Any:
-        buffer = super()._allocate(nbytes, name)
-        self._names[id(buffer)] = name
-        return buffer
-
-    def _view(self, buffer: Any, dtype: np.dtype, shape: Shape, offset: int) -> Any:
-        array = np.ndarray(shape, dtype, buffer, offset)
-        return CheckedArray(array, Origin(self, array, self._names[id(buffer)]))
+    def watched(self, array: np.ndarray, name: str) -> "CheckedArray":
+        return CheckedArray(array, Origin(self, array, name))
 
     def touch(self, origin: "Origin", addresses: list[int], verb: str) -> None:
         access = current_access(verb)
@@ -69,7 +66,7 @@ class CheckedBlockMemory(BlockMemory):
 class Origin:
     """The array as the kernel declared it, which is how messages name an element."""
 
-    def __init__(self, memory: CheckedBlockMemory, array: np.ndarray, name: str) -> None:
+    def __init__(self, memory: SharedAccesses, array: np.ndarray, name: str) -> None:
         self.memory, self.array, self.name = memory, array, name
 
     def element(self, address: int) -> str:

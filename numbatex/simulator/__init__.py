@@ -1,1 +1,1 @@
-"""numbatex under ``NUMBA_ENABLE_CUDASIM=1``: running operations, and shared memory."""
+"""Running under ``NUMBA_ENABLE_CUDASIM=1``: shared memory, and every patch to the simulator."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.errors import KernelMisuseError, OutOfBoundsError
+from numbatex.sanitizer.shared_memory import SharedAccesses, unwrapped
 from numbatex.spec.geometry import Shape
 from numbatex.spec.limits import STATIC_SHARED_BYTES
 from numbatex.spec.rules.shared import require_static_total
@@ -18,16 +19,11 @@ POISON = 0xFF
 
 
 def call_site(frame: FrameType) -> Hashable:
-    """The same on each turn of a loop, and different for two calls on one line.
+    """A key that is the same in each iteration of a loop, and differs for two calls on one line.
 
     A device function's buffer belongs to its compiled copy, whoever calls it.
     """
     return id(frame.f_code), frame.f_lasti
-
-
-def unwrapped(value: Any) -> Any:
-    """NumPy's own record or array, from the wrapper that a simulated device array gives."""
-    return getattr(getattr(value, "_item", None), "_ary", value)
 
 
 class _Records(np.recarray):
@@ -36,19 +32,19 @@ class _Records(np.recarray):
 
 
 class BlockMemory:
-    def __init__(self, dynamic_bytes: int, allowed_bytes: int) -> None:
-        self.dynamic = self._allocate(dynamic_bytes, "dynamic shared memory")
+    def __init__(
+        self, dynamic_bytes: int, allowed_bytes: int, checks: SharedAccesses | None = None
+    ) -> None:
+        self.dynamic, self._checks = np.full(dynamic_bytes, POISON, np.uint8), checks
         self.allowed_bytes = allowed_bytes
         self._static: dict[Hashable, Any] = {}
         self._static_bytes = 0
         self._lock = threading.Lock()
 
-    def _allocate(self, nbytes: int, name: str) -> Any:
-        return np.full(nbytes, POISON, np.uint8)
-
-    def _view(self, buffer: Any, dtype: np.dtype, shape: Shape, offset: int) -> Any:
-        array = np.ndarray(shape, dtype, buffer, offset)
-        return array.view(_Records) if dtype.fields else array
+    def _for_kernel(self, array: np.ndarray, name: str) -> Any:
+        if self._checks is not None:
+            return self._checks.watched(array, name)
+        return array.view(_Records) if array.dtype.fields else array
 
     def static_array(self, frame: FrameType, dtype: np.dtype, shape: Shape) -> Any:
         key = call_site(frame), dtype, shape
@@ -56,7 +52,8 @@ class BlockMemory:
             if key not in self._static:
                 nbytes = dtype.itemsize * math.prod(shape)
                 name = f"the shared array made at {frame.f_code.co_filename}:{frame.f_lineno}"
-                self._static[key] = self._view(self._allocate(nbytes, name), dtype, shape, 0)
+                array = np.ndarray(shape, dtype, np.full(nbytes, POISON, np.uint8))
+                self._static[key] = self._for_kernel(array, name)
                 self._static_bytes += nbytes
             return self._static[key]
 
@@ -81,17 +78,11 @@ class BlockMemory:
                 f"ends at byte {end}, past the launch's {len(self.dynamic)} bytes, in "
                 f"{thread_at(frame)}. Launch with kernel[grid, block, stream, {end}]."
             )
-        return self._view(self.dynamic, dtype, shape, offset)
+        array = np.ndarray(shape, dtype, self.dynamic, offset)
+        return self._for_kernel(array, "dynamic shared memory")
 
 
 def thread_at(frame: FrameType) -> str:
     thread: Any = threading.current_thread()
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return f"block {thread.blockIdx}, thread {thread.threadIdx} at {place}"
-
-
-def current_block(caller: str) -> BlockMemory:
-    manager = getattr(threading.current_thread(), "_manager", None)
-    if manager is None:
-        raise TypeError(f"{caller} works only inside a @cuda.jit kernel, and this is host code.")
-    return manager.shared_memory

@@ -2,14 +2,16 @@
 
 import difflib
 import functools
+import inspect
 import numbers
 import operator
 from collections.abc import Callable, Collection, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 Checked = TypeVar("Checked")
+Function = TypeVar("Function", bound=Callable[..., Any])
 #: Equal values of these types are alike in every way. Floats are not: -0.0 equals 0.0.
 _PLAIN = frozenset({str, bool, int, type, type(None)})
 
@@ -19,10 +21,46 @@ def listing(options: Collection[object]) -> str:
     return f"{', '.join(first)} or {last}" if first else last
 
 
+#: What SciPy, PyTorch, NumPy and OpenGL call our filters, address modes and surface boundaries.
+#: A word with two meanings lists both, and the option that is being checked settles it.
+_OUR_WORDS = {
+    "nearest": ("point", "clamp"),
+    **dict.fromkeys(("bilinear", "trilinear"), ("linear",)),
+    **dict.fromkeys(("edge", "replicate", "clamp_to_edge"), ("clamp",)),
+    **dict.fromkeys(("constant", "grid-constant", "zeros", "zero"), ("border", "zero")),
+    **dict.fromkeys(("repeat", "periodic", "circular", "grid-wrap"), ("wrap",)),
+    **dict.fromkeys(("reflect", "reflection", "symmetric", "grid-mirror"), ("mirror",)),
+    "mirrored_repeat": ("mirror",),
+}
+
+
+def _hint(word: str, options: Collection[str]) -> str:
+    if ours := [option for option in _OUR_WORDS.get(word, ()) if option in options]:
+        return f" Here that is called {ours[0]!r}."
+    if word in ("cubic", "bicubic", "tricubic") and "linear" in options:
+        return " The hardware has no cubic filter: call nt.interp.cubic in the kernel."
+    close = difflib.get_close_matches(word, options, n=1)
+    return f" Did you mean {close[0]!r}?" if close and word not in _OUR_WORDS else ""
+
+
 def not_a_choice(name: str, value: object, options: Collection[str]) -> str:
-    close = difflib.get_close_matches(str(value).lower(), options, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    hint = _hint(str(value).lower(), options)
     return f"{name}={value!r} is not known: use {listing(options)}.{hint}"
+
+
+def suggesting_keywords(function: Function) -> Function:
+    """Answer an unknown keyword argument with the known ones, and with the nearest of them."""
+    known = dict.fromkeys(inspect.signature(function).parameters)
+    options = inspect.getfullargspec(function).kwonlyargs
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        for name in keywords:
+            if name not in known:
+                raise TypeError(not_a_choice("option", name, options))
+        return function(*arguments, **keywords)
+
+    return cast(Function, checked)
 
 
 def choice(name: str, value: object, options: Collection[str]) -> str:
@@ -39,7 +77,7 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def integer(name: str, value: Any) -> int:
+def integer(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name}={value!r} is a {type(value).__name__}: pass an integer.")
     return operator.index(value)
@@ -60,7 +98,7 @@ def real(name: str, value: object) -> float:
     return float(value)
 
 
-def remembered(check: Callable[..., Checked]) -> Callable[..., Checked]:
+def cached_for_plain_values(check: Callable[..., Checked]) -> Callable[..., Checked]:
     """Run ``check(subject, *given)`` once for each plain ``given``, such as strings and flags.
 
     Checking takes several times as long as making a small texture does.

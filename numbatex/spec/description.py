@@ -1,6 +1,7 @@
 """What a kernel knows about a handle when it is compiled. Anything else may vary at run time."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,20 @@ class Description(NamedTuple):
     def fetched_dtype(self) -> np.dtype:
         return np.dtype("float32") if returns_floats(self.dtype, self.read) else self.dtype
 
+    def not_a_number(self) -> str:
+        """The message for a handle that is used as a number or as an array."""
+        name = {"texture": "tex", "surface": "surf"}.get(self.role, "textures[i]")
+        return (
+            f"a {self.role} is a handle, and neither a number nor an array. In a kernel, read a "
+            f"texel with a subscript, such as {name}[y, x]. On the host, use .array.copy_to_host()."
+        )
+
+    def no_atomics(self) -> str:
+        return (
+            f"cuda.atomic takes an array, got a {self.role}: a GPU has no atomics on texels. "
+            "Add into a device array, and then pass that to array.copy_from."
+        )
+
     def __str__(self) -> str:
         parts = [self.geometry_name, f"{self.dtype_name} x {self.channels}"]
         if self.role != "surface":
@@ -57,7 +72,9 @@ def of_surface(geometry: Geometry, dtype: np.dtype, channels: int) -> Descriptio
     return Description("surface", geometry.name, dtype.name, channels)
 
 
-def checked_texture(name: str, dtype: Any, channels: Any, options: dict[str, Any]) -> Description:
+def checked_texture(
+    name: str, dtype: object, channels: object, options: Mapping[str, object]
+) -> Description:
     geometry = GEOMETRIES[checks.choice("geometry", name, GEOMETRIES)]
     dtype, channels = formats.texel_dtype(dtype), formats.channel_count(channels)
     if geometry is LINEAR:
@@ -66,6 +83,6 @@ def checked_texture(name: str, dtype: Any, channels: Any, options: dict[str, Any
     return of_texture(geometry, dtype, channels, sampler)
 
 
-def checked_surface(name: str, dtype: Any, channels: Any) -> Description:
+def checked_surface(name: str, dtype: object, channels: object) -> Description:
     geometry = ARRAY_GEOMETRIES[checks.choice("geometry", name, ARRAY_GEOMETRIES)]
     return of_surface(geometry, formats.texel_dtype(dtype), formats.channel_count(channels))

@@ -14,10 +14,20 @@ _NAMES = "8, 16 and 32-bit integers, float16 and float32"
 _NEAREST = {"f": "np.float32", "i": "np.int32", "u": "np.uint32", "b": "np.uint8"}
 
 
+def refuse_bfloat16() -> NoReturn:
+    raise TypeError(
+        "bfloat16 is not a texel format. Pass dtype=np.float32, which holds each of its values."
+    )
+
+
 def as_dtype(dtype: Any) -> np.dtype:
-    """A NumPy dtype from anything that names one, Numba's scalar types included."""
+    """A NumPy dtype from anything that names one, Numba's and PyTorch's types included."""
     if type(dtype).__module__.startswith("numba"):
         dtype = "bool" if dtype.name.startswith("bool") else dtype.name
+    elif type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    if "bfloat16" in str(dtype):
+        refuse_bfloat16()
     if dtype is None:
         raise TypeError("dtype=None names no type: pass one such as np.float32.")
     try:
@@ -36,7 +46,7 @@ def require_real(dtype: np.dtype) -> None:
         raise TypeError(f"data of dtype {dtype} holds no numbers: texels are {_NAMES}.")
 
 
-def texel_dtype(dtype: Any) -> np.dtype:
+def texel_dtype(dtype: object) -> np.dtype:
     """``dtype`` in native byte order, if the texture unit has such a format."""
     result = as_dtype(dtype).newbyteorder("=")
     require_real(result)
@@ -48,7 +58,7 @@ def texel_dtype(dtype: Any) -> np.dtype:
     return DTYPES[DTYPES.index(result)]
 
 
-def channel_count(channels: Any) -> int:
+def channel_count(channels: object) -> int:
     count = checks.integer("channels", channels)
     if not 1 <= count <= 4:
         raise ValueError(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class Layout:
 
 
 def array_layout(
-    shape: Any, dtype: Any, channels: Any, layered: Any, cubemap: Any, levels: Any
+    shape: object, dtype: object, channels: object, layered: object, cubemap: object, levels: object
 ) -> Layout:
     """The layout that a user's arguments ask for."""
     shape = checks.integers("shape", shape)

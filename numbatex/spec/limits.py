@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from numbatex.errors import TooLargeError
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 
@@ -57,6 +58,10 @@ class Limits:
     static_shared_bytes: int
     #: All shared memory of one block after :func:`allow_dynamic_shared`, in bytes.
     dynamic_shared_bytes: int
+    #: The most bytes that :meth:`Texture.from_linear` can read, whatever the count of texels.
+    linear_bytes: int = 1 << 32
+    #: A 3D texture with one level may fit this shape in place of ``texture["3d"]``.
+    alternate_3d: Shape = (0, 0, 0)
 
 
 def fits(shape: Shape, limit: Shape) -> bool:
@@ -65,7 +70,7 @@ def fits(shape: Shape, limit: Shape) -> bool:
 
 def require_fit(what: str, shape: Shape, limit: Shape, limits: Limits, fix: str = "") -> None:
     if not fits(shape, limit):
-        raise ValueError(
+        raise TooLargeError(
             f"shape {shape} is too large for {what}: the limit on {limits.name} is {limit}. "
             f"{fix or 'Split the data'}; nt.limits() lists every limit."
         )
@@ -76,15 +81,30 @@ def can_gather(layout: Layout, limits: Limits) -> bool:
     return layout.geometry.name == "2d" and fits(layout.shape, limits.gather)
 
 
+def can_back_surface(layout: Layout, limits: Limits) -> bool:
+    return fits(layout.shape, limits.surface[layout.geometry.name])
+
+
+def require_linear_fit(what: str, layout: Layout, limits: Limits) -> None:
+    most = min(limits.texture["linear"][0], limits.linear_bytes // layout.itemsize)
+    require_fit(f"{what} with texels of {layout.itemsize} bytes", layout.shape, (most,), limits)
+
+
 def require_array_fit(layout: Layout, limits: Limits) -> None:
     name = layout.geometry.name
-    fix = "Use Texture.from_linear, or a 2D shape" if name == "1d" else ""
-    require_fit(f"a {name} array", layout.shape, limits.texture[name], limits, fix)
+    fix = {
+        "1d": "Use Texture.from_linear, or a 2D shape",
+        "3d": f"A deeper one fits {limits.alternate_3d}; otherwise split the data",
+    }.get(name, "")
+    if name != "3d" or not fits(layout.shape, limits.alternate_3d):
+        require_fit(f"a {name} array", layout.shape, limits.texture[name], limits, fix)
     if layout.levels > 1:
         require_fit(f"a mipmapped {name} array", layout.shape, limits.mipmapped[name], limits)
 
 
-def from_attributes(name: str, attribute: Mapping[str, int]) -> Limits:
+def from_attributes(
+    name: str, attribute: Mapping[str, int], linear_texels: int, linear_bytes: int
+) -> Limits:
     """Limits from the driver's ``CU_DEVICE_ATTRIBUTE_*`` values, keyed without that prefix."""
 
     def shape(family: str, axes: str) -> Shape:
@@ -109,7 +129,7 @@ def from_attributes(name: str, attribute: Mapping[str, int]) -> Limits:
     }
     return Limits(
         name=name,
-        texture=_Table(table("TEXTURE") | {"linear": shape("TEXTURE1D_LINEAR", "WIDTH")}),
+        texture=_Table(table("TEXTURE") | {"linear": (linear_texels,)}),
         surface=_Table(table("SURFACE")),
         mipmapped=_Table(table("TEXTURE") | mipmapped),
         gather=shape("TEXTURE2D_GATHER", "HEIGHT WIDTH"),
@@ -119,6 +139,8 @@ def from_attributes(name: str, attribute: Mapping[str, int]) -> Limits:
         address_alignment=attribute["TEXTURE_ALIGNMENT"],
         static_shared_bytes=STATIC_SHARED_BYTES,
         dynamic_shared_bytes=attribute["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"],
+        linear_bytes=linear_bytes,
+        alternate_3d=shape("TEXTURE3D", "DEPTH_ALTERNATE HEIGHT_ALTERNATE WIDTH_ALTERNATE"),
     )
 
 
@@ -134,7 +156,7 @@ _H100_ARRAYS = {
 #: The GPU that the simulator stands in for.
 H100 = Limits(
     name="NVIDIA H100 80GB HBM3",
-    texture=_Table(_H100_ARRAYS | {"linear": (1 << 28,)}),
+    texture=_Table(_H100_ARRAYS | {"linear": (1 << 30,)}),
     surface=_Table(_H100_ARRAYS | {"1d": (32768,)}),
     mipmapped=_Table(_H100_ARRAYS | {"1d": (32768,), "2d": (32768, 32768)}),
     gather=(32768, 32768),
@@ -144,4 +166,6 @@ H100 = Limits(
     address_alignment=512,
     static_shared_bytes=STATIC_SHARED_BYTES,
     dynamic_shared_bytes=232448,
+    linear_bytes=1 << 32,
+    alternate_3d=(32768, 8192, 8192),
 )

@@ -141,11 +141,22 @@ def _tex(step: Step, out: Operands, args: Operands) -> str:
     handle, where, rest = args[0], *_split(args[1:], geometry.layered + count)
     extras = rest if mode != "grad" else [_vector(part) for part in _split(rest, count)]
     suffix = {"level": ".level", "grad": ".grad"}.get(mode, "")
-    return (
+    instruction = (
         f"tex{suffix}.{_texture_geometry(geometry)}.v4.{_type(step.outputs[0].dtype)}"
         f".{_type(step.inputs[-1].dtype)} "
         f"{', '.join([_vector(out), f'[{handle}, {_vector(where)}]', *extras])};"
     )
+    return _predicated(instruction, handle, out)
+
+
+def _predicated(fetch: str, handle: str, out: Operands) -> str:
+    """A fetch in the form that CUDA 12 assembles correctly when handles differ within a warp.
+
+    The assembler loops over the distinct handles. Unless the fetch is predicated, CUDA 12 may put a
+    move in that loop which overwrites the results of lanes that have finished.
+    """
+    zeros = " ".join(f"mov.b32 {register}, 0;" for register in out)
+    return f"{{ .reg .pred p; setp.ne.u64 p, {handle}, 0; {zeros} @p {fetch} }}"
 
 
 def _split(operands: Operands, count: int) -> tuple[Operands, Operands]:
@@ -155,7 +166,8 @@ def _split(operands: Operands, count: int) -> tuple[Operands, Operands]:
 def _gather(step: Step, out: Operands, args: Operands) -> str:
     (geometry, channel), result = step.options, _type(step.outputs[0].dtype)
     opcode = f"tld4.{'rgba'[channel]}.{_texture_geometry(geometry)}.v4.{result}.f32"
-    return f"{opcode} {_vector(out)}, [{args[0]}, {_vector(args[1:])}];"
+    instruction = f"{opcode} {_vector(out)}, [{args[0]}, {_vector(args[1:])}];"
+    return _predicated(instruction, args[0], out)
 
 
 def _extent(step: Step, out: Operands, args: Operands) -> str:
@@ -246,7 +258,9 @@ def render(step: Step) -> Asm:
     out = [names[value] for value in step.outputs]
     args = [names.get(value) or _immediate(value) for value in step.inputs]
     ordered = step.opcode in _ORDERED
-    constraints = [f"={_constraint(value.dtype)}" for value in step.outputs]
+    # A fetch zeroes its outputs before it reads its inputs, so they must not share a register.
+    written = "=&" if step.opcode in ("tex", "gather") else "="
+    constraints = [f"{written}{_constraint(value.dtype)}" for value in step.outputs]
     constraints += [_constraint(value.dtype) for value in registers] + ["~{memory}"] * ordered
     text = _RENDERERS[step.opcode](step, out, args)
     return Asm(text, ",".join(constraints), registers, step.outputs, ordered)

@@ -1,17 +1,39 @@
 """Sampler options and their rules. The driver accepts most nonsense silently, so we check."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal, SupportsComplex, SupportsFloat, TypedDict, get_args
 
 import numpy as np
 
 from numbatex.spec import checks
 from numbatex.spec.geometry import LINEAR, Geometry
 
-ADDRESS_MODES = ("clamp", "border", "wrap", "mirror")
-FILTERS = ("point", "linear")
-READ_MODES = ("element", "normalized")
+AddressMode = Literal["clamp", "border", "wrap", "mirror"]
+#: One mode for all spatial axes, or one for each of them in NumPy order.
+Address = AddressMode | tuple[AddressMode, ...] | list[AddressMode]
+Filter = Literal["point", "linear"]
+ReadMode = Literal["element", "normalized"]
+#: One number for all channels, or one for each.
+Color = SupportsComplex | SupportsFloat | Sequence[SupportsFloat]
+ADDRESS_MODES, FILTERS, READ_MODES = get_args(AddressMode), get_args(Filter), get_args(ReadMode)
+
+
+class SamplerOptions(TypedDict, total=False):
+    """The sampling keywords of ``Texture``, for the functions that pass them on."""
+
+    filter: Filter
+    address: Address
+    normalized_coords: bool
+    read: ReadMode
+    srgb: bool
+    border_color: Color
+    mip_filter: Filter
+    lod_bias: float
+    lod_range: tuple[float, float] | None
+    max_anisotropy: int
+    seamless: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +71,7 @@ def returns_floats(dtype: np.dtype, read: str) -> bool:
     return dtype.kind == "f" or read == "normalized"
 
 
-def address_modes(address: Any, axes: int) -> tuple[str, ...]:
+def address_modes(address: object, axes: int) -> tuple[str, ...]:
     modes = tuple(address) if isinstance(address, tuple | list) else (address,) * axes
     if len(modes) != axes:
         raise ValueError(
@@ -88,7 +110,7 @@ def border_color(color: Any, dtype: np.dtype, channels: int, read: str) -> tuple
     return values if per_channel else values * channels
 
 
-def _lod_range(value: Any) -> tuple[float, float] | None:
+def _lod_range(value: object) -> tuple[float, float] | None:
     if value is None:
         return None
     if not isinstance(value, tuple | list) or len(value) != 2:
@@ -147,7 +169,7 @@ def _require_addressable(sampler: Sampler, geometry: Geometry, levels: int) -> N
 
 
 def checked_sampler(
-    geometry: Geometry, dtype: np.dtype, channels: int, levels: int, options: dict[str, Any]
+    geometry: Geometry, dtype: np.dtype, channels: int, levels: int, options: Mapping[str, Any]
 ) -> Sampler:
     for name in options:
         if name not in OPTIONS:

@@ -1,7 +1,7 @@
 from cuda.bindings import driver as cu
 from numba import cuda
 
-from numbatex.host.gpu.driver import call
+from numbatex.runtime.driver import call
 
 
 def non_blocking_stream():

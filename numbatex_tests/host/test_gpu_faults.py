@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 from numba import cuda
 
 import numbatex as nt
-from numbatex.host.backend import current_context
+from numbatex.host.contexts import current_context
 from numbatex.spec.limits import H100
 from numbatex_tests.host.gpu_support import non_blocking_stream
 from numbatex_tests.support import each, run_python

@@ -7,7 +7,7 @@ from numba import cuda
 from numpy.testing import assert_array_equal
 
 import numbatex as nt
-from numbatex.host.gpu.driver import call
+from numbatex.runtime.driver import call
 from numbatex_tests.host.gpu_support import non_blocking_stream
 from numbatex_tests.support import each, random_texels
 

@@ -11,8 +11,6 @@ from numbatex_tests.hardware.recording import FOLDER, load_cases
 
 from .exactness import MODE_OF_GROUP, identical, table
 
-# The share of a group's samples that must have the GPU's bits, where it is not all of them.
-THRESHOLDS = {"anisotropic": 0.999, "wild_grad": 0.999}
 PAGE = Path(__file__).parents[2] / "docs" / "exactness.md"
 
 
@@ -20,7 +18,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "exactness.md"
 def test_the_model_returns_the_recorded_bits(group):
     same = {case.name: identical(case) for case in load_cases() if case.group == group}
     misses = {name: np.flatnonzero(~rows).tolist() for name, rows in same.items() if not rows.all()}
-    assert np.concatenate(list(same.values())).mean() >= THRESHOLDS.get(group, 1), misses
+    assert same and not misses
 
 
 def test_every_case_is_recorded_and_in_a_tested_group():

@@ -1,6 +1,7 @@
 """The pure rules, which need neither a compiler nor a back end."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -71,4 +72,6 @@ def test_every_public_name_is_documented_and_every_fetch_has_a_rule():
     for module in (nt, nt.interp):
         for name in set(module.__all__) - {"__version__"}:
             assert getattr(module, name).__doc__, name
-    assert all(getattr(nt, name) in FUNCTIONS for name in nt.__all__ if "Lod" in name)
+    accesses = [getattr(nt, name) for name in nt.__all__ if re.match("(tex|surf)[1-3C]", name)]
+    assert len(accesses) == 23 + 14
+    assert all(function in FUNCTIONS for function in accesses)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cuda.bindings import driver as cu
 
-from numbatex.host.views import DeviceView, View, is_packed
+from numbatex.runtime.views import DeviceView, View, is_packed
 from numbatex.spec.geometry import Geometry, Shape
 from numbatex.spec.layout import Layout
 

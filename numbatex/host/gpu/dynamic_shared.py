@@ -6,12 +6,11 @@ from typing import Any
 from cuda.bindings import driver as cu
 from numba import cuda
 
-from numbatex.host.gpu.driver import call
+from numbatex.compilers.numba_cuda import on_each_load
+from numbatex.runtime.driver import call
 
 
 def allow(kernel: Any, nbytes: int, most: int) -> None:
-    from numbatex.compilers.numba_cuda import on_each_load
-
     if isinstance(kernel, cuda.dispatcher.CUDADispatcher):  # numba-cuda-mlir opts in by itself.
         on_each_load(kernel, partial(_opt_in, nbytes, most))
 

@@ -11,10 +11,10 @@ from cuda.bindings import driver as cu
 from numba import cuda
 
 from numbatex.compilers import numba_cuda
-from numbatex.host.gpu.driver import call
-from numbatex.host.views import DeviceView
 from numbatex.kernels import Source, copies
 from numbatex.kernels.memory import Element
+from numbatex.runtime.driver import call
+from numbatex.runtime.views import DeviceView
 from numbatex.spec.layout import slabs
 
 #: Takes the stream.

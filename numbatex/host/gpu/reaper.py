@@ -1,104 +1,213 @@
-"""Deferred freeing.
+"""Deferred freeing, within a bound on the memory that is held back.
 
-A handle never learns on which streams it was used, so it can be destroyed only when the whole
-context has caught up. Asking that spoils a graph capture, and destroying an array waits for every
-running kernel. So ``close()`` and finalizers only enqueue, on any thread and at any time, and the
-freeing is done at points where a capture cannot be in progress, such as an allocation.
+Two kinds of memory wait here. A *retired* handle never learns on which streams it was used, so it
+can be destroyed only after the whole device has caught up. The source or the target of a queued
+copy is *in flight* until an event on the copy's stream has happened.
+
+There is no way to ask whether the device is idle that spares a graph which another thread may be
+capturing. So retired handles pile up until they hold too much, and then the host waits.
 """
 
+import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
-from numbatex.host.gpu import driver
-from numbatex.host.gpu.driver import call
+from numbatex.errors import DriverError, OutOfMemoryError
+from numbatex.runtime import driver
+from numbatex.runtime.driver import RelaxedCapture, call
+from numbatex.runtime.views import Allocation
 
-#: Below both of these, asking the device costs more than the memory is worth.
-_WORTH_BYTES, _WORTH_COUNT = 1 << 20, 64
-#: Above either of these, we wait for the device rather than let more pile up.
-_MOST_COUNT, _MOST_SHARE_OF_MEMORY = 2048, 1 / 16
-#: An idle device answers well within this many seconds.
-_PATIENCE = 200e-6
+#: Beyond the newest allocations, which a loop needs to keep the device busy, what is held back may
+#: be this share of the free memory.
+_NEWEST, _SHARE_OF_FREE_MEMORY = 2, 1 / 8
+#: Less than this is not worth the microseconds that it takes to ask how much memory is free.
+_NEGLIGIBLE_BYTES = 1 << 20
+#: The driver's descriptors take memory too, which no allocation shows.
+_MOST_RETIRED = 2048
+_FEW_IN_FLIGHT = 64
 
 
-#: How to destroy a handle, the handle, its bytes, and what must outlive it.
-Retired = tuple[Callable[[Any], Any], Any, int, Any]
+class Retired(NamedTuple):
+    destroy: Callable[[Any], object]
+    handle: Any
+    allocation: Allocation | None
+    #: Another library's array that the handle reads, which must outlive it.
+    borrowed: object
+
+
+class _InFlight(NamedTuple):
+    event: Any
+    owner: object
+    allocation: Allocation
+
+
+class _Ledger:
+    """The bytes that are held back. An allocation counts once, however many views of it wait."""
+
+    def __init__(self) -> None:
+        #: How often each allocation is held, with the newest last.
+        self._holds: dict[Allocation, int] = {}
+        self.nbytes = 0
+
+    def add(self, allocation: Allocation) -> None:
+        count = self._holds.pop(allocation, 0)
+        self._holds[allocation] = count + 1
+        self.nbytes += 0 if count else allocation.nbytes
+
+    def remove(self, allocation: Allocation) -> None:
+        self._holds[allocation] -= 1
+        if not self._holds[allocation]:
+            del self._holds[allocation]
+            self.nbytes -= allocation.nbytes
+
+    def beyond_newest(self) -> int:
+        newest = zip(reversed(self._holds), range(_NEWEST))
+        return self.nbytes - sum(allocation.nbytes for allocation, _ in newest)
 
 
 class Reaper:
-    def __init__(self, context: Any, total_memory: int) -> None:
-        self._context, self._most_bytes = context, total_memory * _MOST_SHARE_OF_MEMORY
-        #: Finalizers append here, and touch nothing else.
+    def __init__(self, is_current: Callable[[], bool]) -> None:
+        self._is_current = is_current
+        #: Finalizers append here, as they can run on any thread and at any time.
         self.retired: deque[Retired] = deque()
         self._waiting: list[Retired] = []
-        self._waiting_bytes = 0
-        #: By stream, oldest first: an event, and what must live until it.
-        self._in_flight: dict[int, deque[tuple[Any, Any]]] = {}
-        # Re-entrant: dropping a Numba array below can make Numba flush, which calls back here.
-        self._lock = threading.RLock()
+        self._in_flight: deque[_InFlight] = deque()
+        self._spare_events: list[Any] = []
+        self._ledger = _Ledger()
+        self._bytes_at_last_check, self._next_sweep = 0, _FEW_IN_FLIGHT
+        self._fence: Any = call(cu.cuMemAlloc, 1)
+        # Dropping an array below can run a finalizer or make Numba flush, and both call back here.
+        self._lock, self._busy = threading.RLock(), False
 
-    def keep_until_done(self, owner: Any, stream: int) -> None:
-        """Keep ``owner`` alive until the work now queued on ``stream`` has run."""
-        if not driver.is_capturing(stream):
-            event = driver.new_event()
-            call(cu.cuEventRecord, event, stream)
-            with self._lock:
-                self.release_finished()
-                self._in_flight.setdefault(stream, deque()).append((event, owner))
-
-    def release_finished(self) -> None:
-        released = []  # Dropped last, as that can call back here.
-        with self._lock:
-            for stream, queue in list(self._in_flight.items()):
-                while queue and driver.has_happened(queue[0][0]):
-                    released.append(queue.popleft())
-                    cu.cuEventDestroy(released[-1][0])
-                if not queue:
-                    del self._in_flight[stream]
-
-    def _is_idle(self) -> bool:
-        with driver.temporary_event() as event:
+    def retire(self, entry: Retired) -> None:
+        """Called by finalizers, so it raises nothing and never waits for another thread."""
+        self.retired.append(entry)
+        if not entry.allocation or entry.allocation.nbytes < _NEGLIGIBLE_BYTES:
+            return
+        if not sys.is_finalizing() and self._is_current() and self._lock.acquire(blocking=False):
             try:
-                call(cu.cuCtxRecordEvent, self._context, event)
-            except RuntimeError:  # The call is missing from drivers before CUDA 12.5.
-                return False
-            deadline = time.perf_counter() + _PATIENCE
-            while not driver.has_happened(event):
-                if time.perf_counter() > deadline:
-                    return driver.has_happened(event)
-            return True
+                # A kernel's fault lasts, so the next call that can raise will report it.
+                with suppress(DriverError), RelaxedCapture():
+                    self.keep_within_bound()
+            finally:
+                self._lock.release()
+
+    def keep_until_done(self, owner: object, allocation: Allocation, stream: int) -> None:
+        """Keep ``owner`` alive until the work now queued on ``stream`` has run."""
+        with self._lock:
+            busy, self._busy = self._busy, True
+            try:
+                self._release_oldest_finished()
+                event = self._spare_events.pop() if self._spare_events else driver.new_event()
+                call(cu.cuEventRecord, event, stream)
+                self._in_flight.append(_InFlight(event, owner, allocation))
+                self._ledger.add(allocation)
+                # One slow stream can hide finished copies. Doubling keeps the search's cost flat.
+                if len(self._in_flight) > self._next_sweep:
+                    self._release_all_finished()
+            finally:
+                self._busy = busy
+            if self._ledger.nbytes > self._bytes_at_last_check + _NEGLIGIBLE_BYTES:
+                self.keep_within_bound()
+
+    def keep_within_bound(self) -> None:
+        """Free what is held back if that is too much, and wait for the device if need be."""
+        self._unless_busy(self._trim)
+
+    def free_all(self) -> None:
+        self._unless_busy(self._free_all)
+
+    def wait_for_device(self) -> None:
+        """Unlike ``cuCtxSynchronize``, the wait within ``cuMemFree`` spares graph captures."""
+        with self._lock:
+            fence, self._fence = self._fence, None
+            call(cu.cuMemFree, fence or call(cu.cuMemAlloc, 1))
+            # The next one is made now, because it is needed most when memory has run out.
+            with suppress(OutOfMemoryError):
+                self._fence = call(cu.cuMemAlloc, 1)
+
+    def _unless_busy(self, work: Callable[[], None]) -> None:
+        with self._lock:
+            if not self._busy:
+                self._busy = True
+                try:
+                    work()
+                finally:
+                    self._busy = False
+                    self._bytes_at_last_check = self._ledger.nbytes
+
+    def _release(self, copy: _InFlight) -> None:
+        self._spare_events.append(copy.event)
+        self._ledger.remove(copy.allocation)
+        self._bytes_at_last_check = min(self._bytes_at_last_check, self._ledger.nbytes)
+
+    def _release_oldest_finished(self) -> None:
+        while self._in_flight and driver.has_happened(self._in_flight[0].event):
+            self._release(self._in_flight.popleft())
+
+    def _release_all_finished(self) -> None:
+        for _ in range(len(self._in_flight)):
+            if driver.has_happened(self._in_flight[0].event):
+                self._release(self._in_flight.popleft())
+            else:
+                self._in_flight.rotate(-1)
+        self._next_sweep = 2 * len(self._in_flight) + _FEW_IN_FLIGHT
 
     def _take_retired(self) -> None:
         while self.retired:
-            self._waiting.append(self.retired.popleft())
-            self._waiting_bytes += self._waiting[-1][2]
+            self._waiting.append(entry := self.retired.popleft())
+            if entry.allocation:
+                self._ledger.add(entry.allocation)
 
-    def is_overdue(self, by_bytes: bool) -> bool:
-        if by_bytes:
-            with self._lock:
-                self._take_retired()
-                if self._waiting_bytes > self._most_bytes:
-                    return True
-        return len(self.retired) + len(self._waiting) > _MOST_COUNT
+    def _holds_too_much(self) -> bool:
+        held = self._ledger.beyond_newest() if self._ledger.nbytes > _NEGLIGIBLE_BYTES else 0
+        return held > _NEGLIGIBLE_BYTES and held > call(cu.cuMemGetInfo)[0] * _SHARE_OF_FREE_MEMORY
 
-    def collect(self, wait: bool = False) -> None:
-        """Free what has been retired, if the device is idle or we must wait for it anyway."""
-        with self._lock:
-            if self._in_flight:
-                self.release_finished()
+    def _trim(self) -> None:
+        self._release_oldest_finished()
+        self._take_retired()
+        while self._in_flight and self._holds_too_much():
+            call(cu.cuEventSynchronize, self._in_flight[0].event)
+            self._release_oldest_finished()
+        if len(self._waiting) > _MOST_RETIRED or (self._waiting and self._holds_too_much()):
+            self._free_all()
+
+    def _free_all(self) -> None:
+        # Letting go of a temporary retires it, so that takes a second round.
+        for _ in range(2):
             self._take_retired()
-            count, nbytes = len(self._waiting), self._waiting_bytes
-            if not count and not (wait and self._in_flight):
+            if not self._waiting and not self._in_flight:
                 return
-            if wait or count > _MOST_COUNT or nbytes > self._most_bytes:
-                call(cu.cuCtxSynchronize)
-            elif (count < _WORTH_COUNT and nbytes < _WORTH_BYTES) or not self._is_idle():
-                return
-            batch, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            for destroy, handle, _, _ in batch:
-                destroy(handle)
-            self.release_finished()
+            self.wait_for_device()
+            while self._in_flight:
+                self._release(self._in_flight.popleft())
+            while self._waiting:
+                self._destroy(self._waiting.pop())
+
+    def _destroy(self, entry: Retired) -> None:
+        entry.destroy(entry.handle)
+        if entry.allocation:
+            self._ledger.remove(entry.allocation)
+
+
+class Owned:
+    """Retires a driver handle once nothing refers to its holder."""
+
+    def __init__(
+        self,
+        reaper: Reaper,
+        destroy: Callable[[Any], object],
+        handle: Any,
+        allocation: Allocation | None = None,
+        borrowed: object = None,
+    ) -> None:
+        self.handle, self._reaper = handle, reaper
+        self._entry = Retired(destroy, handle, allocation, borrowed)
+
+    def __del__(self) -> None:
+        self._reaper.retire(self._entry)

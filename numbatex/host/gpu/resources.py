@@ -11,30 +11,14 @@ from cuda.bindings import driver as cu
 
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
-from numbatex.host.gpu.driver import call
-from numbatex.host.gpu.reaper import Retired
+from numbatex.host.gpu.device import Gpu, allocation_of
+from numbatex.host.gpu.reaper import Owned
+from numbatex.runtime.driver import call
+from numbatex.runtime.views import Allocation
 from numbatex.spec.geometry import LINEAR
 from numbatex.spec.layout import Layout
-from numbatex.spec.limits import can_gather, fits, require_array_fit
+from numbatex.spec.limits import can_back_surface, can_gather, require_array_fit
 from numbatex.spec.sampler import Sampler, returns_floats
-
-
-class Owned:
-    """Retires a driver handle once nothing refers to its holder."""
-
-    def __init__(
-        self,
-        context: Any,
-        destroy: Callable[[Any], Any],
-        handle: Any,
-        nbytes: int = 0,
-        keep: Any = None,
-    ) -> None:
-        self.handle, self._retired = handle, context.reaper.retired
-        self._entry: Retired = destroy, handle, nbytes, keep
-
-    def __del__(self) -> None:
-        self._retired.append(self._entry)
 
 
 def _format(dtype: np.dtype) -> Any:
@@ -44,15 +28,15 @@ def _format(dtype: np.dtype) -> Any:
     return getattr(cu.CUarray_format, f"CU_AD_FORMAT_{name}")
 
 
-class _Reused(threading.local):
-    """Making one of these takes longer than the call that it is for."""
+class _ThreadsDescriptor(threading.local):
+    """Each thread reuses one, as making it takes longer than the driver's call does."""
 
     def __init__(self) -> None:
         self.resource = cu.CUDA_RESOURCE_DESC()
         self.resource.resType = cu.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
 
 
-_reused = _Reused()
+_reused = _ThreadsDescriptor()
 
 
 def _array_resource(array: Any) -> Any:
@@ -62,9 +46,9 @@ def _array_resource(array: Any) -> Any:
 
 
 @lru_cache(256)
-def _array_description(layout: Layout, context: Any) -> tuple[Any, str]:
-    """For the driver, and for a message."""
-    geometry, limits = layout.geometry, context.limits
+def _array_description(layout: Layout, gpu: Gpu) -> tuple[Any, str]:
+    """The descriptor that the driver takes, and the words by which a message names the array."""
+    geometry, limits = layout.geometry, gpu.limits
     require_array_fit(layout, limits)
     width, height, depth = layout.extents
     shape = cu.CUDA_ARRAY3D_DESCRIPTOR()
@@ -75,26 +59,30 @@ def _array_description(layout: Layout, context: Any) -> tuple[Any, str]:
     shape.Flags = (
         cu.CUDA_ARRAY3D_LAYERED * geometry.layered
         | cu.CUDA_ARRAY3D_CUBEMAP * geometry.cubemap
-        | cu.CUDA_ARRAY3D_SURFACE_LDST * fits(layout.shape, limits.surface[geometry.name])
+        | cu.CUDA_ARRAY3D_SURFACE_LDST * can_back_surface(layout, limits)
         | cu.CUDA_ARRAY3D_TEXTURE_GATHER * can_gather(layout, limits)
     )
     return shape, f"an array ({layout})"
 
 
 class Storage(backend.Storage):
-    def __init__(self, context: Any, layout: Layout) -> None:
-        self.context, self.layout = context, layout
-        (shape, what), nbytes = _array_description(layout, context), layout.nbytes
-        context.reaper.collect()
-        if layout.levels == 1:
-            self.arrays = [context.allocate(what, nbytes, cu.cuArray3DCreate, shape)]
-            self.owned = Owned(context, cu.cuArrayDestroy, self.arrays[0], nbytes)
+    def __init__(self, context: backend.AnyContext, gpu: Gpu, layout: Layout) -> None:
+        self.context, self.gpu, self.layout = context, gpu, layout
+        (shape, what), nbytes, levels = (
+            _array_description(layout, gpu),
+            layout.nbytes,
+            layout.levels,
+        )
+        gpu.reaper.keep_within_bound()
+        if levels == 1:
+            handle = gpu.allocate(what, nbytes, cu.cuArray3DCreate, shape)
         else:
-            chain = context.allocate(what, nbytes, cu.cuMipmappedArrayCreate, shape, layout.levels)
-            self.owned = Owned(context, cu.cuMipmappedArrayDestroy, chain, nbytes)
-            self.arrays = [
-                call(cu.cuMipmappedArrayGetLevel, chain, i) for i in range(layout.levels)
-            ]
+            handle = gpu.allocate(what, nbytes, cu.cuMipmappedArrayCreate, shape, levels)
+        destroy = cu.cuArrayDestroy if levels == 1 else cu.cuMipmappedArrayDestroy
+        self.owned = Owned(gpu.reaper, destroy, handle, Allocation(int(handle), nbytes))
+        self.arrays = [handle]
+        if levels > 1:
+            self.arrays = [call(cu.cuMipmappedArrayGetLevel, handle, i) for i in range(levels)]
         self._surfaces: dict[int, Owned] = {}
         #: By ``srgb``, the launches that make the levels.
         self.mip_launches: dict[bool, list[Callable[[int], None]]] = {}
@@ -104,7 +92,7 @@ class Storage(backend.Storage):
 
     def new_surface(self, level: int) -> Owned:
         handle = call(cu.cuSurfObjectCreate, _array_resource(self.arrays[level]))
-        return Owned(self.context, cu.cuSurfObjectDestroy, handle)
+        return Owned(self.gpu.reaper, cu.cuSurfObjectDestroy, handle)
 
     def own_surface(self, level: int) -> int:
         """A surface object for the library's kernels, which lives as long as the array."""
@@ -114,10 +102,13 @@ class Storage(backend.Storage):
         return int(owned.handle)
 
 
-def _texture_resource(source: Any) -> Any:
+GpuLevel = Level[Storage]
+
+
+def _texture_resource(source: GpuLevel | LinearMemory) -> Any:
     layout = source.layout
     if isinstance(source, Level) and layout.levels == 1:
-        return _array_resource(source.storage.arrays[source.first])  # type: ignore[attr-defined]
+        return _array_resource(source.storage.arrays[source.first])
     resource, kinds = cu.CUDA_RESOURCE_DESC(), cu.CUresourcetype
     if isinstance(source, Level):
         resource.resType = kinds.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
@@ -180,23 +171,25 @@ def _texture_description(layout: Layout, sampler: Sampler) -> Any:
 
 
 class Texture(backend.TextureObject):
-    def __init__(self, source: Level | LinearMemory, sampler: Sampler) -> None:
+    def __init__(self, gpu: Gpu, source: GpuLevel | LinearMemory, sampler: Sampler) -> None:
         description = _texture_description(source.layout, sampler)
         handle = call(cu.cuTexObjectCreate, _texture_resource(source), description, None)
-        # Another library would free its memory at once, perhaps under a running kernel.
-        borrowed = (source.layout.nbytes, source.view) if isinstance(source, LinearMemory) else ()
-        self.owned = Owned(source.context, cu.cuTexObjectDestroy, handle, *borrowed)
+        allocation, borrowed = None, None
+        if isinstance(source, LinearMemory):
+            # Another library would free its memory at once, perhaps under a running kernel.
+            allocation, borrowed = allocation_of(source.view), source.view.owner
+        self.owned = Owned(gpu.reaper, cu.cuTexObjectDestroy, handle, allocation, borrowed)
         super().__init__(source, sampler, int(handle))
 
 
-class Surface(backend.Resource):
-    def __init__(self, level: Any) -> None:
+class Surface(backend.SurfaceObject):
+    def __init__(self, level: GpuLevel) -> None:
         self.owned = level.storage.new_surface(level.first)
-        self.context, self.source, self.number = level.context, level, int(self.owned.handle)
+        super().__init__(level, int(self.owned.handle))
 
 
 class Table(backend.Table):
-    def __init__(self, context: Any, members: Sequence[backend.TextureObject]) -> None:
+    def __init__(self, gpu: Gpu, members: Sequence[backend.TextureObject]) -> None:
         slots = np.array([len(members) - 1, *(member.number for member in members)], np.uint64)
-        self.owned = context.constant_memory(slots)
+        self.owned = gpu.constant_memory(slots)
         super().__init__(members, int(self.owned.handle))

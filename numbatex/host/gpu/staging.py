@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from numbatex.host import views
-from numbatex.host.gpu import driver
-from numbatex.host.gpu.driver import call
+from numbatex.runtime import driver, views
+from numbatex.runtime.driver import call
 from numbatex.spec.layout import Layout, slabs
 
 BUFFER_BYTES = 8 << 20
@@ -43,10 +42,8 @@ def _start(pool: ThreadPoolExecutor, work: Callable[..., None], *arguments: Any)
 
 
 class Staging:
-    def __init__(self, context: Any) -> None:
-        nbytes = TOTAL_BYTES
-        pointer = context.allocate("pinned staging memory", nbytes, cu.cuMemAllocHost, nbytes)
-        memory = views.host_bytes(int(pointer), nbytes)
+    def __init__(self, pinned_address: int) -> None:
+        memory = views.host_bytes(pinned_address, TOTAL_BYTES)
         buffers = memory.reshape(-1, BUFFER_BYTES)
         self._ring = itertools.cycle([(buffer, driver.new_event()) for buffer in buffers])
         self._lock = threading.Lock()
@@ -79,7 +76,8 @@ class Staging:
 
     def download(self, layout: Layout, target: np.ndarray, move: Move, stream: int) -> None:
         def drain(buffer: np.ndarray, event: Any, part: np.ndarray) -> None:
-            call(cu.cuEventSynchronize, event)
+            with driver.RelaxedCapture():  # Each thread has a capture mode of its own.
+                call(cu.cuEventSynchronize, event)
             views.convert(buffer, part)
 
         draining: deque[Future[None]] = deque()

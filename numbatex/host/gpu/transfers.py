@@ -2,30 +2,26 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from numbatex.host import views
-from numbatex.host.gpu import copy_plans, driver
-from numbatex.host.gpu.driver import call
+from numbatex.host.gpu import copy_plans
+from numbatex.host.gpu.resources import GpuLevel
 from numbatex.host.gpu.staging import BUFFER_BYTES
-from numbatex.host.views import DeviceView, View
+from numbatex.kernels import copies
+from numbatex.runtime import driver, views
+from numbatex.runtime.driver import call
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import shifted, slabs
-from numbatex.spec.limits import WIDEST_ACCESS
+from numbatex.spec.limits import WIDEST_ACCESS, can_back_surface
 
 #: From this size on, a kernel's speed is worth its compilation.
 _KERNEL_BYTES = 64 << 20
 _SMALL_BYTES = 64 << 10
 _SCRATCH_BYTES = 32 << 20
-
-
-def is_small_and_numpys(view: np.ndarray) -> bool:
-    """Then it may be taken for pageable: asking the driver would cost as much as the copy."""
-    owner = view if view.base is None else view.base
-    return view.nbytes <= _SMALL_BYTES and type(owner) is np.ndarray and owner.flags.owndata
 
 
 def is_pinned(view: np.ndarray) -> bool:
@@ -37,6 +33,21 @@ def is_pinned(view: np.ndarray) -> bool:
     return end is not None and int(end) == int(start) <= low
 
 
+def is_pageable(view: np.ndarray) -> bool:
+    """A small array in NumPy's own memory is taken to be, as asking costs as much as copying it."""
+    owner = view if view.base is None else view.base
+    is_numpys = type(owner) is np.ndarray and owner.flags.owndata
+    return (is_numpys and view.nbytes <= _SMALL_BYTES) or not is_pinned(view)
+
+
+def refuse_capture(stream: Stream) -> None:
+    if stream.capturing:
+        raise ValueError(
+            "a CUDA graph cannot capture this copy, which needs the host: capture copies of "
+            "device arrays, or uploads of pinned memory that is in the array's own format."
+        )
+
+
 def wait_if_pinned(view: np.ndarray, stream: int) -> None:
     """Before the host touches memory that work on the stream may still be using."""
     if is_pinned(view):
@@ -44,11 +55,17 @@ def wait_if_pinned(view: np.ndarray, stream: int) -> None:
 
 
 class Transfer:
-    """Copies to a level if ``writes``, and else from it. Views have their channels last."""
+    """Copies to a level if ``writes``, and else from it. Views have their channels last.
 
-    def __init__(self, level: Any, writes: bool, stream: int) -> None:
-        self.level, self.writes, self.stream = level, writes, stream
-        self.array = level.storage.arrays[level.first]
+    With ``caller_waits``, the caller keeps a host view unchanged until the stream has caught up.
+    """
+
+    def __init__(
+        self, level: GpuLevel, writes: bool, stream: Stream, caller_waits: bool = False
+    ) -> None:
+        self.level, self.writes, self.caller_waits = level, writes, caller_waits
+        self.queue, self.stream = stream, stream.handle
+        self.gpu, self.array = level.storage.gpu, level.storage.arrays[level.first]
 
     def run(self, origin: Shape, view: View) -> None:
         if isinstance(view, DeviceView):
@@ -80,79 +97,76 @@ class Transfer:
         aligned = math.gcd(start, row, pointer, *run.pitches) % WIDEST_ACCESS == 0
         if not aligned or row * height * depth < _KERNEL_BYTES:
             return False
-        from numbatex.kernels.copies import rows
-
-        key, chunks = (rows, level.layout.geometry.name, self.writes), row // WIDEST_ACCESS
+        if not can_back_surface(level.storage.layout, self.gpu.limits):
+            return False
+        key, chunks = (copies.rows, level.layout.geometry.name, self.writes), row // WIDEST_ACCESS
         surface, origin = level.storage.own_surface(level.first), (start // WIDEST_ACCESS, y, z)
         values = surface, pointer, *run.pitches, *origin, chunks, height
-        level.context.kernels.prepare(key, (chunks, height, depth), *values)(self.stream)
+        self.gpu.kernels.prepare(key, (chunks, height, depth), *values)(self.stream)
         return True
 
     def _on_device(self, origin: Shape, view: DeviceView) -> None:
         if self.direct(origin, view):
             return
-        layout, context = self.level.layout, self.level.context
+        layout = self.level.layout
         for slab, scratch in self._through_scratch(view.shape[:-1]):
             visible = views.leading_channels(scratch, layout.channels)
             if self.writes:
                 if layout.channels < layout.stored_channels:
                     nbytes = math.prod(scratch.shape) * layout.dtype.itemsize
                     call(cu.cuMemsetD8Async, scratch.pointer, 0, nbytes, self.stream)
-                context.kernels.copy(view[slab], visible, self.stream)
+                self.gpu.kernels.copy(view[slab], visible, self.stream)
             self.direct(shifted(origin, slab), scratch)
             if not self.writes:
-                context.kernels.copy(visible, view[slab], self.stream)
+                self.gpu.kernels.copy(visible, view[slab], self.stream)
 
     def _through_scratch(self, shape: Shape) -> Iterator[tuple[tuple[slice, ...], DeviceView]]:
         """Each slab of a box, with device memory that holds it in the array's format."""
         layout = self.level.layout
         nbytes = min(math.prod(shape) * layout.itemsize, _SCRATCH_BYTES)
-        with self.level.context.scratch(nbytes, self.stream) as pointer:
+        with self.gpu.scratch(nbytes, self.stream) as pointer:
             for slab in slabs(shape, layout.itemsize, _SCRATCH_BYTES):
                 extents = (*(piece.stop - piece.start for piece in slab), layout.stored_channels)
                 yield slab, DeviceView.packed(pointer, extents, layout.dtype)
 
     def _with_host(self, origin: Shape, view: np.ndarray) -> None:
-        plain = is_pinned(view) and bool(
-            copy_plans.plan(self.level.layout, self.writes, origin, view)
-        )
-        if not (self.writes and plain) and driver.is_capturing(self.stream):
-            raise ValueError(
-                "a CUDA graph cannot capture this copy, which needs the host: capture copies of "
-                "device arrays, or uploads of pinned memory that is in the array's own format."
-            )
-        if plain:
+        layout = self.level.layout
+        # The library's own stream is given only memory that is known to be pageable.
+        pinned = self.stream != self.gpu.own_stream and is_pinned(view)
+        as_it_is = pinned and bool(copy_plans.plan(layout, self.writes, origin, view))
+        if not (self.writes and as_it_is):
+            refuse_capture(self.queue)
+        if as_it_is:
             self.direct(origin, view)
-            if self.writes and self.stream:
-                self.level.context.reaper.keep_until_done(view, self.stream)
-        else:
-            wait_if_pinned(view, self.stream)
-            self.with_pageable(origin, view)
-        if not self.writes or not self.stream:
+            if not self.caller_waits and not self.queue.capturing:
+                self.gpu.keep_until_done(view, self.stream)
+            return
+        if pinned:  # The host is about to touch memory that the stream may still be using.
             call(cu.cuStreamSynchronize, self.stream)
-
-    def with_pageable(self, origin: Shape, view: np.ndarray) -> None:
-        """A source has been read on return, but the copy may still be on its way."""
-        if view.size // view.shape[-1] * self.level.layout.itemsize > BUFFER_BYTES:
+        if view.size // view.shape[-1] * layout.itemsize > BUFFER_BYTES:
             self._staged(origin, view)
-        elif not self.direct(origin, view):
-            self._repacked(origin, view)
+        # The driver may read pageable memory after it has returned, as it does on Grace.
+        elif not (self.caller_waits and self.direct(origin, view)):
+            self._through_own_copy(origin, view)
 
-    def _repacked(self, origin: Shape, view: np.ndarray) -> None:
+    def _through_own_copy(self, origin: Shape, view: np.ndarray) -> None:
         layout = self.level.layout
         packed = np.empty((*view.shape[:-1], layout.stored_channels), layout.dtype)
         if self.writes:
             views.convert(view, packed)
         self.direct(origin, packed)
-        if not self.writes:
+        if self.caller_waits:
             call(cu.cuStreamSynchronize, self.stream)
+        else:
+            self.gpu.keep_until_done(packed, self.stream)
+        if not self.writes:
             views.convert(packed, view)
 
     def _staged(self, origin: Shape, view: np.ndarray) -> None:
         def move(slab: tuple[slice, ...], buffer: np.ndarray) -> None:
             self.direct(shifted(origin, slab), buffer)
 
-        staging = self.level.context.staging
+        staging = self.gpu.staging
         (staging.upload if self.writes else staging.download)(
             self.level.layout, view, move, self.stream
         )

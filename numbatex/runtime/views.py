@@ -2,8 +2,9 @@
 
 import ctypes
 import math
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -15,7 +16,14 @@ def packed_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True)
+class Allocation(NamedTuple):
+    """All the memory that keeping a view keeps, which for a slice is more than the view."""
+
+    address: int
+    nbytes: int
+
+
+@dataclass(slots=True)
 class DeviceView:
     """The part of NumPy's interface that we need, for memory that the host must not touch."""
 
@@ -24,21 +32,38 @@ class DeviceView:
     strides: Shape
     dtype: np.dtype
     #: Keeps the memory alive.
-    owner: Any = None
-    #: The stream on which the producer last used it, if its protocol leaves the waiting to us.
+    owner: object = None
+    #: The stream that the owner's library uses for it, if we have to wait for that ourselves.
     stream: int | None = None
+    #: This and the allocation are None where only the driver knows.
+    device: int | None = None
+    allocation: Allocation | None = None
+    readonly: bool = False
 
     @classmethod
-    def packed(cls, pointer: int, shape: Shape, dtype: np.dtype, owner: Any = None) -> "DeviceView":
+    def packed(
+        cls, pointer: int, shape: Shape, dtype: np.dtype, owner: object = None
+    ) -> "DeviceView":
         return cls(pointer, shape, packed_strides(shape, dtype.itemsize), dtype, owner)
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
-    def transpose(self, axes: Any) -> "DeviceView":
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def restrided(
+        self, pointer: int, shape: Shape, strides: Shape, dtype: np.dtype | None = None
+    ) -> "DeviceView":
+        """Another view of the same allocation."""
+        origin = self.owner, self.stream, self.device, self.allocation, self.readonly
+        return DeviceView(pointer, shape, strides, self.dtype if dtype is None else dtype, *origin)
+
+    def transpose(self, axes: Sequence[int]) -> "DeviceView":
         shape, strides = (tuple(values[a] for a in axes) for values in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
+        return self.restrided(self.pointer, shape, strides)
 
     def __getitem__(self, index: tuple[int | slice | None, ...]) -> "DeviceView":
         """Leading integers, slices with a step of 1, and new axes."""
@@ -52,16 +77,17 @@ class DeviceView:
                 pointer += start * stride
                 kept.append((stop - start, stride))
         shape, strides = zip(*kept, *axes)
-        return replace(self, pointer=pointer, shape=shape, strides=strides)
+        return self.restrided(pointer, shape, strides)
 
 
 View: TypeAlias = np.ndarray | DeviceView
+AnyView = TypeVar("AnyView", bound=View)
 
 
 def address_of(view: View) -> int:
     if isinstance(view, DeviceView):
         return view.pointer
-    if view.flags.carray:  # Four times as quick.
+    if view.flags.carray:  # This is four times as quick as NumPy's own way.
         return ctypes.addressof(ctypes.c_char.from_buffer(view.data))
     return view.ctypes.data
 
@@ -77,11 +103,11 @@ def is_packed(view: View, first_axis: int = 0) -> bool:
     return all(n == 1 or actual == packed for n, actual, packed in list(axes)[first_axis:])
 
 
-def leading_channels(view: Any, count: int) -> Any:
-    return view[(*(slice(None),) * (view.ndim - 1), slice(0, count))]
+def leading_channels(view: DeviceView, count: int) -> DeviceView:
+    return view.restrided(view.pointer, (*view.shape[:-1], count), view.strides)
 
 
-def normalized_axis(view: View, channel_axis: Any) -> int:
+def normalized_axis(view: View, channel_axis: object) -> int:
     axis = checks.integer("channel_axis", channel_axis)
     if not -view.ndim <= axis < view.ndim:
         raise ValueError(
@@ -91,12 +117,16 @@ def normalized_axis(view: View, channel_axis: Any) -> int:
     return axis % view.ndim
 
 
-def channels_last(view: Any, channel_axis: Any) -> Any:
+def channels_last(view: AnyView, channel_axis: object) -> AnyView:
     """The view with its channels on the last axis, which is added if there is none."""
-    if channel_axis is None:
-        return view[(slice(None),) * view.ndim + (None,)]
-    axis = normalized_axis(view, channel_axis)
-    return view.transpose([*range(axis), *range(axis + 1, view.ndim), axis])
+    if channel_axis is not None:
+        axis = normalized_axis(view, channel_axis)
+        moved = view.transpose([*range(axis), *range(axis + 1, view.ndim), axis])
+    elif isinstance(view, DeviceView):
+        moved = view.restrided(view.pointer, (*view.shape, 1), (*view.strides, view.dtype.itemsize))
+    else:
+        moved = view[..., None]
+    return cast(AnyView, moved)
 
 
 def convert(source: np.ndarray, target: np.ndarray) -> None:

@@ -10,14 +10,16 @@ import numpy as np
 from numba.cuda.simulator import kernel, kernelapi
 from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
-from numbatex.handle import handles_in
+from numbatex.device.kinds import kind_of
+from numbatex.device.shared import current_block
+from numbatex.errors import KernelMisuseError
+from numbatex.handle import Handle, closables_in, not_an_argument
 from numbatex.sanitizer import switch
 from numbatex.sanitizer.access import ATOMIC_FLAG, in_kernel
 from numbatex.sanitizer.coherence import Coherence
 from numbatex.sanitizer.schedule import Turns
-from numbatex.sanitizer.shared_memory import CheckedBlockMemory, plain
-from numbatex.simulator.kinds import kind_of
-from numbatex.simulator.shared import BlockMemory, current_block
+from numbatex.sanitizer.shared_memory import SharedAccesses, plain
+from numbatex.simulator.shared import BlockMemory
 
 #: A thread that spins on an atomic lets the others run after this many.
 _ATOMICS_PER_TURN = 256
@@ -54,15 +56,18 @@ class _BlockManager(kernel.BlockManager):
             self.shared_memory = BlockMemory(*sizes)
             super().run(grid_point, *arguments)
             return
-        memory = self.shared_memory = CheckedBlockMemory(*sizes)
-        self.turns = Turns(memory.barrier)
+        accesses = SharedAccesses()
+        self.shared_memory = BlockMemory(*sizes, accesses)
+        self.turns = Turns(accesses.barrier)
         body = partial(self.turns.body, lambda: self._f(*arguments))
         points = (point[::-1] for point in np.ndindex(*self._block_dim[::-1]))
         self.turns.run([_OrderedThread(body, self, grid_point, p, self._debug) for p in points])
 
 
 def _resources(arguments: tuple[Any, ...]) -> Iterator[Any]:
-    for handle in handles_in(arguments):
+    for handle in closables_in(arguments):
+        if not isinstance(handle, Handle):
+            raise TypeError(not_an_argument(handle))
         yield from getattr(handle._resource, "members", [handle._resource])
 
 
@@ -95,6 +100,8 @@ def _assign(original: Callable[..., Any], self: Any, index: Any, value: Any) -> 
 
 
 def _atomic(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
+    if isinstance(target := arguments[1], Handle):
+        raise KernelMisuseError(target._description.no_atomics())
     thread = threading.current_thread()
     if not isinstance(thread, _OrderedThread):
         return original(*arguments)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.handle import SIMULATED, Handle
-from numbatex.simulator.kinds import items, kind_of
-from numbatex.simulator.steps import evaluator
+from numbatex.device.kinds import items, kind_of
+from numbatex.device.steps import evaluator
+from numbatex.handle import SIMULATED, Handle, TextureHandle
 from numbatex.spec.description import Description
 from numbatex.spec.operations import FUNCTIONS, OPERATORS, Operation
 from numbatex.spec.program import HandleValue, Program, Value
@@ -19,12 +19,12 @@ _SELF_DESCRIBING = frozenset({int, float, *(np.dtype(code).type for code in "bBh
 _compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
 
-class SetMember(Handle):
+class SetMember(TextureHandle[Any]):
     """What ``textures[i]`` gives in a simulated kernel."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._held.layout.shape
+        return self._resource.layout.shape
 
     @property
     def itemsize(self) -> int:
@@ -77,7 +77,10 @@ class _Source:
         if isinstance(symbol, Value):
             return f"{self._global(symbol.dtype.type)}({self._name(symbol)})"
         if isinstance(symbol, HandleValue):
-            wrap, description = self._global(SetMember._over), self._global(symbol.description)
+            wrap, description = (
+                self._global(SetMember._from_resource),
+                self._global(symbol.description),
+            )
             return f"{wrap}({self._name(symbol.value)}, {description})"
         if isinstance(symbol, tuple):
             wrap = self._global(type(symbol)) if is_texel(symbol) else ""

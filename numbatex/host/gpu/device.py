@@ -1,0 +1,152 @@
+"""What one GPU offers to the rest of the back end: limits, memory, streams and kernels."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from numbatex.errors import OutOfMemoryError
+from numbatex.host.gpu import numba_arrays
+from numbatex.host.gpu.launch import Kernels
+from numbatex.host.gpu.reaper import Owned, Reaper
+from numbatex.host.gpu.staging import TOTAL_BYTES, Staging
+from numbatex.kernels.mipmaps import SRGB_TABLE
+from numbatex.runtime import driver, views
+from numbatex.runtime.driver import RelaxedCapture, call
+from numbatex.runtime.views import Allocation, DeviceView, View
+from numbatex.spec import limits
+
+
+class _Attributes(dict[str, int]):
+    def __init__(self, device: Any) -> None:
+        self._device = device
+
+    def __missing__(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(cu.cuDeviceGetAttribute, attribute, self._device))
+
+
+def _limits(device: Any) -> limits.Limits:
+    name = call(cu.cuDeviceGetName, 256, device).split(b"\0")[0].decode()
+    narrowest = cu.CUarray_format.CU_AD_FORMAT_UNSIGNED_INT8, 1
+    widest = cu.CUarray_format.CU_AD_FORMAT_FLOAT, 4
+    most_texels, most_wide_texels = (
+        int(call(cu.cuDeviceGetTexture1DLinearMaxWidth, *texel, device))
+        for texel in (narrowest, widest)
+    )
+    return limits.from_attributes(name, _Attributes(device), most_texels, 16 * most_wide_texels)
+
+
+def allocation_of(view: View) -> Allocation:
+    if not isinstance(view, DeviceView):
+        return Allocation(views.address_of(view), view.nbytes)
+    if view.allocation is not None:
+        return view.allocation
+    status, start, nbytes = cu.cuMemGetAddressRange(view.pointer)
+    return Allocation(view.pointer, view.nbytes) if status else Allocation(int(start), nbytes)
+
+
+class Gpu:
+    """The device of the current context. Callers relax the capture mode around each use."""
+
+    def __init__(self, identity: int) -> None:
+        #: The driver's number for the context. In a forked child, which cannot use it, it is None.
+        self.identity: int | None = identity
+        self.context, device = call(cu.cuCtxGetCurrent), call(cu.cuCtxGetDevice)
+        self.ordinal, self.limits = int(device), _limits(device)
+        #: They are missing under Windows' TCC driver and on some virtual GPUs.
+        self._has_memory_pools = bool(_Attributes(device)["MEMORY_POOLS_SUPPORTED"])
+        self.reaper, self.kernels = Reaper(self.is_current), Kernels()
+        #: For work that must neither wait for the user's kernels nor make them wait.
+        self.own_stream = int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._making_staging = threading.Lock()
+
+    def is_current(self) -> bool:
+        return self.identity is not None and cu.cuCtxGetId(None) == (0, self.identity)
+
+    def free_if_current(self) -> None:
+        if self.is_current():
+            with RelaxedCapture():
+                self.reaper.free_all()
+
+    def allocate(
+        self, what: str, nbytes: int, function: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        """Call an allocating function of the driver, and again after freeing all that we can."""
+        try:
+            return call(function, *arguments)
+        except OutOfMemoryError:
+            self.reaper.free_all()
+            numba_arrays.flush()
+        try:
+            return call(function, *arguments)
+        except OutOfMemoryError:
+            free, total = call(cu.cuMemGetInfo)
+            raise OutOfMemoryError(
+                f"out of memory: {what} takes {nbytes} bytes, and device {self.ordinal} has {free} "
+                f"of {total} free. Make it smaller, close others, or empty other libraries' pools."
+            ) from None
+
+    def _memory(self, what: str, nbytes: int) -> Owned:
+        pointer = self.allocate(what, nbytes, cu.cuMemAlloc, nbytes)
+        return Owned(self.reaper, cu.cuMemFree, pointer, Allocation(int(pointer), nbytes))
+
+    @contextmanager
+    def scratch(self, nbytes: int, stream: int) -> Iterator[int]:
+        """Device memory for the work that is queued on ``stream`` within the block."""
+        if self._has_memory_pools:
+            pointer = self.allocate("a temporary", nbytes, cu.cuMemAllocAsync, nbytes, stream)
+            try:
+                yield int(pointer)
+            finally:
+                cu.cuMemFreeAsync(pointer, stream)
+            return
+        if driver.is_capturing(stream):
+            raise ValueError(
+                f"this call needs a temporary, which a CUDA graph cannot hold on {self.limits.name}"
+                " as it has no memory pools. Capture copies of contiguous arrays that are in the "
+                "array's own format."
+            )
+        owned = self._memory("a temporary", nbytes)
+        yield int(owned.handle)
+
+    def constant_memory(self, data: np.ndarray) -> Owned:
+        """A device copy of ``data`` that is visible on every stream."""
+        owned = self._memory("a table", data.nbytes)
+        call(cu.cuMemcpyHtoDAsync, owned.handle, data.ctypes.data, data.nbytes, self.own_stream)
+        call(cu.cuStreamSynchronize, self.own_stream)
+        return owned
+
+    def keep_until_done(self, view: View, stream: int) -> None:
+        owner = view.owner if isinstance(view, DeviceView) else view
+        self.reaper.keep_until_done(owner, allocation_of(view), stream)
+
+    def require_local(self, view: DeviceView) -> None:
+        ordinal = view.device
+        if ordinal is None:
+            ordinal = driver.pointer_attribute("DEVICE_ORDINAL", view.pointer)
+        if ordinal not in (None, self.ordinal) and not driver.pointer_attribute(
+            "IS_MANAGED", view.pointer
+        ):
+            raise ValueError(
+                f"the array is on device {ordinal}, and the current device is {self.ordinal}. Move "
+                f"it, or make this call within `with cuda.gpus[{ordinal}]:`."
+            )
+
+    @property
+    def staging(self) -> Staging:
+        with self._making_staging:  # Pinned memory is never freed, so it must be made only once.
+            return self._staging
+
+    @cached_property
+    def _staging(self) -> Staging:
+        what = "pinned staging memory"
+        return Staging(int(self.allocate(what, TOTAL_BYTES, cu.cuMemAllocHost, TOTAL_BYTES)))
+
+    @cached_property
+    def srgb_table(self) -> Owned:
+        return self.constant_memory(SRGB_TABLE)

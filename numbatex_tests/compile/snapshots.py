@@ -1,0 +1,187 @@
+"""The inline PTX of every opcode and of a spread of operations, as text that CI compares.
+
+``python -m numbatex_tests.compile.snapshots`` rewrites the files.
+"""
+
+import itertools
+import operator
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import numbatex as nt
+from numbatex.kernels import memory, mipmaps
+from numbatex.spec import ptx
+from numbatex.spec.kinds import Constant, Group
+from numbatex.spec.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
+from numbatex.spec.program import F32, F64, I32, I64, U32, U64, trace
+from numbatex_tests.support import CUDA_NAMES, GEOMETRIES, MODES
+
+FOLDER = Path(__file__).with_name("ptx")
+NUMBERS = [np.dtype(code) for code in ("u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8")]
+NONE = Constant(None)
+
+
+def texture(geometry, dtype="f4", **options):
+    return nt.texture_type(geometry, dtype, **options).description
+
+
+def surface(geometry, dtype="f4", **options):
+    return nt.surface_type(geometry, dtype, **options).description
+
+
+def rule(name, function, *kinds):
+    """The program of ``function(p, *arguments)``."""
+    names = tuple(f"a{i}" for i in range(len(kinds)))
+    return trace(name, lambda p, **given: function(p, *given.values()), names, kinds)
+
+
+def call(function, *kinds):
+    operation = FUNCTIONS.get(function) or OPERATORS.get(function) or ATTRIBUTES[function]
+    defaults = getattr(function, "__defaults__", None) or ()
+    missing = len(operation.parameters) - len(kinds)
+    return operation.trace((*kinds, *map(Constant, defaults[len(defaults) - missing :])))
+
+
+def compute(opcode, p, *operands):
+    return p.compute(opcode, *operands)
+
+
+def arithmetic():
+    for opcodes, count, dtypes in [
+        ("add sub mul min max", 2, (I32, U64, F32, F64)),
+        ("div", 2, (F32, F64)),
+        ("neg", 1, (I64, F32)),
+        ("rint", 1, (F32, F64)),
+        ("fma", 3, (F32, F64)),
+        ("fma_unit floor_fma", 3, (F32,)),
+        ("or", 2, (U32, U64)),
+        ("modulo", 2, (I64,)),
+    ]:
+        for opcode, dtype in itertools.product(opcodes.split(), dtypes):
+            yield rule(opcode, partial(compute, opcode), *[dtype] * count)
+    for dtype in (I32, U64):
+        yield rule("shifts", lambda p, a: p.compute("shr", p.compute("shl", a, 3), 1), dtype)
+    for dtype in (I32, F32, F64):
+        yield rule("immediates", lambda p, a: (a - 3) * -2 + p.constant(7, a.dtype), dtype)
+    for test, dtype in [("lt", I32), ("le", F64), ("gt", U32), ("below", I32), ("below", I64)]:
+        yield rule(test, lambda p, a, b, c, test=test: p.where(a, test, b, c, 1), dtype, dtype, F32)
+
+
+def conversions():
+    for source in NUMBERS:
+        yield rule("to each type", lambda p, a: tuple(a.to(t) for t in NUMBERS), source)
+    for source in (U32, I64, U64):
+        yield rule("saturate", lambda p, a: a.saturated(I32), source)
+    for source, target in [(U32, F32), (F64, U64), (np.dtype("u2"), np.dtype("f2"))]:
+        yield rule("bits", lambda p, a, target=target: a.bits_as(target), source)
+
+
+def textures():
+    dtypes = itertools.cycle(["f4", "u1", "i2"])
+    for (geometry, name), form in itertools.product(CUDA_NAMES.items(), ["", "Lod", "Grad"]):
+        count = int(name[0]) if name[0].isdigit() else 3
+        gradient = Group((F32,) * count) if count > 1 else F32
+        extras = {"": [], "Lod": [F32], "Grad": [gradient] * 2}[form]
+        where = [F32] * count + [I32] * ("Layered" in name)
+        tex = texture(geometry, next(dtypes))
+        yield call(getattr(nt, f"tex{name}{form}"), tex, *where, *extras)
+    yield call(nt.tex1Dfetch, texture("linear", channels=2), I64)
+    for comp in range(4):
+        yield call(
+            nt.tex2Dgather, texture("2d", next(dtypes), channels=4), F32, F64, Constant(comp)
+        )
+
+
+def surfaces():
+    formats = itertools.cycle([("f4", 1), ("u1", 3), ("f2", 2), ("i4", 4)])
+    boundaries = itertools.cycle(map(Constant, ["trap", "clamp", "zero"]))
+    for geometry, name in CUDA_NAMES.items():
+        (dtype, channels), count = next(formats), min(len(GEOMETRIES[geometry][0]), 3)
+        surf, where = surface(geometry, dtype, channels=channels), [I32, I64, I64][:count]
+        value = Group((F32,) * channels) if channels > 1 else F32
+        yield call(getattr(nt, f"surf{name}read"), surf, *where, next(boundaries))
+        yield call(getattr(nt, f"surf{name}write"), value, surf, *where, next(boundaries))
+
+
+def subscripts():
+    for geometry, (shape, _) in GEOMETRIES.items():
+        yield call(operator.getitem, surface(geometry), Group((I64,) * len(shape)))
+        yield call("shape", surface(geometry))
+        yield call("shape", texture(geometry))
+    yield call(operator.setitem, surface("2d", "u1"), Group((I32, I64)), F32)
+    yield call(operator.getitem, texture("2d"), Group((I32, I64)))
+    for mode in MODES:
+        tex = texture("1d_layered", address=mode, normalized_coords=True)
+        yield call(operator.getitem, tex, Group((I64, I64)))
+    members = texture("2d")._replace(role="texture set")
+    yield call(operator.getitem, members, I32)
+    yield call(len, members)
+    for function in (operator.add, operator.truediv):
+        yield call(function, Group((NUMBERS[0],) * 2, texel=True), I64)
+
+
+def interpolation():
+    for mode in MODES:
+        yield call(nt.interp.linear, texture("1d", address=mode, normalized_coords=True), F32)
+    yield call(nt.interp.linear_and_gradient, texture("2d"), F32, F32)
+    yield call(nt.interp.linear, texture("3d"), F32, F32, F32)
+    yield call(nt.interp.catmull_rom, texture("1d_layered"), F32, I32)
+    yield call(nt.interp.cubic_and_gradient, texture("1d", normalized_coords=True), F32)
+    yield call(nt.interp.cubic, texture("2d_layered"), F32, F32, I32)
+    yield call(nt.interp.cubic_fast, texture("2d", filter="linear"), F32, F32)
+
+
+def own_kernels():
+    for element in (memory.Element(F32), memory.Element(np.dtype(">i2"), aligned=False)):
+        yield rule(f"load {element.dtype}", partial(memory.load, element), I64)
+        yield rule(f"store {element.dtype}", partial(memory.store, element), I64, F64)
+    yield rule("chunk", lambda p, a: p.emit("store", [a, *p.emit("load", [a], [U32] * 4)], []), I64)
+    level, triple = surface("1d", "u1"), Group((I64,) * 3)
+    yield rule("mipmap", partial(mipmaps._average, False, 1), level, level, triple, triple, I64)
+
+
+GROUPS = [arithmetic, conversions, textures, surfaces, subscripts, interpolation, own_kernels]
+
+
+class Listing:
+    """One program as text, with each value named by its type and its order of appearance."""
+
+    def __init__(self, program):
+        self.names = {}
+        given = (f"{name}={self.show(symbol)}" for name, symbol in program.arguments.items())
+        self.lines = [f"// {program.name}({', '.join(given)})"]
+        self.add(program.steps)
+        self.lines.append(f"// returns {self.show(program.result)}")
+
+    def show(self, symbol):
+        if isinstance(symbol, tuple):
+            return f"({', '.join(map(self.show, symbol))})"
+        if symbol is None or isinstance(symbol, Constant):
+            return repr(symbol and symbol.value)
+        if hasattr(symbol, "description"):
+            return f"{self.show(symbol.value)}: {symbol.description}"
+        dtype = symbol.dtype
+        return self.names.setdefault(symbol, f"%{dtype.kind}{8 * dtype.itemsize}_{len(self.names)}")
+
+    def add(self, steps):
+        for asm in map(ptx.render, steps):
+            names = [self.show(value) for value in (*asm.outputs, *asm.inputs)]
+            text = re.sub(r"\$(\d+)", lambda found, names=names: names[int(found[1])], asm.text)
+            self.lines.append(f"{text}  // {asm.constraints}{' volatile' * asm.ordered}")
+
+
+def text_of(group):
+    return "\n\n".join("\n".join(Listing(program).lines) for program in group()) + "\n"
+
+
+def path_of(group):
+    return FOLDER / f"{group.__name__}.txt"
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for each_group in GROUPS:
+        path_of(each_group).write_text(text_of(each_group), "utf-8")

@@ -1,0 +1,20 @@
+"""A machine with no GPU cannot run the PTX, so it checks that the PTX is what last ran on one."""
+
+import pytest
+
+from numbatex.spec import ptx
+from numbatex_tests.compile import snapshots
+
+
+@pytest.mark.parametrize("group", snapshots.GROUPS, ids=lambda group: group.__name__)
+def test_the_ptx_is_unchanged(group):
+    stored = snapshots.path_of(group).read_text("utf-8")
+    assert snapshots.text_of(group).splitlines() == stored.splitlines(), (
+        "If the change is meant, run the tests on a GPU, and then rewrite the snapshots with "
+        "`python -m numbatex_tests.compile.snapshots`."
+    )
+
+
+def test_every_opcode_is_in_a_snapshot():
+    programs = [program for group in snapshots.GROUPS for program in group()]
+    assert {step.opcode for program in programs for step in program.steps} == set(ptx._RENDERERS)
