@@ -18,3 +18,16 @@ def pytest_runtest_setup(item):
     for marker, (available, reason) in NEEDS.items():
         if item.get_closest_marker(marker) and not available:
             pytest.skip(reason)
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("needs PyTorch with CUDA")
+    return module

@@ -36,7 +36,7 @@ _OUR_WORDS = {
 
 def _hint(word: str, options: Collection[str]) -> str:
     if ours := [option for option in _OUR_WORDS.get(word, ()) if option in options]:
-        return f" Here that is called {ours[0]!r}."
+        return f" Did you mean {ours[0]!r}?"
     if word in ("cubic", "bicubic", "tricubic") and "linear" in options:
         return " The hardware has no cubic filter: call nt.interp.cubic in the kernel."
     close = difflib.get_close_matches(word, options, n=1)

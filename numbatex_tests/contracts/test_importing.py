@@ -74,6 +74,29 @@ def test_the_self_check():
     assert run_python(source, **simulator).endswith("gave 15.0: OK")
 
 
+@pytest.mark.compiler
+@pytest.mark.parametrize(
+    ("module", "function", "library"),
+    [
+        ("runtime", "getLocalRuntimeVersion", "libcudart.so.13"),
+        ("nvrtc", "nvrtcVersion", "libnvrtc"),
+    ],
+)
+def test_a_missing_cuda_library_names_the_extra_to_install(module, function, library):
+    source = f"""
+    import runpy
+    from cuda.bindings import {module}
+    def missing():
+        raise RuntimeError('Failure finding "{library}"')
+    {module}.{function} = missing
+    try:
+        runpy.run_module("numbatex", run_name="__main__")
+    except (ImportError, SystemExit) as error:
+        print(error)
+    """
+    assert 'pip install ".[cu13]"' in run_python(source, **NO_GPU)
+
+
 ORDERS = ["numbatex, numba_cuda_mlir.cuda", "numba_cuda_mlir.cuda, numbatex"]
 
 

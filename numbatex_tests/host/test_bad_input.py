@@ -1,5 +1,6 @@
 """Each refusal gives the value, the rule and the fix."""
 
+import io
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ import numbatex as nt
 
 IMAGE = np.zeros((4, 4), np.float32)
 BYTES = np.zeros((4, 4), np.uint8)
-NAMES = {"nt": nt, "np": np, "cuda": cuda, "image": IMAGE, "u8": BYTES}
+NAMES = {"io": io, "nt": nt, "np": np, "cuda": cuda, "image": IMAGE, "u8": BYTES}
 
 #: These are refused before any driver is asked, so they need no back end.
 BEFORE_THE_DRIVER = [
@@ -67,6 +68,18 @@ BEFORE_THE_DRIVER = [
     ("nt.Texture(image, lod_bias=float('nan'))", ValueError, "nan ... -15 to 15"),
     ("nt.Texture(image, max_anisotropy=17)", ValueError, "17 ... 1 (off) to 16"),
     ("nt.Texture(image, stream='fast')", TypeError, "'fast' ... __cuda_stream__"),
+    ("nt.Texture(image, stream=3)", ValueError, "stream=3 is not a stream's address"),
+    ("nt.Texture(image, stream=4096)", ValueError, "stream=4096 ... the stream object itself"),
+    ("nt.Texture(image, filter='nearest')", ValueError, "Did you mean 'point'"),
+    ("nt.Texture(image, filter='bilinear')", ValueError, "Did you mean 'linear'"),
+    ("nt.Texture(image, filter='bicubic')", ValueError, "nt.interp.cubic"),
+    ("nt.Texture(image, address='nearest')", ValueError, "Did you mean 'clamp'"),
+    ("nt.Texture(image, address='edge')", ValueError, "Did you mean 'clamp'"),
+    ("nt.Texture(image, address='reflect')", ValueError, "Did you mean 'mirror'"),
+    ("nt.Texture(image, address='repeat')", ValueError, "Did you mean 'wrap'"),
+    ("nt.Texture(image, address='constant')", ValueError, "Did you mean 'border'"),
+    ("nt.Texture(image, address='zeros')", ValueError, "Did you mean 'border'"),
+    ("nt.CudaArray(4, 'bfloat16')", TypeError, "bfloat16 ... dtype=np.float32"),
     ("nt.texture_type('4d', 'f4')", ValueError, "'4d' ... '3d'"),
     (
         "nt.texture_type('linear', 'f4', filter='linear')",
@@ -145,6 +158,12 @@ WITH_A_DEVICE = [
         nt.ClosedError,
         "member 0 is closed",
     ),
+    ("nt.Texture(image) + 1", TypeError, "subscript ... copy_to_host"),
+    ("image * nt.Texture(image)", TypeError, "subscript ... copy_to_host"),
+    ("np.asarray(nt.Texture(image))", TypeError, "subscript ... copy_to_host"),
+    ("np.array([nt.Texture(image)], float)", TypeError, "subscript ... copy_to_host"),
+    ("np.save(io.BytesIO(), nt.Surface(image))", TypeError, "surf[y, x] ... copy_to_host"),
+    ("nt.CudaArray((20000, 2, 2), 'u1', levels=2)", ValueError, "mipmapped 3d"),
     ("list(nt.Texture(image[0]))", TypeError, "not iterable"),
 ]
 

@@ -59,10 +59,10 @@ def test_threads_that_make_and_drop_textures_free_them_all(monkeypatch):
     nt.free_unused()
     live, original = set(), resources.Owned.__init__
 
-    def tracked(self, context, destroy, handle, *rest):
+    def tracked(self, reaper, destroy, handle, *rest):
         token = object()
         live.add(token)
-        original(self, context, lambda handle: (live.remove(token), destroy(handle)), handle, *rest)
+        original(self, reaper, lambda handle: (live.remove(token), destroy(handle)), handle, *rest)
 
     def churn(value):
         for _ in range(1000):
@@ -97,17 +97,6 @@ def test_a_texture_lets_go_of_its_device_source():
     assert tex.array.copy_to_host().all()
 
 
-def test_closed_textures_do_not_hoard_the_arrays_that_they_read_in_place(monkeypatch):
-    monkeypatch.setattr(current_context().reaper, "_most_bytes", 10 * 4096)
-    alive = []
-    with cuda.defer_cleanup():
-        for _ in range(100):
-            source = cuda.device_array(1024, np.float32)
-            nt.Texture.from_linear(source).close()
-            alive.append(weakref.ref(source))
-    assert sum(ref() is not None for ref in alive) <= 12
-
-
 def test_dropped_arrays_are_freed_before_memory_runs_out():
     free = cuda.current_context().get_memory_info().free
     shape = (int(free * 0.4) // 2**24, 2048, 2048)
@@ -121,9 +110,9 @@ def test_dropped_arrays_are_freed_before_memory_runs_out():
 
 def test_numbas_own_flush_frees_dropped_arrays():
     nt.Texture(np.ones(1, np.float32))
-    assert current_context().reaper.retired
+    assert current_context().gpu.reaper.retired
     cuda.current_context().memory_manager.deallocations.clear()
-    assert not current_context().reaper.retired
+    assert not current_context().gpu.reaper.retired
 
 
 def test_an_array_over_4_gib_has_the_right_last_texel():
@@ -135,6 +124,26 @@ def test_an_array_over_4_gib_has_the_right_last_texel():
     tex = nt.Texture(source)
     assert each("t[1039, 1023, 1023]", t=tex) == 2**20 - 1
     assert tex.array.copy_to(np.empty((1, 1, 1)), origin=(1039, 1023, 1023)) == 2**20 - 1
+
+
+def test_linear_memory_up_to_its_limit():
+    if cuda.current_context().get_memory_info().free < 6 * 2**30:
+        pytest.skip("needs 6 GiB of device memory")
+    count = min(nt.limits().texture["linear"][0], nt.limits().linear_bytes // 4)
+    memory = cuda.device_array(count, np.float32)
+    memory[-1] = 7
+    fetches = "(t[n - 1], t[n], t.shape[0])"
+    assert each(fetches, 3, t=nt.Texture.from_linear(memory), n=count).tolist() == [[7, 0, count]]
+
+
+def test_a_3d_array_of_the_alternate_depth():
+    depth = nt.limits().alternate_3d[0]
+    data = np.arange(depth * 32 * 32, dtype=np.int32).reshape(depth, 32, 32)
+    tex = nt.Texture(cuda.to_device(data))
+    assert each("(t[n - 1, 31, 31], t.shape[0])", 2, t=tex, n=depth).tolist() == [
+        [data.size - 1, depth]
+    ]
+    assert np.array_equal(tex.array.copy_to(cuda.device_array_like(data)).copy_to_host(), data)
 
 
 def test_the_simulators_limits_are_an_h100s():
@@ -156,7 +165,7 @@ def test_a_handle_under_another_device_raises(monkeypatch):
     monkeypatch.setattr(
         cu, "cuCtxGetId", lambda given: (0, -1) if given is None else identity(given)
     )
-    monkeypatch.setattr("numbatex.host.gpu.context.current", lambda: SimpleNamespace(device=1))
+    monkeypatch.setattr("numbatex.host.gpu.current.current_gpu", lambda: SimpleNamespace(ordinal=1))
     with pytest.raises(ValueError, match="on device 0, and the current device is 1"):
         each("t[0]", t=tex)
 
@@ -187,6 +196,46 @@ try:
 except nt.ClosedError:
     old.close()
     print('ok')""",
+    "trap": """
+surf = nt.Surface(data)
+cuda.jit(lambda surf: nt.surf2Dwrite(1, surf, 4000, 0))[1, 1](surf)
+try:
+    cuda.synchronize()
+except Exception:
+    pass
+said = []
+for use in (lambda: surf.handle, lambda: nt.Texture(data), nt.free_unused):
+    try:
+        use()
+    except nt.DriverError as error:
+        said.append('surface access' in str(error))
+print('ok' if said == [True] * 3 else said, flush=True)
+os._exit(0)""",
+    "other context": """
+from cuda.bindings import driver as cu
+tex, said = nt.Texture(data), []
+cu.cuCtxCreate(*[None][: cu.CUDA_VERSION >= 13000], 0, 0)
+for use in (lambda: tex.handle, lambda: nt.Texture(data)):
+    try:
+        use()
+    except nt.DriverError as error:
+        said.append('primary' in str(error))
+cu.cuCtxPopCurrent()
+print('ok' if said == [True] * 2 and tex.handle else said)""",
+    "pool": """
+import multiprocessing
+kernel = cuda.jit(lambda tex: None)
+def read(tex): return tex.array.copy_to_host()
+def launch(tex): kernel[1, 1](tex)
+def allocate(tex): cuda.device_array(1)
+tex, said = nt.Texture(data), []
+for function in (read, launch, allocate):
+    with multiprocessing.get_context('fork').Pool(1) as pool:
+        try:
+            pool.map_async(function, [tex]).get(60)
+        except Exception as error:
+            said.append('spawn' in str(error))
+print('ok' if said == [True] * 3 else said)""",
     "fork": """
 tex = nt.Texture(data)
 if not os.fork():

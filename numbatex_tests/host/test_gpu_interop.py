@@ -15,19 +15,6 @@ pytestmark = pytest.mark.gpu
 DATA = random_texels((6, 10), "float32")
 
 
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def torch():
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("needs PyTorch with CUDA")
-    return module
-
-
 def test_cupy(cupy):
     device = cupy.asarray(DATA)
     for index in (np.s_[:], np.s_[:, ::2], np.s_[::-1, ::-3], np.s_[1:, 1:]):
@@ -47,6 +34,9 @@ def test_torch(torch):
     assert nt.to_cuda_array(tensor > 0, dtype=np.uint8).copy_to_host().sum() == (DATA > 0).sum()
     with pytest.raises(TypeError, match="bfloat16"):
         nt.to_cuda_array(tensor.bfloat16())
+    for coarse in (tensor.bfloat16(), tensor.bfloat16().cpu()):
+        array = nt.to_cuda_array(coarse, dtype=torch.float16)
+        assert_array_equal(array.copy_to_host(), coarse.detach().half().cpu().numpy(), strict=True)
 
 
 def test_jax(monkeypatch):

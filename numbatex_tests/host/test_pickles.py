@@ -81,6 +81,15 @@ def test_a_later_format_is_refused():
         pickling.load(2, "array", {})
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"float32", b"float16"), (b"geometry", b"geometrY"), (b"view", b"wiev")]
+)
+def test_a_damaged_pickle_says_so(old, new):
+    stored = pickle.dumps(nt.CudaArray(3, np.float32))
+    with pytest.raises(pickle.UnpicklingError, match=r"is damaged.*Load an intact copy"):
+        pickle.loads(stored.replace(old, new))
+
+
 def test_dask_delivers_each_texture_to_its_worker(tmp_path):
     pytest.importorskip("distributed")
     script = tmp_path / "scatter.py"

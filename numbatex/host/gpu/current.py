@@ -6,6 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 from numba import cuda
+from numba.cuda.cudadrv import driver as numba_driver
 
 from numbatex.errors import ClosedError, DriverError, ForkedError
 from numbatex.host.gpu import numba_arrays
@@ -92,6 +93,13 @@ def require_current(gpu: Gpu) -> None:
 def _abandon_contexts() -> None:
     for gpu in _gpus.values():
         gpu.identity = None
+    if _gpus:
+        # Numba would raise an error of its own, which does not say what to do.
+        numba_driver.driver._detect_fork = _refuse_fork
+
+
+def _refuse_fork() -> None:
+    raise ForkedError
 
 
 if hasattr(os, "register_at_fork"):
