@@ -180,6 +180,10 @@ class SurfaceHandle(Handle[NumberedResource]):
     """What the ``surf*`` functions take."""
 
 
+AnyTexture = TextureHandle[Any]
+AnySurface = SurfaceHandle[Any]
+
+
 def closables_in(value: object) -> Iterator[Closable[Any]]:
     """The value if it is one of numbatex's objects, or those in a tuple at any depth."""
     if isinstance(value, tuple):

@@ -11,18 +11,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numbatex.spec import kinds
+from numbatex.ir import kinds
+from numbatex.ir.kinds import Constant, Group, Kind
+from numbatex.ir.program import ComplexValue, HandleValue, Symbol, Value
+from numbatex.ir.texel import TEXELS, is_texel
 from numbatex.spec.description import Description
-from numbatex.spec.kinds import Constant, Group, Kind
-from numbatex.spec.program import HandleValue, Value
-from numbatex.spec.texel import TEXELS, is_texel
+
+#: Everything that decides which code a call in a kernel becomes.
+GENERATING_FOLDERS = ("spec", "ir", "rules", "device", "compilers")
 
 
 @cache
 def generator_version() -> str:
     """Part of each handle's type, so that ``cache=True`` never serves another version's PTX."""
     package, digest = Path(__file__).parent.parent, hashlib.sha256()
-    for folder in ("spec", "compilers"):
+    for folder in GENERATING_FOLDERS:
         for path in sorted((package / folder).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:8]
@@ -130,7 +133,7 @@ class Dialect:
         ):
             return Constant(given.literal_value)
         if isinstance(given, types.Integer | types.Float | types.Complex | types.Boolean):
-            return kinds.scalar(self.dtype_of(given))
+            return self.dtype_of(given)
         if isinstance(given, types.BaseTuple) or self.parts(given):
             items = tuple(self.kind_of(part, constant) for part in self.parts(given))
             return Group(items, isinstance(given, self.TexelType))
@@ -139,21 +142,24 @@ class Dialect:
             return Constant(self.dtype_of(named))
         if isinstance(given, types.Function) and given.typing_key in (bool, int, float, complex):
             return Constant(np.dtype(given.typing_key))
+        numbers = types.Integer | types.Float | types.Complex | types.Boolean
+        if isinstance(given, types.Array) and isinstance(given.dtype, numbers) and given.aligned:
+            return kinds.Array(self.dtype_of(given.dtype), given.ndim, given.mutable)
         foreign = {
-            types.Array: kinds.ARRAY,
+            types.Array: kinds.OTHER_ARRAY,
             types.SliceType: kinds.SLICE,
             types.UnicodeType: kinds.VARYING_STRING,
         }
         return next((kind for cls, kind in foreign.items() if isinstance(given, cls)), kinds.OTHER)
 
-    def type_of(self, symbol: Any) -> Any:
+    def type_of(self, symbol: "Symbol | None") -> Any:
         """The type of a program's result."""
-        if isinstance(symbol, Value):
+        if isinstance(symbol, Value | ComplexValue):
             return self.scalar_type(symbol.dtype)
         if isinstance(symbol, HandleValue):
             return self.handle_type(symbol.description)
-        if is_texel(symbol):
-            return self.texel_type(symbol[0].dtype, len(symbol))
+        if isinstance(symbol, tuple) and is_texel(symbol):
+            return self.texel_type(self.dtype_of(self.type_of(symbol[0])), len(symbol))
         if isinstance(symbol, tuple):
             return self.types.BaseTuple.from_types([self.type_of(item) for item in symbol])
         return self.types.none

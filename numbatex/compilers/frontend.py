@@ -9,48 +9,14 @@ from typing import Any
 
 from numbatex.compilers import rewrites
 from numbatex.compilers.dialect import Dialect
+from numbatex.compilers.emitter import Emitter
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
-from numbatex.spec import ptx
-from numbatex.spec.operations import ATTRIBUTES, FUNCTIONS, OPERATORS, Operation
-from numbatex.spec.program import I64, HandleValue, Program, Value, trace
-from numbatex.spec.rules import arithmetic
-from numbatex.spec.rules.shared import SharedLayout, dynamic_layout, static_layout
-
-
-class Emitter(ABC):
-    """Writes one call's code in a compiler's IR."""
-
-    @abstractmethod
-    def parts(self, group: Any, value: Any) -> list[Any]:
-        """The values in a tuple or vector of type ``group``."""
-
-    @abstractmethod
-    def group(self, group: Any, values: list[Any]) -> Any:
-        """A tuple of type ``group``."""
-
-    @abstractmethod
-    def to_register(self, symbol: Value, value: Any) -> Any:
-        """A scalar or a handle, as the type that PTX's register for it has."""
-
-    @abstractmethod
-    def from_register(self, scalar: Any, register: Any) -> Any:
-        """The reverse, for a value of type ``scalar``."""
-
-    @abstractmethod
-    def asm(self, asm: ptx.Asm, inputs: list[Any]) -> list[Any]:
-        """Emit inline PTX, and return its outputs."""
-
-    @abstractmethod
-    def static_shared(self, array: Any, layout: SharedLayout) -> Any:
-        """A new static shared array of type ``array``."""
-
-    @abstractmethod
-    def dynamic_shared(
-        self, array: Any, layout: SharedLayout, offset: Any, shape: list[Any]
-    ) -> Any:
-        """A view of dynamic shared memory. The offset and the extents are int64 values."""
-
+from numbatex.ir.kinds import Constant
+from numbatex.ir.program import I64, Program, Symbol, Value, leaves, trace
+from numbatex.rules import arithmetic
+from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, ON_NEW_FUNCTION, OPERATORS, Operation
+from numbatex.rules.shared import SharedLayout, dynamic_layout, static_layout
 
 #: Takes an emitter, the result's type, and the arguments' types and values in parameter order.
 Lowering = Callable[[Emitter, Any, Sequence[Any], Sequence[Any]], Any]
@@ -71,37 +37,14 @@ class Backend(ABC):
     @abstractmethod
     def lower_texel_cast(self, lowering: Lowering) -> None: ...
 
-
-def _run(dialect: Dialect, program: Program, emitter: Emitter, types: Any, values: Any) -> Any:
-    registers: dict[Value, Any] = {}
-
-    def bind(symbol: Any, given: Any, value: Any) -> None:
-        if isinstance(symbol, tuple):
-            for part in zip(symbol, dialect.parts(given), emitter.parts(given, value)):
-                bind(*part)
-        elif isinstance(symbol, Value | HandleValue):
-            leaf = symbol if isinstance(symbol, Value) else symbol.value
-            registers[leaf] = emitter.to_register(leaf, value)
-
-    def result(symbol: Any) -> Any:
-        if isinstance(symbol, tuple):
-            return emitter.group(dialect.type_of(symbol), [result(part) for part in symbol])
-        if isinstance(symbol, HandleValue):
-            return registers[symbol.value]
-        return symbol and emitter.from_register(dialect.type_of(symbol), registers[symbol])
-
-    for argument in zip(program.arguments.values(), types, values):
-        bind(*argument)
-    for asm in map(ptx.render, program.steps):
-        outputs = emitter.asm(asm, [registers[value] for value in asm.inputs])
-        registers.update(zip(asm.outputs, outputs))
-    return result(program.result)
+    @abstractmethod
+    def refresh(self) -> None:
+        """Make the compiler see what has been registered since it last compiled."""
 
 
-def _as_int64(p: Program, offset: Any, shape: Any) -> tuple[Value, ...]:
-    start = offset if isinstance(offset, Value) else p.constant(offset.value, I64)
-    extents = shape if isinstance(shape, tuple) else (shape,)
-    return tuple(value.to(I64) for value in (start, *extents))
+def _as_int64(p: Program, offset: Value | Constant, shape: Symbol) -> tuple[Value, ...]:
+    start = offset if isinstance(offset, Value) else p.constant(0, I64)
+    return tuple(value.to(I64) for value in (start, *leaves(shape)))
 
 
 class Frontend:
@@ -114,15 +57,20 @@ class Frontend:
             dynamic_shared_array: (("dtype", "shape", "offset"), ("shape", "offset")),
         }
 
-    def register_new_functions(self) -> None:
-        for function, operation in list(FUNCTIONS.items()):
-            if function not in self._constants:
-                self._constants[function] = operation.parameters, operation.constants
-                typer = partial(self._result_type, operation)
-                self._function(function, typer, partial(self._lower, operation))
+    def _register_function(self, function: Any, operation: Operation) -> None:
+        self._constants[function] = operation.parameters, operation.constants
+        typer = partial(self._result_type, operation)
+        self._function(function, typer, partial(self._lower, operation))
+
+    def _register_late(self, function: Any, operation: Operation) -> None:
+        with self.dialect.module("core.compiler_lock").global_compiler_lock:
+            self._register_function(function, operation)
+            self.backend.refresh()
 
     def register(self) -> None:
-        self.register_new_functions()
+        for function, operation in FUNCTIONS.items():
+            self._register_function(function, operation)
+        ON_NEW_FUNCTION.append(self._register_late)
         for function, operation in OPERATORS.items():
             self._operator(function, operation)
         self._attributes()
@@ -150,7 +98,7 @@ class Frontend:
     def _lower(
         self, operation: Operation, emitter: Emitter, _: Any, types: Any, values: Any
     ) -> Any:
-        return _run(self.dialect, self._trace(operation, types), emitter, types, values)
+        return emitter.run(self._trace(operation, types), types, values)
 
     def _lower_texel_cast(self, emitter: Emitter, target: Any, types: Any, values: Any) -> Any:
         rule = partial(arithmetic.cast, self.dialect.dtype_of(target.dtype))
@@ -172,7 +120,7 @@ class Frontend:
         types, values = types[:0:-1], values[:0:-1]
         kinds = tuple(map(self.dialect.kind_of, types))
         program = trace("dynamic_shared_array", _as_int64, ("offset", "shape"), kinds)
-        numbers = _run(self.dialect, program, emitter, types, values)
+        numbers = emitter.run(program, types, values)
         offset, *shape = emitter.parts(self.dialect.type_of(program.result), numbers)
         return emitter.dynamic_shared(array, layout, offset, shape)
 

@@ -7,9 +7,9 @@ from numba.cuda.typing.typeof import typeof_impl
 
 from numbatex.compilers.dialect import Dialect, dialect_of
 from numbatex.handle import Closable, Handle, not_an_argument
+from numbatex.ir.texel import TEXELS
 from numbatex.spec import description
 from numbatex.spec.sampler import SamplerOptions
-from numbatex.spec.texel import TEXELS
 
 DIALECT = dialect_of("numba.cuda")
 

@@ -5,7 +5,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numbatex.compilers.dialect import Dialect
 from numbatex.device.shared import shared_array
 from numbatex.errors import KernelMisuseError
 from numbatex.handle import Handle, handles_in
-from numbatex.spec.rules.shared import require_static_total, static_layout
+from numbatex.rules.shared import require_static_total, static_layout
 
 _PURE_CALLS = (int, abs, min, max, len, pow, tuple, math.ceil, math.floor)
 
@@ -79,7 +79,7 @@ class _Folder:
                 except _NotConstantError:
                     continue
 
-    def captured_handles(self, block: Any) -> Iterator[Handle]:
+    def captured_handles(self, block: Any) -> Iterator[Handle[Any]]:
         """Handles among the globals, closure variables and module attributes that a block reads."""
         for node in (statement.value for statement in block.find_insts(self.ir.Assign)):
             if isinstance(node, self.ir.Global | self.ir.FreeVar):
@@ -133,7 +133,7 @@ def register(
             for handle in folder.captured_handles(block):
                 dialect.refuse_captured(handle._description)
             for statement, callee in list(folder.calls(block)):
-                if getattr(callee, "__module__", None) and callee.__module__.startswith("numbatex"):
+                if isinstance(callee, FunctionType):
                     self._fold(folder, block, statement, *constants.get(callee, ((), ())))
             return False  # The block was edited in place, and needs no second visit.
 

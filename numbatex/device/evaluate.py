@@ -2,17 +2,18 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from numbatex.device.kinds import items, kind_of
-from numbatex.device.steps import evaluator
 from numbatex.handle import SIMULATED, Handle, TextureHandle
+from numbatex.ir import scalars
+from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Program, Symbol, Value
+from numbatex.ir.python import PythonWriter
+from numbatex.ir.texel import is_texel
+from numbatex.rules.operations import FUNCTIONS, OPERATORS, Operation
 from numbatex.spec.description import Description
-from numbatex.spec.operations import FUNCTIONS, OPERATORS, Operation
-from numbatex.spec.program import HandleValue, Program, Value
-from numbatex.spec.texel import is_texel
 
 #: Types that say all there is to know about an argument's kind.
 _SELF_DESCRIBING = frozenset({int, float, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
@@ -37,43 +38,51 @@ class SetMember(TextureHandle[Any]):
         assign(self, index, value)
 
 
+def _atomic_add(array: Any, index: tuple[int, ...], value: complex) -> None:
+    """The simulator's own atomics take its lock, and the sanitizer knows them."""
+    from numba.cuda.simulator.kernelapi import FakeCUDAAtomic
+
+    FakeCUDAAtomic().add(array, index, value)
+
+
 class _Source:
-    """A program as the text of one Python function: twice as quick as walking its steps."""
+    """A program as the text of one Python function, which is quicker than walking its steps."""
 
     def __init__(self, program: Program) -> None:
-        self.scope: dict[str, Any] = {"items": items, "__name__": __name__}
-        self.names: dict[Value, str] = {}
-        self.lines: list[str] = []
+        self.scope = scalars.NAMES | {"items": items, "atomic_add": _atomic_add}
+        self.scope["__name__"] = __name__
+        writer = PythonWriter()
+        self._name, self.lines = writer.name, list[str]()
         parameters = [self._unpack(symbol) for symbol in program.arguments.values()]
-        for step in program.steps:
-            inputs = ", ".join(map(self._name, step.inputs))
-            outputs = ", ".join(map(self._name, step.outputs)) or "_"
-            self.lines.append(f"{outputs} = {self._global(evaluator(step))}({inputs})")
+        self.lines += writer.lines(program.steps)
         body = "\n    ".join([*self.lines, f"return {self._result(program.result)}"])
         self.text = f"def run({', '.join(parameters)}):\n    {body}"
+        self.scope |= {name: value.immediate for name, value in writer.constants.items()}
 
-    def _global(self, value: Any) -> str:
+    def _global(self, value: object) -> str:
         name = f"g{len(self.scope)}"
         self.scope[name] = value
         return name
 
-    def _name(self, value: Value) -> str:
-        if value.immediate is not None:
-            return self._global(value.immediate)
-        return self.names.setdefault(value, f"v{len(self.names)}")
-
-    def _unpack(self, symbol: Any) -> str:
-        if isinstance(symbol, Value):
-            return self._name(symbol)
+    def _unpack(self, symbol: Symbol) -> str:
+        if isinstance(symbol, Value | ArrayValue):
+            return self._name(symbol if isinstance(symbol, Value) else symbol.value)
         name = self._global(None)
         if isinstance(symbol, HandleValue):
             self.lines.append(f"{self._name(symbol.value)} = {name}._held or {name}._resource")
+        elif isinstance(symbol, ComplexValue):
+            self.lines.append(
+                f"{self._name(symbol.real)}, {self._name(symbol.imag)} = parts({name})"
+            )
         elif isinstance(symbol, tuple):
             at = len(self.lines)
             self.lines.insert(at, f"[{', '.join(map(self._unpack, symbol))}] = items({name})")
         return name
 
-    def _result(self, symbol: Any) -> str:
+    def _result(self, symbol: "Symbol | None") -> str:
+        if isinstance(symbol, ComplexValue):
+            parts = f"{self._name(symbol.real)}, {self._name(symbol.imag)}"
+            return f"{self._global(symbol.dtype.type)}(complex({parts}))"
         if isinstance(symbol, Value):
             return f"{self._global(symbol.dtype.type)}({self._name(symbol)})"
         if isinstance(symbol, HandleValue):
@@ -88,6 +97,12 @@ class _Source:
         return "None"
 
 
+def as_function(program: Program) -> Callable[..., Any]:
+    source = _Source(program)
+    exec(source.text, source.scope)
+    return cast(Callable[..., Any], source.scope["run"])
+
+
 def _compile(operation: Operation, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     kinds = tuple(map(kind_of, arguments))
     if not SIMULATED and any(isinstance(kind, Description) for kind in kinds):
@@ -95,9 +110,7 @@ def _compile(operation: Operation, arguments: tuple[Any, ...]) -> Callable[..., 
             f"{operation.name} works only inside a @cuda.jit kernel, and this is host code. Read "
             "texels with .array.copy_to_host(), or set NUMBA_ENABLE_CUDASIM=1 to debug."
         )
-    source = _Source(operation.trace(kinds))
-    exec(source.text, source.scope)
-    return source.scope["run"]
+    return as_function(operation.trace(kinds))
 
 
 def _key(value: Any) -> Any:
@@ -122,9 +135,9 @@ def constant(value: Any) -> Any:
     return value if value is None else kind_of(value, constant=True)
 
 
-def subscript(handle: Handle, index: Any) -> Any:
+def subscript(handle: Handle[Any], index: Any) -> Any:
     return simulate(operator.getitem, handle, index)
 
 
-def assign(handle: Handle, index: Any, value: Any) -> None:
+def assign(handle: Handle[Any], index: Any, value: Any) -> None:
     simulate(operator.setitem, handle, index, value)

@@ -7,9 +7,9 @@ import numpy as np
 from numba.cuda import types
 
 from numbatex.handle import Handle
-from numbatex.spec import kinds
-from numbatex.spec.kinds import Constant, Group, Kind
-from numbatex.spec.texel import is_texel
+from numbatex.ir import kinds
+from numbatex.ir.kinds import Constant, Group, Kind
+from numbatex.ir.texel import is_texel
 
 
 def items(value: Any) -> Any:
@@ -40,11 +40,20 @@ def kind_of(value: Any, constant: bool = False) -> Kind:
         return kinds.OTHER
     if isinstance(value, int | float | complex | np.number | np.bool_):
         dtype = np.dtype(type(value))
-        return Constant(int(value.real)) if constant and dtype.kind in "iu" else kinds.scalar(dtype)
+        return Constant(int(value.real)) if constant and dtype.kind in "iu" else dtype
     if isinstance(value, tuple) or hasattr(type(value), "as_list"):
         return Group(tuple(kind_of(item, constant) for item in items(value)), is_texel(value))
     if (named := _named_dtype(value)) is not None:
         return Constant(named)
     if isinstance(value, slice):
         return kinds.SLICE
-    return kinds.ARRAY if hasattr(value, "ndim") else kinds.OTHER
+    return _array_kind(value) if hasattr(value, "ndim") else kinds.OTHER
+
+
+def _array_kind(array: Any) -> Kind:
+    dtype, flags = array.dtype, getattr(array, "flags", None)
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biufc" or not dtype.isnative:
+        return kinds.OTHER_ARRAY
+    if not getattr(flags, "aligned", True):
+        return kinds.OTHER_ARRAY
+    return kinds.Array(dtype, array.ndim, getattr(flags, "writeable", True))

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from numbatex.device.kinds import kind_of
+from numbatex.rules import shared
 from numbatex.spec.geometry import Shape
-from numbatex.spec.rules import shared
 
 
 class BlockMemory(Protocol):

@@ -10,35 +10,37 @@ from typing import Any
 from typing import SupportsIndex as Index
 
 from numbatex.device.evaluate import constant, simulate
-from numbatex.handle import Handle
+from numbatex.handle import AnySurface
+from numbatex.rules.operations import intrinsic
+from numbatex.rules.surfaces import Boundary, read, write
 from numbatex.spec.geometry import GEOMETRIES
-from numbatex.spec.operations import intrinsic
-from numbatex.spec.rules.surfaces import read, write
 
 
 @intrinsic(read, GEOMETRIES["1d"], constants=("dtype",))
-def surf1Dread(surf: Handle, x: Index, boundary: str = "trap", dtype: Any = None) -> Any:
+def surf1Dread(surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: Any = None) -> Any:
     """Read from a 1D surface; ``x`` counts bytes."""
     return simulate(surf1Dread, surf, x, boundary, constant(dtype))
 
 
 @intrinsic(write, GEOMETRIES["1d"], constants=("dtype",))
 def surf1Dwrite(
-    value: Any, surf: Handle, x: Index, boundary: str = "trap", dtype: Any = None
+    value: Any, surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> None:
     """Write to a 1D surface; ``x`` counts bytes."""
     simulate(surf1Dwrite, value, surf, x, boundary, constant(dtype))
 
 
 @intrinsic(read, GEOMETRIES["2d"], constants=("dtype",))
-def surf2Dread(surf: Handle, x: Index, y: Index, boundary: str = "trap", dtype: Any = None) -> Any:
+def surf2Dread(
+    surf: AnySurface, x: Index, y: Index, boundary: Boundary = "trap", dtype: Any = None
+) -> Any:
     """Read from a 2D surface; ``x`` counts bytes."""
     return simulate(surf2Dread, surf, x, y, boundary, constant(dtype))
 
 
 @intrinsic(write, GEOMETRIES["2d"], constants=("dtype",))
 def surf2Dwrite(
-    value: Any, surf: Handle, x: Index, y: Index, boundary: str = "trap", dtype: Any = None
+    value: Any, surf: AnySurface, x: Index, y: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> None:
     """Write to a 2D surface; ``x`` counts bytes."""
     simulate(surf2Dwrite, value, surf, x, y, boundary, constant(dtype))
@@ -46,7 +48,7 @@ def surf2Dwrite(
 
 @intrinsic(read, GEOMETRIES["3d"], constants=("dtype",))
 def surf3Dread(
-    surf: Handle, x: Index, y: Index, z: Index, boundary: str = "trap", dtype: Any = None
+    surf: AnySurface, x: Index, y: Index, z: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
     """Read from a 3D surface; ``x`` counts bytes."""
     return simulate(surf3Dread, surf, x, y, z, boundary, constant(dtype))
@@ -55,11 +57,11 @@ def surf3Dread(
 @intrinsic(write, GEOMETRIES["3d"], constants=("dtype",))
 def surf3Dwrite(
     value: Any,
-    surf: Handle,
+    surf: AnySurface,
     x: Index,
     y: Index,
     z: Index,
-    boundary: str = "trap",
+    boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
     """Write to a 3D surface; ``x`` counts bytes."""
@@ -68,7 +70,7 @@ def surf3Dwrite(
 
 @intrinsic(read, GEOMETRIES["1d_layered"], constants=("dtype",))
 def surf1DLayeredread(
-    surf: Handle, x: Index, layer: Index, boundary: str = "trap", dtype: Any = None
+    surf: AnySurface, x: Index, layer: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
     """Read from one layer of a layered 1D surface; ``x`` counts bytes."""
     return simulate(surf1DLayeredread, surf, x, layer, boundary, constant(dtype))
@@ -76,7 +78,12 @@ def surf1DLayeredread(
 
 @intrinsic(write, GEOMETRIES["1d_layered"], constants=("dtype",))
 def surf1DLayeredwrite(
-    value: Any, surf: Handle, x: Index, layer: Index, boundary: str = "trap", dtype: Any = None
+    value: Any,
+    surf: AnySurface,
+    x: Index,
+    layer: Index,
+    boundary: Boundary = "trap",
+    dtype: Any = None,
 ) -> None:
     """Write to one layer of a layered 1D surface; ``x`` counts bytes."""
     simulate(surf1DLayeredwrite, value, surf, x, layer, boundary, constant(dtype))
@@ -84,7 +91,12 @@ def surf1DLayeredwrite(
 
 @intrinsic(read, GEOMETRIES["2d_layered"], constants=("dtype",))
 def surf2DLayeredread(
-    surf: Handle, x: Index, y: Index, layer: Index, boundary: str = "trap", dtype: Any = None
+    surf: AnySurface,
+    x: Index,
+    y: Index,
+    layer: Index,
+    boundary: Boundary = "trap",
+    dtype: Any = None,
 ) -> Any:
     """Read from one layer of a layered 2D surface; ``x`` counts bytes."""
     return simulate(surf2DLayeredread, surf, x, y, layer, boundary, constant(dtype))
@@ -93,11 +105,11 @@ def surf2DLayeredread(
 @intrinsic(write, GEOMETRIES["2d_layered"], constants=("dtype",))
 def surf2DLayeredwrite(
     value: Any,
-    surf: Handle,
+    surf: AnySurface,
     x: Index,
     y: Index,
     layer: Index,
-    boundary: str = "trap",
+    boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
     """Write to one layer of a layered 2D surface; ``x`` counts bytes."""
@@ -106,7 +118,12 @@ def surf2DLayeredwrite(
 
 @intrinsic(read, GEOMETRIES["cubemap"], constants=("dtype",))
 def surfCubemapread(
-    surf: Handle, x: Index, y: Index, face: Index, boundary: str = "trap", dtype: Any = None
+    surf: AnySurface,
+    x: Index,
+    y: Index,
+    face: Index,
+    boundary: Boundary = "trap",
+    dtype: Any = None,
 ) -> Any:
     """Read from one face of a cubemap surface; ``x`` counts bytes."""
     return simulate(surfCubemapread, surf, x, y, face, boundary, constant(dtype))
@@ -115,11 +132,11 @@ def surfCubemapread(
 @intrinsic(write, GEOMETRIES["cubemap"], constants=("dtype",))
 def surfCubemapwrite(
     value: Any,
-    surf: Handle,
+    surf: AnySurface,
     x: Index,
     y: Index,
     face: Index,
-    boundary: str = "trap",
+    boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
     """Write to one face of a cubemap surface; ``x`` counts bytes."""
@@ -128,7 +145,12 @@ def surfCubemapwrite(
 
 @intrinsic(read, GEOMETRIES["cubemap_layered"], constants=("dtype",))
 def surfCubemapLayeredread(
-    surf: Handle, x: Index, y: Index, layerFace: Index, boundary: str = "trap", dtype: Any = None
+    surf: AnySurface,
+    x: Index,
+    y: Index,
+    layerFace: Index,
+    boundary: Boundary = "trap",
+    dtype: Any = None,
 ) -> Any:
     """Read from face ``layerFace = 6 * cube + face`` of a layered cubemap; ``x`` counts bytes."""
     return simulate(surfCubemapLayeredread, surf, x, y, layerFace, boundary, constant(dtype))
@@ -137,11 +159,11 @@ def surfCubemapLayeredread(
 @intrinsic(write, GEOMETRIES["cubemap_layered"], constants=("dtype",))
 def surfCubemapLayeredwrite(
     value: Any,
-    surf: Handle,
+    surf: AnySurface,
     x: Index,
     y: Index,
     layerFace: Index,
-    boundary: str = "trap",
+    boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
     """Write to face ``layerFace = 6 * cube + face`` of a layered cubemap; ``x`` counts bytes."""

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 from numbatex.device.evaluate import simulate
-from numbatex.spec.operations import intrinsic
-from numbatex.spec.rules import arithmetic
-from numbatex.spec.texel import TEXELS
+from numbatex.ir.texel import TEXELS
+from numbatex.rules import arithmetic
+from numbatex.rules.operations import intrinsic
 
 
 @intrinsic(arithmetic.make)

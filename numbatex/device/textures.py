@@ -7,155 +7,157 @@ scalar, and several as a texel.
 from typing import Any, SupportsFloat, SupportsIndex
 
 from numbatex.device.evaluate import constant, simulate
-from numbatex.handle import Handle
+from numbatex.handle import AnyTexture
+from numbatex.rules.operations import intrinsic
+from numbatex.rules.textures import fetch_linear, gather, sample
 from numbatex.spec.geometry import GEOMETRIES
-from numbatex.spec.operations import intrinsic
-from numbatex.spec.rules.textures import fetch_linear, gather, sample
 
 Real = SupportsFloat
 Gradient = tuple[Real, ...]
 
 
 @intrinsic(fetch_linear)
-def tex1Dfetch(tex: Handle, i: SupportsIndex) -> Any:
+def tex1Dfetch(tex: AnyTexture, i: SupportsIndex) -> Any:
     """Texel ``i`` of a texture over linear memory, or zero outside it."""
     return simulate(tex1Dfetch, tex, i)
 
 
 @intrinsic(sample, GEOMETRIES["1d"], "")
-def tex1D(tex: Handle, x: Real) -> Any:
+def tex1D(tex: AnyTexture, x: Real) -> Any:
     """Sample a 1D texture."""
     return simulate(tex1D, tex, x)
 
 
 @intrinsic(sample, GEOMETRIES["2d"], "")
-def tex2D(tex: Handle, x: Real, y: Real) -> Any:
+def tex2D(tex: AnyTexture, x: Real, y: Real) -> Any:
     """Sample a 2D texture."""
     return simulate(tex2D, tex, x, y)
 
 
 @intrinsic(sample, GEOMETRIES["3d"], "")
-def tex3D(tex: Handle, x: Real, y: Real, z: Real) -> Any:
+def tex3D(tex: AnyTexture, x: Real, y: Real, z: Real) -> Any:
     """Sample a 3D texture."""
     return simulate(tex3D, tex, x, y, z)
 
 
 @intrinsic(sample, GEOMETRIES["1d_layered"], "")
-def tex1DLayered(tex: Handle, x: Real, layer: SupportsIndex) -> Any:
+def tex1DLayered(tex: AnyTexture, x: Real, layer: SupportsIndex) -> Any:
     """Sample one layer of a layered 1D texture."""
     return simulate(tex1DLayered, tex, x, layer)
 
 
 @intrinsic(sample, GEOMETRIES["2d_layered"], "")
-def tex2DLayered(tex: Handle, x: Real, y: Real, layer: SupportsIndex) -> Any:
+def tex2DLayered(tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex) -> Any:
     """Sample one layer of a layered 2D texture."""
     return simulate(tex2DLayered, tex, x, y, layer)
 
 
 @intrinsic(sample, GEOMETRIES["cubemap"], "")
-def texCubemap(tex: Handle, x: Real, y: Real, z: Real) -> Any:
+def texCubemap(tex: AnyTexture, x: Real, y: Real, z: Real) -> Any:
     """Sample a cubemap in the direction ``(x, y, z)``."""
     return simulate(texCubemap, tex, x, y, z)
 
 
 @intrinsic(sample, GEOMETRIES["cubemap_layered"], "")
-def texCubemapLayered(tex: Handle, x: Real, y: Real, z: Real, layer: SupportsIndex) -> Any:
+def texCubemapLayered(tex: AnyTexture, x: Real, y: Real, z: Real, layer: SupportsIndex) -> Any:
     """Sample one cube of a layered cubemap."""
     return simulate(texCubemapLayered, tex, x, y, z, layer)
 
 
 @intrinsic(sample, GEOMETRIES["1d"], "Lod")
-def tex1DLod(tex: Handle, x: Real, lod: Real) -> Any:
+def tex1DLod(tex: AnyTexture, x: Real, lod: Real) -> Any:
     """:func:`tex1D` at mip level ``lod``."""
     return simulate(tex1DLod, tex, x, lod)
 
 
 @intrinsic(sample, GEOMETRIES["2d"], "Lod")
-def tex2DLod(tex: Handle, x: Real, y: Real, lod: Real) -> Any:
+def tex2DLod(tex: AnyTexture, x: Real, y: Real, lod: Real) -> Any:
     """:func:`tex2D` at mip level ``lod``."""
     return simulate(tex2DLod, tex, x, y, lod)
 
 
 @intrinsic(sample, GEOMETRIES["3d"], "Lod")
-def tex3DLod(tex: Handle, x: Real, y: Real, z: Real, lod: Real) -> Any:
+def tex3DLod(tex: AnyTexture, x: Real, y: Real, z: Real, lod: Real) -> Any:
     """:func:`tex3D` at mip level ``lod``."""
     return simulate(tex3DLod, tex, x, y, z, lod)
 
 
 @intrinsic(sample, GEOMETRIES["1d_layered"], "Lod")
-def tex1DLayeredLod(tex: Handle, x: Real, layer: SupportsIndex, lod: Real) -> Any:
+def tex1DLayeredLod(tex: AnyTexture, x: Real, layer: SupportsIndex, lod: Real) -> Any:
     """:func:`tex1DLayered` at mip level ``lod``."""
     return simulate(tex1DLayeredLod, tex, x, layer, lod)
 
 
 @intrinsic(sample, GEOMETRIES["2d_layered"], "Lod")
-def tex2DLayeredLod(tex: Handle, x: Real, y: Real, layer: SupportsIndex, lod: Real) -> Any:
+def tex2DLayeredLod(tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex, lod: Real) -> Any:
     """:func:`tex2DLayered` at mip level ``lod``."""
     return simulate(tex2DLayeredLod, tex, x, y, layer, lod)
 
 
 @intrinsic(sample, GEOMETRIES["cubemap"], "Lod")
-def texCubemapLod(tex: Handle, x: Real, y: Real, z: Real, lod: Real) -> Any:
+def texCubemapLod(tex: AnyTexture, x: Real, y: Real, z: Real, lod: Real) -> Any:
     """:func:`texCubemap` at mip level ``lod``."""
     return simulate(texCubemapLod, tex, x, y, z, lod)
 
 
 @intrinsic(sample, GEOMETRIES["cubemap_layered"], "Lod")
 def texCubemapLayeredLod(
-    tex: Handle, x: Real, y: Real, z: Real, layer: SupportsIndex, lod: Real
+    tex: AnyTexture, x: Real, y: Real, z: Real, layer: SupportsIndex, lod: Real
 ) -> Any:
     """:func:`texCubemapLayered` at mip level ``lod``."""
     return simulate(texCubemapLayeredLod, tex, x, y, z, layer, lod)
 
 
 @intrinsic(sample, GEOMETRIES["1d"], "Grad")
-def tex1DGrad(tex: Handle, x: Real, dPdx: Real, dPdy: Real) -> Any:
+def tex1DGrad(tex: AnyTexture, x: Real, dPdx: Real, dPdy: Real) -> Any:
     """:func:`tex1D` at the level that two derivatives select; they are numbers."""
     return simulate(tex1DGrad, tex, x, dPdx, dPdy)
 
 
 @intrinsic(sample, GEOMETRIES["2d"], "Grad")
-def tex2DGrad(tex: Handle, x: Real, y: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
+def tex2DGrad(tex: AnyTexture, x: Real, y: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
     """:func:`tex2D` at the level that two derivatives select; they are pairs."""
     return simulate(tex2DGrad, tex, x, y, dPdx, dPdy)
 
 
 @intrinsic(sample, GEOMETRIES["3d"], "Grad")
-def tex3DGrad(tex: Handle, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
+def tex3DGrad(tex: AnyTexture, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
     """:func:`tex3D` at the level that two derivatives select; they are triples."""
     return simulate(tex3DGrad, tex, x, y, z, dPdx, dPdy)
 
 
 @intrinsic(sample, GEOMETRIES["1d_layered"], "Grad")
-def tex1DLayeredGrad(tex: Handle, x: Real, layer: SupportsIndex, dPdx: Real, dPdy: Real) -> Any:
+def tex1DLayeredGrad(tex: AnyTexture, x: Real, layer: SupportsIndex, dPdx: Real, dPdy: Real) -> Any:
     """:func:`tex1DLayered` at the level that two derivatives select; they are numbers."""
     return simulate(tex1DLayeredGrad, tex, x, layer, dPdx, dPdy)
 
 
 @intrinsic(sample, GEOMETRIES["2d_layered"], "Grad")
 def tex2DLayeredGrad(
-    tex: Handle, x: Real, y: Real, layer: SupportsIndex, dPdx: Gradient, dPdy: Gradient
+    tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex, dPdx: Gradient, dPdy: Gradient
 ) -> Any:
     """:func:`tex2DLayered` at the level that two derivatives select; they are pairs."""
     return simulate(tex2DLayeredGrad, tex, x, y, layer, dPdx, dPdy)
 
 
 @intrinsic(sample, GEOMETRIES["cubemap"], "Grad")
-def texCubemapGrad(tex: Handle, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
+def texCubemapGrad(
+    tex: AnyTexture, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: Gradient
+) -> Any:
     """:func:`texCubemap` at the level that two derivatives select; they are triples."""
     return simulate(texCubemapGrad, tex, x, y, z, dPdx, dPdy)
 
 
 @intrinsic(sample, GEOMETRIES["cubemap_layered"], "Grad")
 def texCubemapLayeredGrad(
-    tex: Handle, x: Real, y: Real, z: Real, layer: SupportsIndex, dPdx: Gradient, dPdy: Gradient
+    tex: AnyTexture, x: Real, y: Real, z: Real, layer: SupportsIndex, dPdx: Gradient, dPdy: Gradient
 ) -> Any:
     """:func:`texCubemapLayered` at the level that two derivatives select; they are triples."""
     return simulate(texCubemapLayeredGrad, tex, x, y, z, layer, dPdx, dPdy)
 
 
 @intrinsic(gather, constants=("comp",))
-def tex2Dgather(tex: Handle, x: Real, y: Real, comp: int = 0) -> Any:
+def tex2Dgather(tex: AnyTexture, x: Real, y: Real, comp: int = 0) -> Any:
     """Channel ``comp`` of the four texels that a linear fetch would blend.
 
     Their order is (x0, y1), (x1, y1), (x1, y0), (x0, y0). ``comp`` must be constant.

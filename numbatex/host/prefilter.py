@@ -5,11 +5,11 @@ from typing import Any
 from numbatex.host.array import CudaArray
 from numbatex.host.backend import AnyLevel
 from numbatex.host.contexts import current_context
+from numbatex.ir.program import F32
 from numbatex.runtime import interop, streams
 from numbatex.runtime.views import View, normalized_axis
 from numbatex.spec import formats, sampler
 from numbatex.spec.geometry import geometry_of
-from numbatex.spec.program import F32
 from numbatex.spec.spline import Prefilter
 
 

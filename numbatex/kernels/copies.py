@@ -7,13 +7,13 @@ from numba import cuda
 from numba.cuda import types
 
 from numbatex.compilers.numba_types import surface_type
+from numbatex.ir.program import F64, U32, Program, Value
 from numbatex.kernels import Source, memory
 from numbatex.kernels.memory import Element
+from numbatex.rules import surfaces
+from numbatex.rules.operations import intrinsic
 from numbatex.spec.formats import open_range
 from numbatex.spec.limits import WIDEST_ACCESS
-from numbatex.spec.operations import intrinsic
-from numbatex.spec.program import F64, U32, Program, Value
-from numbatex.spec.rules import surfaces
 
 #: Layers, faces, rows, columns and channels.
 RANK = 5

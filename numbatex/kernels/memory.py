@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbatex.spec.program import I32, I64, U8, U64, HandleValue, Program, Value
+from numbatex.ir.program import I32, I64, U8, U64, HandleValue, Program, Value
 
 
 class Element(NamedTuple):

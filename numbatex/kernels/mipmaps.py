@@ -10,11 +10,11 @@ from numba import cuda
 from numba.cuda import types
 
 from numbatex.compilers.numba_types import surface_type
+from numbatex.ir.program import F64, I32, Program, Value
 from numbatex.kernels import Source, memory
+from numbatex.rules import surfaces
+from numbatex.rules.operations import intrinsic
 from numbatex.spec import srgb
-from numbatex.spec.operations import intrinsic
-from numbatex.spec.program import F64, I32, Program, Value
-from numbatex.spec.rules import surfaces
 
 #: What the kernel's ``table`` argument points to.
 SRGB_TABLE = np.concatenate([srgb.DECODED, srgb.THRESHOLDS])

@@ -5,10 +5,10 @@ from typing import Any
 from numba import cuda
 from numba.cuda import types
 
+from numbatex.ir.program import F32, U32, Program, Value
 from numbatex.kernels import Source
-from numbatex.spec.operations import intrinsic
-from numbatex.spec.program import F32, U32, Program, Value
-from numbatex.spec.rules import addressing
+from numbatex.rules import addressing
+from numbatex.rules.operations import intrinsic
 from numbatex.spec.spline import MARGIN, RUN, coefficients
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from numbatex.errors import OutOfBoundsError
 
@@ -33,13 +34,13 @@ class SurfaceUnit:
             y, z = min(max(y, 0), height - 1), min(max(z, 0), depth - 1)
         return z, y, slice(start, start + width)
 
-    def read(self, x: int, y: int, z: int, dtype: np.dtype, count: int, boundary: str) -> Any:
-        place = self.locate(x, y, z, dtype.itemsize * count, boundary)
+    def read(self, x: int, y: int, z: int, dtype: DTypeLike, count: int, boundary: str) -> Any:
+        place = self.locate(x, y, z, np.dtype(dtype).itemsize * count, boundary)
         return tuple(np.zeros(count, dtype) if place is None else self.rows[place].view(dtype))
 
     def write(
-        self, x: int, y: int, z: int, dtype: np.dtype, values: Sequence[Any], boundary: str
+        self, x: int, y: int, z: int, dtype: DTypeLike, values: Sequence[Any], boundary: str
     ) -> None:
-        place = self.locate(x, y, z, dtype.itemsize * len(values), boundary)
+        place = self.locate(x, y, z, np.dtype(dtype).itemsize * len(values), boundary)
         if place is not None:
             self.rows[place].view(dtype)[:] = values

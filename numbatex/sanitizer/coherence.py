@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from numbatex.errors import SanitizerError
 from numbatex.sanitizer.access import Access, current_access
@@ -78,12 +79,12 @@ class _WatchedSurface:
         except SanitizerError as error:
             raise type(error)(f"{error} Here {current_access(verb)}.") from None
 
-    def read(self, x: int, y: int, z: int, dtype: np.dtype, count: int, boundary: str) -> Any:
-        self._check("reads", x, y, z, dtype.itemsize * count, boundary)
+    def read(self, x: int, y: int, z: int, dtype: DTypeLike, count: int, boundary: str) -> Any:
+        self._check("reads", x, y, z, np.dtype(dtype).itemsize * count, boundary)
         return self.unit.read(x, y, z, dtype, count, boundary)
 
-    def write(self, x: int, y: int, z: int, dtype: np.dtype, values: Any, boundary: str) -> None:
-        place = self._check("writes", x, y, z, dtype.itemsize * len(values), boundary)
+    def write(self, x: int, y: int, z: int, dtype: DTypeLike, values: Any, boundary: str) -> None:
+        place = self._check("writes", x, y, z, np.dtype(dtype).itemsize * len(values), boundary)
         if place is not None:
             _note(self.writes, self.unit.rows[place], ...)
         self.unit.write(x, y, z, dtype, values, boundary)

@@ -107,7 +107,9 @@ def plain(value: Any) -> Any:
 class CheckedArray(NDArrayOperatorsMixin):
     """A shared array, a view of one, or one of its records."""
 
-    _METADATA = frozenset({"shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes"})
+    _METADATA = frozenset(
+        ["shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"]
+    )
     _VIEWS = frozenset({"reshape", "ravel", "view", "transpose"})
     _array: np.ndarray
     _origin: Origin

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from numbatex.errors import KernelMisuseError, OutOfBoundsError
+from numbatex.rules.shared import require_static_total
 from numbatex.sanitizer.shared_memory import SharedAccesses, unwrapped
 from numbatex.spec.geometry import Shape
 from numbatex.spec.limits import STATIC_SHARED_BYTES
-from numbatex.spec.rules.shared import require_static_total
 
 #: Every float reads as NaN, and every integer as -1 or its largest value.
 POISON = 0xFF

@@ -1,4 +1,1 @@
-"""The rules, written once: formats, geometries, samplers, operations and their PTX.
-
-Nothing here imports a compiler or the driver.
-"""
+"""What can exist: formats, geometries, samplers and limits, with the host's checks of them."""

@@ -12,11 +12,14 @@ from pathlib import Path
 import numpy as np
 
 import numbatex as nt
+from numbatex.ir import ptx
+from numbatex.ir.kinds import Array, Constant, Group
+from numbatex.ir.opcodes import OPCODES
+from numbatex.ir.opcodes.arrays import by_address
+from numbatex.ir.program import F32, F64, I32, I64, U32, U64, trace
 from numbatex.kernels import memory, mipmaps
-from numbatex.spec import ptx
-from numbatex.spec.kinds import Constant, Group
-from numbatex.spec.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
-from numbatex.spec.program import F32, F64, I32, I64, U32, U64, trace
+from numbatex.rules import arrays
+from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
 from numbatex_tests.support import CUDA_NAMES, GEOMETRIES, MODES
 
 FOLDER = Path(__file__).with_name("ptx")
@@ -143,7 +146,36 @@ def own_kernels():
     yield rule("mipmap", partial(mipmaps._average, False, 1), level, level, triple, triple, I64)
 
 
-GROUPS = [arithmetic, conversions, textures, surfaces, subscripts, interpolation, own_kernels]
+def move_or_add(p, array, i, j):
+    def move():
+        arrays.store(p, array, [i, j], arrays.load(p, array, [j, i], (1, -1)))
+        return [i]
+
+    def add():
+        arrays.atomic_add(
+            p, array, [i, j], p.all_hold([(i, "ne", j)]), arrays.load(p, array, [j, j])
+        )
+        return [j]
+
+    inside = p.all_hold([(i.to(I64), "below", arrays.extent(p, array, 0)), (j, "ge", 1)])
+    return p.branch(inside, move, add)[0]
+
+
+def array_steps():
+    for dtype in ("f2", "f4", "c16"):
+        yield rule("move or add", move_or_add, Array(np.dtype(dtype), 2), I32, I32)
+
+
+GROUPS = [
+    array_steps,
+    arithmetic,
+    conversions,
+    textures,
+    surfaces,
+    subscripts,
+    interpolation,
+    own_kernels,
+]
 
 
 class Listing:
@@ -163,14 +195,31 @@ class Listing:
             return repr(symbol and symbol.value)
         if hasattr(symbol, "description"):
             return f"{self.show(symbol.value)}: {symbol.description}"
+        if hasattr(symbol, "kind"):
+            return f"{self.show(symbol.value)}: {symbol.kind.ndim}D {symbol.kind.dtype}"
+        if hasattr(symbol, "imag"):
+            return self.show((symbol.real, symbol.imag))
         dtype = symbol.dtype
         return self.names.setdefault(symbol, f"%{dtype.kind}{8 * dtype.itemsize}_{len(self.names)}")
 
-    def add(self, steps):
-        for asm in map(ptx.render, steps):
-            names = [self.show(value) for value in (*asm.outputs, *asm.inputs)]
-            text = re.sub(r"\$(\d+)", lambda found, names=names: names[int(found[1])], asm.text)
-            self.lines.append(f"{text}  // {asm.constraints}{' volatile' * asm.ordered}")
+    def add(self, steps, indent=""):
+        for step in steps:
+            native = OPCODES[step.opcode].ptx is None
+            if native or step.inputs[0].dtype == object:
+                options = "" if step.opcode == "branch" else f" {step.options}"
+                call = f"{step.opcode}{self.show(step.inputs)}{options}"
+                self.lines.append(f"{indent}// {self.show(step.outputs)} = {call}")
+                step = step if native else by_address(step)
+            for block in step.options if step.opcode == "branch" else ():
+                self.add(block.steps, indent + "    ")
+                self.lines.append(f"{indent}// this side gives {self.show(block.results)}")
+            if not native:
+                self.lines.append(indent + self.instruction(ptx.render(step)))
+
+    def instruction(self, asm):
+        names = [self.show(value) for value in (*asm.outputs, *asm.inputs)]
+        text = re.sub(r"\$(\d+)", lambda found: names[int(found[1])], asm.text)
+        return f"{text}  // {asm.constraints}{' volatile' * asm.ordered}"
 
 
 def text_of(group):

@@ -153,7 +153,6 @@ def test_static_memory_is_added_up_across_device_functions():
 @pytest.mark.skipif(MLIR, reason="the library's own kernels are compiled by numba-cuda")
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 def test_the_librarys_own_kernels(cc):
-    from numbatex.compilers.numba_cuda import FRONTEND
     from numbatex.kernels import copies, mipmaps, prefilter
     from numbatex.kernels.memory import Element
 
@@ -168,6 +167,5 @@ def test_the_librarys_own_kernels(cc):
         mipmaps.downsample("2d", byte, 4, True, 3),
         *(prefilter.along_axis(mode, width) for mode, width in zip(MODES, [1, 4, 1, 4])),
     ]
-    FRONTEND.register_new_functions()
     for function, signature in sources:
         assert "0 bytes stack frame" in assemble(compile_ptx(function, signature, cc))

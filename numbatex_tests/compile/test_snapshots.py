@@ -2,7 +2,8 @@
 
 import pytest
 
-from numbatex.spec import ptx
+from numbatex.ir.opcodes import OPCODES
+from numbatex.ir.program import all_steps
 from numbatex_tests.compile import snapshots
 
 
@@ -17,4 +18,6 @@ def test_the_ptx_is_unchanged(group):
 
 def test_every_opcode_is_in_a_snapshot():
     programs = [program for group in snapshots.GROUPS for program in group()]
-    assert {step.opcode for program in programs for step in program.steps} == set(ptx._RENDERERS)
+    assert {step.opcode for program in programs for step in all_steps(program.steps)} == set(
+        OPCODES
+    )

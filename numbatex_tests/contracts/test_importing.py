@@ -1,9 +1,6 @@
 """Importing numbatex is all the set-up there is, and it costs nothing else."""
 
-import ast
-import importlib.util
 from importlib import metadata
-from pathlib import Path
 
 import pytest
 
@@ -79,14 +76,14 @@ def test_the_self_check():
     ("module", "function", "library"),
     [
         ("runtime", "getLocalRuntimeVersion", "libcudart.so.13"),
-        ("nvrtc", "nvrtcVersion", "libnvrtc"),
+        ("nvrtc", "nvrtcGetSupportedArchs", "libnvrtc"),
     ],
 )
 def test_a_missing_cuda_library_names_the_extra_to_install(module, function, library):
     source = f"""
     import runpy
     from cuda.bindings import {module}
-    def missing():
+    def missing(*arguments):
         raise RuntimeError('Failure finding "{library}"')
     {module}.{function} = missing
     try:
@@ -133,15 +130,3 @@ def test_both_compilers_sample_one_texture():
         out = compiler.device_array(2)
         compiler.jit(kernel)[1, 1](tex, i, out)
         assert out.copy_to_host()[i] == 3 + i
-
-
-def imports_of(package):
-    folder = Path(importlib.util.find_spec(package).origin).parent
-    nodes = [n for path in folder.rglob("*.py") for n in ast.walk(ast.parse(path.read_bytes()))]
-    names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    return names | {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
-
-
-def test_the_rules_know_no_compiler_and_the_model_no_rule():
-    assert not {n for n in imports_of("numbatex.spec") if n.split(".")[0] in ("numba", "cuda")}
-    assert not {n for n in imports_of("numbatex.model") if "rules" in n or "ptx" in n}

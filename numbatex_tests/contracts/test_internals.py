@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import numbatex as nt
 from numbatex.compilers import contracts
-from numbatex.compilers.dialect import dialect_of
+from numbatex.compilers.dialect import dialect_of, generator_version
 from numbatex_tests.support import MLIR, cuda, run_python
 
 PACKAGE = "numba_cuda_mlir.numba_cuda" if MLIR else "numba.cuda"
@@ -23,6 +24,7 @@ BOTH = [
     "typing.typeof:Purpose.constant",
     "typing.templates:AttributeTemplate",
     "core.rewrites:register_rewrite",
+    "core.compiler_lock:global_compiler_lock",
     "core.ir:FunctionIR.get_definition",
     "core.ir_utils:build_definitions",
     "core.ir:Scope.redefine",
@@ -124,3 +126,10 @@ def test_a_broken_contract_refuses_handles_and_names_the_versions_that_work():
     """
     name = "numba-cuda-mlir" if MLIR else "numba-cuda"
     assert f"pip install '{name}{contracts.WORKING_VERSIONS[name]}'" in run_python(source)
+
+
+@pytest.mark.parametrize("file", ["device/interp.py", "ir/opcodes/units.py", "rules/textures.py"])
+def test_an_edit_to_code_that_shapes_a_kernel_changes_the_caches_hash(file, monkeypatch):
+    before, read = generator_version(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b" " * path.match(file))
+    assert generator_version.__wrapped__() != before

@@ -36,7 +36,7 @@ def assert_lanes_agree(choice, access, handles, members, prefix=""):
     assert_array_equal(mixed, np.where(LANES[:, None] & 1, alone[1], alone[0]))
 
 
-@pytest.mark.parametrize(("geometry", "access"), texture_accesses())
+@pytest.mark.parametrize(("geometry", "access"), list(texture_accesses()))
 def test_members_of_a_set(geometry, access):
     shape, storage = GEOMETRIES[geometry]
     shapes = shape, shape if "cube" in geometry else np.add(shape, 1)

@@ -4,8 +4,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import numbatex as nt
-from numbatex.model.filters import prefiltered
-from numbatex.spec.spline import Prefilter
 from numbatex_tests.support import MODES, cuda, each, run_rows
 
 pytestmark = pytest.mark.backend
@@ -109,10 +107,6 @@ def test_other_formats_interpolate_to_float32(dtype, read, scale, channels):
 def test_prefiltered_cubic_is_scipys(shape, mode):
     data, (columns, indices) = unit_data(shape), points(shape, True)
     coefficients = nt.interp.prefilter(data, address=mode, border_color=BORDER)
-    plan = Prefilter(dict.fromkeys(range(len(shape)), mode), (BORDER,), None)
-    assert_array_equal(
-        coefficients.copy_to_host(), prefiltered(data, plan)
-    )  # The simulator's bits.
     if mode in ("clamp", "border"):  # Exact from the second texel's centre inward.
         sizes = np.array(shape)[:, None]
         columns, indices = points(

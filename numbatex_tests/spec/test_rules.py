@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbatex as nt
+from numbatex.ir.kinds import Constant
+from numbatex.rules.operations import FUNCTIONS
 from numbatex.spec import formats
-from numbatex.spec.kinds import Constant
 from numbatex.spec.layout import array_layout, slabs
-from numbatex.spec.operations import FUNCTIONS
 from numbatex.spec.sampler import Sampler
 
 

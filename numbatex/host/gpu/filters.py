@@ -13,13 +13,13 @@ from numbatex.host.gpu.device import Gpu
 from numbatex.host.gpu.launch import Launch
 from numbatex.host.gpu.resources import GpuLevel, Storage
 from numbatex.host.gpu.transfers import Transfer
+from numbatex.ir.program import F32
 from numbatex.kernels import mipmaps, prefilter
 from numbatex.runtime import views
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec import spline
 from numbatex.spec.geometry import Shape
-from numbatex.spec.program import F32
 from numbatex.spec.srgb import colour_channels
 
 

@@ -42,7 +42,6 @@ class Kernels:
             if key not in self._compiled:
                 factory: Callable[..., Source] = key[0]
                 function, signature = factory(*key[1:])
-                numba_cuda.FRONTEND.register_new_functions()
                 kernel = cuda.jit(function, debug=False).compile(signature)
                 self._compiled[key] = kernel, cu.CUfunction(int(numba_cuda.loaded_kernel(kernel)))
             return self._compiled[key][1]

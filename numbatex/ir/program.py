@@ -1,10 +1,10 @@
 """Straight-line programs: what an operation becomes once its arguments' kinds are known.
 
 A rule is a Python function that is run once on symbolic arguments. The steps that it records are
-turned into inline PTX by ``spec.ptx``, or executed by ``simulator.evaluate``.
+handed to a compiler's emitter, or turned into Python by ``ir.python``.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NoReturn, TypeAlias
@@ -12,11 +12,12 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from numbatex.errors import KernelMisuseError
+from numbatex.ir.kinds import Array, Constant, Foreign, Group, Kind, part_dtype, words
+from numbatex.ir.texel import TEXELS, is_texel
 from numbatex.spec.description import Description
-from numbatex.spec.kinds import Group, Kind, words
-from numbatex.spec.texel import TEXELS, is_texel
 
 U8, I32, U32, I64, U64, F32, F64 = map(np.dtype, ("u1", "i4", "u4", "i8", "u8", "f4", "f8"))
+_WHOLE_ARRAY = np.dtype(object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,32 @@ class HandleValue:
 
 
 @dataclass(frozen=True)
+class ArrayValue:
+    kind: Array
+    #: Stands for the whole array among a step's inputs.
+    value: Value
+
+
+@dataclass(frozen=True)
+class ComplexValue:
+    real: Value
+    imag: Value
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(f"c{2 * self.real.dtype.itemsize}")
+
+
+#: What a rule takes and returns. A kind that has no value at run time stands for itself.
+Symbol: TypeAlias = (
+    "Value | ComplexValue | HandleValue | ArrayValue | Constant | Foreign | tuple[Symbol, ...]"
+)
+#: ``a <test> b``, where the test is "lt", "le", "gt", "ge", "eq", "ne" or "below".
+#: "below" compares integers as unsigned, and so means ``0 <= a < b``.
+Comparison: TypeAlias = tuple[Operand, str, Operand]
+
+
+@dataclass(frozen=True)
 class Step:
     opcode: str
     inputs: tuple[Value, ...]
@@ -78,23 +105,38 @@ class Step:
     options: tuple[Any, ...]
 
 
+@dataclass(frozen=True)
+class Block:
+    """One side of a branch. Its other values must not be used after the branch."""
+
+    steps: list[Step]
+    results: tuple[Value, ...]
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps, and those within their branches."""
+    for step in steps:
+        yield step
+        for block in step.options if step.opcode == "branch" else ():
+            yield from all_steps(block.steps)
+
+
 @dataclass(eq=False)
 class Program:
     name: str
     #: The symbolic arguments, by parameter name.
-    arguments: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, Symbol] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
-    #: None, a value, a handle, a texel, or a tuple of those.
-    result: Any = None
+    result: "Symbol | None" = None
 
     def refuse(self, message: str) -> NoReturn:
         raise KernelMisuseError(f"{self.name}: {message}")
 
-    def refuse_argument(self, name: str, argument: Any, wanted: str, fix: str = "") -> NoReturn:
+    def refuse_argument(self, name: str, argument: Symbol, wanted: str, fix: str = "") -> NoReturn:
         self.refuse(f"{name} must be {wanted}, got {words(kind_of(argument))}. {fix}".strip())
 
     def emit(
-        self, opcode: str, inputs: Sequence[Value], dtypes: Sequence[np.dtype], *options: Any
+        self, opcode: str, inputs: Sequence[Value], dtypes: Sequence[np.dtype], *options: object
     ) -> tuple[Value, ...]:
         outputs = tuple(Value(self, dtype) for dtype in dtypes)
         self.steps.append(Step(opcode, tuple(inputs), outputs, options))
@@ -122,24 +164,66 @@ class Program:
         return self.compute("fma", a, b, c)
 
     def where(self, a: Operand, test: str, b: Operand, then: Operand, otherwise: Operand) -> Value:
-        """``then if a <test> b else otherwise``. "below" compares integers as unsigned."""
+        """``then if a <test> b else otherwise``; see ``Comparison``."""
         choices = self._alike(then, otherwise)
         return self.emit("select", [*self._alike(a, b), *choices], [choices[0].dtype], test)[0]
 
+    def all_hold(self, comparisons: Sequence[Comparison]) -> Value:
+        """A flag that is 1 if every comparison holds, and else 0."""
+        operands = [value for a, _, b in comparisons for value in self._alike(a, b)]
+        return self.emit("all_hold", operands, [U32], *(test for _, test, _ in comparisons))[0]
 
-def kind_of(symbol: Any) -> Kind:
+    def _block(self, body: Callable[[], Sequence[Value] | None]) -> Block:
+        outer, self.steps = self.steps, []
+        try:
+            return Block(self.steps, tuple(body() or ()))
+        finally:
+            self.steps = outer
+
+    def branch(
+        self,
+        flag: Value,
+        then: Callable[[], Sequence[Value] | None],
+        otherwise: Callable[[], Sequence[Value] | None] = tuple,
+    ) -> list[Value]:
+        """Run only the steps of one of two functions, which return values of the same types."""
+        blocks = self._block(then), self._block(otherwise)
+        dtypes, others = ([value.dtype for value in block.results] for block in blocks)
+        assert dtypes == others
+        return list(self.emit("branch", [flag], dtypes, *blocks))
+
+
+def leaves(symbol: "Symbol | None") -> Iterator[Value]:
+    """The values that a symbol is made of, in order."""
     if isinstance(symbol, Value):
+        yield symbol
+    elif isinstance(symbol, HandleValue | ArrayValue):
+        yield symbol.value
+    elif isinstance(symbol, ComplexValue):
+        yield from (symbol.real, symbol.imag)
+    elif isinstance(symbol, tuple):
+        for part in symbol:
+            yield from leaves(part)
+
+
+def kind_of(symbol: Symbol) -> Kind:
+    if isinstance(symbol, Value | ComplexValue):
         return symbol.dtype
     if isinstance(symbol, HandleValue):
         return symbol.description
+    if isinstance(symbol, ArrayValue):
+        return symbol.kind
     if isinstance(symbol, tuple):
         return Group(tuple(map(kind_of, symbol)), is_texel(symbol))
     return symbol
 
 
-def _symbol(program: Program, kind: Kind) -> Any:
+def _symbol(program: Program, kind: Kind) -> Symbol:
     if isinstance(kind, np.dtype):
-        return Value(program, kind)
+        parts = Value(program, part_dtype(kind)), Value(program, part_dtype(kind))
+        return ComplexValue(*parts) if kind.kind == "c" else parts[0]
+    if isinstance(kind, Array):
+        return ArrayValue(kind, Value(program, _WHOLE_ARRAY))
     if isinstance(kind, Description):
         return HandleValue(kind, Value(program, U64))
     if isinstance(kind, Group):
@@ -150,7 +234,10 @@ def _symbol(program: Program, kind: Kind) -> Any:
 
 @cache
 def trace(
-    name: str, rule: Callable[..., Any], parameters: tuple[str, ...], kinds: tuple[Kind, ...]
+    name: str,
+    rule: Callable[..., "Symbol | None"],
+    parameters: tuple[str, ...],
+    kinds: tuple[Kind, ...],
 ) -> Program:
     """The program for one call, or ``KernelMisuseError``. Every back end asks here."""
     program = Program(name)

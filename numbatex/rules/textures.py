@@ -1,15 +1,14 @@
 """The ``tex*`` functions, and the steps that other rules build on."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from numbatex.ir.kinds import Constant
+from numbatex.ir.program import F32, I32, U32, HandleValue, Program, Symbol, Value
+from numbatex.ir.texel import packed
+from numbatex.rules import arguments
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry
-from numbatex.spec.kinds import Constant
-from numbatex.spec.program import F32, I32, U32, HandleValue, Program, Value
-from numbatex.spec.rules import arguments
-from numbatex.spec.texel import Texel4, packed
 
 
 def _register_dtype(tex: HandleValue) -> np.dtype:
@@ -47,11 +46,11 @@ def extent(p: Program, handle: HandleValue, axis: int) -> Value:
     return p.emit("extent", [handle.value], [I32], description.role, description.geometry, axis)[0]
 
 
-def result(tex: HandleValue, channels: Sequence[Value]) -> Any:
+def result(tex: HandleValue, channels: Sequence[Value]) -> Symbol:
     return packed([channel.to(tex.description.fetched_dtype) for channel in channels])
 
 
-def sample(geometry: Geometry, form: str, p: Program, tex: Any, **given: Any) -> Any:
+def sample(geometry: Geometry, form: str, p: Program, tex: Symbol, **given: Symbol) -> Symbol:
     """``form`` is what follows the geometry in CUDA's name: nothing, "Lod" or "Grad"."""
     tex = arguments.shaped_handle(p, "tex", tex, "texture", geometry, form)
     operands = [arguments.index(p, "layer", given["layer"])] if geometry.layered else []
@@ -65,12 +64,12 @@ def sample(geometry: Geometry, form: str, p: Program, tex: Any, **given: Any) ->
     return result(tex, fetch(p, tex, operands, {"": "", "Lod": "level", "Grad": "grad"}[form]))
 
 
-def fetch_linear(p: Program, tex: Any, i: Any) -> Any:
+def fetch_linear(p: Program, tex: Symbol, i: Symbol) -> Symbol:
     tex = arguments.shaped_handle(p, "tex", tex, "texture", LINEAR, "")
     return result(tex, fetch_by_index(p, tex, [arguments.index(p, "i", i)]))
 
 
-def gather(p: Program, tex: Any, x: Any, y: Any, comp: Any) -> Texel4:
+def gather(p: Program, tex: Symbol, x: Symbol, y: Symbol, comp: Symbol) -> Symbol:
     tex = arguments.handle(p, "tex", tex, "texture")
     if tex.description.geometry is not GEOMETRIES["2d"]:
         fix = "Only plain 2D textures can gather: read the four texels by subscript."

@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from numbatex.errors import KernelMisuseError
-from numbatex.spec.kinds import Constant, Group, Kind, words
+from numbatex.ir.kinds import Constant, Group, Kind, words
 from numbatex.spec.limits import STATIC_SHARED_BYTES, WIDEST_ACCESS
 
 _LARGER = "use nt.dynamic_shared_array with nt.allow_dynamic_shared"

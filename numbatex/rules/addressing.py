@@ -7,8 +7,8 @@ zero outside. So the address modes are applied here, and the border colour is fe
 from collections.abc import Sequence
 from functools import cached_property
 
-from numbatex.spec.program import F32, I32, I64, U32, HandleValue, Program, Value
-from numbatex.spec.rules import textures
+from numbatex.ir.program import F32, I32, I64, U32, HandleValue, Program, Value
+from numbatex.rules import textures
 
 REPEATING = ("wrap", "mirror")
 

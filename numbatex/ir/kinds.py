@@ -35,18 +35,22 @@ class Foreign:
     words: str
 
 
-ARRAY = Foreign("an array")
-COMPLEX = Foreign("a complex number")
+@dataclass(frozen=True)
+class Array:
+    """An ordinary array of numbers, in any kind of memory and with any strides."""
+
+    dtype: np.dtype
+    ndim: int
+    writable: bool = True
+
+
+OTHER_ARRAY = Foreign("an array that does not hold aligned numbers")
 SLICE = Foreign("a slice")
 VARYING_STRING = Foreign("a string that is not constant")
 OTHER = Foreign("a value of another type")
 
-#: A dtype stands for a real number of that type.
-Kind: TypeAlias = np.dtype | Description | Constant | Group | Foreign
-
-
-def scalar(dtype: np.dtype) -> Kind:
-    return COMPLEX if dtype.kind == "c" else dtype
+#: A dtype stands for a number of that type.
+Kind: TypeAlias = np.dtype | Description | Array | Constant | Group | Foreign
 
 
 def words(kind: Kind) -> str:
@@ -64,6 +68,13 @@ def words(kind: Kind) -> str:
             return f"a texel of {len(items)} channels"
         case Group(items=items):
             return f"a tuple ({', '.join(map(words, items))})"
+        case Array(dtype=dtype, ndim=ndim):
+            return f"an array of {dtype} with {ndim} {'axis' if ndim == 1 else 'axes'}"
         case Foreign(words=text):
             return text
-    return {"f": "a float", "b": "a boolean"}.get(kind.kind, "an integer")
+    return {"f": "a float", "c": "a complex number", "b": "a boolean"}.get(kind.kind, "an integer")
+
+
+def part_dtype(dtype: np.dtype) -> np.dtype:
+    """The type of a complex number's two parts, or a real type itself."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

@@ -1,13 +1,11 @@
 """Arithmetic on texels, channel by channel."""
 
-from typing import Any
-
 import numpy as np
 
-from numbatex.spec.kinds import Constant
-from numbatex.spec.program import F32, I64, Program, Value
-from numbatex.spec.rules import arguments
-from numbatex.spec.texel import is_texel, packed
+from numbatex.ir.kinds import Constant
+from numbatex.ir.program import F32, I64, Program, Symbol, Value, leaves
+from numbatex.ir.texel import is_texel, packed
+from numbatex.rules import arguments
 
 
 def _result_dtype(texels: list[np.dtype], needs_floats: bool) -> np.dtype:
@@ -16,8 +14,8 @@ def _result_dtype(texels: list[np.dtype], needs_floats: bool) -> np.dtype:
     return np.result_type(F32, *(floats or texels)) if floats or needs_floats else I64
 
 
-def binary(opcode: str, p: Program, left: Any, right: Any) -> Any:
-    texels = [side for side in (left, right) if is_texel(side)]
+def binary(opcode: str, p: Program, left: Symbol, right: Symbol) -> Symbol:
+    texels = [list(leaves(side)) for side in (left, right) if is_texel(side)]
     count = len(texels[0])
     fix = "Use a number, or a texel with as many channels."
     sides = [
@@ -31,16 +29,16 @@ def binary(opcode: str, p: Program, left: Any, right: Any) -> Any:
     return packed([p.compute(opcode, a.to(dtype), b.to(dtype)) for a, b in zip(*sides)])
 
 
-def negative(p: Program, texel: Any) -> Any:
-    dtype = _result_dtype([channel.dtype for channel in texel], False)
-    return packed([p.compute("neg", channel.to(dtype)) for channel in texel])
+def negative(p: Program, texel: Symbol) -> Symbol:
+    dtype = _result_dtype([channel.dtype for channel in leaves(texel)], False)
+    return packed([p.compute("neg", channel.to(dtype)) for channel in leaves(texel)])
 
 
-def cast(dtype: np.dtype, p: Program, texel: Any) -> Any:
-    return packed([channel.to(dtype) for channel in texel])
+def cast(dtype: np.dtype, p: Program, texel: Symbol) -> Symbol:
+    return packed([channel.to(dtype) for channel in leaves(texel)])
 
 
-def make(p: Program, **channels: Any) -> Any:
+def make(p: Program, **channels: Symbol) -> Symbol:
     names = list(channels)
     while len(names) > 2 and channels[names[-1]] == Constant(None):
         names.pop()

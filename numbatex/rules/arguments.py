@@ -1,14 +1,12 @@
 """Checks that operations share. Each takes a symbolic argument and returns it ready for use."""
 
-from typing import Any
-
+from numbatex.ir.program import F32, I32, HandleValue, Program, Symbol, Value
 from numbatex.spec.geometry import LINEAR, Geometry
-from numbatex.spec.program import F32, I32, HandleValue, Program, Value
 
 AXES = ("x", "y", "z")
 
 
-def handle(p: Program, name: str, argument: Any, role: str) -> HandleValue:
+def handle(p: Program, name: str, argument: Symbol, role: str) -> HandleValue:
     if isinstance(argument, HandleValue) and argument.description.role == role:
         return argument
     fix = f"Pass an nt.{role.title()} itself to the kernel, as an argument."
@@ -20,7 +18,7 @@ def handle(p: Program, name: str, argument: Any, role: str) -> HandleValue:
 
 
 def shaped_handle(
-    p: Program, name: str, argument: Any, role: str, geometry: Geometry, suffix: str
+    p: Program, name: str, argument: Symbol, role: str, geometry: Geometry, suffix: str
 ) -> HandleValue:
     """A handle of one geometry. The message names the function that fits the one given."""
     found = handle(p, name, argument, role)
@@ -35,30 +33,31 @@ def shaped_handle(
     return found
 
 
-def number(p: Program, name: str, argument: Any) -> Value:
+def number(p: Program, name: str, argument: Symbol) -> Value:
     if not isinstance(argument, Value):
         p.refuse_argument(name, argument, "a real number")
     return argument
 
 
-def coordinate(p: Program, name: str, argument: Any) -> Value:
+def coordinate(p: Program, name: str, argument: Symbol) -> Value:
     return number(p, name, argument).to(F32)
 
 
-def integer(p: Program, name: str, argument: Any) -> Value:
+def integer(p: Program, name: str, argument: Symbol) -> Value:
     if not isinstance(argument, Value) or argument.dtype.kind not in "iu":
         p.refuse_argument(name, argument, "an integer", "Convert a number with int(...).")
     return argument
 
 
-def index(p: Program, name: str, argument: Any) -> Value:
+def index(p: Program, name: str, argument: Symbol) -> Value:
     return integer(p, name, argument).saturated(I32)
 
 
-def numbers(p: Program, name: str, argument: Any, count: int, fix: str = "") -> list[Value]:
+def numbers(p: Program, name: str, argument: Symbol, count: int, fix: str = "") -> list[Value]:
     """One number, or a tuple of ``count`` of them."""
     items = argument if isinstance(argument, tuple) else (argument,)
-    if len(items) != count or not all(isinstance(item, Value) for item in items):
+    values = [item for item in items if isinstance(item, Value)]
+    if not len(items) == len(values) == count:
         wanted = "a real number" if count == 1 else f"a tuple of {count} real numbers"
         p.refuse_argument(name, argument, wanted, fix)
-    return list(items)
+    return values

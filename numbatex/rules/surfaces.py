@@ -1,19 +1,20 @@
 """The ``surf*`` functions, and the steps that other rules build on."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, get_args
 
 import numpy as np
 
+from numbatex.ir.kinds import Constant
+from numbatex.ir.program import I32, U32, U64, HandleValue, Program, Symbol, Value
+from numbatex.ir.texel import packed
+from numbatex.rules import arguments
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Geometry
-from numbatex.spec.kinds import Constant
 from numbatex.spec.limits import WIDEST_ACCESS
-from numbatex.spec.program import I32, U32, U64, HandleValue, Program, Value
-from numbatex.spec.rules import arguments
-from numbatex.spec.texel import packed
 
-BOUNDARIES = ("trap", "clamp", "zero")
+Boundary = Literal["trap", "clamp", "zero"]
+BOUNDARIES = get_args(Boundary)
 #: Past every GPU's layers and faces, of whose index the hardware reads only 16 bits.
 FAR_LAYER = 1 << 13
 
@@ -48,13 +49,13 @@ def store(
     p.emit("surface_write", [surf.value, *where, *data, *padding], [], geometry, boundary)
 
 
-def converted(p: Program, value: Any, format: Format) -> list[Value]:
+def converted(p: Program, value: Symbol, format: Format) -> list[Value]:
     dtype, count = format
     fix = f"The access is {count} x {dtype}: give one number for each channel."
     return [item.to(dtype) for item in arguments.numbers(p, "the value", value, count, fix)]
 
 
-def _boundary(p: Program, boundary: Any) -> str:
+def _boundary(p: Program, boundary: Symbol) -> str:
     if not isinstance(boundary, Constant) or not isinstance(boundary.value, str):
         p.refuse_argument("boundary", boundary, f"a constant: {checks.listing(BOUNDARIES)}")
     if boundary.value not in BOUNDARIES:
@@ -62,7 +63,7 @@ def _boundary(p: Program, boundary: Any) -> str:
     return boundary.value
 
 
-def access_format(p: Program, given: Any) -> Format:
+def access_format(p: Program, given: Symbol) -> Format:
     """What ``dtype=`` asks for: a dtype, or ``(dtype, n)``."""
     match given if isinstance(given, tuple) else (given, Constant(1)):
         case (Constant(np.dtype() | str() as name), Constant(int() as count)):
@@ -80,24 +81,32 @@ def access_format(p: Program, given: Any) -> Format:
 
 
 def _access(
-    p: Program, geometry: Geometry, verb: str, surf: Any, boundary: Any, dtype: Any, **where: Any
+    p: Program,
+    geometry: Geometry,
+    verb: str,
+    surf: Symbol,
+    boundary: Symbol,
+    dtype: Symbol,
+    **where: Symbol,
 ) -> tuple[HandleValue, list[Value], Format, str]:
     surf = arguments.shaped_handle(p, "surf", surf, "surface", geometry, verb)
     indices = [arguments.index(p, name, value) for name, value in where.items()]
-    if not np.can_cast(where["x"].dtype, I32):  # Saturating must not misalign it.
+    if not np.can_cast(
+        arguments.integer(p, "x", where["x"]).dtype, I32
+    ):  # Saturating must not misalign it.
         indices[0] = p.compute("min", indices[0], 2**31 - WIDEST_ACCESS)
     if geometry.outer:
-        layer, given = indices.pop(), list(where.values())[-1]
+        layer, given = indices.pop(), arguments.integer(p, *list(where.items())[-1])
         indices.insert(0, layer if np.can_cast(given.dtype, I32) else capped(p, given, FAR_LAYER))
     format = own_format(surf) if dtype == Constant(None) else access_format(p, dtype)
     return surf, indices, format, _boundary(p, boundary)
 
 
-def read(geometry: Geometry, p: Program, **given: Any) -> Any:
+def read(geometry: Geometry, p: Program, **given: Symbol) -> Symbol:
     return packed(load(p, *_access(p, geometry, "read", **given)))
 
 
-def write(geometry: Geometry, p: Program, value: Any, **given: Any) -> None:
+def write(geometry: Geometry, p: Program, value: Symbol, **given: Symbol) -> None:
     if isinstance(value, HandleValue):
         p.refuse_argument(
             "the value", value, "a number", "As in CUDA, it comes before the surface."

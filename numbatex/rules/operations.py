@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from numbatex.spec.kinds import Kind
-from numbatex.spec.program import Program, trace
-from numbatex.spec.rules import arithmetic, subscripts
+from numbatex.ir.kinds import Kind
+from numbatex.ir.program import Program, trace
+from numbatex.rules import arithmetic, subscripts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Rule = Callable[..., Any]
@@ -31,10 +31,12 @@ class Operation:
 
 #: numbatex's own functions.
 FUNCTIONS: dict[Callable[..., Any], Operation] = {}
+#: Each compiler that has been set up asks here to be told of functions that are added later.
+ON_NEW_FUNCTION: list[Callable[[Callable[..., Any], Operation], None]] = []
 
 
 def intrinsic(
-    rule: Rule, *options: Any, constants: tuple[str, ...] = ()
+    rule: Rule, *options: object, constants: tuple[str, ...] = ()
 ) -> Callable[[Function], Function]:
     """Make calls of a function in a kernel follow ``rule(*options, program, **arguments)``."""
 
@@ -42,6 +44,8 @@ def intrinsic(
         parameters = tuple(inspect.signature(function).parameters)
         bound = partial(rule, *options)
         FUNCTIONS[function] = Operation(function.__name__, bound, parameters, constants)
+        for notify in ON_NEW_FUNCTION:
+            notify(function, FUNCTIONS[function])
         return function
 
     return register

@@ -1,19 +1,18 @@
 """Subscripts and attributes of handles, in NumPy order and in elements."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from numbatex.ir.program import F32, I32, I64, U64, HandleValue, Program, Symbol, Value
+from numbatex.ir.texel import packed
+from numbatex.rules import addressing, arguments, surfaces, textures
+from numbatex.rules.surfaces import FAR_LAYER, capped
 from numbatex.spec.geometry import LINEAR
-from numbatex.spec.program import F32, I32, I64, U64, HandleValue, Program, Value
-from numbatex.spec.rules import addressing, arguments, surfaces, textures
-from numbatex.spec.rules.surfaces import FAR_LAYER, capped
-from numbatex.spec.texel import packed
 
 #: Past every extent of every GPU, yet small enough to scale without overflow.
 _FAR_TEXEL = 1 << 24
 
 
-def _indices(p: Program, handle: HandleValue, index: Any) -> list[Value]:
+def _indices(p: Program, handle: HandleValue, index: Symbol) -> list[Value]:
     geometry = handle.description.geometry
     items = index if isinstance(index, tuple) else (index,)
     if len(items) != geometry.rank:
@@ -22,7 +21,7 @@ def _indices(p: Program, handle: HandleValue, index: Any) -> list[Value]:
     return [arguments.integer(p, "each subscript", item) for item in items]
 
 
-def _texture_texel(p: Program, tex: HandleValue, index: Any) -> Any:
+def _texture_texel(p: Program, tex: HandleValue, index: Symbol) -> Symbol:
     geometry = tex.description.geometry
     if geometry.cubemap:
         p.refuse(
@@ -51,14 +50,14 @@ def surface_position(p: Program, surf: HandleValue, indices: Sequence[Value]) ->
     return [*outer, x * surf.description.itemsize, *rest]
 
 
-def _member(p: Program, textures: HandleValue, index: Any) -> HandleValue:
+def _member(p: Program, textures: HandleValue, index: Symbol) -> HandleValue:
     wide = arguments.integer(p, "the subscript of a texture set", index).to(U64)
     slot = p.compute("min", wide, p.emit("set_size", [textures.value], [U64])[0])
     (member,) = p.emit("set_member", [textures.value, slot], [U64])
     return HandleValue(textures.description._replace(role="texture"), member)
 
 
-def get(p: Program, handle: HandleValue, index: Any) -> Any:
+def get(p: Program, handle: HandleValue, index: Symbol) -> Symbol:
     if handle.description.role == "texture set":
         return _member(p, handle, index)
     if handle.description.role == "texture":
@@ -67,7 +66,7 @@ def get(p: Program, handle: HandleValue, index: Any) -> Any:
     return packed(surfaces.load(p, handle, where, surfaces.own_format(handle), "zero"))
 
 
-def assign(p: Program, handle: HandleValue, index: Any, value: Any) -> None:
+def assign(p: Program, handle: HandleValue, index: Symbol, value: Symbol) -> None:
     if handle.description.role != "surface":
         p.refuse(
             f"a {handle.description.role} is read-only. To write, pass the kernel a surface "

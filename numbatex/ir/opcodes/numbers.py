@@ -1,0 +1,126 @@
+"""Arithmetic and conversions. Floats round to nearest at every step, and integers wrap."""
+
+from functools import partial
+
+from numbatex.ir.opcodes.syntax import (
+    exact,
+    ptx_type,
+    register_bits,
+)
+from numbatex.ir.opcodes.table import OPCODES, Opcode, Operands
+from numbatex.ir.program import F64, Step
+
+
+def _typed(expression: str, step: Step, args: Operands) -> str:
+    """Python that computes ``expression`` exactly, and then rounds it or wraps it to its type."""
+    operands = map(exact, step.inputs, args)
+    return f"{step.outputs[0].dtype}({expression.format(*operands)})"
+
+
+def _arithmetic_ptx(step: Step, out: Operands, args: Operands) -> str:
+    dtype, opcode = step.outputs[0].dtype, step.opcode
+    if opcode in ("shl", "shr", "or"):
+        return f"{opcode}.b{8 * dtype.itemsize} {out[0]}, {', '.join(args)};"
+    if dtype.kind == "f":
+        # Without a rounding mode, ptxas may fuse steps and the simulator's bits would differ.
+        opcode = {"fma_unit": "fma.rn.sat"}.get(opcode, opcode)
+        opcode += ".rn" * (opcode in ("add", "sub", "mul", "div", "fma"))
+    elif opcode == "mul":
+        opcode += ".lo"
+    return f"{opcode}.{ptx_type(dtype)} {out[0]}, {', '.join(args)};"
+
+
+def _shift_right_python(step: Step, args: Operands) -> str:
+    """It shifts zeros in, even if the type has a sign."""
+    return _typed(f"whole(uint{8 * step.outputs[0].dtype.itemsize}({{}})) >> {{}}", step, args)
+
+
+for _name, _signature, _expression in (
+    ("add", "a, b -> sum", "{} + {}"),
+    ("sub", "a, b -> difference", "{} - {}"),
+    ("mul", "a, b -> product", "{} * {}"),
+    ("div", "a, b -> quotient of floats", "divide({}, {})"),
+    ("min", "a, b -> the lesser, or the one that is not NaN", "least({}, {})"),
+    ("max", "a, b -> the greater, or the one that is not NaN", "greatest({}, {})"),
+    ("neg", "a -> its negative", "-{}"),
+    ("fma", "a, b, c -> a * b + c, rounded once", "fma({}, {}, {})"),
+    ("fma_unit", "a, b, c -> the same within 0 to 1, with NaN as 0", "unit(fma({}, {}, {}))"),
+    ("shl", "a, count -> shifted bits", "{} << {}"),
+    ("or", "a, b -> the bits of either", "{} | {}"),
+):
+    OPCODES[_name] = Opcode(_signature, _arithmetic_ptx, partial(_typed, _expression))
+OPCODES["shr"] = Opcode("a, count -> shifted bits", _arithmetic_ptx, _shift_right_python)
+
+
+def _floor_fma_ptx(step: Step, out: Operands, args: Operands) -> str:
+    # Rounding down first keeps the sum from crossing a whole number.
+    return f"fma.rm.f32 {out[0]}, {', '.join(args)}; cvt.rmi.f32.f32 {out[0]}, {out[0]};"
+
+
+OPCODES["floor_fma"] = Opcode(
+    "a, b, c -> the floor of a * b + c", _floor_fma_ptx, partial(_typed, "floor_fma({}, {}, {})")
+)
+
+
+def _rint_ptx(step: Step, out: Operands, args: Operands) -> str:
+    name = ptx_type(step.outputs[0].dtype)
+    return f"cvt.rni.{name}.{name} {out[0]}, {args[0]};"
+
+
+OPCODES["rint"] = Opcode("a -> the nearest whole float", _rint_ptx, partial(_typed, "rint({})"))
+
+
+def _modulo_ptx(step: Step, out: Operands, args: Operands) -> str:
+    """Python's ``%`` on int64. It divides only when the index is more than a period outside."""
+    index, period = args
+    return (
+        f"{{ .reg .pred p; .reg .s64 t; mov.b64 t, {index}; "
+        f"setp.ge.s64 p, t, {period}; @p sub.s64 t, t, {period}; "
+        f"setp.lt.s64 p, t, 0; @p add.s64 t, t, {period}; "
+        f"setp.hs.u64 p, t, {period}; @p rem.s64 t, t, {period}; "
+        f"setp.lt.s64 p, t, 0; @p add.s64 t, t, {period}; mov.b64 {out[0]}, t; }}"
+    )
+
+
+OPCODES["modulo"] = Opcode("index, period -> remainder", _modulo_ptx, partial(_typed, "{} % {}"))
+
+
+def _convert_ptx(step: Step, out: Operands, args: Operands) -> str:
+    source, target = step.inputs[0].dtype, step.outputs[0].dtype
+    tail = f"{ptx_type(target)}.{ptx_type(source)} {out[0]}, {args[0]};"
+    if step.opcode == "saturate":
+        return f"cvt.sat.{tail}"
+    if target.kind == "f":
+        widens = source.kind == "f" and source.itemsize < target.itemsize
+        return f"cvt.{tail}" if widens else f"cvt.rn.{tail}"
+    if source.kind != "f":
+        return f"cvt.{tail}"
+    if source != F64 and target.itemsize < 8:
+        return f"cvt.rzi.{tail}"
+    # Conversions that involve 64 bits turn NaN into the lowest integer, not into 0.
+    nan = f"setp.nan.{ptx_type(source)} p, {args[0]}, {args[0]};"
+    zero = f"@p mov.b{register_bits(target)} {out[0]}, 0;"
+    return f"{{ .reg .pred p; {nan} cvt.rzi.{tail} {zero} }}"
+
+
+def _convert_python(step: Step, args: Operands) -> str:
+    source, target = step.inputs[0].dtype, step.outputs[0].dtype
+    if step.opcode == "saturate" or (source.kind == "f" and target.kind != "f"):
+        return f"saturated_{target}({exact(step.inputs[0], args[0])})"
+    return f"{target}({args[0]})"
+
+
+OPCODES["convert"] = Opcode("a -> its value in another type", _convert_ptx, _convert_python)
+OPCODES["saturate"] = Opcode("integer -> the nearest in a type", _convert_ptx, _convert_python)
+
+
+def _move_ptx(step: Step, out: Operands, args: Operands) -> str:
+    return f"mov.b{register_bits(step.outputs[0].dtype)} {out[0]}, {args[0]};"
+
+
+def _move_python(step: Step, args: Operands) -> str:
+    source, target = step.inputs[0].dtype, step.outputs[0].dtype
+    return args[0] if source == target else f"reinterpret({args[0]}, np.{source}, np.{target})"
+
+
+OPCODES["move"] = Opcode("a -> its bits as another type", _move_ptx, _move_python)

@@ -1,0 +1,187 @@
+"""Instructions of the texture unit. In Python, a handle is its resource in the model.
+
+The PTX ISA describes them under "Texture Instructions" and "Surface Instructions".
+"""
+
+from numbatex.ir.opcodes.syntax import (
+    ptx_type,
+    ptx_vector,
+    ptx_width,
+    python_tuple,
+)
+from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
+from numbatex.ir.program import Step
+from numbatex.spec.geometry import Geometry
+
+
+def _texture_geometry(geometry: Geometry) -> str:
+    return "a" * geometry.layered + ("cube" if geometry.cubemap else f"{geometry.axes}d")
+
+
+def _surface_geometry(geometry: Geometry) -> str:
+    return "a" * (geometry.outer > 0) + f"{geometry.axes}d"
+
+
+def _predicated(fetch: str, handle: str, out: Operands) -> str:
+    """A fetch in the form that CUDA 12 assembles correctly when handles differ within a warp.
+
+    The assembler loops over the distinct handles. Unless the fetch is predicated, CUDA 12 may put a
+    move in that loop which overwrites the results of lanes that have finished.
+    """
+    zeros = " ".join(f"mov.b32 {register}, 0;" for register in out)
+    return f"{{ .reg .pred p; setp.ne.u64 p, {handle}, 0; {zeros} @p {fetch} }}"
+
+
+def _split(operands: Operands, count: int) -> tuple[Operands, Operands]:
+    return operands[:count], operands[count:]
+
+
+def _tex_ptx(step: Step, out: Operands, args: Operands) -> str:
+    geometry, mode = step.options
+    count = geometry.coordinates
+    handle, where, rest = args[0], *_split(args[1:], geometry.layered + count)
+    extras = rest if mode != "grad" else [ptx_vector(part) for part in _split(rest, count)]
+    suffix = {"level": ".level", "grad": ".grad"}.get(mode, "")
+    instruction = (
+        f"tex{suffix}.{_texture_geometry(geometry)}.v4.{ptx_type(step.outputs[0].dtype)}"
+        f".{ptx_type(step.inputs[-1].dtype)} "
+        f"{', '.join([ptx_vector(out), f'[{handle}, {ptx_vector(where)}]', *extras])};"
+    )
+    return _predicated(instruction, handle, out)
+
+
+def _xyz(operands: Operands) -> Operands:
+    """The model takes a zero for each axis that is not there."""
+    return [*operands, "0", "0"][:3]
+
+
+def _tex_python(step: Step, args: Operands) -> str:
+    geometry, mode = step.options
+    layer, rest = _split(args[1:], geometry.layered)
+    where, rest = _split(rest, geometry.coordinates)
+    if mode == "grad":
+        rest = [name for part in _split(rest, geometry.coordinates) for name in _xyz(part)]
+    operands = [*_xyz(where), *(layer or ["0"]), *rest]
+    if mode == "index":
+        operands = [f"whole({operand})" for operand in operands]
+    method = {"": "sample", "level": "sample_lod", "grad": "sample_grad", "index": "fetch"}[mode]
+    return f"{args[0]}.unit.{method}({', '.join(operands)})"
+
+
+OPCODES["tex"] = Opcode(
+    "handle, [layer], coordinates, [lod or gradients] -> four channels; geometry, mode",
+    _tex_ptx,
+    _tex_python,
+    Effects.EARLY_OUTPUTS,
+)
+
+
+def _gather_ptx(step: Step, out: Operands, args: Operands) -> str:
+    (geometry, channel), result = step.options, ptx_type(step.outputs[0].dtype)
+    opcode = f"tld4.{'rgba'[channel]}.{_texture_geometry(geometry)}.v4.{result}.f32"
+    instruction = f"{opcode} {ptx_vector(out)}, [{args[0]}, {ptx_vector(args[1:])}];"
+    return _predicated(instruction, args[0], out)
+
+
+def _gather_python(step: Step, args: Operands) -> str:
+    *layer, x, y = args[1:]
+    return f"{args[0]}.unit.gather({', '.join([x, y, str(step.options[1]), *(layer or ['0'])])})"
+
+
+OPCODES["gather"] = Opcode(
+    "handle, [layer], x, y -> one channel of four texels; geometry, channel",
+    _gather_ptx,
+    _gather_python,
+    Effects.EARLY_OUTPUTS,
+)
+
+
+def _extent_ptx(step: Step, out: Operands, args: Operands) -> str:
+    role, geometry, axis = step.options
+    # A 1D layered array reports its layers as the height.
+    query = ("width", "height", "depth")[min(axis, 1) if geometry.axes == 1 else axis]
+    text = f"{'suq' if role == 'surface' else 'txq'}.{query}.b32 {out[0]}, [{args[0]}];"
+    if role == "surface" and geometry.cubemap and axis == 2:
+        text += f" div.u32 {out[0]}, {out[0]}, 6;"  # suq counts faces, where txq counts cubes.
+    return text
+
+
+def _extent_python(step: Step, args: Operands) -> str:
+    _, geometry, axis = step.options
+    return f"int32({args[0]}.extents[{axis}]{' // 6' * (geometry.cubemap and axis == 2)})"
+
+
+OPCODES["extent"] = Opcode("handle -> extent; role, geometry, axis", _extent_ptx, _extent_python)
+
+
+def _surface_place(geometry: Geometry, where: Operands) -> str:
+    """The model takes x, y, and then z or the layer."""
+    layer, spatial = _split(where, geometry.outer > 0)
+    x, y, z = _xyz(spatial)
+    return ", ".join(f"whole({operand})" for operand in (x, y, *(layer or [z])))
+
+
+def _surface_read_ptx(step: Step, out: Operands, args: Operands) -> str:
+    geometry, boundary = step.options
+    opcode = f"suld.b.{_surface_geometry(geometry)}{ptx_width(step.outputs)}.{boundary}"
+    return f"{opcode} {ptx_vector(out)}, [{args[0]}, {ptx_vector(args[1:])}];"
+
+
+def _surface_read_python(step: Step, args: Operands) -> str:
+    (geometry, boundary), count = step.options, len(step.outputs)
+    access = f"np.{step.outputs[0].dtype}, {count}, {boundary!r}"
+    elements = f"{args[0]}.unit.read({_surface_place(geometry, args[1:])}, {access})"
+    return elements if count > 1 else f"{elements}[0]"
+
+
+OPCODES["surface_read"] = Opcode(
+    "handle, [layer], x in bytes, [y, z] -> elements; geometry, boundary",
+    _surface_read_ptx,
+    _surface_read_python,
+    Effects.MEMORY,
+)
+
+
+def _surface_write_ptx(step: Step, out: Operands, args: Operands) -> str:
+    geometry, boundary = step.options
+    count = geometry.axes + (geometry.outer > 0)
+    where, data = _split(args[1:], count)
+    opcode = f"sust.b.{_surface_geometry(geometry)}{ptx_width(step.inputs[1 + count :])}.{boundary}"
+    return f"{opcode} [{args[0]}, {ptx_vector(where)}], {ptx_vector(data)};"
+
+
+def _surface_write_python(step: Step, args: Operands) -> str:
+    geometry, boundary = step.options
+    where, data = _split(args[1:], geometry.axes + (geometry.outer > 0))
+    access = f"np.{step.inputs[-1].dtype}, {python_tuple(data)}, {boundary!r}"
+    return f"{args[0]}.unit.write({_surface_place(geometry, where)}, {access})"
+
+
+OPCODES["surface_write"] = Opcode(
+    "handle, [layer], x in bytes, [y, z], elements -> nothing; geometry, boundary",
+    _surface_write_ptx,
+    _surface_write_python,
+    Effects.MEMORY,
+)
+
+
+def _set_size_ptx(step: Step, out: Operands, args: Operands) -> str:
+    return f"ld.global.nc.b64 {out[0]}, [{args[0]}];"
+
+
+def _set_member_ptx(step: Step, out: Operands, args: Operands) -> str:
+    """A set is a pointer to ``[count, handles..., fallback]``."""
+    return (
+        f"{{ .reg .u64 slot; mad.lo.u64 slot, {args[1]}, 8, {args[0]}; "
+        f"ld.global.nc.b64 {out[0]}, [slot+8]; }}"
+    )
+
+
+OPCODES["set_size"] = Opcode(
+    "set -> its count of members",
+    _set_size_ptx,
+    lambda step, args: f"{step.outputs[0].dtype}(len({args[0]}.members) - 1)",
+)
+OPCODES["set_member"] = Opcode(
+    "set, slot -> handle", _set_member_ptx, lambda step, args: f"{args[0]}.members[{args[1]}]"
+)

@@ -1,0 +1,1 @@
+"""What each operation accepts, and the steps that it takes. Nothing here knows a compiler."""

@@ -1,1 +1,0 @@
-"""What each operation accepts, and the steps that it takes."""
