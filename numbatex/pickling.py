@@ -43,8 +43,12 @@ def _as_texels(data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
 
 def _reduced_memory(kind: str, memory: Memory, **texels: object) -> Reduced:
     layout = memory.layout
-    state = {"geometry": layout.geometry.name, "shape": layout.shape, "dtype": layout.dtype.name}
-    return _reduced(kind, **state, channels=layout.channels, **texels)
+    state = {
+        "geometry": layout.geometry.name,
+        "shape": layout.shape,
+        "dtype": layout.user_dtype.name,
+    }
+    return _reduced(kind, **state, channels=layout.user_channels, **texels)
 
 
 @reduce.register
@@ -113,8 +117,11 @@ def _reduce_surface(surface: Surface) -> Reduced:
 
 def _texture_state(texture: TextureObject) -> dict[str, Any]:
     layout = texture.layout
-    format = {"geometry": layout.geometry.name, "channels": layout.channels}
-    return {**_place(texture.source), **format, "options": dict(vars(texture.sampler))}
+    format = {"geometry": layout.geometry.name, "channels": layout.user_channels}
+    options = dict(vars(texture.sampler))
+    if not options["sliced"]:  # Releases without that option can then read the pickle too.
+        del options["sliced"]
+    return {**_place(texture.source), **format, "options": options}
 
 
 @reduce.register

@@ -24,6 +24,8 @@ from numbatex.ir.program import (
 )
 from numbatex.rules.shared import SharedLayout
 
+_FIRST_WITH_VECTOR_ATOMICS = 90
+
 
 class ArrayParts(NamedTuple):
     """An array in a compiler's IR. Extents, and strides in bytes, are 64-bit integers."""
@@ -41,6 +43,7 @@ class Emitter(ABC):
     def run(self, program: Program, types: Sequence[Any], values: Sequence[Any]) -> Any:
         """Emit a program for the compiler's types and values, and return its result."""
         self._registers: dict[Value, Any] = {}
+        self._known_to_be_zero: set[Value] = set()
         for argument in zip(program.arguments.values(), types, values):
             self._bind(*argument)
         for step in program.steps:
@@ -93,7 +96,7 @@ class Emitter(ABC):
         """A pointer to the element that a step reaches."""
         array, offsets = self._registers[step.inputs[0]], step.options[0]
         pointer = array.pointer
-        for index, stride in zip(step.inputs[1:], array.strides):
+        for index, stride in zip(step.inputs[1 : 1 + len(offsets)], array.strides):
             pointer = self.advanced(pointer, self._registers[index], stride)
         # Taps then share all of the above, and the last axis's offset becomes an immediate.
         for offset, stride in zip(offsets, array.strides):
@@ -102,6 +105,15 @@ class Emitter(ABC):
 
     def _array_extent(self, step: Step) -> list[Any]:
         return [self._registers[step.inputs[0]].shape[step.options[0]]]
+
+    def _array_stride(self, step: Step) -> list[Any]:
+        return [self._registers[step.inputs[0]].strides[step.options[0]]]
+
+    def _has_vector_atomics(self, step: Step) -> list[Any]:
+        if self.architecture() < _FIRST_WITH_VECTOR_ATOMICS:
+            self._known_to_be_zero.add(step.outputs[0])
+            return [self.flag(False)]
+        return [self.is_still_at_least(_FIRST_WITH_VECTOR_ATOMICS)]
 
     def _array_load(self, step: Step) -> list[Any]:
         pointer, dtype = self._element(step), step.outputs[0].dtype
@@ -117,6 +129,8 @@ class Emitter(ABC):
 
     def _branch(self, step: Step) -> list[Any]:
         then, otherwise = (partial(self._block, block) for block in step.options)
+        if step.inputs[0] in self._known_to_be_zero:  # With opt=False, nothing else would drop it.
+            return otherwise()
         dtypes = [value.dtype for value in step.outputs]
         return self.branch(self._registers[step.inputs[0]], dtypes, then, otherwise)
 
@@ -154,6 +168,17 @@ class Emitter(ABC):
         otherwise: Callable[[], list[Any]],
     ) -> list[Any]:
         """Each function emits one side, and returns its registers."""
+
+    @abstractmethod
+    def flag(self, value: bool) -> Any: ...
+
+    @abstractmethod
+    def architecture(self) -> int:
+        """The ``sm_`` number that the function is being compiled for."""
+
+    def is_still_at_least(self, architecture: int) -> Any:
+        """A flag for a compiler that reuses its IR for other GPUs, which may be older."""
+        return self.flag(True)
 
     @abstractmethod
     def array_parts(self, array: Any, value: Any) -> ArrayParts: ...

@@ -10,6 +10,7 @@ from typing import Any
 from numbatex.compilers import rewrites
 from numbatex.compilers.dialect import Dialect
 from numbatex.compilers.emitter import Emitter
+from numbatex.device.advice import advise
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
 from numbatex.ir.kinds import Constant
@@ -98,7 +99,9 @@ class Frontend:
     def _lower(
         self, operation: Operation, emitter: Emitter, _: Any, types: Any, values: Any
     ) -> Any:
-        return emitter.run(self._trace(operation, types), types, values)
+        program = self._trace(operation, types)
+        advise(program.advice)
+        return emitter.run(program, types, values)
 
     def _lower_texel_cast(self, emitter: Emitter, target: Any, types: Any, values: Any) -> Any:
         rule = partial(arithmetic.cast, self.dialect.dtype_of(target.dtype))
@@ -125,7 +128,9 @@ class Frontend:
         return emitter.dynamic_shared(array, layout, offset, shape)
 
     def _function(self, function: Any, typer: Callable[[Any], Any], lowering: Lowering) -> None:
-        types, parameters = self.types, inspect.signature(function)
+        # Numba puts keyword-only arguments out of order, and `bound` has checked the call already.
+        types, declared = self.types, inspect.signature(function).parameters.values()
+        parameters = inspect.Signature([p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in declared])
 
         class Template(self.templates.AbstractTemplate):  # type: ignore[name-defined]
             key = function

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.cuda import cgutils
+from numba.cuda.core import targetconfig
 
 from numbatex.compilers.emitter import ArrayParts, Emitter
 from numbatex.compilers.numba_types import DIALECT
@@ -14,6 +16,9 @@ from numbatex.ir.opcodes.syntax import in_float_register, register_bits
 from numbatex.rules.shared import SharedLayout
 from numbatex.spec.limits import WIDEST_ACCESS
 
+_ARCH = "__CUDA_ARCH"
+#: Assumed where Numba has not said what it compiles for, which leaves the question to NVVM.
+_NEWEST = 99, 0
 _SHARED_ADDRESS_SPACE = 3
 _BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
 _shared_names = (f"numbatex_shared_{number}" for number in itertools.count())
@@ -89,6 +94,22 @@ class LLVMEmitter(Emitter):
             for phi, register in zip(merged, registers):
                 phi.add_incoming(register, block)
         return merged
+
+    def flag(self, value: bool) -> Any:
+        return ir.IntType(32)(int(value))
+
+    def architecture(self) -> int:
+        flags = targetconfig.ConfigStack.top_or_none()
+        major, minor = getattr(flags, "compute_capability", None) or _NEWEST
+        return int(10 * major + minor)
+
+    def is_still_at_least(self, architecture: int) -> Any:
+        """NVVM answers this call each time that it makes PTX from the IR."""
+        builder, word = self.builder, ir.IntType(32)
+        signature = ir.FunctionType(word, [_BYTE.as_pointer()])
+        reflect = cgutils.get_or_insert_function(builder.module, signature, "__nvvm_reflect")
+        found = builder.call(reflect, [self.context.insert_string_const_addrspace(builder, _ARCH)])
+        return builder.zext(builder.icmp_signed(">=", found, word(10 * architecture)), word)
 
     def array_parts(self, array: Any, value: Any) -> ArrayParts:
         fields, axes = self.context.make_array(array)(self.context, self.builder, value), array.ndim

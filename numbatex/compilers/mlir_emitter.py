@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -95,6 +96,12 @@ class MLIREmitter(Emitter):
             with ir.InsertionPoint(block):
                 scf.YieldOp(side())
         return list(choice.results)
+
+    def flag(self, value: bool) -> Any:
+        return arith.constant(ir.Type.parse("i32"), int(value))
+
+    def architecture(self) -> int:
+        return int(re.sub(r"\D", "", self.builder.targetoptions["chip"]))
 
     def array_parts(self, array: Any, value: Any) -> ArrayParts:
         itemsize, axes = ArrayStorageLayout(array).itemsize, array.ndim

@@ -90,7 +90,7 @@ class _Folder:
                         yield from handles_in(vars(owner).get(node.attr))
 
     def literal(self, variable: Any, block: Any, before: Any) -> Any:
-        """A new variable in which each constant integer is a literal."""
+        """A new variable in which each constant integer or string is a literal."""
         try:
             return self._define(self.value(variable), block, before)
         except _NotConstantError:
@@ -102,6 +102,8 @@ class _Folder:
             node = ir.Expr.build_tuple([self._define(v, block, before) for v in value], loc)
         elif isinstance(value, int | np.integer) and type(value) is not bool:
             node = ir.Const(operator.index(value), loc)
+        elif isinstance(value, str):
+            node = ir.Const(value, loc)
         elif isinstance(value, type | np.dtype | self.types.Type):
             node = ir.Global("dtype", value, loc)
         else:

@@ -6,9 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from numbatex.device.advice import advise
 from numbatex.device.kinds import items, kind_of
 from numbatex.handle import SIMULATED, Handle, TextureHandle
 from numbatex.ir import scalars
+from numbatex.ir.kinds import Array
 from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Program, Symbol, Value
 from numbatex.ir.python import PythonWriter
 from numbatex.ir.texel import is_texel
@@ -105,12 +107,14 @@ def as_function(program: Program) -> Callable[..., Any]:
 
 def _compile(operation: Operation, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     kinds = tuple(map(kind_of, arguments))
-    if not SIMULATED and any(isinstance(kind, Description) for kind in kinds):
+    if not SIMULATED and any(isinstance(kind, Description | Array) for kind in kinds):
         raise TypeError(
             f"{operation.name} works only inside a @cuda.jit kernel, and this is host code. Read "
             "texels with .array.copy_to_host(), or set NUMBA_ENABLE_CUDASIM=1 to debug."
         )
-    return as_function(operation.trace(kinds))
+    program = operation.trace(kinds)
+    advise(program.advice)
+    return as_function(program)
 
 
 def _key(value: Any) -> Any:

@@ -1,56 +1,178 @@
 """The functions of ``numbatex.interp`` that kernels call."""
 
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, Protocol, SupportsComplex, SupportsFloat, SupportsIndex, cast
 
 from numbatex.device.evaluate import simulate
 from numbatex.handle import AnyTexture
-from numbatex.rules.interpolation.bases import B_SPLINE, CATMULL_ROM, TENT
-from numbatex.rules.interpolation.functions import interpolate, spline_from_linear_fetches
+from numbatex.ir.kinds import Omitted
+from numbatex.rules.interpolation.bases import BSpline, CatmullRom, Tent
+from numbatex.rules.interpolation.functions import adjoint, interpolate, spline_from_linear_fetches
 from numbatex.rules.operations import intrinsic
+from numbatex.spec.sampler import Address
 
 Real = SupportsFloat | None
+Number = SupportsFloat | SupportsComplex
 Layer = SupportsIndex | None
 
 
-@intrinsic(interpolate, TENT, False)
-def linear(tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None) -> Any:
-    """Linear interpolation with float32 weights, whatever the texture's filter."""
-    return simulate(linear, tex, x, y, z, layer)
+class Array(Protocol):
+    @property
+    def strides(self) -> tuple[int, ...]: ...
 
 
-@intrinsic(interpolate, B_SPLINE, False)
-def cubic(tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None) -> Any:
-    """The cubic B-spline of the texels. It passes through data after :func:`prefilter`."""
-    return simulate(cubic, tex, x, y, z, layer)
+class _DefaultMode(Omitted, str): ...
+
+
+class _DefaultColor(Omitted, int): ...
+
+
+_CLAMP, _ZERO = cast(Address, _DefaultMode("clamp")), _DefaultColor(0)
+
+
+@intrinsic(interpolate, Tent, False, constants=("address",))
+def linear(
+    tex: AnyTexture | Array,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    layer: Layer = None,
+    *,
+    address: Address = _CLAMP,
+    border_color: Number = _ZERO,
+) -> Any:
+    """Linear interpolation with exact weights, whatever the texture's filter.
+
+    :param tex: A 1D, 2D, 3D, layered or sliced texture, or a plain array with one axis for each
+        coordinate. The array may be global, shared or local, and have any strides.
+    :param x: The position along the last axis, with the centre of texel ``i`` at ``i + 0.5``.
+        ``y`` and ``z`` follow. A texture with normalized coordinates takes those.
+    :param layer: The layer of a layered texture. It may also follow the last coordinate.
+    :param address: What lies outside a plain array: a constant mode, or one for each axis in NumPy
+        order. Wrap and mirror work in texel units. A texture has its own modes, and refuses this.
+    :param border_color: The value outside a plain array under ``"border"``, and that of an empty
+        array under any mode. A texture refuses this too.
+    :returns: A float32, a complex64, or a texel of float32 channels. Arrays of float64, complex128
+        and 64-bit integers are interpolated in double precision.
+    """
+    return simulate(linear, tex, x, y, z, layer, address, border_color)
+
+
+@intrinsic(interpolate, BSpline, False, constants=("address",))
+def cubic(
+    tex: AnyTexture | Array,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    layer: Layer = None,
+    *,
+    address: Address = _CLAMP,
+    border_color: Number = _ZERO,
+) -> Any:
+    """The cubic B-spline of the texels, which passes through data after :func:`prefilter`.
+
+    The arguments and the result are those of :func:`linear`.
+    """
+    return simulate(cubic, tex, x, y, z, layer, address, border_color)
 
 
 @intrinsic(spline_from_linear_fetches)
 def cubic_fast(
     tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None
 ) -> Any:
-    """:func:`cubic` from 2, 4 or 8 filtered fetches. It needs ``filter="linear"``."""
+    """:func:`cubic` with the hardware's 8-bit weights, on a texture with ``filter="linear"``."""
     return simulate(cubic_fast, tex, x, y, z, layer)
 
 
-@intrinsic(interpolate, CATMULL_ROM, False)
+@intrinsic(interpolate, CatmullRom, False, constants=("address",))
 def catmull_rom(
-    tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None
+    tex: AnyTexture | Array,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    layer: Layer = None,
+    *,
+    address: Address = _CLAMP,
+    border_color: Number = _ZERO,
 ) -> Any:
-    """A cubic that passes through the texels with no prefilter."""
-    return simulate(catmull_rom, tex, x, y, z, layer)
+    """A cubic that passes through the texels with no prefilter.
+
+    The arguments and the result are those of :func:`linear`.
+    """
+    return simulate(catmull_rom, tex, x, y, z, layer, address, border_color)
 
 
-@intrinsic(interpolate, TENT, True)
+@intrinsic(interpolate, Tent, True, constants=("address",))
 def linear_and_gradient(
-    tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None
+    tex: AnyTexture | Array,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    layer: Layer = None,
+    *,
+    address: Address = _CLAMP,
+    border_color: Number = _ZERO,
 ) -> Any:
-    """:func:`linear`, then its derivative by each coordinate as it was passed."""
-    return simulate(linear_and_gradient, tex, x, y, z, layer)
+    """A tuple of :func:`linear` and its derivative by each coordinate, as that was passed."""
+    return simulate(linear_and_gradient, tex, x, y, z, layer, address, border_color)
 
 
-@intrinsic(interpolate, B_SPLINE, True)
+@intrinsic(interpolate, BSpline, True, constants=("address",))
 def cubic_and_gradient(
-    tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None
+    tex: AnyTexture | Array,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    layer: Layer = None,
+    *,
+    address: Address = _CLAMP,
+    border_color: Number = _ZERO,
 ) -> Any:
-    """:func:`cubic`, then its derivative by each coordinate as it was passed."""
-    return simulate(cubic_and_gradient, tex, x, y, z, layer)
+    """A tuple of :func:`cubic` and its derivative by each coordinate, as that was passed."""
+    return simulate(cubic_and_gradient, tex, x, y, z, layer, address, border_color)
+
+
+@intrinsic(adjoint, Tent, constants=("address",))
+def linear_adjoint(
+    array: Array,
+    value: Number,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    *,
+    address: Address = "clamp",
+) -> None:
+    """Add ``value``, times each weight that :func:`linear` would use, into ``array`` atomically.
+
+    This is the transpose of :func:`linear` with ``border_color=0``: its gradient with respect to
+    the texels. ``array`` holds floats or complex numbers, and the coordinates and ``address`` are
+    as for :func:`linear`. Under ``"border"``, what falls outside the array is dropped.
+    """
+    simulate(linear_adjoint, array, value, x, y, z, address)
+
+
+@intrinsic(adjoint, BSpline, constants=("address",))
+def cubic_adjoint(
+    array: Array,
+    value: Number,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    *,
+    address: Address = "clamp",
+) -> None:
+    """The transpose of :func:`cubic`, with the arguments of :func:`linear_adjoint`."""
+    simulate(cubic_adjoint, array, value, x, y, z, address)
+
+
+@intrinsic(adjoint, CatmullRom, constants=("address",))
+def catmull_rom_adjoint(
+    array: Array,
+    value: Number,
+    x: Real,
+    y: Real = None,
+    z: Real = None,
+    *,
+    address: Address = "clamp",
+) -> None:
+    """The transpose of :func:`catmull_rom`, with the arguments of :func:`linear_adjoint`."""
+    simulate(catmull_rom_adjoint, array, value, x, y, z, address)

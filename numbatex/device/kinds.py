@@ -1,7 +1,7 @@
 """The kinds of Python values, matching what a compiler would infer for them."""
 
 import enum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba.cuda import types
@@ -34,8 +34,8 @@ def kind_of(value: Any, constant: bool = False) -> Kind:
         return value._description
     if isinstance(value, Constant | Group | kinds.Foreign):
         return value
-    if value is None or isinstance(value, str):
-        return Constant(value)
+    if value is None or isinstance(value, str | kinds.Omitted):
+        return Constant(cast(str | int | None, value))
     if isinstance(value, enum.Enum):
         return kinds.OTHER
     if isinstance(value, int | float | complex | np.number | np.bool_):

@@ -10,7 +10,7 @@ from numbatex.host.backend import AnyLevel, Level
 from numbatex.host.contexts import current_context
 from numbatex.runtime import interop, streams
 from numbatex.runtime.streams import Stream
-from numbatex.runtime.views import View, channels_last, normalized_axis
+from numbatex.runtime.views import View, as_parts, channels_last, normalized_axis
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape, require_texels
 from numbatex.spec.layout import Layout, array_layout
@@ -34,12 +34,12 @@ class TexelAttributes:
     @property
     def dtype(self) -> np.dtype:
         """The type of one channel."""
-        return self._layout.dtype
+        return self._layout.user_dtype
 
     @property
     def channels(self) -> int:
         """1 to 4. Three are stored as four."""
-        return self._layout.channels
+        return self._layout.user_channels
 
     @property
     def itemsize(self) -> int:
@@ -132,7 +132,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         if isinstance(source, Level):
             level.context.copy(source, (0,) * len(shape), level, start, shape, queue)
         else:
-            level.context.write(level, start, source, queue)
+            level.context.write(level, start, as_parts(source), queue)
 
     def copy_to(
         self,
@@ -149,11 +149,13 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         level, queue = self._resource, streams.resolve(stream, [out])
         target = self._other_side(out, channel_axis, queue, writable=True)
         formats.require_lossless(self.dtype, target.dtype)
+        if target.dtype.kind == "c" != self.dtype.kind and not isinstance(target, Level):
+            raise TypeError(f"out is {target.dtype}, and these texels are real: pass out.real.")
         start, shape = self._box(target, origin)
         if isinstance(target, Level):
             level.context.copy(level, start, target, (0,) * len(shape), shape, queue)
         else:
-            level.context.read(level, start, target, queue)
+            level.context.read(level, start, as_parts(target), queue)
         return out
 
     def copy_to_host(self, *, stream: object = None) -> np.ndarray:
@@ -219,7 +221,9 @@ def array_of(level: AnyLevel) -> CudaArray:
 def _layout_for(source: tuple[Shape, np.dtype], dtype: object, *storage: object) -> Layout:
     (*shape, channels), given = source
     require_texels(tuple(shape) if channels else source[0])
-    return array_layout(shape, given if dtype is None else dtype, channels, *storage)
+    layout = array_layout(shape, given if dtype is None else dtype, channels, *storage)
+    formats.require_imaginary_part_kept(given, layout.user_dtype)
+    return layout
 
 
 class Upload:
@@ -252,7 +256,8 @@ class Upload:
         self.layout = _layout_for((source.shape, source.dtype), dtype, layered, cubemap, levels)
 
     def run(self, srgb: bool = False) -> CudaArray:
-        return array_of(current_context().filled(self.layout, self.source, srgb, self.stream))
+        source = as_parts(self.source)
+        return array_of(current_context().filled(self.layout, source, srgb, self.stream))
 
 
 def to_cuda_array(

@@ -62,12 +62,12 @@ class Level(Generic[S]):
 
     @property
     def dtype(self) -> np.dtype:
-        return self.layout.dtype
+        return self.layout.user_dtype
 
     @property
     def shape(self) -> Shape:
-        """With the channels last, like a view's."""
-        return (*self.layout.shape, self.layout.channels)
+        """With the channels last, like that of a user's view."""
+        return (*self.layout.shape, self.layout.user_channels)
 
 
 AnyLevel = Level[Any]
@@ -100,7 +100,10 @@ class Table(Resource):
 
 
 class Context(ABC, Generic[S]):
-    """One device. Views have their channels last, and only a new array's size is unchecked."""
+    """One device. All arguments have been checked, but for the size of a new array.
+
+    Views have their channels last, and a complex number is two channels of them.
+    """
 
     device: int
     limits: Limits
@@ -164,9 +167,14 @@ class Context(ABC, Generic[S]):
     def download(self, memory: LinearMemory) -> np.ndarray: ...
 
     @abstractmethod
+    def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
+        """A new Numba device array for work on ``stream``, and its memory."""
+
+    @abstractmethod
     def prefilter(
-        self, source: View | Level[S], shape: Shape, plan: Prefilter, stream: Stream
-    ) -> Any: ...
+        self, source: View | Level[S], target: View | Level[S], plan: Prefilter, stream: Stream
+    ) -> None:
+        """Views have the plan's shape. A level is used only if the plan's channels are last."""
 
     @abstractmethod
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None: ...

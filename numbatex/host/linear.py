@@ -6,7 +6,7 @@ from typing import Any
 from numbatex.host.array import Integers
 from numbatex.host.backend import LinearMemory
 from numbatex.host.contexts import current_context
-from numbatex.runtime.views import channels_last, is_packed
+from numbatex.runtime.views import as_parts, channels_last, is_packed
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry, Shape, require_texels
 from numbatex.spec.layout import Layout
@@ -27,7 +27,7 @@ def _layout(
             f"{caller} takes shape {geometry.pattern}, without channels, and got {shape}. If one "
             f"axis holds channels, name it; else reshape the data, {_COPY}."
         )
-    layout = Layout(geometry, shape, formats.texel_dtype(dtype), formats.channel_count(channels))
+    layout = Layout.of(geometry, shape, dtype, channels)
     formats.refuse_three_channels(caller, layout.channels)
     limits = current_context().limits
     if geometry is LINEAR:
@@ -54,7 +54,7 @@ def linear_memory(
             f"{caller} needs each row contiguous, with its channels innermost and in native byte "
             f"order, and got {view.dtype} with strides {found[0].strides}. Make it so, {_COPY}."
         )
-    memory = LinearMemory(context, layout, view, array)
+    memory = LinearMemory(context, layout, as_parts(view), array)
     row, pitch = layout.shape[-1] * layout.itemsize, memory.pitch
     if geometry is PITCHED and (
         pitch % limits.pitch_alignment or not row <= pitch <= limits.pitch_bytes
@@ -86,4 +86,4 @@ def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1) -> Any:
             f"a row of shape {layout.shape} takes {width * layout.itemsize} bytes, over the pitch "
             f"limit of {context.limits.pitch_bytes}. Make it narrower, or use a CudaArray."
         )
-    return context.padded_array(layout.host_shape, layout.dtype, width)
+    return context.padded_array(layout.host_shape, layout.user_dtype, width)

@@ -2,55 +2,128 @@
 
 from typing import Any
 
+import numpy as np
+
 from numbatex.host.array import CudaArray
-from numbatex.host.backend import AnyLevel
+from numbatex.host.backend import AnyLevel, Level
 from numbatex.host.contexts import current_context
-from numbatex.ir.program import F32
-from numbatex.runtime import interop, streams
-from numbatex.runtime.views import View, normalized_axis
+from numbatex.runtime import interop, streams, views
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import View
 from numbatex.spec import formats, sampler
-from numbatex.spec.geometry import geometry_of
-from numbatex.spec.spline import Prefilter
+from numbatex.spec.geometry import Shape, geometry_of
+from numbatex.spec.sampler import Address, Color
+from numbatex.spec.spline import EXTENSIONS, Prefilter
+
+
+def _described(
+    data: object, channel_axis: int | None, layered: bool, stream: Stream
+) -> tuple[View | AnyLevel, Shape, int | None, bool]:
+    """The data's memory, its shape, its channel axis, and whether its first axis counts layers."""
+    if not isinstance(data, CudaArray):
+        view = interop.as_view(data, stream)
+        axis = None if channel_axis is None else views.normalized_axis(view, channel_axis)
+        return view, view.shape, axis, layered
+    layout = data._layout
+    if layout.geometry.cubemap:
+        raise ValueError("a cubemap has no spline: pass a 1D, 2D, 3D or layered array.")
+    axis = len(layout.shape) if data.channels > 1 else None
+    if channel_axis not in (None, -1, axis) or (layered and not layout.geometry.layered):
+        raise ValueError(
+            f"channel_axis={channel_axis} and layered={layered} do not describe {data}: "
+            "leave them out for a CudaArray."
+        )
+    return data._resource, layout.host_shape, axis, layout.geometry.layered
+
+
+def _target(
+    out: object, shape: Shape, axis: int | None, is_complex: bool, stream: Stream
+) -> View | AnyLevel:
+    target: View | AnyLevel
+    if isinstance(out, CudaArray):
+        target = out._resource
+        shape = (*shape, 1) if axis is None else (*shape[:axis], *shape[axis + 1 :], shape[axis])
+    else:
+        target = interop.as_view(out, stream, writable=True)
+    if target.shape != shape:
+        channels = ", counting the channels last" * isinstance(out, CudaArray)
+        raise ValueError(f"out has shape {target.shape}{channels}: it must be the data's, {shape}.")
+    if target.dtype.kind != ("c" if is_complex else "f"):
+        wanted = "complex64" if is_complex else "float32"
+        raise TypeError(
+            f"out is {target.dtype}, which does not suit the coefficients of "
+            f"{'complex' if is_complex else 'real'} data: pass a {wanted} array."
+        )
+    return target
+
+
+def _border(color: Any, shape: Shape, axis: int | None, dtype: np.dtype) -> np.ndarray:
+    """The colour's real numbers, in a shape that broadcasts to the data's and then its parts."""
+    count = formats.channel_count(shape[axis]) if axis is not None and np.ndim(color) else 1
+    if dtype.kind == "c":
+        colours = np.atleast_1d(np.asarray(color, object))
+        values = np.array([sampler.border_color(c, dtype, 1, "element") for c in colours])
+        if len(values) != count:
+            raise ValueError(f"border_color={color!r} does not fit: pass one number, or {count}.")
+    else:
+        values = np.array(sampler.border_color(color, dtype, count, "element"))
+    extents = [count if a == axis else 1 for a in range(len(shape))]
+    # No coefficient can cancel a NaN or infinite colour, so it is kept from spreading inward.
+    finite = np.where(np.isfinite(values), values, 0).astype(formats.part_dtype(dtype))
+    return finite.reshape(*extents, -1)
+
+
+def _with_parts(side: View | AnyLevel) -> View | AnyLevel:
+    return side if isinstance(side, Level) else views.as_parts(views.channels_last(side, None))
 
 
 def prefilter(
     data: Any,
     *,
-    address: str | tuple[str, ...] = "clamp",
-    border_color: Any = 0,
+    address: Address = "clamp",
+    border_color: Color = 0,
     channel_axis: int | None = None,
     layered: bool = False,
     stream: object = None,
+    out: Any = None,
 ) -> Any:
     """The coefficients with which :func:`cubic` passes through ``data``. This is a host call.
 
-    Returns a float32 Numba device array, with the shape and the axis order of ``data``. Make its
-    texture with the same ``address`` and ``border_color``. A :class:`CudaArray` brings its own
-    layers and channels, and its result has the channels last.
+    :param data: Any real or complex array with 1 to 3 spatial axes. A :class:`CudaArray` brings its
+        own layers and channels, and counts as having its channels last.
+    :param address: The modes with which the coefficients will be sampled.
+    :param border_color: The colour with which they will be sampled, under ``"border"``.
+    :param channel_axis: An axis of channels, which is not filtered.
+    :param layered: Whether the first other axis counts layers, and is not filtered either.
+    :param out: A float or complex array or :class:`CudaArray` of the data's shape, which may be the
+        data itself. The arithmetic is in double precision only if this is.
+    :returns: ``out``, or else a new Numba device array of float32 or complex64, with the shape and
+        the axis order of ``data``.
     """
-    queue = streams.resolve(stream, [data])
-    source: View | AnyLevel
-    if isinstance(data, CudaArray):
-        source, layout = data._resource, data._layout
-        if layout.geometry.cubemap:
-            raise ValueError("a cubemap has no spline: pass a 1D, 2D, 3D or layered array.")
-        shape, axis = layout.host_shape, len(layout.shape) if layout.channels > 1 else None
-        if channel_axis not in (None, -1, axis) or (layered and not layout.geometry.layered):
-            raise ValueError(
-                f"channel_axis={channel_axis} and layered={layered} do not describe {data}: "
-                "leave them out for a CudaArray."
-            )
-        layered = layout.geometry.layered
-    else:
-        source = interop.as_view(data, queue)
+    queue = streams.resolve(stream, [out, data])
+    source, shape, axis, layered = _described(data, channel_axis, layered, queue)
+    is_complex = source.dtype.kind == "c"
+    target = None if out is None else _target(out, shape, axis, is_complex, queue)
+    if isinstance(target, Level) and not isinstance(source, Level) and axis is not None:
+        source, axis = views.channels_last(source, axis), len(shape) - 1
         shape = source.shape
-        axis = None if channel_axis is None else normalized_axis(source, channel_axis)
     axes = [a for a in range(len(shape)) if a != axis]
     geometry = geometry_of(tuple(shape[a] for a in axes), layered, False)
-    channels = 1 if axis is None else formats.channel_count(shape[axis])
-    modes = dict(zip(axes[geometry.outer :], sampler.address_modes(address, geometry.axes)))
-    plan = Prefilter(modes, sampler.border_color(border_color, F32, channels, "element"), axis)
-    result = current_context().prefilter(source, shape, plan, queue)
-    if result.stream:  # It wraps only the address, and the caller may drop the stream itself.
-        result.stream.numbatex_owner = stream
-    return result
+    if axis is not None and not shape[axis]:
+        formats.channel_count(0)
+    modes = sampler.address_modes(address, geometry.axes)
+    is_double = target is not None and formats.part_dtype(target.dtype).itemsize >= 8
+    dtype = np.result_type("f8" if is_double else "f4", "c8" if is_complex else "f4")
+    plan = Prefilter(
+        (*shape, 1 + is_complex),
+        formats.part_dtype(dtype),
+        {a: EXTENSIONS[mode] for a, mode in zip(axes[geometry.outer :], modes)},
+        _border(border_color, shape, axis, dtype),
+    )
+    context = current_context()
+    if target is None:
+        out, target = context.empty(shape, dtype, queue)
+        if out.stream:  # It wraps only the address, and the caller may drop the stream itself.
+            out.stream.numbatex_owner = stream
+    context.prefilter(_with_parts(source), _with_parts(target), plan, queue)
+    return out

@@ -1,6 +1,7 @@
 """Textures and surfaces: the handles through which a kernel reaches an array."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from numbatex.device.evaluate import assign, subscript
@@ -10,7 +11,7 @@ from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refu
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
 from numbatex.host.contexts import current_context
 from numbatex.spec import checks, description
-from numbatex.spec.geometry import LINEAR
+from numbatex.spec.geometry import GEOMETRIES, LINEAR
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import require_fit
 from numbatex.spec.sampler import (
@@ -43,7 +44,7 @@ Sampling = tuple[Sampler, description.Description]
 
 
 def _checked(layout: Layout, options: Mapping[str, object]) -> Sampling:
-    format = layout.geometry, layout.dtype, layout.channels
+    format = layout.geometry, layout.user_dtype, layout.user_channels
     sampler = checked_sampler(*format, layout.levels, options)
     return sampler, description.of_texture(*format, sampler)
 
@@ -51,6 +52,13 @@ def _checked(layout: Layout, options: Mapping[str, object]) -> Sampling:
 @checks.cached_for_plain_values
 def _checked_in_order(layout: Layout, *options: object) -> Sampling:
     return _checked(layout, dict(zip(OPTIONS, options)))
+
+
+def _as_slices(volume: Layout) -> Layout:
+    limits = current_context().limits
+    fix = "Leave sliced=True out, or put a shorter axis first"
+    require_fit("a sliced texture", volume.shape, limits.texture["2d_layered"], limits, fix)
+    return replace(volume, geometry=GEOMETRIES["2d_layered"])
 
 
 class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
@@ -70,6 +78,8 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     :param lod_range: The lowest and the highest level to read; None means all.
     :param max_anisotropy: 1 to 16, for ``Grad`` fetches.
     :param seamless: Filter across the edges of a cubemap's faces.
+    :param sliced: Keep a volume as a stack of 2D layers, which ``nt.interp`` reads several times
+        as fast as a 3D array. ``tex3D`` cannot read it, and it has no mipmaps.
 
     .. code-block:: python
 
@@ -98,6 +108,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         lod_range: tuple[float, float] | None = None,
         max_anisotropy: int = 1,
         seamless: bool = False,
+        sliced: bool = False,
         channel_axis: int | None = None,
         dtype: Any = None,
         layered: bool = False,
@@ -109,14 +120,21 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         # The cache of checked options skips floats, so pass the default 0.0 as the int 0.
         bias = 0 if type(lod_bias) is float and not lod_bias else lod_bias
         options = filter, address, normalized_coords, read, srgb, border_color
-        mipmapping = mip_filter, bias, lod_range, max_anisotropy, seamless
+        others = mip_filter, bias, lod_range, max_anisotropy, seamless, sliced
         if isinstance(source, CudaArray):
             refuse_storage_options("Texture", *storage)
             level = source._resource
-            sampling = _checked_in_order(level.layout, *options, *mipmapping)
+            sampling = _checked_in_order(level.layout, *options, *others)
+            if sliced and not level.layout.geometry.layered:
+                raise ValueError(
+                    f"sliced=True needs a layered array, and got {source}. Make the array with "
+                    "layered=True, and fill it by copy_from."
+                )
             return cls._with_sampler(level, sampling, source)
         upload = Upload(source, *storage)
-        sampling = _checked_in_order(upload.layout, *options, *mipmapping)
+        sampling = _checked_in_order(upload.layout, *options, *others)
+        if sliced:
+            upload.layout = _as_slices(upload.layout)
         array = upload.run(sampling[0].srgb)
         return cls._with_sampler(array._resource, sampling, array)
 
@@ -197,7 +215,7 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
         require_fit(f"a {name} surface", layout.shape, limits.surface[name], limits)
         array = upload.run() if upload else source
         level = array._resource
-        kind = description.of_surface(layout.geometry, layout.dtype, layout.channels)
+        kind = description.of_surface(layout.geometry, layout.user_dtype, layout.user_channels)
         self = cls._from_resource(level.context.surface(level), kind)
         self._layout, self._array = layout, array
         return self

@@ -1,7 +1,7 @@
 """Many textures as one kernel argument."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numba import cuda
@@ -12,27 +12,22 @@ from numbatex.handle import Handle
 from numbatex.host.array import CudaArray
 from numbatex.host.backend import Table
 from numbatex.host.texture import Texture
-from numbatex.spec.description import Description
+from numbatex.spec.description import OPTIONS_IN_TYPE, Description
+from numbatex.spec.formats import COMPLEX64
 from numbatex.spec.geometry import LINEAR
 
 
 def _blank(kind: Description) -> Texture:
     """One zero texel of that type."""
-    geometry = kind.geometry
-    options: Any = kind._asdict()
+    geometry, options = kind.geometry, {name: getattr(kind, name) for name in OPTIONS_IN_TYPE}
+    dtype, channels = (COMPLEX64, 1) if kind.is_complex else (kind.dtype, kind.channels)
     if geometry is LINEAR:
-        zero = cuda.to_device(np.zeros((1, kind.channels), kind.dtype))
+        zero = cuda.to_device(np.zeros((1, channels), dtype))
         return Texture.from_linear(zero, channel_axis=1, read=options["read"])
     shape = (1,) * geometry.layered + (6,) * geometry.cubemap + (1,) * geometry.axes
-    array = CudaArray(
-        shape,
-        kind.dtype,
-        channels=kind.channels,
-        layered=geometry.layered,
-        cubemap=geometry.cubemap,
-    )
-    in_type = "filter", "address", "normalized_coords", "read"
-    return Texture(array, **{name: options[name] for name in in_type})
+    layered = geometry.layered or kind.sliced
+    array = CudaArray(shape, dtype, channels=channels, layered=layered, cubemap=geometry.cubemap)
+    return Texture(array, **options)
 
 
 def _require_member(index: int, member: object, first: Texture) -> None:

@@ -20,6 +20,10 @@ class Constant:
         return alike and vars(self) == vars(other)
 
 
+class Omitted:
+    """Marks a default, for a keyword that some calls must refuse even with that value."""
+
+
 @dataclass(frozen=True)
 class Group:
     """A tuple, a texel or one of Numba's vectors."""
@@ -58,8 +62,8 @@ def words(kind: Kind) -> str:
     match kind:
         case Description(role=role, geometry_name="linear"):
             return f"a {role} over linear memory"
-        case Description(role=role, geometry_name=geometry):
-            return f"a {geometry} {role}"
+        case Description(role=role, geometry_name=geometry, sliced=sliced):
+            return f"a {'sliced ' * sliced}{geometry} {role}"
         case Constant(value=np.dtype() as dtype):
             return f"the dtype {dtype}"
         case Constant(value=value):
@@ -73,8 +77,3 @@ def words(kind: Kind) -> str:
         case Foreign(words=text):
             return text
     return {"f": "a float", "c": "a complex number", "b": "a boolean"}.get(kind.kind, "an integer")
-
-
-def part_dtype(dtype: np.dtype) -> np.dtype:
-    """The type of a complex number's two parts, or a real type itself."""
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

@@ -12,9 +12,10 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from numbatex.errors import KernelMisuseError
-from numbatex.ir.kinds import Array, Constant, Foreign, Group, Kind, part_dtype, words
+from numbatex.ir.kinds import Array, Constant, Foreign, Group, Kind, words
 from numbatex.ir.texel import TEXELS, is_texel
 from numbatex.spec.description import Description
+from numbatex.spec.formats import part_dtype
 
 U8, I32, U32, I64, U64, F32, F64 = map(np.dtype, ("u1", "i4", "u4", "i8", "u8", "f4", "f8"))
 _WHOLE_ARRAY = np.dtype(object)
@@ -128,6 +129,8 @@ class Program:
     arguments: dict[str, Symbol] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     result: "Symbol | None" = None
+    #: How the user could make this call much faster, if there is a way.
+    advice: str = ""
 
     def refuse(self, message: str) -> NoReturn:
         raise KernelMisuseError(f"{self.name}: {message}")

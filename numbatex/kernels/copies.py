@@ -15,7 +15,7 @@ from numbatex.rules.operations import intrinsic
 from numbatex.spec.formats import open_range
 from numbatex.spec.limits import WIDEST_ACCESS
 
-#: Layers, faces, rows, columns and channels.
+#: Layers, faces, rows, columns and channels; or a volume, its channels and their complex parts.
 RANK = 5
 
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from numbatex.spec import spline, srgb
 
-_PAD_MODES = {"clamp": "edge", "border": "edge", "wrap": "wrap", "mirror": "symmetric"}
-
 
 def _box_taps(extent: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], int]:
     """Source indices and whole weights for each of three taps, and the weights' total."""
@@ -39,20 +37,30 @@ def next_level(texels: np.ndarray, axes: int, colours: int) -> np.ndarray:
     return (result if texels.dtype.kind == "f" else np.rint(result)).astype(texels.dtype)
 
 
+def _extended(
+    lines: np.ndarray, indices: np.ndarray, extension: str, border: np.ndarray
+) -> np.ndarray:
+    """The samples at any indices along the first axis."""
+    count = len(lines)
+    if extension == "wrap":
+        return np.asarray(lines[indices % count])
+    if extension == "mirror":
+        return np.asarray(np.concatenate([lines, lines[::-1]])[indices % (2 * count)])
+    pivot = np.broadcast_to(border, lines[:1].shape)
+    period = np.concatenate([lines, pivot, (pivot + pivot) - lines[::-1], pivot])
+    return np.asarray(period[indices % len(period)])
+
+
 def prefiltered(samples: np.ndarray, plan: spline.Prefilter) -> np.ndarray:
-    border = np.array(plan.border_color, np.float32)
-    border = border.reshape([-1 if a == plan.channel_axis else 1 for a in range(samples.ndim)])
     with np.errstate(over="ignore", invalid="ignore"):
-        result = samples.astype(np.float32)
-        for axis, mode in plan.modes.items():
-            lines = np.moveaxis(result, axis, 0)
+        result = samples.astype(plan.dtype)
+        for axis, extension in plan.extensions.items():
+            lines, (run, margin) = np.moveaxis(result, axis, 0), plan.window(axis)
             count = len(lines)
-            covered = count + -count % spline.RUN
-            widths = spline.MARGIN, covered - count + spline.MARGIN
-            padded = lines[np.pad(np.arange(count), widths, _PAD_MODES[mode])]  # type: ignore[call-overload]
-            if mode == "border":
-                padded[: widths[0]] = padded[-widths[1] :] = np.moveaxis(border, axis, 0)
-            window = range(spline.RUN + 2 * spline.MARGIN)
-            runs = spline.coefficients([padded[k : k + covered : spline.RUN] for k in window])
+            covered = count + -count % run
+            indices = np.arange(-margin, covered + margin)
+            padded = _extended(lines, indices, extension, np.moveaxis(plan.border, axis, 0))
+            window = [padded[k : k + covered : run] for k in range(run + 2 * margin)]
+            runs = spline.coefficients(window, margin)
             lines[...] = np.stack(runs, 1).reshape(covered, *lines.shape[1:])[:count]
-    return np.ascontiguousarray(result)
+    return result

@@ -27,6 +27,7 @@ class TextureMemory:
             "border_color": sampler.hardware_border(),
             "lod_range": sampler.hardware_lod_range(layout.levels),
         }
+        del options["sliced"]  # The hardware sees only the layers.
         return TextureUnit(
             self.bytes,
             self.levels,

@@ -31,8 +31,24 @@ def resolve(p: Program, mode: str, index: Value, size: Value) -> Value:
     return index if mode == "border" else p.compute("min", p.compute("max", index, 0), size - 1)
 
 
+def repeating_run(p: Program, mode: str, first: Value, count: int, size: Value) -> list[Value]:
+    """Where consecutive indices land under wrap or mirror, from one within the first period."""
+    run, length = [first], period(mode, size)
+    for _ in range(count - 1):
+        following = run[-1] + 1
+        run.append(p.where(following, "lt", length, following, 0))
+    return [folded(p, mode, index, size) for index in run]
+
+
+def resolve_run(p: Program, mode: str, first: Value, count: int, size: Value) -> list[Value]:
+    """:func:`resolve` for consecutive int64 indices, with at most one division."""
+    if mode in REPEATING:
+        return repeating_run(p, mode, p.compute("modulo", first, period(mode, size)), count, size)
+    return [resolve(p, mode, first + k, size) for k in range(count)]
+
+
 class Texels:
-    """One layer of a texture. Axes are in CUDA order."""
+    """A texture, or one layer of a layered one. Axes are in CUDA order."""
 
     def __init__(self, p: Program, tex: HandleValue, layer: Value | None) -> None:
         self.p, self.tex = p, tex
@@ -41,7 +57,9 @@ class Texels:
         self.modes = description.address[::-1]
         self.normalized = description.normalized_coords
         #: The sampler itself returns one texel of level 0, which saves asking for the extents.
-        self.sampler_is_exact = description.filter == "point" and not self.normalized
+        self.sampler_is_exact = (
+            description.filter == "point" and not self.normalized and not description.sliced
+        )
 
     @cached_property
     def sizes(self) -> list[Value]:
@@ -56,14 +74,21 @@ class Texels:
 
     @cached_property
     def _border(self) -> list[Value]:
-        return self.sampled([self.p.constant(-8, F32)] * len(self.modes))
+        outside = [self.p.constant(-8, F32)] * len(self.modes)
+        if not self.tex.description.sliced:
+            return self.sampled(outside)
+        first_layer = self.p.constant(0, I32)
+        return textures.fetch(self.p, textures.layers_of(self.tex), [first_layer, *outside[:2]])
 
     def sampled(self, coordinates: Sequence[Value]) -> list[Value]:
         return textures.fetch(self.p, self.tex, [*self.layer, *coordinates])
 
     def at(self, indices: Sequence[Value]) -> list[Value]:
         """The channels at indices that :func:`resolve` would leave as they are."""
-        channels = textures.fetch_by_index(self.p, self.tex, [*self._saturated_layer, *indices])
+        # The instruction takes a layer first, and that is what a sliced texture's z is.
+        sliced = self.tex.description.sliced
+        where = [indices[2], *indices[:2]] if sliced else [*self._saturated_layer, *indices]
+        channels = textures.fetch_by_index(self.p, textures.layers_of(self.tex), where)
         for mode, index, size in zip(self.modes, indices, self.sizes):
             if mode == "border":
                 pairs = zip(channels, self._border)

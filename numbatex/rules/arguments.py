@@ -1,6 +1,6 @@
 """Checks that operations share. Each takes a symbolic argument and returns it ready for use."""
 
-from numbatex.ir.program import F32, I32, HandleValue, Program, Symbol, Value
+from numbatex.ir.program import F32, I32, ComplexValue, HandleValue, Program, Symbol, Value
 from numbatex.spec.geometry import LINEAR, Geometry
 
 AXES = ("x", "y", "z")
@@ -23,6 +23,11 @@ def shaped_handle(
     """A handle of one geometry. The message names the function that fits the one given."""
     found = handle(p, name, argument, role)
     actual = found.description.geometry
+    if found.description.sliced:
+        p.refuse(
+            f"{name} is a sliced texture, whose layers the hardware cannot filter between. Use "
+            "nt.interp.linear, or make the texture without sliced=True."
+        )
     if actual is not geometry:
         prefix = "tex" if role == "texture" else "surf"
         fitting = prefix + actual.cuda_name + suffix * (actual is not LINEAR)
@@ -37,6 +42,17 @@ def number(p: Program, name: str, argument: Symbol) -> Value:
     if not isinstance(argument, Value):
         p.refuse_argument(name, argument, "a real number")
     return argument
+
+
+def parts(p: Program, name: str, argument: Symbol, is_complex: bool) -> list[Value]:
+    """A real number, or with ``is_complex`` the two parts of any number."""
+    if not is_complex:
+        return [number(p, name, argument)]
+    if isinstance(argument, ComplexValue):
+        return [argument.real, argument.imag]
+    if not isinstance(argument, Value):
+        p.refuse_argument(name, argument, "a number")
+    return [argument, p.constant(0, F32)]
 
 
 def coordinate(p: Program, name: str, argument: Symbol) -> Value:

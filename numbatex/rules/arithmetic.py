@@ -3,7 +3,7 @@
 import numpy as np
 
 from numbatex.ir.kinds import Constant
-from numbatex.ir.program import F32, I64, Program, Symbol, Value, leaves
+from numbatex.ir.program import F32, I64, ComplexValue, Program, Symbol, Value, leaves
 from numbatex.ir.texel import is_texel, packed
 from numbatex.rules import arguments
 
@@ -14,8 +14,14 @@ def _result_dtype(texels: list[np.dtype], needs_floats: bool) -> np.dtype:
     return np.result_type(F32, *(floats or texels)) if floats or needs_floats else I64
 
 
+def _channels(p: Program, texel: Symbol) -> list[Value]:
+    if isinstance(texel, tuple) and isinstance(texel[0], ComplexValue):
+        p.refuse("the four values of a complex gather have no arithmetic: use .x, .y, .z and .w.")
+    return list(leaves(texel))
+
+
 def binary(opcode: str, p: Program, left: Symbol, right: Symbol) -> Symbol:
-    texels = [list(leaves(side)) for side in (left, right) if is_texel(side)]
+    texels = [_channels(p, side) for side in (left, right) if is_texel(side)]
     count = len(texels[0])
     fix = "Use a number, or a texel with as many channels."
     sides = [
@@ -30,12 +36,12 @@ def binary(opcode: str, p: Program, left: Symbol, right: Symbol) -> Symbol:
 
 
 def negative(p: Program, texel: Symbol) -> Symbol:
-    dtype = _result_dtype([channel.dtype for channel in leaves(texel)], False)
-    return packed([p.compute("neg", channel.to(dtype)) for channel in leaves(texel)])
+    dtype = _result_dtype([channel.dtype for channel in _channels(p, texel)], False)
+    return packed([p.compute("neg", channel.to(dtype)) for channel in _channels(p, texel)])
 
 
 def cast(dtype: np.dtype, p: Program, texel: Symbol) -> Symbol:
-    return packed([channel.to(dtype) for channel in leaves(texel)])
+    return packed([channel.to(dtype) for channel in _channels(p, texel)])
 
 
 def make(p: Program, **channels: Symbol) -> Symbol:

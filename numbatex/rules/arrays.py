@@ -1,11 +1,11 @@
 """The steps that reach an ordinary array. Indices are in NumPy order, and must be inside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from numbatex.ir.kinds import part_dtype
-from numbatex.ir.program import I64, U8, ArrayValue, Program, Value
+from numbatex.ir.program import I64, U8, U32, ArrayValue, Comparison, Program, Value
+from numbatex.spec.formats import part_dtype
 
 Offsets = tuple[int, ...]
 
@@ -38,3 +38,25 @@ def atomic_add(
     """Add into an element if ``flag`` is set. Otherwise the index may be outside."""
     stored = [part.to(dtype) for part, dtype in zip(parts, part_dtypes(array))]
     p.emit("array_atomic_add", [array.value, *index, flag, *stored], [], (0,) * len(index))
+
+
+def takes_runs(p: Program, array: ArrayValue) -> list[Comparison]:
+    """What :func:`atomic_add_run` needs of the GPU and of the array, apart from its type."""
+    stride = p.emit("array_stride", [array.value], [I64], array.kind.ndim - 1)[0]
+    return [
+        (p.emit("has_vector_atomics", [], [U32])[0], "ne", 0),
+        (p.emit("array_is_global", [array.value], [U32], ())[0], "ne", 0),
+        (stride, "eq", array.kind.dtype.itemsize),
+    ]
+
+
+def atomic_add_run(
+    p: Program, array: ArrayValue, index: Sequence[Value], offsets: Offsets, floats: list[Value]
+) -> None:
+    parts = len(part_dtypes(array))
+    p.emit("array_atomic_add_run", [array.value, *index, *floats], [], offsets, parts)
+
+
+def with_vector_atomics(p: Program, body: Callable[[], None]) -> None:
+    """Leave the body out of the code for a GPU that lacks them, whose assembler would refuse it."""
+    p.branch(p.emit("has_vector_atomics", [], [U32])[0], body)

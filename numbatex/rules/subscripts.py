@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from numbatex.ir.program import F32, I32, I64, U64, HandleValue, Program, Symbol, Value
-from numbatex.ir.texel import packed
 from numbatex.rules import addressing, arguments, surfaces, textures
 from numbatex.rules.surfaces import FAR_LAYER, capped
 from numbatex.spec.geometry import LINEAR
@@ -63,7 +62,8 @@ def get(p: Program, handle: HandleValue, index: Symbol) -> Symbol:
     if handle.description.role == "texture":
         return _texture_texel(p, handle, index)
     where = surface_position(p, handle, _indices(p, handle, index))
-    return packed(surfaces.load(p, handle, where, surfaces.own_format(handle), "zero"))
+    channels = surfaces.load(p, handle, where, surfaces.own_format(handle), "zero")
+    return textures.as_texel(handle, channels)
 
 
 def assign(p: Program, handle: HandleValue, index: Symbol, value: Symbol) -> None:
@@ -73,7 +73,7 @@ def assign(p: Program, handle: HandleValue, index: Symbol, value: Symbol) -> Non
             "over the same memory: nt.Surface(tex.array)."
         )
     where = surface_position(p, handle, _indices(p, handle, index))
-    data = surfaces.converted(p, value, surfaces.own_format(handle))
+    data = surfaces.texel_data(p, handle, value)
     surfaces.store(p, handle, where, data, "zero")
 
 

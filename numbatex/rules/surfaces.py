@@ -6,9 +6,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from numbatex.ir.kinds import Constant
-from numbatex.ir.program import I32, U32, U64, HandleValue, Program, Symbol, Value
+from numbatex.ir.program import F32, I32, U32, U64, HandleValue, Program, Symbol, Value
 from numbatex.ir.texel import packed
 from numbatex.rules import arguments
+from numbatex.rules.textures import as_texel
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Geometry
 from numbatex.spec.limits import WIDEST_ACCESS
@@ -53,6 +54,13 @@ def converted(p: Program, value: Symbol, format: Format) -> list[Value]:
     dtype, count = format
     fix = f"The access is {count} x {dtype}: give one number for each channel."
     return [item.to(dtype) for item in arguments.numbers(p, "the value", value, count, fix)]
+
+
+def texel_data(p: Program, surf: HandleValue, value: Symbol) -> list[Value]:
+    """A value in the surface's own format."""
+    if surf.description.is_complex:
+        return [part.to(F32) for part in arguments.parts(p, "the value", value, True)]
+    return converted(p, value, own_format(surf))
 
 
 def _boundary(p: Program, boundary: Symbol) -> str:
@@ -103,7 +111,9 @@ def _access(
 
 
 def read(geometry: Geometry, p: Program, **given: Symbol) -> Symbol:
-    return packed(load(p, *_access(p, geometry, "read", **given)))
+    surf, where, format, boundary = _access(p, geometry, "read", **given)
+    channels = load(p, surf, where, format, boundary)
+    return as_texel(surf, channels) if given["dtype"] == Constant(None) else packed(channels)
 
 
 def write(geometry: Geometry, p: Program, value: Symbol, **given: Symbol) -> None:
@@ -112,4 +122,6 @@ def write(geometry: Geometry, p: Program, value: Symbol, **given: Symbol) -> Non
             "the value", value, "a number", "As in CUDA, it comes before the surface."
         )
     surf, where, format, boundary = _access(p, geometry, "write", **given)
-    store(p, surf, where, converted(p, value, format), boundary)
+    as_stored = given["dtype"] == Constant(None)
+    data = texel_data(p, surf, value) if as_stored else converted(p, value, format)
+    store(p, surf, where, data, boundary)

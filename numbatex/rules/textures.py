@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from numbatex.ir.kinds import Constant
-from numbatex.ir.program import F32, I32, U32, HandleValue, Program, Symbol, Value
+from numbatex.ir.program import F32, I32, U32, ComplexValue, HandleValue, Program, Symbol, Value
 from numbatex.ir.texel import packed
 from numbatex.rules import arguments
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry
+from numbatex.spec.sampler import layer_modes
 
 
 def _register_dtype(tex: HandleValue) -> np.dtype:
@@ -40,14 +41,28 @@ def gather_footprint(
     return list(p.emit("gather", [tex.value, *where], dtypes, geometry, channel))
 
 
+def layers_of(handle: HandleValue) -> HandleValue:
+    """A sliced texture as the layered one that the hardware sees. Any other stays as it is."""
+    kind = handle.description
+    if not kind.sliced:
+        return handle
+    layers = kind._replace(geometry_name="2d_layered", address=layer_modes(kind.address))
+    return HandleValue(layers._replace(sliced=False), handle.value)
+
+
 def extent(p: Program, handle: HandleValue, axis: int) -> Value:
     """Width (0), height (1), or the count of slices, layers or cubes (2)."""
-    description = handle.description
+    description = layers_of(handle).description
     return p.emit("extent", [handle.value], [I32], description.role, description.geometry, axis)[0]
 
 
+def as_texel(handle: HandleValue, channels: Sequence[Value]) -> Symbol:
+    """One value for each of the hardware's channels, as a user receives them."""
+    return ComplexValue(*channels) if handle.description.is_complex else packed(channels)
+
+
 def result(tex: HandleValue, channels: Sequence[Value]) -> Symbol:
-    return packed([channel.to(tex.description.fetched_dtype) for channel in channels])
+    return as_texel(tex, [channel.to(tex.description.fetched_dtype) for channel in channels])
 
 
 def sample(geometry: Geometry, form: str, p: Program, tex: Symbol, **given: Symbol) -> Symbol:
@@ -74,7 +89,7 @@ def gather(p: Program, tex: Symbol, x: Symbol, y: Symbol, comp: Symbol) -> Symbo
     if tex.description.geometry is not GEOMETRIES["2d"]:
         fix = "Only plain 2D textures can gather: read the four texels by subscript."
         p.refuse_argument("tex", tex, "a 2d texture", fix)
-    channels = tex.description.channels
+    channels = 1 if tex.description.is_complex else tex.description.channels
     if not isinstance(comp, Constant) or not isinstance(comp.value, int):
         p.refuse_argument("comp", comp, "a constant integer", "Write it as a literal or a global.")
     if not 0 <= comp.value < channels:
@@ -83,4 +98,7 @@ def gather(p: Program, tex: Symbol, x: Symbol, y: Symbol, comp: Symbol) -> Symbo
             f"pass 0 to {channels - 1}."
         )
     x, y = arguments.coordinate(p, "x", x), arguments.coordinate(p, "y", y)
+    if tex.description.is_complex:
+        parts = (gather_footprint(p, tex, [x, y], part) for part in range(2))
+        return packed(list(map(ComplexValue, *parts)))
     return result(tex, gather_footprint(p, tex, [x, y], comp.value))

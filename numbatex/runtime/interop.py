@@ -179,7 +179,7 @@ def as_view(array: Any, stream: Stream, *, writable: bool = False) -> View:
     view: View = array
     if type(array) is not np.ndarray:
         view = device_view(array, stream, writable) or _host_view(array, writable)
-    formats.require_real(view.dtype)
+    formats.require_numbers(view.dtype)
     if writable and is_read_only(view):
         raise ValueError(
             f"out, a {type(array).__name__}, is read-only or repeats its elements: pass an array "

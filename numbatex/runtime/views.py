@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from numbatex.spec import checks
+from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape
 
 
@@ -129,8 +129,32 @@ def channels_last(view: AnyView, channel_axis: object) -> AnyView:
     return cast(AnyView, moved)
 
 
+def as_parts(view: AnyView) -> AnyView:
+    """A view whose last axis is one complex number, as the two real numbers. Others stay."""
+    if view.dtype.kind != "c":
+        return view
+    part = formats.part_dtype(view.dtype)
+    shape, strides = (*view.shape[:-1], 2), (*view.strides[:-1], part.itemsize)
+    if isinstance(view, DeviceView):
+        return cast(AnyView, view.restrided(view.pointer, shape, strides, part))
+    return cast(AnyView, np.lib.stride_tricks.as_strided(view.real, shape, strides))
+
+
+def byte_bounds(view: View) -> tuple[int, int]:
+    """The first address that a view covers, and the one past its last."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides)]
+    start = address_of(view)
+    end = start + view.dtype.itemsize + sum(max(reach, 0) for reach in reaches)
+    return start + sum(min(reach, 0) for reach in reaches), end
+
+
+def may_overlap(first: View, second: View) -> bool:
+    (a, b), (c, d) = byte_bounds(first), byte_bounds(second)
+    return a < d and c < b
+
+
 def convert(source: np.ndarray, target: np.ndarray) -> None:
-    """Copy on the host, as ``astype`` would. A fourth channel that pads three becomes zero."""
+    """Copy on the host, as ``astype`` would. Channels that only the target has become zero."""
     channels = min(source.shape[-1], target.shape[-1])
     # NumPy would loop innermost over the few channels, which is up to five times as slow.
     singly = 1 < channels <= 4 and not all(

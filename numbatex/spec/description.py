@@ -9,6 +9,9 @@ from numbatex.spec import checks, formats
 from numbatex.spec.geometry import ARRAY_GEOMETRIES, GEOMETRIES, LINEAR, Geometry
 from numbatex.spec.sampler import Sampler, checked_sampler, returns_floats
 
+#: The sampler's options that change a kernel's code.
+OPTIONS_IN_TYPE = "read", "filter", "address", "normalized_coords", "sliced"
+
 
 class Description(NamedTuple):
     """Plain strings and numbers, so that it hashes quickly at each launch and pickles."""
@@ -16,6 +19,7 @@ class Description(NamedTuple):
     #: "texture", "surface" or "texture set".
     role: str
     geometry_name: str
+    #: This and the channels are the hardware's, for which a complex64 is two float32.
     dtype_name: str
     channels: int
     read: str = "element"
@@ -23,6 +27,9 @@ class Description(NamedTuple):
     #: In NumPy order.
     address: tuple[str, ...] = ()
     normalized_coords: bool = False
+    is_complex: bool = False
+    #: Its geometry is "3d", and its memory is a stack of 2D layers.
+    sliced: bool = False
 
     @property
     def geometry(self) -> Geometry:
@@ -55,7 +62,8 @@ class Description(NamedTuple):
         )
 
     def __str__(self) -> str:
-        parts = [self.geometry_name, f"{self.dtype_name} x {self.channels}"]
+        texel = "complex64" if self.is_complex else f"{self.dtype_name} x {self.channels}"
+        parts = ["sliced " * self.sliced + self.geometry_name, texel]
         if self.role != "surface":
             parts += [f"read={self.read}", f"filter={self.filter}"]
             parts += [f"address={'/'.join(self.address)}"]
@@ -63,13 +71,19 @@ class Description(NamedTuple):
         return f"{self.role}({', '.join(parts)})"
 
 
+def _described(role: str, geometry: Geometry, dtype: np.dtype, channels: int) -> Description:
+    stored, count = formats.hardware_format(dtype, channels)
+    return Description(role, geometry.name, stored.name, count, is_complex=dtype.kind == "c")
+
+
 def of_texture(geometry: Geometry, dtype: np.dtype, channels: int, sampler: Sampler) -> Description:
-    options = sampler.read, sampler.filter, sampler.address, sampler.normalized_coords
-    return Description("texture", geometry.name, dtype.name, channels, *options)
+    geometry = GEOMETRIES["3d"] if sampler.sliced else geometry
+    in_type = {name: getattr(sampler, name) for name in OPTIONS_IN_TYPE}
+    return _described("texture", geometry, dtype, channels)._replace(**in_type)
 
 
 def of_surface(geometry: Geometry, dtype: np.dtype, channels: int) -> Description:
-    return Description("surface", geometry.name, dtype.name, channels)
+    return _described("surface", geometry, dtype, channels)
 
 
 def checked_texture(

@@ -10,8 +10,9 @@ DTYPES = tuple(
     np.dtype(name)
     for name in ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
 )
-_NAMES = "8, 16 and 32-bit integers, float16 and float32"
-_NEAREST = {"f": "np.float32", "i": "np.int32", "u": "np.uint32", "b": "np.uint8"}
+COMPLEX64 = np.dtype("complex64")
+_NAMES = "8, 16 and 32-bit integers, float16, float32 and complex64"
+_NEAREST = {"f": "float32", "i": "int32", "u": "uint32", "b": "uint8", "c": "complex64"}
 
 
 def refuse_bfloat16() -> NoReturn:
@@ -36,24 +37,35 @@ def as_dtype(dtype: Any) -> np.dtype:
         raise TypeError(f"dtype={dtype!r} is not a dtype: pass one such as np.float32.") from None
 
 
-def require_real(dtype: np.dtype) -> None:
-    if dtype.kind == "c":
+def require_numbers(dtype: np.dtype) -> None:
+    if dtype.kind not in "biufc":
+        raise TypeError(f"data of dtype {dtype} holds no numbers: texels are {_NAMES}.")
+
+
+def require_imaginary_part_kept(source: np.dtype, target: np.dtype) -> None:
+    if source.kind == "c" and target.kind != "c":
         raise TypeError(
-            f"{dtype} data is complex, and texels are real. View it as two float32 channels: "
+            f"{source} data is complex, and {target} would lose its imaginary part. Use "
+            "np.complex64, or view it as two float32 channels: "
             "data.astype(np.complex64)[..., None].view(np.float32), with channel_axis=-1."
         )
-    if dtype.kind not in "biuf":
-        raise TypeError(f"data of dtype {dtype} holds no numbers: texels are {_NAMES}.")
+
+
+def part_dtype(dtype: np.dtype) -> np.dtype:
+    """The type of a complex number's two parts, or a real type itself."""
+    return np.dtype(f"{dtype.byteorder}f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
 def texel_dtype(dtype: object) -> np.dtype:
     """``dtype`` in native byte order, if the texture unit has such a format."""
     result = as_dtype(dtype).newbyteorder("=")
-    require_real(result)
+    require_numbers(result)
+    if result == COMPLEX64:
+        return COMPLEX64
     if result not in DTYPES:
         raise TypeError(
             f"{result} is not a texel format: the hardware has {_NAMES}. "
-            f"Convert it, for instance with dtype={_NEAREST[result.kind]}."
+            f"Convert it, for instance with dtype=np.{_NEAREST[result.kind]}."
         )
     return DTYPES[DTYPES.index(result)]
 
@@ -66,6 +78,16 @@ def channel_count(channels: object) -> int:
             "channel_axis=, or keep the planes apart with layered=True."
         )
     return count
+
+
+def hardware_format(dtype: np.dtype, channels: int) -> tuple[np.dtype, int]:
+    """A complex64 texel is stored as two float32 channels."""
+    if dtype.kind == "c" and channels > 1:
+        raise ValueError(
+            f"a complex64 texel has one channel, and got {channels}. Keep the planes apart with "
+            "layered=True, or sample a plain array, which nt.interp takes with any channels."
+        )
+    return (DTYPES[-1], 2) if dtype.kind == "c" else (dtype, channels)
 
 
 def stored_channels(channels: int) -> int:
@@ -82,9 +104,8 @@ def refuse_three_channels(caller: str, channels: int) -> None:
 
 def require_lossless(source: np.dtype, target: np.dtype) -> None:
     """The rule of ``copy_from`` and ``copy_to``."""
-    require_real(source)
-    require_real(target)
-    if not (source.kind == target.kind == "f" or np.can_cast(source, target, "safe")):
+    require_imaginary_part_kept(source, target)
+    if not (source.kind in "fc" and target.kind in "fc") and not np.can_cast(source, target):
         raise TypeError(
             f"copying {source} to {target} could change values: a copy converts only between "
             "float types, or where NumPy's safe casting allows. Convert with astype first, or "

@@ -15,9 +15,28 @@ from numbatex.spec.geometry import Geometry, Shape, geometry_of
 class Layout:
     geometry: Geometry
     shape: Shape
+    #: This and the channels are the hardware's, for which a complex64 is two float32.
     dtype: np.dtype
     channels: int
     levels: int = 1
+    is_complex: bool = False
+
+    @classmethod
+    def of(
+        cls, geometry: Geometry, shape: Shape, dtype: object, channels: object, levels: int = 1
+    ) -> "Layout":
+        """From the dtype and the channels that a user names."""
+        named = formats.texel_dtype(dtype)
+        stored = formats.hardware_format(named, formats.channel_count(channels))
+        return cls(geometry, shape, *stored, levels, named.kind == "c")
+
+    @cached_property
+    def user_dtype(self) -> np.dtype:
+        return formats.COMPLEX64 if self.is_complex else self.dtype
+
+    @cached_property
+    def user_channels(self) -> int:
+        return 1 if self.is_complex else self.channels
 
     def __hash__(self) -> int:
         return self._hash
@@ -36,7 +55,7 @@ class Layout:
 
     @cached_property
     def host_shape(self) -> Shape:
-        return self.shape + (self.channels,) * (self.channels > 1)
+        return self.shape + (self.user_channels,) * (self.user_channels > 1)
 
     @cached_property
     def extents(self) -> tuple[int, int, int]:
@@ -51,7 +70,7 @@ class Layout:
         return replace(self, shape=self.geometry.level_shape(self.shape, index), levels=1)
 
     def __str__(self) -> str:
-        text = f"{self.geometry.name} {self.shape} {self.dtype} x {self.channels}"
+        text = f"{self.geometry.name} {self.shape} {self.user_dtype} x {self.user_channels}"
         return text if self.levels == 1 else f"{text}, {self.levels} levels"
 
 
@@ -72,7 +91,7 @@ def array_layout(
             f"levels={levels!r} does not fit shape {shape}, which has 1 to {most} levels: "
             'pass a count in that range, or "all".'
         )
-    return Layout(geometry, shape, dtype, channels, count)
+    return Layout.of(geometry, shape, dtype, channels, count)
 
 
 def slabs(shape: Shape, itemsize: int, budget: int) -> Iterator[tuple[slice, ...]]:

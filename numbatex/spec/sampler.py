@@ -1,14 +1,15 @@
 """Sampler options and their rules. The driver accepts most nonsense silently, so we check."""
 
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, SupportsComplex, SupportsFloat, TypedDict, get_args
 
 import numpy as np
 
-from numbatex.spec import checks
-from numbatex.spec.geometry import LINEAR, Geometry
+from numbatex.spec import checks, formats
+from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry
 
 AddressMode = Literal["clamp", "border", "wrap", "mirror"]
 #: One mode for all spatial axes, or one for each of them in NumPy order.
@@ -34,6 +35,17 @@ class SamplerOptions(TypedDict, total=False):
     lod_range: tuple[float, float] | None
     max_anisotropy: int
     seamless: bool
+    sliced: bool
+
+
+def layer_modes(address: tuple[str, ...]) -> tuple[str, str]:
+    """The hardware's modes for y and x within the layers of a sliced texture.
+
+    A kernel can learn the border colour only by a fetch outside a layer. So if z alone has a
+    border, y is given one too, and the kernel has to apply y's own mode itself.
+    """
+    z, y, x = address
+    return (z if z == "border" != x else y), x
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +63,12 @@ class Sampler:
     lod_range: tuple[float, float] | None = None
     max_anisotropy: int = 1
     seamless: bool = False
+    sliced: bool = False
 
     def hardware_address(self) -> tuple[str, ...]:
         """Modes for x, y and z. A border on an unused axis would halve filtered values."""
-        return (*reversed(self.address), "clamp", "clamp")[:3]
+        modes = layer_modes(self.address) if self.sliced else self.address
+        return (*reversed(modes), "clamp", "clamp")[:3]
 
     def hardware_border(self) -> tuple[float, ...]:
         return (*self.border_color, 0, 0, 0)[:4]
@@ -68,7 +82,7 @@ OPTIONS = tuple(field.name for field in fields(Sampler))
 
 
 def returns_floats(dtype: np.dtype, read: str) -> bool:
-    return dtype.kind == "f" or read == "normalized"
+    return dtype.kind in "fc" or read == "normalized"
 
 
 def address_modes(address: object, axes: int) -> tuple[str, ...]:
@@ -82,6 +96,10 @@ def address_modes(address: object, axes: int) -> tuple[str, ...]:
 
 
 def border_color(color: Any, dtype: np.dtype, channels: int, read: str) -> tuple[float, ...]:
+    if dtype.kind == "c" and channels == 1 and isinstance(color, numbers.Complex):
+        color = color.real, color.imag
+    if dtype.kind == "c":  # The pair of a number's parts is accepted too, as a pickle holds that.
+        return border_color(color, formats.part_dtype(dtype), 2, read)
     per_channel = isinstance(color, tuple | list) or np.ndim(color) == 1
     values = tuple(checks.real("border_color", v) for v in (color if per_channel else [color]))
     if per_channel and len(values) != channels:
@@ -168,6 +186,19 @@ def _require_addressable(sampler: Sampler, geometry: Geometry, levels: int) -> N
         )
 
 
+def _require_sliceable(geometry: Geometry, levels: int) -> None:
+    if geometry.name not in ("3d", "2d_layered"):
+        raise ValueError(
+            f"sliced=True does not apply to a {geometry.name} texture: it keeps a volume of shape "
+            "(d, h, w) as a stack of layers. Leave it out."
+        )
+    if levels > 1:
+        raise ValueError(
+            f"a sliced texture has no mipmaps, and got {levels} levels: leave levels= out, or "
+            "use array.level(0) alone."
+        )
+
+
 def checked_sampler(
     geometry: Geometry, dtype: np.dtype, channels: int, levels: int, options: Mapping[str, Any]
 ) -> Sampler:
@@ -175,6 +206,9 @@ def checked_sampler(
         if name not in OPTIONS:
             raise TypeError(checks.not_a_choice("option", name, OPTIONS))
     given = Sampler(**options)
+    if sliced := checks.flag("sliced", given.sliced):
+        _require_sliceable(geometry, levels)
+        geometry = GEOMETRIES["3d"]
     read = checks.choice("read", given.read, READ_MODES)
     sampler = Sampler(
         filter=checks.choice("filter", given.filter, FILTERS),
@@ -188,6 +222,7 @@ def checked_sampler(
         lod_range=_lod_range(given.lod_range),
         max_anisotropy=checks.integer("max_anisotropy", given.max_anisotropy),
         seamless=checks.flag("seamless", given.seamless),
+        sliced=sliced,
     )
     if not -15 <= sampler.lod_bias <= 15:
         raise ValueError(

@@ -1,37 +1,68 @@
 """The recursion that turns samples into cubic B-spline coefficients.
 
-It runs on short overlapping runs, so that a GPU can do them all at once. The same code serves
-NumPy arrays and symbolic values, and so gives the same bits.
+It is the causal and anticausal pair of M. Unser, A. Aldroubi and M. Eden, "B-spline signal
+processing: Part II", IEEE Transactions on Signal Processing 41 (2), 1993. Here it runs on short
+overlapping runs, so that a GPU can do them all at once. The same code serves NumPy arrays and
+symbolic values, and so gives the same bits.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, Protocol, Self, TypeVar
 
-#: Coefficients per run.
-RUN = 16
-#: Samples read past each end of a run. One that is further weighs under 1e-7.
-MARGIN = 12
+import numpy as np
+
+from numbatex.spec.geometry import Shape
+
 _POLE = math.sqrt(3) - 2
+#: How the samples must go on past each end, so that their coefficients go on as the sampler's
+#: address mode continues them. A cubic at an edge texel's centre reaches one coefficient outside,
+#: which clamp and mirror both take from that texel. Under border it is the colour, and samples
+#: that are odd about that place, like a reflection turned upside down, give just that.
+EXTENSIONS = {"clamp": "mirror", "mirror": "mirror", "wrap": "wrap", "border": "odd"}
+
+
+class Window(NamedTuple):
+    #: The coefficients that one run makes.
+    run: int
+    #: The samples that it reads past each end. One further away would not change the result.
+    margin: int
 
 
 @dataclass(frozen=True)
 class Prefilter:
-    """What to do to a C-contiguous array."""
+    """What to do to an array of real numbers. The two parts of a complex one are a last axis."""
 
-    #: The address mode of each axis to filter.
-    modes: dict[int, str]
-    border_color: tuple[float, ...]
-    channel_axis: int | None
+    shape: Shape
+    #: float32 or float64: the precision of the arithmetic.
+    dtype: np.dtype
+    #: The extension along each axis to filter, in order.
+    extensions: dict[int, str]
+    #: The border colour, in a shape that broadcasts to the array's.
+    border: np.ndarray
+
+    def window(self, axis: int) -> Window:
+        """Short runs keep a warp's accesses together when neighbouring samples are adjacent."""
+        is_inner, is_single = math.prod(self.shape[axis + 1 :]) < 8, self.dtype.itemsize == 4
+        return Window(8 if is_inner else 32 if is_single else 16, 12 if is_single else 28)
 
 
-def coefficients(samples: list[Any]) -> list[Any]:
-    """``RUN`` coefficients from the ``MARGIN + RUN + MARGIN`` samples around them."""
+class _Arithmetic(Protocol):
+    def __add__(self, other: Self, /) -> Self: ...
+
+    def __mul__(self, other: float, /) -> Self: ...
+
+
+Sample = TypeVar("Sample", bound=_Arithmetic)
+
+
+def coefficients(samples: list[Sample], margin: int) -> list[Sample]:
+    """The coefficients of all the samples but the ``margin`` at each end."""
     steady = 1 / (1 - _POLE)
     forward = [samples[0] * steady]
     for sample in samples[1:]:
         forward.append(forward[-1] * _POLE + sample)
     backward = [forward.pop() * steady]
-    while len(forward) > MARGIN:
+    while len(forward) > margin:
         backward.append(backward[-1] * _POLE + forward.pop())
-    return [value * (-6 * _POLE) for value in backward[: MARGIN - 1 : -1]]
+    return [value * (-6 * _POLE) for value in backward[: margin - 1 : -1]]

@@ -17,9 +17,10 @@ from numbatex.ir.kinds import Array, Constant, Group
 from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.opcodes.arrays import by_address
 from numbatex.ir.program import F32, F64, I32, I64, U32, U64, trace
-from numbatex.kernels import memory, mipmaps
+from numbatex.kernels import memory, mipmaps, prefilter
 from numbatex.rules import arrays
 from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
+from numbatex.spec.spline import Window
 from numbatex_tests.support import CUDA_NAMES, GEOMETRIES, MODES
 
 FOLDER = Path(__file__).with_name("ptx")
@@ -43,7 +44,8 @@ def rule(name, function, *kinds):
 
 def call(function, *kinds):
     operation = FUNCTIONS.get(function) or OPERATORS.get(function) or ATTRIBUTES[function]
-    defaults = getattr(function, "__defaults__", None) or ()
+    keywords = getattr(function, "__kwdefaults__", None) or {}
+    defaults = (*(getattr(function, "__defaults__", None) or ()), *keywords.values())
     missing = len(operation.parameters) - len(kinds)
     return operation.trace((*kinds, *map(Constant, defaults[len(defaults) - missing :])))
 
@@ -56,10 +58,10 @@ def arithmetic():
     for opcodes, count, dtypes in [
         ("add sub mul min max", 2, (I32, U64, F32, F64)),
         ("div", 2, (F32, F64)),
-        ("neg", 1, (I64, F32)),
+        ("neg abs", 1, (I64, F32)),
         ("rint", 1, (F32, F64)),
-        ("fma", 3, (F32, F64)),
-        ("fma_unit floor_fma", 3, (F32,)),
+        ("fma floor_fma", 3, (F32, F64)),
+        ("fma_unit", 3, (F32,)),
         ("or", 2, (U32, U64)),
         ("modulo", 2, (I64,)),
     ]:
@@ -137,12 +139,34 @@ def interpolation():
     yield call(nt.interp.cubic_fast, texture("2d", filter="linear"), F32, F32)
 
 
+def slices_and_complex():
+    for address in ("border", ("border", "clamp", "clamp")):
+        yield call(nt.interp.linear, texture("3d", sliced=True, address=address), F32, F32, F32)
+    yield call("shape", texture("3d", sliced=True))
+    yield call(nt.tex2Dgather, texture("2d", "c8"), F32, F32)
+    yield call(operator.setitem, surface("1d", "c8"), I32, np.dtype("c16"))
+
+
+def plain_arrays():
+    line, plane = Array(F32, 1), Array(np.dtype("u1"), 2)
+    modes = Group((Constant("mirror"), Constant("border")))
+    yield call(nt.interp.linear, plane, F32, F64, NONE, NONE, modes, F32)
+    yield call(nt.interp.cubic_and_gradient, Array(F64, 1), F32)
+    yield call(nt.interp.linear_adjoint, line, F32, F32, NONE, NONE, Constant("border"))
+    yield call(nt.interp.cubic_adjoint, Array(np.dtype("c8"), 1), F32, F32)
+
+
 def own_kernels():
     for element in (memory.Element(F32), memory.Element(np.dtype(">i2"), aligned=False)):
         yield rule(f"load {element.dtype}", partial(memory.load, element), I64)
         yield rule(f"store {element.dtype}", partial(memory.store, element), I64, F64)
     yield rule("chunk", lambda p, a: p.emit("store", [a, *p.emit("load", [a], [U32] * 4)], []), I64)
     level, triple = surface("1d", "u1"), Group((I64,) * 3)
+    edge = partial(prefilter._edge_run, F32, Window(1, 1), "odd")
+    yield trace("prefilter's edge", edge, tuple("abcdef"), (I64,) * 6)
+    yield trace(
+        "prefilter", partial(prefilter._inner_run, F64, Window(2, 2), 2), tuple("abc"), (I64,) * 3
+    )
     yield rule("mipmap", partial(mipmaps._average, False, 1), level, level, triple, triple, I64)
 
 
@@ -174,6 +198,8 @@ GROUPS = [
     surfaces,
     subscripts,
     interpolation,
+    slices_and_complex,
+    plain_arrays,
     own_kernels,
 ]
 

@@ -57,6 +57,19 @@ MISUSES = [
     ("linear", "nt.interp.cubic(h, x)", "got a texture over linear memory"),
     ("3d", "nt.interp.linear(h, x, x)", "takes the coordinates (x, y, z), got 2"),
     ("2d", "nt.interp.cubic_fast(h, x, x)", 'filter="point" ... filter="linear"'),
+    ("sliced", "nt.tex3D(h, x, x, x)", "a sliced texture ... nt.interp.linear"),
+    ("2d", "nt.interp.linear(h, x, x, address='clamp')", "address= is for plain arrays"),
+    ("2d", "nt.interp.cubic(h, x, x, border_color=0)", "border_color= is for plain arrays"),
+    ("2d", "nt.interp.linear(out, x, x)", "one coordinate for each axis ... got 2"),
+    ("2d", "nt.interp.linear(out, x, layer=i)", "got 2: (x, layer) ... a[n]"),
+    ("2d", "nt.interp.linear(out, x, address='reflect')", "Did you mean 'mirror'"),
+    ("2d", "nt.interp.linear(out, x, address=('wrap', 'wrap'))", "2 modes: pass one, or 1"),
+    ("2d", "nt.interp.linear(out, x, address=i)", "address must be a constant"),
+    ("2d", "nt.interp.linear(out, x, border_color=1j)", "a real number, got a complex number"),
+    ("2d", "nt.interp.cubic_fast(out, x)", "Use nt.interp.cubic for a plain array"),
+    ("2d", "nt.interp.linear_adjoint(h, x, x, x)", "float or complex array, got a 2d texture"),
+    ("2d", "nt.interp.cubic_adjoint(nt.shared_array(np.int32, 4), x, x)", "an array of int32"),
+    ("2d", "nt.interp.linear_adjoint(out, 1j, x)", "value must be a real number"),
     ("2d", "nt.shared_array(64, np.float32)", "the order is (dtype, shape)"),
     ("2d", "nt.dynamic_shared_array((4, 4), np.float32)", "the order is (dtype, shape)"),
     ("2d", "nt.shared_array(np.float32, 0)", "shape (0,) is not positive"),
@@ -75,6 +88,7 @@ MISUSES = [
     ("2d", "nt.dynamic_shared_array(np.float32, 4, 2)", "offset=2 ... multiple of 4"),
 ]
 ONLY_A_COMPILER_SEES = [
+    ("2d", "nt.interp.linear(out, x, address='wrap' if i else 'clamp')", "must be a constant"),
     ("2d", "nt.shared_array(np.float32, (4, i))", "extent 1 of the shape is not constant"),
     ("2d", "nt.tex2Dgather(h, x, x, i)", "comp must be a constant integer, got an integer"),
     ("2d", "nt.tex1D(CAPTURED, x)", "captured as a global ... pass it to the kernel"),
@@ -85,12 +99,16 @@ ONLY_A_COMPILER_SEES = [
 
 
 def handle_type(kind):
+    if kind == "sliced":
+        return nt.texture_type("3d", "f4", sliced=True)
     if kind == "surface":
         return nt.surface_type("2d", "f4", channels=2)
     return set_type(handle_type("2d")) if kind == "set" else nt.texture_type(kind, "f4", channels=2)
 
 
 def handle(kind):
+    if kind == "sliced":
+        return nt.Texture(np.ones((2, 2, 2), "f4"), sliced=True)
     if kind == "linear":
         return nt.Texture.from_linear(cuda.device_array(4, np.float32))
     shape, storage = GEOMETRIES.get(kind, GEOMETRIES["2d"])

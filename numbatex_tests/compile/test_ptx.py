@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import numbatex as nt
+from numbatex.spec.spline import Window
 from numbatex_tests.compile.support import (
     ARCHITECTURES,
     UNIT_INSTRUCTION,
@@ -74,6 +75,43 @@ def test_interpolation_takes_the_least_fetches_and_no_float64(name, geometry, fe
     assert len(UNIT_INSTRUCTION.findall(ptx)) == fetches
     assert ".f64" not in ptx
     assert "0 bytes stack frame" in assemble(ptx)
+
+
+@pytest.mark.parametrize(("name", "gathers"), [("linear", 2), ("cubic", 16)])
+@pytest.mark.parametrize("mode", ["clamp", "border"])
+def test_a_sliced_texture_takes_only_gathers(name, gathers, mode):
+    tex = nt.texture_type("3d", "f4", sliced=True, address=mode)
+    ptx = ptx_of(f"out[0] = nt.interp.{name}(h, out[1], out[2], out[3])", tex)
+    assert [text[:4] for text in UNIT_INSTRUCTION.findall(ptx)] == ["tld4"] * gathers
+    assert "0 bytes stack frame" in assemble(ptx)
+
+
+@pytest.mark.parametrize("cc", ARCHITECTURES)
+@pytest.mark.parametrize("options", [{}, {"debug": True, "opt": False}])
+def test_vector_atomics_only_where_the_gpu_has_them(cc, options):
+    body = "nt.interp.cubic_adjoint(h, nt.interp.linear(h, x, x, address=('wrap', 'border')), x, x)"
+    ptx = ptx_of(body, types.float32[:, ::1], cc, **options)
+    assert ("red.global.add.v4.f32" in ptx) == (cc >= (9, 0))
+    assert ".f64" not in ptx
+    assemble(ptx)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["boolean", "int8", "uint64", "float16", "complex64", "complex128"]
+)
+def test_plain_arrays_of_other_types(dtype):
+    body = "v, dx = nt.interp.linear_and_gradient(h[:, i], x, border_color=i); out[0] = abs(v + dx)"
+    body += "; nt.interp.linear_adjoint(h, v, i, x)" * (dtype[0] in "fc")
+    assemble(ptx_of(body, types.Array(getattr(types, dtype), 2, "C")))
+
+
+def test_shared_and_local_arrays_are_read_in_their_own_space():
+    body = (
+        "a = nt.shared_array(np.float32, (4, 4)); a[i, i] = x; out[0] = nt.interp.linear(a, x, x)"
+    )
+    assert "ld.shared" in ptx_of(body, IMAGE)
+    local = "a = cuda.local.array(9, np.float32); nt.interp.linear_adjoint(a, x, x); out[0] = a[i]"
+    assemble(ptx_of(local, IMAGE))
 
 
 @pytest.mark.parametrize("options", [{"debug": True, "opt": False}, {"lineinfo": True}])
@@ -165,7 +203,9 @@ def test_the_librarys_own_kernels(cc):
         *(copies.rows(g, writes) for g, writes in zip(GEOMETRIES, itertools.cycle([True, False]))),
         *(mipmaps.downsample(g, np.dtype(d), 3, False, 0) for g, d in zip(GEOMETRIES, DTYPES)),
         mipmaps.downsample("2d", byte, 4, True, 3),
-        *(prefilter.along_axis(mode, width) for mode, width in zip(MODES, [1, 4, 1, 4])),
+        prefilter.along_axis("mirror", np.dtype("f4"), Window(8, 12), 4),
+        prefilter.along_axis("odd", np.dtype("f4"), Window(32, 12), 1),
+        prefilter.along_axis("wrap", np.dtype("f8"), Window(8, 28), 2),
     ]
     for function, signature in sources:
         assert "0 bytes stack frame" in assemble(compile_ptx(function, signature, cc))

@@ -80,6 +80,11 @@ BEFORE_THE_DRIVER = [
     ("nt.Texture(image, address='constant')", ValueError, "Did you mean 'border'"),
     ("nt.Texture(image, address='zeros')", ValueError, "Did you mean 'border'"),
     ("nt.CudaArray(4, 'bfloat16')", TypeError, "bfloat16 ... dtype=np.float32"),
+    ("nt.Texture(np.zeros(3, complex))", TypeError, "complex128 ... dtype=np.complex64"),
+    ("nt.CudaArray(4, 'c8', channels=2)", ValueError, "complex64 texel has one channel, and got 2"),
+    ("nt.Texture(image, border_color=1j)", TypeError, "1j ... a real number"),
+    ("nt.Texture(image, sliced=True)", ValueError, "sliced=True does not apply to a 2d texture"),
+    ("nt.Texture(image[None], sliced=True, levels=2)", ValueError, "sliced ... no mipmaps"),
     ("nt.texture_type('4d', 'f4')", ValueError, "'4d' ... '3d'"),
     (
         "nt.texture_type('linear', 'f4', filter='linear')",
@@ -164,6 +169,12 @@ WITH_A_DEVICE = [
     ("np.array([nt.Texture(image)], float)", TypeError, "subscript ... copy_to_host"),
     ("np.save(io.BytesIO(), nt.Surface(image))", TypeError, "surf[y, x] ... copy_to_host"),
     ("nt.CudaArray((20000, 2, 2), 'u1', levels=2)", ValueError, "mipmapped 3d"),
+    (
+        "nt.Texture(np.zeros((nt.limits().texture['2d_layered'][0] + 1, 1, 1), 'u1'), sliced=True)",
+        ValueError,
+        "too large for a sliced texture ... Leave sliced=True out",
+    ),
+    ("nt.Texture(nt.to_cuda_array(image[None]), sliced=True)", ValueError, "layered=True"),
     ("list(nt.Texture(image[0]))", TypeError, "not iterable"),
 ]
 

@@ -47,6 +47,14 @@ def test_members_of_a_set(geometry, access):
     assert_lanes_agree("ts[i & 1]", access, {"ts": nt.TextureSet(members)}, members)
 
 
+@pytest.mark.parametrize("function", ["linear", "cubic", "cubic_fast"])
+def test_sliced_textures(function):
+    data = [random_texels((3 + seed, 5, 7), "f4", seed) for seed in range(2)]
+    members = [nt.Texture(v, filter="linear", address="border", sliced=True) for v in data]
+    access = f"nt.interp.{function}(h, x + {{0}}, y, z)"
+    assert_lanes_agree("ts[i & 1]", access, {"ts": nt.TextureSet(members)}, members)
+
+
 def test_linear_memory():
     data = [cuda.to_device(random_texels(9, "f4", seed)) for seed in range(2)]
     a, b = map(nt.Texture.from_linear, data)

@@ -1,46 +1,19 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import ndimage
 
 import numbatex as nt
+from numbatex_tests.kernels.interp_support import (
+    SHAPES,
+    interpolated,
+    points,
+    reference,
+    texture,
+    unit_data,
+)
 from numbatex_tests.support import MODES, cuda, each, run_rows
 
 pytestmark = pytest.mark.backend
-SCIPY = dict(zip(MODES, ["nearest", "grid-constant", "grid-wrap", "reflect"]))
-SHAPES = [(9,), (7, 9), (6, 7, 9)]
-BORDER = 0.25
-
-
-def unit_data(shape, seed=0):
-    return np.random.default_rng(seed).random(shape, np.float32)
-
-
-def points(shape, normalized, low=-1.2, high=2.2, count=60):
-    """Columns in CUDA order as float32, and the same points as SciPy's float64 indices."""
-    sizes = np.array(shape)[:, None]
-    at = np.random.default_rng(1).uniform(low, high, (len(shape), count))
-    at = (at if normalized else at * sizes).astype(np.float32)
-    return dict(zip("xyz", at[::-1])), at.astype(np.float64) * (sizes if normalized else 1) - 0.5
-
-
-def reference(data, indices, mode, order, prefilter=False):
-    data = data.astype(np.float64)
-    if mode == "mirror":  # SciPy's own is inexact on short axes.
-        data, mode = np.pad(data, [(0, n) for n in data.shape], "symmetric"), "wrap"
-    return ndimage.map_coordinates(
-        data, indices, order=order, mode=SCIPY[mode], cval=BORDER, prefilter=prefilter
-    )
-
-
-def texture(data, mode, normalized=True, filter="linear", **more):
-    return nt.Texture(
-        data, address=mode, normalized_coords=normalized, filter=filter, border_color=BORDER, **more
-    )
-
-
-def interpolated(name, tex, columns, channels=1):
-    return each(f"nt.interp.{name}(t, {', '.join(columns)})", channels, t=tex, **columns)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -100,57 +73,6 @@ def test_other_formats_interpolate_to_float32(dtype, read, scale, channels):
         reference(data[..., c].astype(float) / scale, indices, "clamp", 1) for c in range(channels)
     ]
     assert_allclose(result.T, expected, rtol=0, atol=2e-4 / scale)
-
-
-@pytest.mark.parametrize("shape", [(1,), (2, 3), (70,), (45, 64), (5, 41, 3)])
-@pytest.mark.parametrize("mode", MODES)
-def test_prefiltered_cubic_is_scipys(shape, mode):
-    data, (columns, indices) = unit_data(shape), points(shape, True)
-    coefficients = nt.interp.prefilter(data, address=mode, border_color=BORDER)
-    if mode in ("clamp", "border"):  # Exact from the second texel's centre inward.
-        sizes = np.array(shape)[:, None]
-        columns, indices = points(
-            shape, True, 1.5 / sizes, np.maximum(1 - 1.5 / sizes, 1.5 / sizes)
-        )
-        if min(shape) < 3:
-            return
-    tex = texture(coefficients, mode)
-    result = interpolated("cubic", tex, columns)
-    assert_allclose(result, reference(data, indices, mode, 3, prefilter=True), rtol=0, atol=1e-5)
-    assert_allclose(interpolated("cubic_fast", tex, columns), result, rtol=0, atol=0.02)
-
-
-def test_mirrored_coefficients_pass_through_the_edge_samples_under_clamp():
-    data = unit_data(9)
-    tex = nt.Texture(nt.interp.prefilter(data, address="mirror"))
-    assert_allclose(each("nt.interp.cubic(t, i + 0.5)", t=tex, i=np.arange(9)), data, atol=1e-6)
-
-
-@pytest.mark.parametrize("source", ["host", "device", "strided", "array"])
-def test_prefilter_keeps_axes_layers_and_channels_apart(source):
-    data, colours = (unit_data((2, 3, 20, 50)) * 200).astype(np.uint8), (10, 200)
-    margin = 30
-    expected = np.empty(data.shape)
-    for c, n in np.ndindex(2, 3):
-        padded = np.pad(
-            data[c, n].astype(float), ((0, 0), (margin, margin)), constant_values=colours[c]
-        )
-        expected[c, n] = ndimage.spline_filter(padded, mode="grid-wrap")[:, margin:-margin]
-    options = {"address": ("wrap", "border"), "border_color": colours}
-    if source == "array":
-        array = nt.to_cuda_array(data, channel_axis=0, layered=True)
-        result = np.moveaxis(nt.interp.prefilter(array, **options).copy_to_host(), -1, 0)
-    else:
-        given = {
-            "host": data,
-            "device": cuda.to_device(data),
-            "strided": cuda.to_device(np.asfortranarray(data)),
-        }
-        result = nt.interp.prefilter(
-            given[source], channel_axis=0, layered=True, **options
-        ).copy_to_host()
-    assert result.dtype == np.float32
-    assert_allclose(result, expected, rtol=0, atol=1e-3)
 
 
 def test_linear_has_float32_weights():
@@ -217,3 +139,39 @@ def test_level_0_is_read_whatever_the_lod_range():
     data = np.arange(16, dtype=np.float32).reshape(4, 4) ** 2
     tex = nt.Texture(data, levels=3, normalized_coords=True, lod_range=(1, 2))
     assert each("(nt.interp.linear(t, 0.5, 0.375), t[1, 1])", 2, t=tex).tolist() == [[30.5, 25]]
+
+
+def source_of(kind, data, **options):
+    """The keywords that a call needs, and what it reads."""
+    if kind == "texture":
+        return "", nt.Texture(data, **options)
+    keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+    return keywords.replace("nan", "np.nan"), cuda.to_device(data)
+
+
+@pytest.mark.parametrize("kind", ["texture", "array"])
+@pytest.mark.parametrize("name", ["linear", "catmull_rom"])
+def test_a_tap_of_zero_weight_contributes_nothing(kind, name):
+    data = np.array([1, 2, np.inf, 4, np.nan, 6], np.float32)
+    _, given = source_of(kind, data)
+    assert_array_equal(each(f"nt.interp.{name}(t, i + 0.5)", t=given, i=np.arange(6)), data)
+    options, given = source_of(kind, np.ones((4, 4), "f4"), address="border", border_color=np.nan)
+    y, x = np.indices((4, 4)).reshape(2, -1) + 0.5
+    assert (each(f"nt.interp.{name}(t, x, y{options})", t=given, x=x, y=y) == 1).all()
+
+
+@pytest.mark.parametrize("kind", ["texture", "array"])
+def test_an_infinite_tap_of_some_weight_gives_infinity(kind):
+    _, given = source_of(kind, np.array([1, 2, 3, np.inf, 5, 6], np.float32))
+    statement = "a = nt.interp.linear(t, x); b, slope = nt.interp.cubic_and_gradient(t, x)"
+    result = run_rows(statement, ["a", "b", "slope"], t=given, x=[1.5, 3.0, 3.5, 4.0])
+    assert_allclose(result[0], [2, 2, 1], rtol=1e-6)
+    assert (result[1:, :2] == np.inf).all()
+    assert result[[1, 3], 2].tolist() == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("name", ["linear", "cubic", "catmull_rom"])
+def test_constant_data_comes_back_unchanged(name):
+    columns, _ = points((3, 3), False, count=200)
+    for value in np.float32([0.1, 1, 16777215, 3e38]):
+        assert (interpolated(name, nt.Texture(np.full((3, 3), value)), columns) == value).all()

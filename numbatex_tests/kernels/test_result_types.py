@@ -19,6 +19,8 @@ from numbatex_tests.support import SIMULATED, cuda, define
         ("(h[0, 0] * 0.5).y", "float32", {"channels": 2}, "float32"),
         ("(h[0, 0] + h[0, 0]).y", "uint8", {"channels": 2}, "int64"),
         ("nt.interp.linear(h, 0.5, 0.5)", "int16", {}, "float32"),
+        ("h[0, 0]", "complex64", {}, "complex64"),
+        ("nt.interp.cubic(h, 0.5, 0.5)", "complex64", {}, "complex64"),
         ("h[0, 0]", "float16", None, "float16"),
         ("nt.surf2Dread(h, 0, 0)", "uint8", None, "uint8"),
         ("nt.surf2Dread(h, 0, 0, dtype=np.float64)", "float32", None, "float64"),

@@ -204,9 +204,16 @@ class Driver:
         self.run_all()
         del self.memory[address]
 
-    def cuMemAllocAsync(self, nbytes, stream):
-        supported = self.attributes["MEMORY_POOLS_SUPPORTED"]
-        return self.allocate(nbytes) if supported else Status.CUDA_ERROR_NOT_SUPPORTED
+    def cuMemPoolCreate(self, properties):
+        return 1 if self.attributes["MEMORY_POOLS_SUPPORTED"] else Status.CUDA_ERROR_NOT_SUPPORTED
+
+    def cuMemPoolSetAttribute(self, pool, *arguments):
+        """This pool keeps nothing."""
+
+    cuMemPoolTrimTo = cuMemPoolSetAttribute
+
+    def cuMemAllocFromPoolAsync(self, nbytes, pool, stream):
+        return self.allocate(nbytes)
 
     def cuMemFreeAsync(self, address, stream):
         self.streams[stream].add(lambda: self.memory.pop(address))

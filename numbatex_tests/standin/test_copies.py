@@ -94,7 +94,7 @@ def test_without_memory_pools_a_temporary_outlives_its_copy(driver):
     side.graph = []
     with pytest.raises(ValueError, match="no memory pools"):
         array.copy_from(Exported(driver, data), stream=side)
-    assert not side.graph and not driver.calls["cuMemAllocAsync"]
+    assert not side.graph and not driver.calls["cuMemAllocFromPoolAsync"]
 
 
 def test_a_pageable_source_may_change_although_the_driver_reads_it_late(driver):
@@ -151,4 +151,4 @@ def test_the_prefilter_makes_one_pass_for_each_axis(driver, place):
     driver.run_all()
     assert result.shape == data.shape
     passes = [launch[1] for launch in driver.launches if launch[0] == "along_axis"]
-    assert sorted(passes) == ["border", "mirror", "wrap"]
+    assert sorted(passes) == ["mirror", "odd", "wrap"]

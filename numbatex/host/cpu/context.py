@@ -107,15 +107,25 @@ class SimulatedContext(backend.Context[Storage]):
     def download(self, memory: LinearMemory) -> np.ndarray:
         view = memory.view
         return np.lib.stride_tricks.as_strided(
-            np.asarray(view.owner), view.shape, view.strides
+            np.asarray(view.owner).real, view.shape, view.strides
         ).copy()
 
+    def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
+        memory = np.empty(shape, dtype)
+        return FakeCUDAArray(memory), memory
+
     def prefilter(
-        self, source: View | CpuLevel, shape: Shape, plan: Prefilter, stream: Stream
-    ) -> Any:
-        if isinstance(source, Level):
-            source = box_of(source, (0,) * len(source.shape), source.shape).reshape(shape)
-        return FakeCUDAArray(filters.prefiltered(_on_host(source), plan))
+        self, source: View | CpuLevel, target: View | CpuLevel, plan: Prefilter, stream: Stream
+    ) -> None:
+        samples, out = (
+            side.storage.texels[side.first][..., : side.layout.channels]
+            if isinstance(side, Level)
+            else _on_host(side)
+            for side in (source, target)
+        )
+        views.convert(
+            filters.prefiltered(samples.reshape(plan.shape), plan).reshape(out.shape), out
+        )
 
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
         patches.allow_dynamic_shared(kernel, nbytes)

@@ -9,7 +9,16 @@ from cuda.bindings import driver as cu
 
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
-from numbatex.host.gpu import current, dynamic_shared, filters, pitched, resources, transfers
+from numbatex.host.gpu import (
+    current,
+    dynamic_shared,
+    mipmaps,
+    numba_arrays,
+    pitched,
+    prefilter,
+    resources,
+    transfers,
+)
 from numbatex.host.gpu.device import Gpu
 from numbatex.host.gpu.ordering import Ordered
 from numbatex.host.gpu.reaper import Owned
@@ -92,7 +101,7 @@ class GpuContext(backend.Context[Storage]):
             level = Level(Storage(self, self.gpu, layout))
             Transfer(level, True, stream, waits).run((0,) * len(layout.shape), source)
             if layout.levels > 1:
-                filters.generate_mipmaps(level.storage, srgb, stream.handle)
+                mipmaps.generate_mipmaps(level.storage, srgb, stream.handle)
             if waits:
                 work.finish()
         return level
@@ -128,7 +137,7 @@ class GpuContext(backend.Context[Storage]):
 
     def generate_mipmaps(self, storage: Storage, srgb: bool, stream: Stream) -> None:
         with Ordered(self.gpu, stream):
-            filters.generate_mipmaps(storage, srgb, stream.handle)
+            mipmaps.generate_mipmaps(storage, srgb, stream.handle)
 
     def texture(self, source: GpuLevel | LinearMemory, sampler: Sampler) -> resources.Texture:
         with RelaxedCapture():
@@ -169,11 +178,18 @@ class GpuContext(backend.Context[Storage]):
             work.finish()
         return np.ndarray(view.shape, view.dtype, span, 0, view.strides)
 
+    def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
+        with RelaxedCapture():
+            self.gpu.reaper.keep_within_bound()
+            return numba_arrays.empty(shape, dtype, stream.handle, not stream.implicit)
+
     def prefilter(
-        self, source: View | GpuLevel, shape: Shape, plan: Prefilter, stream: Stream
-    ) -> Any:
-        with Ordered(self.gpu, stream, source):
-            return filters.spline_coefficients(self.gpu, source, shape, plan, stream)
+        self, source: View | GpuLevel, target: View | GpuLevel, plan: Prefilter, stream: Stream
+    ) -> None:
+        if isinstance(source, np.ndarray) or isinstance(target, np.ndarray):
+            transfers.refuse_capture(stream)
+        with Ordered(self.gpu, stream, source, target):
+            prefilter.run(self.gpu, source, target, plan, stream)
 
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
         dynamic_shared.allow(kernel, nbytes, self.limits.dynamic_shared_bytes)

@@ -20,6 +20,8 @@ from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.views import Allocation, DeviceView, View
 from numbatex.spec import limits
 
+_KEPT_SCRATCH_BYTES = 64 << 20
+
 
 class _Attributes(dict[str, int]):
     def __init__(self, device: Any) -> None:
@@ -41,6 +43,18 @@ def _limits(device: Any) -> limits.Limits:
     return limits.from_attributes(name, _Attributes(device), most_texels, 16 * most_wide_texels)
 
 
+def _new_pool(device: Any) -> Any:
+    """A pool for temporaries. The default one would unmap them at each synchronisation."""
+    properties = cu.CUmemPoolProps()
+    properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = int(device)
+    pool = call(cu.cuMemPoolCreate, properties)
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_KEPT_SCRATCH_BYTES))
+    return pool
+
+
 def allocation_of(view: View) -> Allocation:
     if not isinstance(view, DeviceView):
         return Allocation(views.address_of(view), view.nbytes)
@@ -58,8 +72,8 @@ class Gpu:
         self.identity: int | None = identity
         self.context, device = call(cu.cuCtxGetCurrent), call(cu.cuCtxGetDevice)
         self.ordinal, self.limits = int(device), _limits(device)
-        #: They are missing under Windows' TCC driver and on some virtual GPUs.
-        self._has_memory_pools = bool(_Attributes(device)["MEMORY_POOLS_SUPPORTED"])
+        # Memory pools are missing under Windows' TCC driver and on some virtual GPUs.
+        self._pool = _new_pool(device) if _Attributes(device)["MEMORY_POOLS_SUPPORTED"] else None
         self.reaper, self.kernels = Reaper(self.is_current), Kernels()
         #: For work that must neither wait for the user's kernels nor make them wait.
         self.own_stream = int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
@@ -71,7 +85,12 @@ class Gpu:
     def free_if_current(self) -> None:
         if self.is_current():
             with RelaxedCapture():
-                self.reaper.free_all()
+                self._free_all()
+
+    def _free_all(self) -> None:
+        self.reaper.free_all()
+        if self._pool is not None:
+            call(cu.cuMemPoolTrimTo, self._pool, 0)
 
     def allocate(
         self, what: str, nbytes: int, function: Callable[..., Any], *arguments: Any
@@ -80,7 +99,7 @@ class Gpu:
         try:
             return call(function, *arguments)
         except OutOfMemoryError:
-            self.reaper.free_all()
+            self._free_all()
             numba_arrays.flush()
         try:
             return call(function, *arguments)
@@ -98,8 +117,9 @@ class Gpu:
     @contextmanager
     def scratch(self, nbytes: int, stream: int) -> Iterator[int]:
         """Device memory for the work that is queued on ``stream`` within the block."""
-        if self._has_memory_pools:
-            pointer = self.allocate("a temporary", nbytes, cu.cuMemAllocAsync, nbytes, stream)
+        if self._pool is not None:
+            request = cu.cuMemAllocFromPoolAsync, nbytes, self._pool, stream
+            pointer = self.allocate("a temporary", nbytes, *request)
             try:
                 yield int(pointer)
             finally:

@@ -110,9 +110,9 @@ class Transfer:
             return
         layout = self.level.layout
         for slab, scratch in self._through_scratch(view.shape[:-1]):
-            visible = views.leading_channels(scratch, layout.channels)
+            visible = views.leading_channels(scratch, view.shape[-1])
             if self.writes:
-                if layout.channels < layout.stored_channels:
+                if view.shape[-1] < layout.stored_channels:
                     nbytes = math.prod(scratch.shape) * layout.dtype.itemsize
                     call(cu.cuMemsetD8Async, scratch.pointer, 0, nbytes, self.stream)
                 self.gpu.kernels.copy(view[slab], visible, self.stream)
@@ -173,7 +173,7 @@ class Transfer:
 
     def to_array(self, start: Shape, writer: "Transfer", origin: Shape, shape: Shape) -> None:
         ours, theirs = self.level.layout, writer.level.layout
-        if (ours.geometry, ours.dtype) != (theirs.geometry, theirs.dtype):
+        if (ours.geometry, ours.user_dtype) != (theirs.geometry, theirs.user_dtype):
             for slab, scratch in self._through_scratch(shape):
                 self.direct(shifted(start, slab), scratch)
                 writer.run(shifted(origin, slab), views.leading_channels(scratch, ours.channels))

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from numbatex.ir.opcodes.syntax import (
     ptx_type,
+    ptx_vector,
     python_tuple,
 )
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
@@ -84,3 +85,61 @@ OPCODES["array_atomic_add"] = Opcode(
     _atomic_add_python,
     Effects.MEMORY,
 )
+
+
+def _atomic_add_run_ptx(step: Step, out: Operands, args: Operands) -> str:
+    """Vector atomics must be aligned, so the floats are shifted to their lanes in two stages.
+
+    The other lanes add -0, which is the one number that leaves every float as it is.
+    """
+    (address, *floats), nothing = args, "0f80000000"
+    lines = [
+        f"cvt.u32.u64 skew, {address}; and.b32 skew, skew, 12;",
+        f"and.b64 start, {address}, -16; cvta.to.global.u64 start, start;",
+    ]
+    lanes = floats
+    for stage, shift in (("a", 1), ("b", 2)):
+        lines.append(f"and.b32 bit, skew, {4 * shift}; setp.ne.u32 p, bit, 0;")
+        pairs = list(zip([nothing] * shift + lanes, lanes + [nothing] * shift))
+        lanes = [f"{stage}{i}" for i in range(len(pairs))]
+        lines += [f"selp.f32 {lane}, {a}, {b}, p;" for lane, (a, b) in zip(lanes, pairs)]
+    for first in range(0, len(lanes), 4):
+        group, place = lanes[first : first + 4], f"[start+{4 * first}]"
+        needed = "@p " * (first >= len(floats))
+        lines += [f"setp.gt.u32 p, skew, {4 * (first - len(floats))};"] * bool(needed)
+        vector = ptx_vector([*group, nothing, nothing][:4])
+        kind, operand = ("v4.f32", vector) if len(group) > 1 else ("f32", group[0])
+        lines.append(f"{needed}red.global.add.{kind} {place}, {operand};")
+    registers = f".reg .b32 skew, bit; .reg .u64 start; .reg .f32 a<{len(lanes)}>, b<{len(lanes)}>;"
+    return f"{{ .reg .pred p; {registers} {' '.join(lines)} }}"
+
+
+def _atomic_add_run_python(step: Step, args: Operands) -> str:
+    (*outer, last), parts = step.options
+    floats, adds = args[2 + len(outer) :], []
+    for k in range(len(floats) // parts):
+        element, _ = _element(replace(step, options=((*outer, last + k),)), args)
+        number = _number(floats[k * parts : (k + 1) * parts])
+        adds.append(f"atomic_add({element}, {number}) if {number} != 0 else None")
+    return python_tuple(adds)
+
+
+OPCODES["array_atomic_add_run"] = Opcode(
+    "array, indices, float32s -> nothing; offsets, floats per element. It adds into consecutive "
+    "elements of a contiguous row in global memory, which must go on for 12 bytes on each side",
+    _atomic_add_run_ptx,
+    _atomic_add_run_python,
+    Effects.MEMORY,
+)
+OPCODES["array_stride"] = Opcode(
+    "array -> bytes; axis", None, lambda step, args: f"int64({args[0]}.strides[{step.options[0]}])"
+)
+OPCODES["array_is_global"] = Opcode(
+    "array -> flag; no offsets",
+    lambda step, out, args: (
+        f"{{ .reg .pred p; isspacep.global p, {args[0]}; selp.b32 {out[0]}, 1, 0, p; }}"
+    ),
+    lambda step, args: "uint32(1)",
+)
+# A compiler knows this when it picks the architecture, and drops a branch that it rules out.
+OPCODES["has_vector_atomics"] = Opcode("nothing -> flag", None, lambda step, args: "uint32(1)")

@@ -42,6 +42,7 @@ for _name, _signature, _expression in (
     ("div", "a, b -> quotient of floats", "divide({}, {})"),
     ("min", "a, b -> the lesser, or the one that is not NaN", "least({}, {})"),
     ("max", "a, b -> the greater, or the one that is not NaN", "greatest({}, {})"),
+    ("abs", "a -> its magnitude", "abs({})"),
     ("neg", "a -> its negative", "-{}"),
     ("fma", "a, b, c -> a * b + c, rounded once", "fma({}, {}, {})"),
     ("fma_unit", "a, b, c -> the same within 0 to 1, with NaN as 0", "unit(fma({}, {}, {}))"),
@@ -54,7 +55,8 @@ OPCODES["shr"] = Opcode("a, count -> shifted bits", _arithmetic_ptx, _shift_righ
 
 def _floor_fma_ptx(step: Step, out: Operands, args: Operands) -> str:
     # Rounding down first keeps the sum from crossing a whole number.
-    return f"fma.rm.f32 {out[0]}, {', '.join(args)}; cvt.rmi.f32.f32 {out[0]}, {out[0]};"
+    name, result = ptx_type(step.outputs[0].dtype), out[0]
+    return f"fma.rm.{name} {result}, {', '.join(args)}; cvt.rmi.{name}.{name} {result}, {result};"
 
 
 OPCODES["floor_fma"] = Opcode(

@@ -1,40 +1,127 @@
-"""The weights that each order of interpolation gives its taps, from the fraction ``t``."""
+"""Each order of interpolation: the weights of its taps along one axis, and how they are summed.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+Every sum gives constant data back unchanged. A tap of zero weight contributes nothing, even if it
+is NaN or infinite.
+"""
 
-from numbatex.ir.program import Operand, Program, Value
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import ClassVar
 
-#: Maps a tap's offset to its weight. Offset 0 is left out: its weight is 1 minus the others.
-Weights = dict[int, Operand]
+import numpy as np
 
+from numbatex.ir.program import Program, Value
 
-@dataclass(frozen=True)
-class Basis:
-    #: Of the taps, counted from the texel whose centre is at or below the position.
-    offsets: range
-    weights: Callable[[Program, Value], Weights]
-    #: The weights' derivatives by ``t``.
-    slopes: Callable[[Program, Value], Weights] | None = None
-
-
-def _spline_weights(p: Program, t: Value) -> Weights:
-    s = 1 - t
-    upper = p.fma(p.fma(p.fma(t, -0.5, 0.5), t, 0.5), t, 1 / 6)
-    return {-1: s * s * (s * (1 / 6)), 1: upper, 2: t * t * (t * (1 / 6))}
+#: Maps a tap's offset to its value or to its weight.
+Row = dict[int, Value]
 
 
-def _spline_slopes(p: Program, t: Value) -> Weights:
-    s = 1 - t
-    return {-1: s * (s * -0.5), 1: p.fma(p.fma(t, -1.5, 1), t, 0.5), 2: t * (t * 0.5)}
+class Basis(ABC):
+    """The taps around a position that is ``t`` texels past the centre of tap 0."""
+
+    offsets: ClassVar[range]
+
+    def __init__(self, p: Program, t: Value) -> None:
+        self.p, self.t = p, t
+
+    @abstractmethod
+    def weights(self) -> Row: ...
+
+    @abstractmethod
+    def value(self, row: Row) -> Value: ...
+
+    def slope(self, row: Row) -> Value:
+        """The value's derivative by ``t``, for the bases that have a gradient function."""
+        self.p.refuse(f"{type(self).__name__} has no gradient.")
+
+    def _unless_at_centre(self, total: Value, before: Value | float) -> Value:
+        return self.p.where(self.t, "eq", 0, before, total)
 
 
-def _catmull_rom_weights(p: Program, t: Value) -> Weights:
-    s = 1 - t
-    lobe = t * s * -0.5
-    return {-1: lobe * s, 1: p.fma(p.fma(t, -1.5, 2), t, 0.5) * t, 2: lobe * t}
+class Tent(Basis):
+    offsets = range(2)
+
+    def __init__(self, p: Program, t: Value) -> None:
+        # The weights total exactly 1, and the first is never 0.
+        self._rest = p.compute("max", 1 - t, float(np.finfo(t.dtype).epsneg))
+        super().__init__(p, 1 - self._rest)
+
+    def weights(self) -> Row:
+        return {0: self._rest, 1: self.t}
+
+    def value(self, row: Row) -> Value:
+        first = row[0] * self._rest
+        return self._unless_at_centre(self.p.fma(row[1], self.t, first), first)
+
+    def slope(self, row: Row) -> Value:
+        return row[1] - row[0]
 
 
-TENT = Basis(range(2), lambda p, t: {1: t}, lambda p, t: {1: 1.0})
-B_SPLINE = Basis(range(-1, 3), _spline_weights, _spline_slopes)
-CATMULL_ROM = Basis(range(-1, 3), _catmull_rom_weights)
+class _Cubic(Basis):
+    """Sums run over differences from tap 0, so a slope loses no bits to the data's offset."""
+
+    offsets = range(-1, 3)
+    #: The taps whose weight is 0 when ``t`` is.
+    zero_at_centre: ClassVar[tuple[int, ...]]
+
+    @property
+    @abstractmethod
+    def outer_weights(self) -> Row:
+        """Offset 0 is left out: its weight is 1 minus the others."""
+
+    def weights(self) -> Row:
+        outer = self.outer_weights
+        return dict(sorted({0: 1 - (outer[-1] + outer[1] + outer[2]), **outer}.items()))
+
+    def _origin(self, row: Row) -> Value:
+        """Differences from an infinite tap would all be NaN."""
+        return self.p.where(self.p.compute("abs", row[0]), "lt", math.inf, row[0], 0)
+
+    def _sum(self, total: Value, row: Row, origin: Value, weights: Row) -> Value:
+        for offset, weight in weights.items():
+            more = self.p.fma(row[offset] - origin, weight, total)
+            total = self._unless_at_centre(more, total) if offset in self.zero_at_centre else more
+        return total
+
+    def value(self, row: Row) -> Value:
+        return self._sum(row[0], row, self._origin(row), self.outer_weights)
+
+
+class BSpline(_Cubic):
+    """The uniform cubic B-spline."""
+
+    zero_at_centre = (2,)
+
+    @cached_property
+    def outer_weights(self) -> Row:
+        p, t, s = self.p, self.t, 1 - self.t
+        upper = p.fma(p.fma(p.fma(t, -0.5, 0.5), t, 0.5), t, 1 / 6)
+        return {-1: s * s * (s * (1 / 6)), 1: upper, 2: t * t * (t * (1 / 6))}
+
+    @cached_property
+    def _outer_slopes(self) -> Row:
+        p, t, s = self.p, self.t, 1 - self.t
+        return {-1: s * (s * -0.5), 1: p.fma(p.fma(t, -1.5, 1), t, 0.5), 2: t * (t * 0.5)}
+
+    def slope(self, row: Row) -> Value:
+        origin = self._origin(row)
+        # This is 0 unless tap 0 is NaN or infinite. Its own slope is negative, or 0 at the centre.
+        start = self._unless_at_centre(origin - row[0], 0)
+        return self._sum(start, row, origin, self._outer_slopes)
+
+
+class CatmullRom(_Cubic):
+    """Cubic convolution with a = -0.5.
+
+    R. Keys, "Cubic convolution interpolation for digital image processing", IEEE Transactions on
+    Acoustics, Speech, and Signal Processing 29 (6), 1981.
+    """
+
+    zero_at_centre = (-1, 1, 2)
+
+    @cached_property
+    def outer_weights(self) -> Row:
+        p, t, s = self.p, self.t, 1 - self.t
+        lobe = t * s * -0.5
+        return {-1: lobe * s, 1: p.fma(p.fma(t, -1.5, 2), t, 0.5) * t, 2: lobe * t}

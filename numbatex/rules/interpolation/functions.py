@@ -1,26 +1,37 @@
 """The rules of the functions in ``nt.interp``."""
 
-from typing import Any
-
-from numbatex.ir.kinds import Constant
-from numbatex.ir.program import Program, Symbol, Value
+from numbatex.ir.kinds import Constant, Omitted
+from numbatex.ir.program import ArrayValue, HandleValue, Program, Symbol, Value
 from numbatex.rules import arguments
-from numbatex.rules.interpolation.bases import B_SPLINE, Basis
-from numbatex.rules.interpolation.stencil import Stencil, read_taps, reduce_taps
-from numbatex.rules.interpolation.texture_source import TextureSource
+from numbatex.rules.interpolation.array_source import ArraySource, precision_of
+from numbatex.rules.interpolation.bases import Basis, BSpline, Tent
+from numbatex.rules.interpolation.stencil import Source, Stencil, summed
+from numbatex.rules.interpolation.texture_source import TextureSource, gathers_well
+from numbatex.spec import checks
 from numbatex.spec.geometry import LINEAR
+from numbatex.spec.sampler import ADDRESS_MODES
+
+_ABSENT = Constant(None)
+_USE_SLICES = (
+    "nt.interp is reading a 3D texture one texel at a time. It is about twice as fast on "
+    "nt.Texture(volume, sliced=True), which can have up to 2,048 slices and no mipmaps."
+)
 
 
-def _source(p: Program, tex: Symbol, given: dict[str, Symbol]) -> TextureSource:
+def _is_omitted(argument: Symbol) -> bool:
+    return isinstance(argument, Constant) and isinstance(argument.value, Omitted)
+
+
+def _texture_source(p: Program, tex: Symbol, given: dict[str, Symbol]) -> TextureSource:
     tex = arguments.handle(p, "tex", tex, "texture")
     geometry = tex.description.geometry
     if geometry.cubemap or geometry is LINEAR:
         fix = f"Use nt.tex{geometry.cuda_name}, or copy the data to a texture of those."
         p.refuse_argument("tex", tex, "a 1D, 2D, 3D or layered texture", fix)
     layer = given.pop("layer")
-    values = [value for value in (*given.values(), layer) if value != Constant(None)]
+    values = [value for value in (*given.values(), layer) if value != _ABSENT]
     names = arguments.AXES[: geometry.axes] + ("layer",) * geometry.layered
-    if len(values) != len(names) or (layer != Constant(None) and not geometry.layered):
+    if len(values) != len(names) or (layer != _ABSENT and not geometry.layered):
         p.refuse(
             f"a {geometry.name} texture takes the coordinates ({', '.join(names)}), "
             f"got {len(values)}. Pass those that nt.tex{geometry.cuda_name} takes."
@@ -30,8 +41,59 @@ def _source(p: Program, tex: Symbol, given: dict[str, Symbol]) -> TextureSource:
     return TextureSource(p, tex, coordinates, index)
 
 
-def interpolate(basis: Basis, gradient: bool, p: Program, tex: Symbol, **given: Symbol) -> Symbol:
-    source = _source(p, tex, given)
+def _modes(p: Program, address: Symbol, axes: int) -> list[str]:
+    """For x, y and z."""
+    items = address if isinstance(address, tuple) else (address,) * axes
+    modes = [i.value for i in items if isinstance(i, Constant) and isinstance(i.value, str)]
+    if len(modes) != len(items):
+        wanted = f"a constant: {checks.listing(ADDRESS_MODES)}, or a tuple of those"
+        p.refuse_argument("address", address, wanted, "Write it as a literal or a global.")
+    if len(modes) != axes:
+        p.refuse(f"address has {len(modes)} modes: pass one, or {axes} in NumPy order.")
+    for mode in modes:
+        if mode not in ADDRESS_MODES:
+            p.refuse(checks.not_a_choice("address", mode, ADDRESS_MODES))
+    return [str(mode) for mode in reversed(modes)]
+
+
+def _array_coordinates(p: Program, array: ArrayValue, given: dict[str, Symbol]) -> list[Value]:
+    named, axes = [name for name, value in given.items() if value != _ABSENT], array.kind.ndim
+    if named != list(arguments.AXES[: len(named)]) or len(named) != axes:
+        p.refuse(
+            f"an array takes one coordinate for each axis, up to (x, y, z). This one has ndim="
+            f"{axes}, and got {len(named)}: ({', '.join(named)}). For a batch or a channel, pass a "
+            "view such as a[n] or a[:, :, c]."
+        )
+    return [arguments.number(p, name, given[name]) for name in named]
+
+
+def _source(p: Program, tex: Symbol, address: Symbol, border: Symbol, **given: Symbol) -> Source:
+    if isinstance(tex, ArrayValue):
+        coordinates, dtype = _array_coordinates(p, tex, given), tex.kind.dtype
+        colour = p.constant(0, precision_of(dtype)) if _is_omitted(border) else border
+        parts = arguments.parts(p, "border_color", colour, dtype.kind == "c")
+        return ArraySource(p, tex, coordinates, _modes(p, address, len(coordinates)), parts)
+    if not isinstance(tex, HandleValue):
+        p.refuse_argument("tex", tex, "a texture or an array of numbers")
+    for name, argument in (("address", address), ("border_color", border)):
+        if not _is_omitted(argument):
+            p.refuse(f"{name}= is for plain arrays. A texture has its own: give it to nt.Texture.")
+    source, kind = _texture_source(p, tex, given), tex.description
+    if kind.geometry.axes == 3 and not kind.sliced and kind.channels <= 2 and gathers_well(kind):
+        p.advice = _USE_SLICES
+    return source
+
+
+def interpolate(
+    basis: type[Basis],
+    gradient: bool,
+    p: Program,
+    tex: Symbol,
+    address: Symbol,
+    border_color: Symbol,
+    **given: Symbol,
+) -> Symbol:
+    source = _source(p, tex, address, border_color, **given)
     sums = source.gather(Stencil(p, basis, source.fractions, gradient))
     if not gradient:
         return source.packed(sums)
@@ -39,6 +101,20 @@ def interpolate(basis: Basis, gradient: bool, p: Program, tex: Symbol, **given: 
     value, *slopes = (sums[start::count] for start in range(count))
     slopes = [[source.per_coordinate(s, axis) for s in slope] for axis, slope in enumerate(slopes)]
     return tuple(map(source.packed, (value, *slopes)))
+
+
+def adjoint(
+    basis: type[Basis], p: Program, array: Symbol, value: Symbol, address: Symbol, **given: Symbol
+) -> None:
+    if not isinstance(array, ArrayValue) or array.kind.dtype.kind not in "fc":
+        fix = "Add into a float32 device array, and convert or copy that afterwards."
+        p.refuse_argument("array", array, "a float or complex array", fix)
+    if not array.kind.writable:
+        p.refuse("array is read-only: pass an array that the kernel can write to.")
+    parts = arguments.parts(p, "value", value, array.kind.dtype.kind == "c")
+    coordinates = _array_coordinates(p, array, given)
+    source = ArraySource(p, array, coordinates, _modes(p, address, len(coordinates)))
+    source.scatter(Stencil(p, basis, source.fractions), parts)
 
 
 def _reciprocal_of_product(p: Program, product: Value) -> Value:
@@ -50,24 +126,31 @@ def _reciprocal_of_product(p: Program, product: Value) -> Value:
 
 
 def spline_from_linear_fetches(p: Program, tex: Symbol, **given: Symbol) -> Symbol:
-    """Each pair of taps is one linear fetch, placed so that it weighs them as the spline does."""
-    source = _source(p, tex, given)
-    texels, axes = source.texels, source.axes
-    if texels.tex.description.filter != "linear":
+    """Each pair of taps is one linear fetch, placed so that it weighs them as the spline does.
+
+    C. Sigg and M. Hadwiger, "Fast Third-Order Texture Filtering", GPU Gems 2, chapter 20, 2005.
+    """
+    if isinstance(tex, ArrayValue):
+        p.refuse_argument("tex", tex, "a texture", "Use nt.interp.cubic for a plain array.")
+    source = _texture_source(p, tex, given)
+    if source.tex.description.filter != "linear":
         p.refuse(
             'tex has filter="point", and this function blends filtered fetches: make the texture '
             'with filter="linear", or use nt.interp.cubic, which takes any filter.'
         )
-    places, blends = [], []
-    for axis in axes:
-        weights: Any = B_SPLINE.weights(p, axis.fraction)
+    if not source.sampler_addresses:
+        return source.packed(source.gather(Stencil(p, BSpline, source.fractions)))
+    places, bases = [], list[Basis]()
+    # The hardware cannot filter between slices, so their weights are the spline's own.
+    filtered = 2 if source.tex.description.sliced else 3
+    for axis in source.axes[:filtered]:
+        weights = BSpline(p, axis.fraction).outer_weights
         upper = weights[1] + weights[2]
         lower = 1 - upper
         inverse = _reciprocal_of_product(p, upper * lower)
         below = p.fma(weights[-1] * -1, upper * inverse, 0.5)
         above = p.fma(weights[2], lower * inverse, 1.5)
         places.append({0: axis.coordinate(below), 1: axis.coordinate(above)})
-        blends.append({1: upper})
-    taps = read_taps(places, texels.sampled)
-    channels = range(texels.tex.description.channels)
-    return source.packed([reduce_taps(p, taps, channel, blends, [])[0] for channel in channels])
+        bases.append(Tent(p, upper))
+    bases += [BSpline(p, t) for t in source.fractions[filtered:]]
+    return source.packed(summed(source.by_plane(source.filtered, places, BSpline.offsets), bases))

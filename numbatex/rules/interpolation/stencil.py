@@ -4,11 +4,23 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from numbatex.ir.program import F32, Program, Symbol, Value
-from numbatex.rules.interpolation.bases import Basis, Weights
+from numbatex.ir.program import F32, Operand, Program, Symbol, Value
+from numbatex.rules.interpolation.bases import Basis
 
 #: Maps a tap's offsets, in the order x, y, z, to its channels.
 Taps = dict[tuple[int, ...], list[Value]]
+
+
+def split(p: Program, coordinate: Value, scale: Operand = 1.0) -> tuple[Value, Value]:
+    """The texel whose centre is at or below ``coordinate * scale``, and the distance from it.
+
+    The first is still a float. A NaN or huge coordinate gets a harmless distance from 0 to 1.
+    """
+    floor = p.compute("floor_fma", coordinate, scale, -0.5)
+    if coordinate.dtype == F32:
+        return floor, p.compute("fma_unit", coordinate, scale, -0.5 - floor)
+    distance = p.fma(coordinate, scale, -0.5 - floor)  # PTX saturates only float32.
+    return floor, p.compute("min", p.compute("max", distance, 0), 1)
 
 
 def read_taps(
@@ -19,63 +31,64 @@ def read_taps(
     return {key: read([place[k] for place, k in zip(places, key)]) for key in keys}
 
 
-def _blend(p: Program, row: dict[int, Value], weights: Weights, is_slope: bool = False) -> Value:
-    total = None if is_slope else row[0]
-    for offset, weight in weights.items():
-        step = row[offset] - row[0]
-        total = step * weight if total is None else p.fma(step, weight, total)
-    assert total is not None
-    return total
-
-
-def reduce_taps(
-    p: Program, taps: Taps, channel: int, weights: list[Weights], slopes: list[Weights]
-) -> list[Value]:
-    """One channel's value, then its slope along each axis if there are ``slopes``."""
-
-    def below(key: tuple[int, ...]) -> list[Value]:
-        axis = len(weights) - len(key) - 1
-        if axis < 0:
-            return [taps[key][channel].to(F32)]
-        rows = {k: below((k, *key)) for k in sorted({0, *weights[axis]})}
-        parts = [{k: row[i] for k, row in rows.items()} for i in range(len(rows[0]))]
-        sums = [_blend(p, part, weights[axis]) for part in parts]
-        return sums + ([_blend(p, parts[0], slopes[axis], is_slope=True)] if slopes else [])
-
-    return below(())
-
-
 class Stencil:
-    """Sums taps into a value, and with ``gradient`` into its slope along each axis too."""
+    """Sums taps into a value, and with ``gradient`` into its slope along each axis too.
+
+    Its methods emit their own steps, so each side of a branch can call them.
+    """
 
     def __init__(
-        self, p: Program, basis: Basis, fractions: list[Value], gradient: bool = False
+        self, p: Program, basis: type[Basis], fractions: list[Value], gradient: bool = False
     ) -> None:
         self.p, self.basis, self.fractions, self.gradient = p, basis, fractions, gradient
-        self.offsets = basis.offsets
+        self.offsets, self.dtype = basis.offsets, fractions[0].dtype
 
     def apply(self, taps: Taps) -> list[Value]:
         """For each channel in turn, its value and then its slopes."""
-        p, basis = self.p, self.basis
-        weights = [basis.weights(p, t) for t in self.fractions]
-        slopes = [basis.slopes(p, t) for t in self.fractions if self.gradient and basis.slopes]
-        channels = range(len(next(iter(taps.values()))))
-        return [v for channel in channels for v in reduce_taps(p, taps, channel, weights, slopes)]
+        return summed(taps, [self.basis(self.p, t) for t in self.fractions], self.gradient)
+
+    def apply_to_constant(self, channels: Sequence[Value]) -> list[Value]:
+        """The same, where every tap has those channels."""
+        slopes = [self.p.constant(0, self.dtype)] * (len(self.fractions) * self.gradient)
+        return [value for channel in channels for value in (channel, *slopes)]
+
+    def weights(self) -> dict[tuple[int, ...], Value]:
+        """Each tap's weight in the value, with x changing fastest."""
+        rows = [self.basis(self.p, t).weights() for t in reversed(self.fractions)]
+        products: dict[tuple[int, ...], Value] = {(k,): weight for k, weight in rows[0].items()}
+        for row in rows[1:]:
+            products = {(k, *key): a * b for key, a in products.items() for k, b in row.items()}
+        return products
+
+
+def summed(taps: Taps, bases: Sequence[Basis], gradient: bool = False) -> list[Value]:
+    """Sum along x first, then y, then z."""
+
+    def along(axis: int, outer: tuple[int, ...], channel: int) -> list[Value]:
+        if axis < 0:
+            return [taps[outer][channel].to(bases[0].t.dtype)]
+        basis = bases[axis]
+        below = {k: along(axis - 1, (k, *outer), channel) for k in basis.offsets}
+        rows = [{k: sums[i] for k, sums in below.items()} for i in range(len(below[0]))]
+        return [*map(basis.value, rows), *([basis.slope(rows[0])] if gradient else [])]
+
+    channels = range(len(next(iter(taps.values()))))
+    return [value for channel in channels for value in along(len(bases) - 1, (), channel)]
 
 
 class Source(ABC):
     """Texels in one kind of storage, seen from one position."""
 
-    #: How far the position is past the centre of tap 0, for x, y and z.
+    #: How far the position is past the centre of tap 0, for x, y and z. Sums take their type.
     fractions: list[Value]
 
     @abstractmethod
     def gather(self, stencil: Stencil) -> list[Value]:
         """Read the stencil's taps, and return what it makes of them."""
 
-    @abstractmethod
     def per_coordinate(self, slope: Value, axis: int) -> Value:
         """A slope per texel as a slope per unit of the coordinate that was passed."""
+        return slope
 
     @abstractmethod
     def packed(self, channels: Sequence[Value]) -> Symbol:

@@ -1,13 +1,16 @@
-"""Reading taps from a 1D, 2D, 3D or layered texture."""
+"""Reading taps from a 1D, 2D, 3D, layered or sliced texture."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from numbatex.ir.program import F32, I32, HandleValue, Operand, Program, Symbol, Value
-from numbatex.ir.texel import packed
 from numbatex.rules import addressing, textures
 from numbatex.rules.addressing import REPEATING, Texels
-from numbatex.rules.interpolation.stencil import Source, Stencil, Taps, read_taps
+from numbatex.rules.interpolation.stencil import Source, Stencil, Taps, read_taps, split
+from numbatex.spec.description import Description
+
+#: A coordinate that is outside every texture, normalized or not.
+_OUTSIDE = -8
 
 
 class Axis:
@@ -22,9 +25,7 @@ class Axis:
             period = 2 if self.mode == "mirror" else 1
             whole = p.compute("rint", coordinate * (1 / period))
             coordinate = p.fma(whole, -period, coordinate)
-        self.floor = p.compute("floor_fma", coordinate, self.scale, -0.5)
-        # Saturation gives NaN and huge coordinates a harmless fraction.
-        self.fraction = p.compute("fma_unit", coordinate, self.scale, -0.5 - self.floor)
+        self.floor, self.fraction = split(p, coordinate, self.scale)
 
     def coordinate(self, offset: Operand) -> Value:
         """The sampler's coordinate for a point ``offset`` texels past the floor's lower edge."""
@@ -36,56 +37,80 @@ class Axis:
         first = p.compute("min", p.compute("max", self.floor, -(2**24)), 2**24).to(I32)
         if self.mode not in REPEATING:
             return {k: addressing.resolve(p, self.mode, first + k, size) for k in offsets}
-        period = addressing.period(self.mode, size)
-        index = first + offsets[0]
+        period, index = addressing.period(self.mode, size), first + offsets[0]
         for _ in range(1 - offsets[0]):  # The first tap is at most that many periods below zero.
             index = p.where(index, "lt", 0, index + period, index)
-        run = [index]
-        for _ in offsets[1:]:
-            following = run[-1] + 1
-            run.append(p.where(following, "lt", period, following, 0))
-        return {k: addressing.folded(p, self.mode, i, size) for k, i in zip(offsets, run)}
+        return dict(zip(offsets, addressing.repeating_run(p, self.mode, index, len(offsets), size)))
 
 
-def _gathered(texels: Texels, axes: list[Axis], offsets: range) -> Taps:
-    taps: Taps = {}
-    corners = [{k: axis.coordinate(k + 1) for k in offsets[::2]} for axis in axes]
-    for (i, x), (j, y) in itertools.product(*(corner.items() for corner in corners)):
-        for channel in range(texels.tex.description.channels):
-            footprint = textures.gather_footprint(
-                texels.p, texels.tex, [*texels.layer, x, y], channel
-            )
-            for key, value in zip(((i, j + 1), (i + 1, j + 1), (i + 1, j), (i, j)), footprint):
-                taps.setdefault(key, []).append(value)
-    return taps
-
-
-def _taps(texels: Texels, axes: list[Axis], offsets: range) -> Taps:
-    description = texels.tex.description
+def gathers_well(description: Description) -> bool:
+    """Whether gathers give exact texels, and in fewer instructions than single fetches do."""
     # A gather rounds normalized int8 to steps of 1/32767, as the linear filter does.
     rounds = description.dtype_name == "int8" and description.read == "normalized"
-    if description.geometry.axes == 2 and description.channels < 4 and not rounds:
-        return _gathered(texels, axes, offsets)
-    if texels.sampler_is_exact:
-        return read_taps(
-            [{k: a.coordinate(k + 0.5) for k in offsets} for a in axes], texels.sampled
-        )
-    return read_taps([axis.indices(offsets) for axis in axes], texels.at)
+    return description.channels < 4 and not rounds
+
+
+#: Reads one plane at the sampler's coordinates for x and for y, given its layer if it has one.
+PlaneReader = Callable[[list[Value], list[dict[int, Value]]], Taps]
 
 
 class TextureSource(Source):
     def __init__(
         self, p: Program, tex: HandleValue, coordinates: list[Value], layer: Value | None
     ) -> None:
-        self.texels = Texels(p, tex, layer)
+        self.p, self.tex, self.texels = p, tex, Texels(p, tex, layer)
         self.axes = [Axis(self.texels, *pair) for pair in enumerate(coordinates)]
         self.fractions = [axis.fraction for axis in self.axes]
+        description, self._hardware = tex.description, textures.layers_of(tex)
+        #: The sampler applies the address modes within a plane; see ``sampler.layer_modes``.
+        self.sampler_addresses = self._hardware.description.address[-2:] == description.address[-2:]
 
     def gather(self, stencil: Stencil) -> list[Value]:
-        return stencil.apply(_taps(self.texels, self.axes, stencil.offsets))
+        texels, offsets, description = self.texels, stencil.offsets, self.tex.description
+        has_planes = description.geometry.axes == 2 or description.sliced
+        if has_planes and self.sampler_addresses and gathers_well(description):
+            corners = [{k: a.coordinate(k + 1) for k in offsets[::2]} for a in self.axes[:2]]
+            taps = self.by_plane(self._gathered, corners, offsets)
+        elif texels.sampler_is_exact:
+            centres = [{k: axis.coordinate(k + 0.5) for k in offsets} for axis in self.axes]
+            taps = read_taps(centres, texels.sampled)
+        else:
+            taps = read_taps([axis.indices(offsets) for axis in self.axes], texels.at)
+        return stencil.apply(taps)
+
+    def _gathered(self, layer: list[Value], corners: list[dict[int, Value]]) -> Taps:
+        """Each gather returns one channel of the 2 x 2 texels around a corner."""
+        taps: Taps = {}
+        for (i, x), (j, y) in itertools.product(*(corner.items() for corner in corners)):
+            for channel in range(self.tex.description.channels):
+                four = textures.gather_footprint(self.p, self._hardware, [*layer, x, y], channel)
+                for key, value in zip(((i, j + 1), (i + 1, j + 1), (i + 1, j), (i, j)), four):
+                    taps.setdefault(key, []).append(value)
+        return taps
+
+    def filtered(self, layer: list[Value], places: list[dict[int, Value]]) -> Taps:
+        return read_taps(places, lambda at: textures.fetch(self.p, self._hardware, [*layer, *at]))
+
+    def by_plane(self, read: PlaneReader, places: list[dict[int, Value]], offsets: range) -> Taps:
+        """Read once, or in a sliced texture once from the slice at each of the offsets."""
+        if not self.tex.description.sliced:
+            return read(self.texels.layer, places)
+        p, z = self.p, self.axes[2]
+        taps: Taps = {}
+        for k, layer in z.indices(offsets).items():
+            moved = list(places)
+            if z.mode == "border":
+                # Layers have no border, so a slice outside is read beside a layer instead.
+                axis, depth = self.texels.modes.index("border"), self.texels.sizes[2]
+                moved[axis] = {
+                    i: p.where(layer, "below", depth, place, _OUTSIDE)
+                    for i, place in places[axis].items()
+                }
+            taps |= {(*key, k): channels for key, channels in read([layer], moved).items()}
+        return taps
 
     def per_coordinate(self, slope: Value, axis: int) -> Value:
         return slope * self.axes[axis].scale if self.texels.normalized else slope
 
     def packed(self, channels: Sequence[Value]) -> Symbol:
-        return packed(channels)
+        return textures.as_texel(self.tex, channels)
