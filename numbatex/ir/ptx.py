@@ -39,8 +39,8 @@ def render(step: Step) -> Asm:
     names = {value: f"${i}" for i, value in enumerate(step.outputs + registers)}
     out = [names[value] for value in step.outputs]
     args = [names.get(value) or _immediate(value) for value in step.inputs]
-    ordered = opcode.effects is Effects.MEMORY
-    written = "=&" if opcode.effects is Effects.EARLY_OUTPUTS else "="
+    ordered = Effects.MEMORY in opcode.effects
+    written = "=&" if Effects.EARLY_OUTPUTS in opcode.effects else "="
     constraints = [f"{written}{_constraint(value.dtype)}" for value in step.outputs]
     constraints += [_constraint(value.dtype) for value in registers] + ["~{memory}"] * ordered
     return Asm(opcode.ptx(step, out, args), ",".join(constraints), registers, step.outputs, ordered)

@@ -10,10 +10,10 @@ from numbatex.ir.program import Step
 Operands = list[str]
 
 
-class Effects(enum.Enum):
+class Effects(enum.Flag):
     #: A compiler may share the step, move it or drop it.
-    NONE = enum.auto()
-    #: The same, but it writes its outputs before it has read all of its inputs.
+    NONE = 0
+    #: It writes its outputs before it has read all of its inputs.
     EARLY_OUTPUTS = enum.auto()
     #: It reads or writes memory that a kernel can change, so it must stay where it is.
     MEMORY = enum.auto()

@@ -8,6 +8,7 @@ from numbatex.ir.opcodes.syntax import (
     ptx_vector,
     ptx_width,
     python_tuple,
+    register_bits,
 )
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import Step
@@ -22,14 +23,15 @@ def _surface_geometry(geometry: Geometry) -> str:
     return "a" * (geometry.outer > 0) + f"{geometry.axes}d"
 
 
-def _predicated(fetch: str, handle: str, out: Operands) -> str:
-    """A fetch in the form that CUDA 12 assembles correctly when handles differ within a warp.
+def _predicated(read: str, step: Step, out: Operands, handle: str) -> str:
+    """A read in the form that CUDA 12 assembles correctly when handles differ within a warp.
 
-    The assembler loops over the distinct handles. Unless the fetch is predicated, CUDA 12 may put a
-    move in that loop which overwrites the results of lanes that have finished.
+    The assembler loops over the distinct handles. Unless the read is predicated, CUDA 12 may put a
+    move in that loop which overwrites the results of lanes that have finished. No handle is 0.
     """
-    zeros = " ".join(f"mov.b32 {register}, 0;" for register in out)
-    return f"{{ .reg .pred p; setp.ne.u64 p, {handle}, 0; {zeros} @p {fetch} }}"
+    bits = register_bits(step.outputs[0].dtype)
+    zeros = " ".join(f"mov.b{bits} {register}, 0;" for register in out)
+    return f"{{ .reg .pred p; setp.ne.u64 p, {handle}, 0; {zeros} @p {read} }}"
 
 
 def _split(operands: Operands, count: int) -> tuple[Operands, Operands]:
@@ -47,7 +49,7 @@ def _tex_ptx(step: Step, out: Operands, args: Operands) -> str:
         f".{ptx_type(step.inputs[-1].dtype)} "
         f"{', '.join([ptx_vector(out), f'[{handle}, {ptx_vector(where)}]', *extras])};"
     )
-    return _predicated(instruction, handle, out)
+    return _predicated(instruction, step, out, handle)
 
 
 def _xyz(operands: Operands) -> Operands:
@@ -80,7 +82,7 @@ def _gather_ptx(step: Step, out: Operands, args: Operands) -> str:
     (geometry, channel), result = step.options, ptx_type(step.outputs[0].dtype)
     opcode = f"tld4.{'rgba'[channel]}.{_texture_geometry(geometry)}.v4.{result}.f32"
     instruction = f"{opcode} {ptx_vector(out)}, [{args[0]}, {ptx_vector(args[1:])}];"
-    return _predicated(instruction, args[0], out)
+    return _predicated(instruction, step, out, args[0])
 
 
 def _gather_python(step: Step, args: Operands) -> str:
@@ -101,6 +103,7 @@ def _extent_ptx(step: Step, out: Operands, args: Operands) -> str:
     # A 1D layered array reports its layers as the height.
     query = ("width", "height", "depth")[min(axis, 1) if geometry.axes == 1 else axis]
     text = f"{'suq' if role == 'surface' else 'txq'}.{query}.b32 {out[0]}, [{args[0]}];"
+    text = _predicated(text, step, out, args[0])
     if role == "surface" and geometry.cubemap and axis == 2:
         text += f" div.u32 {out[0]}, {out[0]}, 6;"  # suq counts faces, where txq counts cubes.
     return text
@@ -111,7 +114,9 @@ def _extent_python(step: Step, args: Operands) -> str:
     return f"int32({args[0]}.extents[{axis}]{' // 6' * (geometry.cubemap and axis == 2)})"
 
 
-OPCODES["extent"] = Opcode("handle -> extent; role, geometry, axis", _extent_ptx, _extent_python)
+OPCODES["extent"] = Opcode(
+    "handle -> extent; role, geometry, axis", _extent_ptx, _extent_python, Effects.EARLY_OUTPUTS
+)
 
 
 def _surface_place(geometry: Geometry, where: Operands) -> str:
@@ -124,7 +129,8 @@ def _surface_place(geometry: Geometry, where: Operands) -> str:
 def _surface_read_ptx(step: Step, out: Operands, args: Operands) -> str:
     geometry, boundary = step.options
     opcode = f"suld.b.{_surface_geometry(geometry)}{ptx_width(step.outputs)}.{boundary}"
-    return f"{opcode} {ptx_vector(out)}, [{args[0]}, {ptx_vector(args[1:])}];"
+    instruction = f"{opcode} {ptx_vector(out)}, [{args[0]}, {ptx_vector(args[1:])}];"
+    return _predicated(instruction, step, out, args[0])
 
 
 def _surface_read_python(step: Step, args: Operands) -> str:
@@ -138,7 +144,7 @@ OPCODES["surface_read"] = Opcode(
     "handle, [layer], x in bytes, [y, z] -> elements; geometry, boundary",
     _surface_read_ptx,
     _surface_read_python,
-    Effects.MEMORY,
+    Effects.MEMORY | Effects.EARLY_OUTPUTS,
 )
 
 
