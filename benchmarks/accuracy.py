@@ -39,12 +39,14 @@ def errors(mode: str) -> dict[str, float]:
         for texels in (data, nt.interp.prefilter(data, address=mode))
     )
     exact = sampled(nt.interp.cubic, spline, points)
-    inner = (abs(indices - (SIDE - 1) / 2) <= (SIDE - 3) / 2).all(0) | (mode in ("wrap", "mirror"))
+    # Under clamp and border, SciPy pads the data where numbatex solves for the sampler's own edges.
+    inner = (abs(indices - (SIDE - 1) / 2) <= SIDE / 2 - 14).all(0) | (mode in ("wrap", "mirror"))
+    centres = ((np.indices(data.shape).reshape(3, -1) + 0.5) / SIDE).astype(np.float32)
     return {
         "hardware": abs(sampled(nt.tex3D, samples, points) - linear).max(),
         "linear": abs(sampled(nt.interp.linear, samples, points) - linear).max(),
         "cubic": abs(exact - cubic)[inner].max(),
-        "edge": abs(exact - cubic)[~inner].max(initial=0),
+        "samples": abs(sampled(nt.interp.cubic, spline, centres) - data.ravel()).max(),
         "fast": abs(
             sampled(nt.interp.cubic_fast, samples, points)
             - sampled(nt.interp.cubic, samples, points)
@@ -58,8 +60,8 @@ def run() -> Iterator[Row]:
     for key, work, most in (
         ("hardware", "`tex3D`, linear", None),
         ("linear", "`interp.linear`", 2e-6),
-        ("cubic", "`interp.cubic` after `prefilter`, but for the next row", 1e-5),
-        ("edge", "The same under clamp or border, outside the second texel's centre", None),
+        ("cubic", "`interp.cubic` after `prefilter`, away from clamped and border edges", 1e-5),
+        ("samples", "The same at every texel's centre, from the data", 1e-5),
         ("fast", "`interp.cubic_fast`, from `interp.cubic`", 0.02),
         ("fast spline", "The same after `prefilter`, which amplifies noise", 0.02),
     ):

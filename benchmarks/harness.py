@@ -66,14 +66,25 @@ def _elapsed(function: Callable[[], object], calls: int) -> float:
 
 
 def versus(
-    work: str, alone: float, copied: float, peer: str, theirs: float, target: float | None = None
+    work: str,
+    alone: float,
+    copied: float | None,
+    peer: str,
+    theirs: float,
+    target: float | None = None,
 ) -> Row:
-    """Our milliseconds, without and with the copy into the CUDA array, against a peer's."""
-    return Row(
-        work,
-        f"{alone:.3g} ms, **{theirs / alone:.2f} ×** {peer} ({theirs:.3g} ms); "
-        f"with the copy {copied:.3g} ms, {theirs / copied:.2f} ×",
-        "" if target is None else f"≥ {target} ×",
-        None if target is None else theirs / alone >= target,
-        {"numbatex": alone, "numbatex, with the copy": copied, peer: theirs},
-    )
+    """Our milliseconds, without and with any copy into a CUDA array, against a peer's."""
+    figure = f"{alone:.3g} ms, **{theirs / alone:.2f} ×** {peer} ({theirs:.3g} ms)"
+    bars = {"numbatex": alone}
+    if copied is not None:
+        figure += f"; with the copy {copied:.3g} ms, {theirs / copied:.2f} ×"
+        bars["numbatex, with the copy"] = copied
+    verdict = ("", None) if target is None else (f"≥ {target} ×", theirs / alone >= target)
+    return Row(work, figure, *verdict, bars | {peer: theirs})
+
+
+def ratio(work: str, ours: float, peer: str, theirs: float, most: float, unit: str = "ms") -> Row:
+    """Our time as a multiple of one that we can at best approach."""
+    times = [f"{time:.3g} {unit}" for time in (ours, theirs)]
+    figure = f"{times[0]}, **{ours / theirs:.2f} ×** the time of {peer} ({times[1]})"
+    return Row(work, figure, f"≤ {most} ×", ours / theirs <= most)

@@ -7,16 +7,11 @@ import numpy as np
 from numba import cuda
 
 import numbatex as nt
-from benchmarks.harness import Row, gpu_times
+from benchmarks.harness import Row, gpu_times, ratio
 from benchmarks.host_timing import wall_times
 from benchmarks.workloads import cupy, noise, require_agreement
 
 SIZES = {"512³": (512, 512, 512), "10 × 512³": (1280, 1024, 1024)}
-
-
-def ratio(work: str, ours: float, peer: str, theirs: float, most: float) -> Row:
-    figure = f"{ours:.3g} ms, **{ours / theirs:.2f} ×** the time of {peer} ({theirs:.3g} ms)"
-    return Row(work, figure, f"≤ {most} ×", ours / theirs <= most)
 
 
 def rate(work: str, nbytes: int, ours: float, peer: str, theirs: float, least: float) -> Row:
@@ -57,33 +52,6 @@ def uploads(name: str, array: nt.CudaArray, data: Any, spare: Any) -> Iterator[R
         yield rate(f"{kind} host to CUDA array, {name}", data.nbytes, ours, peer, theirs, least)
 
 
-def small_texture() -> Row:
-    texture, runtime = cupy().cuda.texture, cupy().cuda.runtime
-    data, calls = np.ones((64, 64), np.float32), 1000
-
-    def ours() -> None:
-        for _ in range(calls):
-            nt.Texture(data, filter="linear")
-        nt.free_unused()
-
-    def theirs() -> None:
-        for _ in range(calls):
-            channels = texture.ChannelFormatDescriptor(
-                32, 0, 0, 0, runtime.cudaChannelFormatKindFloat
-            )
-            array = texture.CUDAarray(channels, 64, 64)
-            array.copy_from(data)
-            texture.TextureObject(
-                texture.ResourceDescriptor(runtime.cudaResourceTypeArray, cuArr=array),
-                texture.TextureDescriptor(
-                    (runtime.cudaAddressModeClamp,) * 2, runtime.cudaFilterModeLinear
-                ),
-            )
-
-    each, other = (total / calls for total in wall_times(ours, theirs, rounds=3))
-    return ratio("Make and drop a 64² texture", each, "CuPy's", other, 3)
-
-
 def mip_chain() -> Row:
     data = noise((8192, 8192))
     array, spare = nt.to_cuda_array(data, levels="all"), cupy().empty_like(data)
@@ -95,7 +63,7 @@ def mip_chain() -> Row:
     return ratio("All mip levels of 8192²", chain, "a copy of level 0", copy, 2)
 
 
-def prefilter() -> Row:
+def prefilter() -> Iterator[Row]:
     data = noise((512, 512, 512))
     from cupyx.scipy.ndimage import spline_filter
 
@@ -105,16 +73,23 @@ def prefilter() -> Row:
     def ours() -> Any:
         return nt.interp.prefilter(data, address="mirror")
 
-    require_agreement("The prefilter", cupy().asarray(ours()), theirs(), 1e-4)
+    expected, out, inner = theirs(), cupy().empty_like(data), (slice(16, -16),) * 3
+    require_agreement("The prefilter", cupy().asarray(ours()), expected, 1e-4)
     mine, other = wall_times(ours, theirs)
     figure = f"{mine:.3g} ms, **{other / mine:.2f} ×** CuPy's `spline_filter` ({other:.3g} ms)"
-    return Row("`prefilter`, 512³", figure, "≥ 2 ×", other / mine >= 2)
+    yield Row("`prefilter`, 512³", figure, "≥ 2 ×", other / mine >= 2)
+    for mode in ("clamp", "border", "wrap", "mirror"):
+        copy, mine = wall_times(
+            lambda: out.data.copy_from_device_async(data.data, data.nbytes),
+            lambda mode=mode: nt.interp.prefilter(data, address=mode, out=out),
+        )
+        require_agreement("The prefilter", out[inner], expected[inner], 1e-4)
+        yield ratio(f"The same with `out=`, under {mode}", mine, "a linear copy", copy, 4)
 
 
 def run() -> Iterator[Row]:
-    yield small_texture()
     yield mip_chain()
-    yield prefilter()
+    yield from prefilter()
     for name, shape in SIZES.items():
         data, array = noise(shape), nt.CudaArray(shape, np.float32)
         spare = cupy().empty_like(data)

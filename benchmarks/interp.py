@@ -3,24 +3,44 @@
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.harness import Row
-from benchmarks.kernels import Tiling
+import numpy as np
+
+import numbatex as nt
+from benchmarks.harness import Row, ratio
+from benchmarks.host_timing import wall_times
 from benchmarks.peers import cupy_rotation
-from benchmarks.rotation import Case, rows
-from benchmarks.workloads import PICTURE, VOLUME
+from benchmarks.rotation import ARRAY, SLICED, TEXTURE, Case, rows
+from benchmarks.workloads import (
+    PICTURE,
+    VOLUME,
+    Rotation,
+    poisoned,
+    random_turns,
+    require_agreement,
+)
 from numbatex.interp import cubic, cubic_fast, linear
 
 # A tolerance is mostly the rounding of float32 coordinates, which each side sums in its own order.
-CUBIC_FAST = Case(4.5, cubic_fast, Tiling(16, (2, 4), 2))
-CUBIC = Case(1.35, cubic, Tiling(8, (2, 2), 1), "point", tolerance=5e-4)
-LINEAR_3D = Case(1.6, linear, Tiling(8, (4, 2), 2), "point", tolerance=5e-4)
-LINEAR_2D = Case(1.8, linear, Tiling(16, (4, 2), 8), "point", tolerance=5e-3)
+LINEAR_2D = Case(linear, TEXTURE, 5e-3, (None, 1.8))
+LINEAR_3D = Case(linear, SLICED, 5e-4, (2.8, None)), Case(linear, ARRAY, 5e-4, (1.6, 1.6))
+CUBIC_3D = Case(cubic, SLICED, 5e-4, (2.5, 1.7)), Case(cubic, ARRAY, 5e-4, (1.15, 1.15))
+
+
+def exact_and_hardware(work: Rotation) -> list[float]:
+    outputs = [poisoned(VOLUME) for _ in range(2)]
+    cases = LINEAR_3D[0], Case(nt.tex3D)
+    times = wall_times(*(case.launches(work, out)[0] for case, out in zip(cases, outputs)))
+    require_agreement("Exact weights", *outputs, cases[1].tolerance)
+    return times
 
 
 def run() -> Iterator[Row]:
     for shape, order, cases in (
-        (VOLUME, 3, (CUBIC_FAST, CUBIC)),
-        (VOLUME, 1, (LINEAR_3D,)),
         (PICTURE, 1, (LINEAR_2D,)),
+        (VOLUME, 1, LINEAR_3D),
+        (VOLUME, 3, (*CUBIC_3D, Case(cubic_fast))),
     ):
         yield from rows(shape, f"CuPy, order {order}", partial(cupy_rotation, order=order), *cases)
+    for which, turns in (("random rotations", random_turns()), ("a gentle rotation", [None])):
+        exact, hardware = np.mean([exact_and_hardware(Rotation(VOLUME, t)) for t in turns], axis=0)
+        yield ratio(f"Rotate 512³, {LINEAR_3D[0].name}, {which}", exact, "`tex3D`", hardware, 1.15)

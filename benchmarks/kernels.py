@@ -4,7 +4,6 @@ kernels.cu has the same kernels in CUDA C++. Extents are multiples of the tiles.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numpy import float32, uint32
@@ -62,7 +61,7 @@ def placer(cuda: Any, tiling: Tiling) -> Any:
 
 
 @functools.cache
-def rotate_2d(cuda: Any, sample: Callable[..., Any], tiling: Tiling) -> Any:
+def rotate_2d(cuda: Any, tiling: Tiling) -> Any:
     """`m` takes an output's (x, y, 1) to texture coordinates."""
     place, width, height, batch = placer(cuda, tiling), tiling.width, tiling.height, tiling.batch
 
@@ -75,7 +74,7 @@ def rotate_2d(cuda: Any, sample: Callable[..., Any], tiling: Tiling) -> Any:
         values = cuda.local.array(batch, float32)
         for k in range(batch):
             down = float32(k * height)
-            values[k] = sample(tex, u + down * m[1], v + down * m[4])
+            values[k] = nt.tex2D(tex, u + down * m[1], v + down * m[4])
         for k in range(batch):
             out[uint32(y + k * height), x] = values[k]
 
@@ -83,7 +82,7 @@ def rotate_2d(cuda: Any, sample: Callable[..., Any], tiling: Tiling) -> Any:
 
 
 @functools.cache
-def rotate_3d(cuda: Any, sample: Callable[..., Any], tiling: Tiling) -> Any:
+def rotate_3d(cuda: Any, tiling: Tiling) -> Any:
     """`m` takes an output's (x, y, z, 1) to coordinates in a cube whose border is zero."""
     place, width, height, batch = placer(cuda, tiling), tiling.width, tiling.height, tiling.batch
     middle = float32((batch - 1) / 2)
@@ -106,7 +105,7 @@ def rotate_3d(cuda: Any, sample: Callable[..., Any], tiling: Tiling) -> Any:
         if abs(u - centre) < reach and abs(v - centre) < reach and abs(w - centre) < reach:
             for k in range(batch):
                 step = float32(k) - middle
-                values[k] = sample(tex, u + step * m[2], v + step * m[6], w + step * m[10])
+                values[k] = nt.tex3D(tex, u + step * m[2], v + step * m[6], w + step * m[10])
         for k in range(batch):
             out[uint32(z + k), y, x] = values[k]
 

@@ -10,6 +10,8 @@ from benchmarks.harness import Row
 GROUPS = {
     "rotation": "Against CuPy and PyTorch",
     "interp": "Against CuPy and PyTorch",
+    "adjoint": "Adjoints",
+    "calls": "Small calls",
     "radon": "Against the hardware's peak and kernels without textures",
     "fdk": "Against the hardware's peak and kernels without textures",
     "rendering": "Against the hardware's peak and kernels without textures",
@@ -18,6 +20,7 @@ GROUPS = {
     "mlir": "The same under numba-cuda-mlir",
     "accuracy": "Accuracy: the largest difference from SciPy in float64, on noise from 0 to 1",
     "host": "Host calls",
+    "conversions": "Host calls",
     "host_memory": "Memory",
     "overheads": "Overheads",
 }

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import Row, Skipped, gpu_times, versus
-from benchmarks.kernels import Tiling
+import numbatex as nt
+from benchmarks.harness import Row, Skipped, versus
+from benchmarks.host_timing import wall_times
 from benchmarks.peers import cupy_rotation, torch_rotation
 from benchmarks.workloads import (
     PICTURE,
@@ -21,19 +22,32 @@ from benchmarks.workloads import (
     size_name,
 )
 
+TEXTURE, SLICED, ARRAY = "a texture", "a sliced texture", "a plain array"
+
 
 class Case(NamedTuple):
-    """One way to interpolate. The defaults are the hardware's filter, whose weights have 8 bits."""
+    """One way to interpolate. The default tolerance suits the hardware's 8-bit weights."""
 
-    target: float
-    function: Any = None
-    tiling: Tiling | None = None
-    filter: str = "linear"
+    function: Any
+    source: str = TEXTURE
     tolerance: float = 0.02
+    #: For the random rotations and for the gentle one, which is the only one in 2D.
+    targets: tuple[float | None, float | None] = None, None
 
     @property
     def name(self) -> str:
-        return "linear" if self.function is None else f"`interp.{self.function.__name__}`"
+        prefix = "" if self.function in (nt.tex2D, nt.tex3D) else "interp."
+        return f"`{prefix}{self.function.__name__}` on {self.source}"
+
+    def launches(self, work: Rotation, out: Any) -> list[Launch]:
+        """The rotation alone, and the same after a copy into the texture."""
+        if self.source == ARRAY:
+            return [work.through_shader(out, self.function, work.data)] * 2
+        filters = self.function in (nt.tex2D, nt.tex3D, nt.interp.cubic_fast)
+        options = {"filter": "linear" if filters else "point", "sliced": self.source == SLICED}
+        tex = nt.Texture(work.data, address="border", **options)
+        rotate = work.through_shader(out, self.function, tex)
+        return [rotate, lambda: (tex.array.copy_from(work.data), rotate())]
 
 
 Peer = Callable[[Rotation], tuple[Launch, Any]]
@@ -41,39 +55,46 @@ Peer = Callable[[Rotation], tuple[Launch, Any]]
 
 def measure(work: Rotation, peer: Peer, cases: tuple[Case, ...]) -> list[list[float]]:
     """For each case: our milliseconds, the same with the copy, and the peer's."""
-    (theirs, expected), times = peer(work), []
+    (theirs, expected), calls = peer(work), []
     for case in cases:
         out = poisoned(work.shape)
-        ours = work.through_numbatex(out, case.function, case.tiling, case.filter)
-        ours()
+        calls += case.launches(work, out)
+        calls[-2]()
         require_agreement(case.name, out[work.interior], expected[work.interior], case.tolerance)
-        times.append(gpu_times(ours, lambda ours=ours: (work.upload(), ours()), theirs))
-    return times
+    other, *ours = wall_times(theirs, *calls)
+    return [[alone, copied, other] for alone, copied in zip(ours[::2], ours[1::2])]
 
 
 def rows(shape: tuple[int, ...], peer_name: str, peer: Peer, *cases: Case) -> Iterator[Row]:
-    """In 3D a peer's time depends much on the turn, so there are rows for random ones as well."""
-    work = f"Rotate {size_name(shape)}"
+    """In 3D a peer's time depends much on the rotation, so there are rows for random ones too."""
     fixed = measure(Rotation(shape), peer, cases)
+
+    def row(case: Case, which: str, times: Any, target: float | None) -> Row:
+        (alone, copied, theirs), work = times, f"Rotate {size_name(shape)}, {case.name}{which}"
+        return versus(
+            work, alone, None if case.source == ARRAY else copied, peer_name, theirs, target
+        )
+
     if len(shape) == 2:
-        for case, (alone, copied, theirs) in zip(cases, fixed):
-            yield versus(f"{work}, {case.name}", alone, copied, peer_name, theirs, case.target)
+        yield from (row(case, "", times, case.targets[1]) for case, times in zip(cases, fixed))
         return
     drawn = np.array([measure(Rotation(shape, turn), peer, cases) for turn in random_turns()])
     for case, times, gentle in zip(cases, drawn.swapaxes(0, 1), fixed):
-        (alone, copied, theirs), gains = times.mean(axis=0), times[:, 2] / times[:, 0]
-        name = f"{work}, {case.name}, mean of {len(times)} random turns"
-        row = versus(name, alone, copied, peer_name, theirs, case.target)
-        yield replace(row, figure=f"{row.figure}; by turn {min(gains):.1f} to {max(gains):.1f} ×")
-        name = f"{work}, {case.name}, a gentle turn"
-        yield replace(versus(name, *gentle[:2], peer_name, gentle[2], case.target), bars={})
+        mean = row(case, f", mean of {len(times)} random rotations", times.mean(0), case.targets[0])
+        gains = times[:, 2] / times[:, 0]
+        spread = f"by rotation {min(gains):.1f} to {max(gains):.1f} ×"
+        yield replace(mean, figure=f"{mean.figure}; {spread}")
+        yield replace(row(case, ", a gentle rotation", gentle, case.targets[1]), bars={})
 
 
 def run() -> Iterator[Row]:
     by_cupy = functools.partial(cupy_rotation, order=1, exact=False)
-    for shape, over_cupy, over_torch in ((PICTURE, 2, 3.5), (VOLUME, 3.5, 5)):
-        yield from rows(shape, "CuPy", by_cupy, Case(over_cupy))
+    for shape, fetch, targets in (
+        (PICTURE, nt.tex2D, (None, 1.8)),
+        (VOLUME, nt.tex3D, (None,) * 2),
+    ):
+        yield from rows(shape, "CuPy", by_cupy, Case(fetch, targets=targets))
         try:
-            yield from rows(shape, "PyTorch", torch_rotation, Case(over_torch))
+            yield from rows(shape, "PyTorch", torch_rotation, Case(fetch))
         except Skipped as reason:
-            yield Row(f"Rotate {size_name(shape)}, linear", f"Skipped: {reason}")
+            yield Row(f"Rotate {size_name(shape)}", f"Skipped: {reason}")

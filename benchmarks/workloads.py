@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 import numbatex as nt
-from benchmarks import kernels
+from benchmarks import kernels, shaders
 from benchmarks.harness import Skipped
 from benchmarks.kernels import Tiling
 
@@ -106,38 +106,32 @@ class Rotation:
     def __init__(self, shape: tuple[int, ...], turn: np.ndarray | None = None) -> None:
         self.shape, self.rank, self.name = shape, len(shape), f"Rotate {size_name(shape)}"
         self.data = noise(shape)
-        self.array = nt.to_cuda_array(self.data)
         turn = fixed_turn(self.rank) if turn is None else turn
         centre = (np.array(shape) - 1) / 2
         #: From output indices to input indices, in NumPy order.
         self.matrix = np.column_stack([turn, centre - turn @ centre])
         in_cuda_order = np.column_stack([turn[::-1, ::-1], self.matrix[::-1, -1] + 0.5])
-        self._coefficients = in_cuda_order.astype(np.float32).ravel()
+        self.coefficients = in_cuda_order.astype(np.float32).ravel()
 
-    def upload(self) -> None:
-        self.array.copy_from(self.data)
+    def through_shader(self, out: Any, sample: Any, source: Any) -> Launch:
+        if self.rank == 2:
+            cos, sin = map(float, self.matrix[0, :2])
+            return functools.partial(shaders.rotate_picture(sample), source, cos, sin, out=out)
+        build = shaders.rotate_volume if isinstance(source, nt.Texture) else shaders.rotate_array
+        return functools.partial(build(sample), source, tuple(self.coefficients), out=out)
 
-    def through_numbatex(
-        self,
-        out: Any,
-        sample: Any = None,
-        tiling: Tiling | None = None,
-        filter: str = "linear",
-        compiler: Any = cuda,
-    ) -> Launch:
-        build, fetch = {2: (kernels.rotate_2d, nt.tex2D), 3: (kernels.rotate_3d, nt.tex3D)}[
-            self.rank
-        ]
-        tiling = tiling or ROTATION_TILINGS[self.rank]
-        tex = nt.Texture(self.array, filter=filter, address="border")
-        kernel, grid = build(compiler, sample or fetch, tiling), tiling.grid(self.shape)
-        matrix = tuple(self._coefficients)
+    def through_numbatex(self, out: Any, compiler: Any = cuda) -> Launch:
+        """The hand-tuned kernel that has a twin in C++."""
+        build = {2: kernels.rotate_2d, 3: kernels.rotate_3d}[self.rank]
+        tiling, matrix = ROTATION_TILINGS[self.rank], tuple(self.coefficients)
+        tex = nt.Texture(self.data, filter="linear", address="border")
+        kernel, grid = build(compiler, tiling), tiling.grid(self.shape)
         return launcher(kernel, grid, tiling.block, tex, out, matrix, compiler=compiler)
 
     def through_cpp(self, out: Any) -> Launch:
         tiling, matrix = ROTATION_TILINGS[self.rank], np.zeros(1, [("m", np.float32, 12)])
-        matrix["m"][0, : self._coefficients.size] = self._coefficients
-        tex = nt.Texture(self.array, filter="linear", address="border")
+        matrix["m"][0, : self.coefficients.size] = self.coefficients
+        tex = nt.Texture(self.data, filter="linear", address="border")
         kernel, side = cpp_kernel(f"rotate_{self.rank}d", tiling), np.int32(self.shape[0])
         return cpp_launcher(kernel, tiling.grid(self.shape), tiling.block, tex, out, side, matrix)
 

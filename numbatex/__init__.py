@@ -56,8 +56,10 @@ from numbatex.host.device import allow_dynamic_shared, free_unused, limits
 from numbatex.host.linear import pitched_array
 from numbatex.host.texture import Surface, Texture
 from numbatex.host.texture_set import TextureSet
+from numbatex.launch.launcher import launcher
 from numbatex.sanitizer import switch as _switch
 from numbatex.sanitizer.switch import sanitize
+from numbatex.shaders.shader import shader
 
 __all__ = [
     "ClosedError",
@@ -72,9 +74,11 @@ __all__ = [
     "dynamic_shared_array",
     "free_unused",
     "interp",
+    "launcher",
     "limits",
     "pitched_array",
     "sanitize",
+    "shader",
     "shared_array",
     "surf1DLayeredread",
     "surf1DLayeredwrite",

@@ -5,6 +5,7 @@ numba-cuda-mlir carries its own copy of Numba's type system, so the classes are 
 
 import hashlib
 import importlib
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -119,6 +120,12 @@ class Dialect:
         if hasattr(group, "num_elements") and hasattr(group, "base_type"):
             return [group.base_type] * group.num_elements
         return [group.dtype] * group.length if type(group).__name__ == "VectorType" else []
+
+    def leaf_types(self, group: Any) -> Iterator[Any]:
+        """The types in a sequence of them, with each tuple replaced by its items."""
+        for given in group:
+            is_tuple = isinstance(given, self.types.BaseTuple)
+            yield from self.leaf_types(given) if is_tuple else [given]
 
     def kind_of(self, given: Any, constant: bool = False) -> Kind:
         types = self.types

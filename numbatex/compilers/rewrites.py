@@ -19,11 +19,11 @@ from numbatex.rules.shared import require_static_total, static_layout
 _PURE_CALLS = (int, abs, min, max, len, pow, tuple, math.ceil, math.floor)
 
 
-class _NotConstantError(Exception):
+class NotConstantError(Exception):
     pass
 
 
-class _Folder:
+class Folder:
     """Evaluates variables that have one definition, made of constants."""
 
     def __init__(self, dialect: Dialect, function: Any) -> None:
@@ -33,7 +33,7 @@ class _Folder:
         try:
             return self._evaluate(self.function.get_definition(variable))
         except (KeyError, AttributeError, IndexError, TypeError, ArithmeticError) as error:
-            raise _NotConstantError from error
+            raise NotConstantError from error
 
     def _evaluate(self, node: Any) -> Any:
         if isinstance(node, self.ir.Const | self.ir.Global | self.ir.FreeVar):
@@ -56,7 +56,7 @@ class _Folder:
                 return apply(self._number(node.lhs), self._number(node.rhs))
             case "call" if not node.kws and node.vararg is None:
                 return self._call(self.value(node.func), [self._number(a) for a in node.args])
-        raise _NotConstantError
+        raise NotConstantError
 
     def _number(self, variable: Any) -> Any:
         value = self.value(variable)
@@ -67,7 +67,7 @@ class _Folder:
             callee = np.dtype(callee.name).type
         casts = isinstance(callee, type) and issubclass(callee, np.integer)
         if not casts and not any(callee is pure for pure in _PURE_CALLS):
-            raise _NotConstantError
+            raise NotConstantError
         return callee(*arguments)
 
     def calls(self, block: Any) -> Iterator[tuple[Any, Any]]:
@@ -76,7 +76,7 @@ class _Folder:
             if isinstance(statement.value, self.ir.Expr) and statement.value.op == "call":
                 try:
                     yield statement, self.value(statement.value.func)
-                except _NotConstantError:
+                except NotConstantError:
                     continue
 
     def captured_handles(self, block: Any) -> Iterator[Handle[Any]]:
@@ -85,7 +85,7 @@ class _Folder:
             if isinstance(node, self.ir.Global | self.ir.FreeVar):
                 yield from handles_in(node.value)
             elif getattr(node, "op", None) == "getattr":
-                with contextlib.suppress(_NotConstantError):
+                with contextlib.suppress(NotConstantError):
                     if isinstance(owner := self.value(node.value), ModuleType):
                         yield from handles_in(vars(owner).get(node.attr))
 
@@ -93,7 +93,7 @@ class _Folder:
         """A new variable in which each constant integer or string is a literal."""
         try:
             return self._define(self.value(variable), block, before)
-        except _NotConstantError:
+        except NotConstantError:
             return variable
 
     def _define(self, value: Any, block: Any, before: Any) -> Any:
@@ -107,7 +107,7 @@ class _Folder:
         elif isinstance(value, type | np.dtype | self.types.Type):
             node = ir.Global("dtype", value, loc)
         else:
-            raise _NotConstantError
+            raise NotConstantError
         variable = block.scope.redefine("$numbatex_constant", loc)
         position = next(i for i, statement in enumerate(block.body) if statement is before)
         block.body.insert(position, ir.Assign(node, variable, loc))
@@ -130,7 +130,7 @@ def register(
     @rewrites.register_rewrite("before-inference")
     class FoldConstants(Pass):
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            folder = _Folder(dialect, function)
+            folder = Folder(dialect, function)
             # numba-cuda-mlir types a global as if it were an argument, so typeof cannot tell.
             for handle in folder.captured_handles(block):
                 dialect.refuse_captured(handle._description)
@@ -139,7 +139,7 @@ def register(
                     self._fold(folder, block, statement, *constants.get(callee, ((), ())))
             return False  # The block was edited in place, and needs no second visit.
 
-        def _fold(self, folder: _Folder, block: Any, statement: Any, *names: Any) -> None:
+        def _fold(self, folder: Folder, block: Any, statement: Any, *names: Any) -> None:
             (parameters, folded), call = names, statement.value
             if folded:  # Numba's own record is stale after a starred tuple.
                 build = dialect.module("core.ir_utils").build_definitions
@@ -154,7 +154,7 @@ def register(
     @rewrites.register_rewrite("after-inference")
     class AddUpSharedMemory(Pass):
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            for statement, callee in _Folder(dialect, function).calls(block):
+            for statement, callee in Folder(dialect, function).calls(block):
                 if statement.value not in calltypes:
                     continue
                 arguments = calltypes[statement.value].args

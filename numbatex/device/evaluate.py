@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from numbatex.device import integers
 from numbatex.device.advice import advise
 from numbatex.device.kinds import items, kind_of
 from numbatex.handle import SIMULATED, Handle, TextureHandle
@@ -131,7 +132,7 @@ def simulate(function: Callable[..., Any], *arguments: Any) -> Any:
     run = _compiled.get(key)
     if run is None:
         run = _compiled[key] = _compile(FUNCTIONS.get(function) or OPERATORS[function], arguments)
-    return run(*arguments)
+    return integers.widened(run(*arguments)) if integers.state.in_shader else run(*arguments)
 
 
 def constant(value: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numba.cuda import types
 
+from numbatex.device.integers import StoredInteger
 from numbatex.handle import Handle
 from numbatex.ir import kinds
 from numbatex.ir.kinds import Constant, Group, Kind
@@ -39,7 +40,7 @@ def kind_of(value: Any, constant: bool = False) -> Kind:
     if isinstance(value, enum.Enum):
         return kinds.OTHER
     if isinstance(value, int | float | complex | np.number | np.bool_):
-        dtype = np.dtype(type(value))
+        dtype = value.dtype if isinstance(value, StoredInteger) else np.dtype(type(value))
         return Constant(int(value.real)) if constant and dtype.kind in "iu" else dtype
     if isinstance(value, tuple) or hasattr(type(value), "as_list"):
         return Group(tuple(kind_of(item, constant) for item in items(value)), is_texel(value))

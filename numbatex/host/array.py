@@ -10,7 +10,7 @@ from numbatex.host.backend import AnyLevel, Level
 from numbatex.host.contexts import current_context
 from numbatex.runtime import interop, streams
 from numbatex.runtime.streams import Stream
-from numbatex.runtime.views import View, as_parts, channels_last, normalized_axis
+from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape, require_texels
 from numbatex.spec.layout import Layout, array_layout
@@ -54,6 +54,9 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
     ``(n, h, w)``; with ``cubemap=True``, ``(6, w, w)``; with both, ``(n, 6, w, w)``. ``levels`` is
     a count of mip levels, or ``"all"``. The zeros are visible on every stream.
     """
+
+    #: The form of the last device array that was copied in or out, and what its checks gave.
+    _last_copy: tuple[object, Any] = None, None
 
     def __init__(
         self,
@@ -126,13 +129,11 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         memory may be overwritten as soon as the call returns.
         """
         level, queue = self._resource, streams.resolve(stream, [data])
-        source = self._other_side(data, channel_axis, queue, writable=False)
-        formats.require_lossless(source.dtype, self.dtype)
-        start, shape = self._box(source, origin)
+        source, start, shape = self._other_side(data, channel_axis, origin, queue, writable=False)
         if isinstance(source, Level):
             level.context.copy(source, (0,) * len(shape), level, start, shape, queue)
         else:
-            level.context.write(level, start, as_parts(source), queue)
+            level.context.write(level, start, source, queue)
 
     def copy_to(
         self,
@@ -147,15 +148,11 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         A copy to host memory is complete when the call returns.
         """
         level, queue = self._resource, streams.resolve(stream, [out])
-        target = self._other_side(out, channel_axis, queue, writable=True)
-        formats.require_lossless(self.dtype, target.dtype)
-        if target.dtype.kind == "c" != self.dtype.kind and not isinstance(target, Level):
-            raise TypeError(f"out is {target.dtype}, and these texels are real: pass out.real.")
-        start, shape = self._box(target, origin)
+        target, start, shape = self._other_side(out, channel_axis, origin, queue, writable=True)
         if isinstance(target, Level):
             level.context.copy(level, start, target, (0,) * len(shape), shape, queue)
         else:
-            level.context.read(level, start, as_parts(target), queue)
+            level.context.read(level, start, target, queue)
         return out
 
     def copy_to_host(self, *, stream: object = None) -> np.ndarray:
@@ -164,22 +161,49 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         return self.copy_to(np.empty(self._layout.host_shape, self.dtype), stream=stream)
 
     def _other_side(
-        self, other: object, channel_axis: object, stream: Stream, writable: bool
-    ) -> View | AnyLevel:
+        self, other: object, channel_axis: object, origin: object, stream: Stream, writable: bool
+    ) -> tuple[View | AnyLevel, Shape, Shape]:
+        """What a copy reads or writes, with its channels last, and the box's origin and shape."""
         if isinstance(other, CudaArray):
             if channel_axis not in (None, -1, len(other.shape)):
                 raise ValueError(
                     f"channel_axis={channel_axis!r} does not apply to a CudaArray: leave it out."
                 )
-            return other._resource
+            return other._resource, *self._checked_box(other._resource, origin, writable)
         view = interop.as_view(other, stream, writable=writable)
+        if type(view) is not DeviceView or origin is not None or type(channel_axis) is not int:
+            return self._checked_view(view, channel_axis, origin, writable)
+        # A loop copies the same form of array again and again, and the checks take the longest.
+        form = view.shape, view.strides, view.dtype, channel_axis, writable
+        last_form, last = self._last_copy
+        if form != last_form:
+            blank = DeviceView(0, view.shape, view.strides, view.dtype)
+            last = self._checked_view(blank, channel_axis, None, writable)
+            self._last_copy = form, last
+        texels, start, shape = last
+        return (
+            view.restrided(view.pointer, texels.shape, texels.strides, texels.dtype),
+            start,
+            shape,
+        )
+
+    def _checked_view(
+        self, view: View, channel_axis: object, origin: object, writable: bool
+    ) -> tuple[View, Shape, Shape]:
         if view.ndim <= len(self.shape) and self.channels == 1:
             if channel_axis is not None:  # It must be an axis that the channel could have had.
                 normalized_axis(channels_last(view, None), channel_axis)
             channel_axis = None
-        return channels_last(view, channel_axis if view.ndim else None)
+        view = channels_last(view, channel_axis if view.ndim else None)
+        box = self._checked_box(view, origin, writable)
+        if writable and view.dtype.kind == "c" != self.dtype.kind:
+            raise TypeError(f"out is {view.dtype}, and these texels are real: pass out.real.")
+        return as_parts(view), *box
 
-    def _box(self, other: View | AnyLevel, origin: object) -> tuple[Shape, Shape]:
+    def _checked_box(
+        self, other: View | AnyLevel, origin: object, writable: bool
+    ) -> tuple[Shape, Shape]:
+        formats.require_lossless(*(other.dtype, self.dtype)[:: -1 if writable else 1])
         shape, channels, rank = tuple(other.shape[:-1]), other.shape[-1], len(self.shape)
         if (
             len(shape) != rank

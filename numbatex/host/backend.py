@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from numbatex.handle import reduce
 from numbatex.runtime.streams import Stream
-from numbatex.runtime.views import DeviceView, View
+from numbatex.runtime.views import DeviceView, View, byte_bounds
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import Limits
@@ -73,6 +74,14 @@ class Level(Generic[S]):
 AnyLevel = Level[Any]
 
 
+class Reads(NamedTuple):
+    """The memory that a handle reads through the texture cache."""
+
+    levels: frozenset[tuple[Storage, int]] = frozenset()
+    #: Of ordinary memory: a first address, and the one past the last.
+    spans: tuple[tuple[int, int], ...] = ()
+
+
 class Resource:
     """What a handle stands for. It keeps its memory alive."""
 
@@ -80,11 +89,23 @@ class Resource:
     #: What a kernel receives.
     number: int
 
+    @cached_property
+    def reads(self) -> Reads:
+        return Reads()
+
 
 class TextureObject(Resource):
     def __init__(self, source: AnyLevel | LinearMemory, sampler: Sampler, number: int) -> None:
         self.context, self.layout, self.number = source.context, source.layout, number
         self.source, self.sampler = source, sampler
+
+    @cached_property
+    def reads(self) -> Reads:
+        source = self.source
+        if isinstance(source, LinearMemory):
+            return Reads(spans=(byte_bounds(source.view),))
+        indices = range(source.first, source.first + self.layout.levels)
+        return Reads(frozenset((source.storage, index) for index in indices))
 
 
 class SurfaceObject(Resource):
@@ -97,6 +118,12 @@ class Table(Resource):
     def __init__(self, members: Sequence[TextureObject], number: int) -> None:
         """The last member is what an index outside the set gives."""
         self.context, self.members, self.number = members[0].context, list(members), number
+
+    @cached_property
+    def reads(self) -> Reads:
+        each = [member.reads for member in self.members]
+        levels = frozenset(level for reads in each for level in reads.levels)
+        return Reads(levels, tuple(span for reads in each for span in reads.spans))
 
 
 class Context(ABC, Generic[S]):

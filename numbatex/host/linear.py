@@ -6,7 +6,7 @@ from typing import Any
 from numbatex.host.array import Integers
 from numbatex.host.backend import LinearMemory
 from numbatex.host.contexts import current_context
-from numbatex.runtime.views import as_parts, channels_last, is_packed
+from numbatex.runtime.views import DeviceView, as_parts, channels_last, is_packed
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry, Shape, require_texels
 from numbatex.spec.layout import Layout
@@ -37,6 +37,30 @@ def _layout(
     return layout
 
 
+@checks.cached_for_plain_values
+def _checked_form(form: tuple[Any, ...], channel_axis: object) -> tuple[Layout, DeviceView]:
+    """The layout of an array of that form, and how its texels lie."""
+    context, caller, geometry, *blank = form
+    given, limits = DeviceView(0, *blank), context.limits
+    view = channels_last(given, channel_axis)
+    layout = _layout(caller, geometry, view.shape[:-1], view.dtype, view.shape[-1])
+    if not view.dtype.isnative or not is_packed(view, geometry.rank - 1):
+        raise ValueError(
+            f"{caller} needs each row contiguous, with its channels innermost and in native byte "
+            f"order, and got {view.dtype} with strides {given.strides}. Make it so, {_COPY}."
+        )
+    row, pitch = layout.shape[-1] * layout.itemsize, LinearMemory(context, layout, view, None).pitch
+    if geometry is PITCHED and (
+        pitch % limits.pitch_alignment or not row <= pitch <= limits.pitch_bytes
+    ):
+        raise ValueError(
+            f"the array's pitch, {pitch} bytes from row to row, must be a multiple of the pitch "
+            f"alignment, {limits.pitch_alignment} bytes, from {row} to {limits.pitch_bytes}. "
+            f"Allocate it with nt.pitched_array, {_COPY}."
+        )
+    return layout, as_parts(view)
+
+
 def linear_memory(
     caller: str, geometry: Geometry, array: Any, channel_axis: object
 ) -> LinearMemory:
@@ -47,30 +71,18 @@ def linear_memory(
             f"{caller} reads device memory in place, and got a {type(array).__name__}. "
             f"Pass cuda.to_device(data), {_COPY}."
         )
-    view, base = channels_last(found[0], channel_axis), found[1]
-    layout = _layout(caller, geometry, view.shape[:-1], view.dtype, view.shape[-1])
-    if not view.dtype.isnative or not is_packed(view, geometry.rank - 1):
-        raise ValueError(
-            f"{caller} needs each row contiguous, with its channels innermost and in native byte "
-            f"order, and got {view.dtype} with strides {found[0].strides}. Make it so, {_COPY}."
-        )
-    memory = LinearMemory(context, layout, as_parts(view), array)
-    row, pitch = layout.shape[-1] * layout.itemsize, memory.pitch
-    if geometry is PITCHED and (
-        pitch % limits.pitch_alignment or not row <= pitch <= limits.pitch_bytes
-    ):
-        raise ValueError(
-            f"the array's pitch, {pitch} bytes from row to row, must be a multiple of the pitch "
-            f"alignment, {limits.pitch_alignment} bytes, from {row} to {limits.pitch_bytes}. "
-            f"Allocate it with nt.pitched_array, {_COPY}."
-        )
+    given, base = found
+    blank = given.shape, given.strides, given.dtype
+    layout, texels = _checked_form((context, caller, geometry, *blank), channel_axis)
+    view = given.restrided(given.pointer, texels.shape, texels.strides, texels.dtype)
+    memory = LinearMemory(context, layout, view, array)
     if excess := (view.pointer - base) % limits.address_alignment:
         raise ValueError(
             f"the array's address is {excess} bytes past a multiple of the texture alignment, "
             f"{limits.address_alignment} bytes. Pass the whole array and add the offset to your "
             f"indices, {_COPY}."
         )
-    return _in_use.setdefault((id(array), layout, view.pointer, pitch, context), memory)
+    return _in_use.setdefault((id(array), layout, view.pointer, view.strides, context), memory)
 
 
 def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1) -> Any:

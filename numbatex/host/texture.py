@@ -50,8 +50,9 @@ def _checked(layout: Layout, options: Mapping[str, object]) -> Sampling:
 
 
 @checks.cached_for_plain_values
-def _checked_in_order(layout: Layout, *options: object) -> Sampling:
-    return _checked(layout, dict(zip(OPTIONS, options)))
+def _checked_by_name(layout_and_names: tuple[Layout, tuple[str, ...]], *values: object) -> Sampling:
+    layout, names = layout_and_names
+    return _checked(layout, dict(zip(names, values)))
 
 
 def _as_slices(volume: Layout) -> Layout:
@@ -124,7 +125,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         if isinstance(source, CudaArray):
             refuse_storage_options("Texture", *storage)
             level = source._resource
-            sampling = _checked_in_order(level.layout, *options, *others)
+            sampling = _checked_by_name((level.layout, OPTIONS), *options, *others)
             if sliced and not level.layout.geometry.layered:
                 raise ValueError(
                     f"sliced=True needs a layered array, and got {source}. Make the array with "
@@ -132,7 +133,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
                 )
             return cls._with_sampler(level, sampling, source)
         upload = Upload(source, *storage)
-        sampling = _checked_in_order(upload.layout, *options, *others)
+        sampling = _checked_by_name((upload.layout, OPTIONS), *options, *others)
         if sliced:
             upload.layout = _as_slices(upload.layout)
         array = upload.run(sampling[0].srgb)
@@ -178,7 +179,8 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         :func:`pitched_array` makes such an array. ``sampling`` is as for :class:`Texture`.
         """
         memory = linear.linear_memory("from_pitched", linear.PITCHED, device_array, channel_axis)
-        return cls._with_sampler(memory, _checked(memory.layout, sampling), device_array)
+        checked = _checked_by_name((memory.layout, tuple(sampling)), *sampling.values())
+        return cls._with_sampler(memory, checked, device_array)
 
 
 class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):

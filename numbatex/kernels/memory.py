@@ -50,6 +50,20 @@ def store(element: Element, p: Program, address: Value, value: Value) -> None:
         p.emit("store", [address + offset, p.compute("shr", bits, shift).to(U8)], [])
 
 
+def load_run(element: Element, p: Program, address: Value, count: int) -> list[Value]:
+    """Adjacent elements in one access. Several must be plain, and aligned to their total size."""
+    if count == 1:
+        return [load(element, p, address)]
+    return list(p.emit("load", [address], [element.native] * count))
+
+
+def store_run(element: Element, p: Program, address: Value, values: list[Value]) -> None:
+    if len(values) == 1:
+        store(element, p, address, values[0])
+    else:
+        p.emit("store", [address, *(value.to(element.native) for value in values)], [])
+
+
 def look_up(p: Program, table: Value, index: Value, dtype: np.dtype) -> Value:
     return load(Element(dtype), p, table + index.to(I64) * dtype.itemsize)
 

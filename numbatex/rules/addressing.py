@@ -74,6 +74,9 @@ class Texels:
 
     @cached_property
     def _border(self) -> list[Value]:
+        return self.fetch_border()
+
+    def fetch_border(self) -> list[Value]:
         outside = [self.p.constant(-8, F32)] * len(self.modes)
         if not self.tex.description.sliced:
             return self.sampled(outside)

@@ -27,9 +27,15 @@ def load(
     return list(p.emit("array_load", [array.value, *index], part_dtypes(array), offsets))
 
 
-def store(p: Program, array: ArrayValue, index: Sequence[Value], parts: Sequence[Value]) -> None:
+def store(
+    p: Program,
+    array: ArrayValue,
+    index: Sequence[Value],
+    parts: Sequence[Value],
+    offsets: Offsets = (),
+) -> None:
     stored = [part.to(dtype) for part, dtype in zip(parts, part_dtypes(array), strict=True)]
-    p.emit("array_store", [array.value, *index, *stored], [], (0,) * len(index))
+    p.emit("array_store", [array.value, *index, *stored], [], offsets or (0,) * len(index))
 
 
 def atomic_add(

@@ -18,23 +18,21 @@ _CUDA_DEVICE_TYPES = (2, 13)
 _NO_SYNCHRONISATION = -1
 
 
-def _no_equivalent(array: Any) -> TypeError:
-    return TypeError(
-        f"data of dtype {array.dtype} has no NumPy equivalent: convert it to float32 first."
-    )
+def _no_equivalent(dtype: object) -> TypeError:
+    return TypeError(f"data of dtype {dtype} has no NumPy equivalent: convert it to float32 first.")
 
 
 @cache
-def _tensor_dtype(dtype: Any) -> np.dtype | None:
+def tensor_dtype(dtype: object) -> np.dtype:
     name = str(dtype).removeprefix("torch.")
-    return np.dtype(name) if hasattr(np, name) else None
+    if not hasattr(np, name):
+        raise _no_equivalent(dtype)
+    return np.dtype(name)
 
 
 def _from_tensor(tensor: Any) -> DeviceView:
     """Reading the attributes takes a tenth of the time that DLPack does."""
-    dtype = _tensor_dtype(tensor.dtype)
-    if dtype is None:
-        raise _no_equivalent(tensor)
+    dtype = tensor_dtype(tensor.dtype)
     size, storage = dtype.itemsize, tensor.untyped_storage()
     return DeviceView(
         tensor.data_ptr(),
@@ -65,7 +63,7 @@ def _from_dlpack(array: Any, stream: Stream) -> DeviceView:
     try:
         dtype, shape = np.dtype(view.dtype), tuple(view.shape)
     except (TypeError, NotImplementedError):
-        raise _no_equivalent(array) from None
+        raise _no_equivalent(array.dtype) from None
     # Some producers divide a negative stride as if it were unsigned.
     strides = tuple((s * dtype.itemsize + 2**63) % 2**64 - 2**63 for s in view.strides or ())
     strides = strides or packed_strides(shape, dtype.itemsize)

@@ -109,7 +109,8 @@ def current_of(library: str) -> int:
         if not module.cuda.is_initialized():
             return 0
         # The public torch.cuda.current_stream() takes as long as a whole launch.
-        return int(module._C._cuda_getCurrentRawStream(module._C._cuda_getDevice()))
+        handle: int = module._C._cuda_getCurrentRawStream(module._C._cuda_getDevice())
+        return handle
     try:
         address = int(module.cuda.get_current_stream().ptr)
     except RuntimeError:  # There is no usable GPU, which the caller reports in its own words.
@@ -119,14 +120,20 @@ def current_of(library: str) -> int:
 
 def current(library: str = "") -> int:
     """The current stream of ``library``, or with none named the first that has one set."""
-    handle = current_of(library) if library else 0
-    if handle and driver.is_capturing(handle):
-        return handle
-    others = [current_of(name) for name in ("torch", "cupy") if name != library]
-    for other in others:
-        if other and driver.is_capturing(other):  # Work on any other stream would miss the graph.
-            return other
-    return handle if library else others[0] or others[1]
+    torch, cupy = current_of("torch"), current_of("cupy")
+    chosen = cupy if library == "cupy" else torch if library or torch else cupy
+    other = cupy if chosen == torch else torch
+    # Work on any stream but the capturing one would miss the graph.
+    if other and driver.is_capturing(other) and not (chosen and driver.is_capturing(chosen)):
+        return other
+    return chosen
+
+
+def owner_of(stream: object) -> object:
+    """What keeps the stream of ``stream=`` alive. PyTorch's own streams are never destroyed."""
+    if stream is None and current_of("cupy"):
+        return sys.modules["cupy"].cuda.get_current_stream()
+    return stream
 
 
 def resolve(stream: object = None, arrays: Sequence[object] = ()) -> Stream:

@@ -17,8 +17,9 @@ from numbatex.ir.kinds import Array, Constant, Group
 from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.opcodes.arrays import by_address
 from numbatex.ir.program import F32, F64, I32, I64, U32, U64, trace
+from numbatex.kernels import conversions as converting
 from numbatex.kernels import memory, mipmaps, prefilter
-from numbatex.rules import arrays
+from numbatex.rules import arrays, shading, trigonometry
 from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
 from numbatex.spec.spline import Window
 from numbatex_tests.support import CUDA_NAMES, GEOMETRIES, MODES
@@ -156,6 +157,13 @@ def plain_arrays():
     yield call(nt.interp.cubic_adjoint, Array(np.dtype("c8"), 1), F32, F32)
 
 
+def shaders():
+    yield rule("tangent", trigonometry.tangent, F32)
+    for direction in ("floor", "ceil", "round"):
+        yield rule(direction, partial(shading.whole, direction), F32)
+    yield rule("store", shading.store, Array(NUMBERS[0], 2), Group((I64,)), Group((F32, I64)))
+
+
 def own_kernels():
     for element in (memory.Element(F32), memory.Element(np.dtype(">i2"), aligned=False)):
         yield rule(f"load {element.dtype}", partial(memory.load, element), I64)
@@ -167,6 +175,12 @@ def own_kernels():
     yield trace(
         "prefilter", partial(prefilter._inner_run, F64, Window(2, 2), 2), tuple("abc"), (I64,) * 3
     )
+    rgb = converting.Conversion(
+        "2d", NUMBERS[0], 3, True, memory.Element(F32), 3, 4, "texel", 4, ()
+    )
+    for plan in (rgb, rgb._replace(writes=False)):
+        move = partial(converting._move, plan)
+        yield rule("convert", move, surface("2d", "u1", channels=3), I64, Group((I64,) * 2), triple)
     yield rule("mipmap", partial(mipmaps._average, False, 1), level, level, triple, triple, I64)
 
 
@@ -200,6 +214,7 @@ GROUPS = [
     interpolation,
     slices_and_complex,
     plain_arrays,
+    shaders,
     own_kernels,
 ]
 

@@ -191,7 +191,7 @@ def test_static_memory_is_added_up_across_device_functions():
 @pytest.mark.skipif(MLIR, reason="the library's own kernels are compiled by numba-cuda")
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 def test_the_librarys_own_kernels(cc):
-    from numbatex.kernels import copies, mipmaps, prefilter
+    from numbatex.kernels import conversions, copies, mipmaps, prefilter
     from numbatex.kernels.memory import Element
 
     odd, half, byte = Element(np.dtype(">f8"), False), Element(np.dtype("f2")), np.dtype("u1")
@@ -202,6 +202,15 @@ def test_the_librarys_own_kernels(cc):
         copies.strided(Element(np.dtype(bool)), Element(byte), None),
         *(copies.rows(g, writes) for g, writes in zip(GEOMETRIES, itertools.cycle([True, False]))),
         *(mipmaps.downsample(g, np.dtype(d), 3, False, 0) for g, d in zip(GEOMETRIES, DTYPES)),
+        *(
+            conversions.converting(conversions.Conversion("3d", *plan, (2, 1, 0)))
+            for writes in (True, False)
+            for plan in [
+                (byte, 3, writes, Element(byte), 3, 4, "channel", 4),
+                (half.dtype, 1, writes, Element(np.dtype("f4")), 1, 8, "texel", 4),
+                (half.dtype, 2, writes, odd, 2, 1, "", 1),
+            ]
+        ),
         mipmaps.downsample("2d", byte, 4, True, 3),
         prefilter.along_axis("mirror", np.dtype("f4"), Window(8, 12), 4),
         prefilter.along_axis("odd", np.dtype("f4"), Window(32, 12), 1),

@@ -240,3 +240,47 @@ def test_streams_of_every_spelling():
     ):
         array = nt.to_cuda_array(np.ones(3, np.uint8), stream=given_stream)
         assert array.copy_to_host(stream=given_stream).tolist() == [1, 1, 1]
+
+
+CONVERTED = {
+    "rgb": ("u1", "u1", 3, lambda a: a),
+    "planes": ("u1", "u1", 3, lambda a: np.moveaxis(np.moveaxis(a, -1, 0).copy(), 0, -1)),
+    "halves": ("f4", "f2", 1, lambda a: a),
+    "doubles": ("f8", "f4", 2, lambda a: a[..., ::-1, :]),
+    "transposed": ("i2", "i2", 1, lambda a: np.asfortranarray(a)),
+    "swapped": (">i4", "i4", 4, lambda a: np.swapaxes(np.swapaxes(a, 0, -2).copy(), 0, -2)),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CONVERTED)
+@pytest.mark.parametrize("shape", [(100,), (19, 64), (17, 9, 37), (2, 6, 21, 21)])
+def test_the_kernel_that_converts_in_one_pass(name, shape, monkeypatch):
+    monkeypatch.setattr("numbatex.host.gpu.transfers._CONVERTING_BYTES", 0)
+    given, dtype, channels, arranged = CONVERTED[name]
+    cube = len(shape) == 4
+    array = nt.CudaArray(shape, dtype, channels=channels, layered=cube, cubemap=cube)
+    data = random_texels((*shape, channels), dtype)
+
+    def exported(values):
+        view = base = arranged(values.astype(given))
+        while base.base is not None:
+            base = base.base
+        return view, base, Exported(base.ravel("K"), view)
+
+    for first in (0, 3):
+        origin = (0,) * (len(shape) - 1) + (first,)
+        view, base, source = exported(data[..., first:, :])
+        array.copy_from(source, origin=origin)
+        assert_array_equal(array.copy_to_host().reshape(data.shape)[..., first:, :], view)
+        out = array.copy_to(exported(data[..., first:, :] * 0)[2], origin=origin)
+        assert_array_equal(out.memory.copy_to_host().view(given), base.ravel("K"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(5, 7), (3, 9, 64), (6, 2)])
+def test_arrays_that_a_kernel_zeroes(shape, monkeypatch):
+    monkeypatch.setattr("numbatex.host.gpu.transfers._KERNEL_BYTES", 0)
+    nt.to_cuda_array(np.ones(shape, np.float32)).close()
+    nt.free_unused()
+    assert not nt.CudaArray(shape, np.float32).copy_to_host().any()

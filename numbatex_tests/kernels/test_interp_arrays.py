@@ -14,7 +14,7 @@ from numbatex_tests.kernels.interp_support import (
     reference,
     unit_data,
 )
-from numbatex_tests.support import MODES, SIMULATED, cuda, define, each, run_rows
+from numbatex_tests.support import MLIR, MODES, SIMULATED, cuda, define, each, run_rows
 
 pytestmark = pytest.mark.backend
 BASES = ["linear", "cubic", "catmull_rom"]
@@ -81,6 +81,12 @@ def test_complex_values_and_gradients(dtype, tolerance):
     assert_allclose(result[:, 2], (above - below) / 2e-6, rtol=0, atol=2e-6)
 
 
+def test_a_strided_argument():
+    data, (columns, indices) = unit_data((7, 12)), points((3, 4), False)
+    result = each("nt.interp.linear(a, x, y)", a=cuda.to_device(data)[1::2, ::3], **columns)
+    assert_allclose(result, reference(data[1::2, ::3], indices, "clamp", 1), rtol=0, atol=2e-6)
+
+
 def test_catmull_rom_reproduces_a_quadratic():
     y, x = np.indices((7, 9)) + 0.5
     columns, _ = points((7, 9), False, 0.25, 0.75)
@@ -91,6 +97,8 @@ def test_catmull_rom_reproduces_a_quadratic():
 
 @pytest.mark.parametrize("view", ["[1]", "[:, :, 2]", "[::-1, 1, ::2]", "[1:, ::-2, 0]"])
 def test_views_and_fortran_order(view):
+    if MLIR and "::" in view:
+        pytest.skip("numba-cuda-mlir 0.6.1 gets a slice with a step wrong in a kernel")
     data = unit_data((5, 6, 7))
     part = eval(f"data{view}")
     columns, indices = points(part.shape, False, -0.3, 1.3)

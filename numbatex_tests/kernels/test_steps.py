@@ -9,6 +9,7 @@ from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.program import F32, I32, I64, U32, all_steps
 from numbatex.ir.python import PythonWriter
 from numbatex.kernels import memory
+from numbatex.rules import trigonometry
 from numbatex.rules.operations import intrinsic
 from numbatex_tests.compile import snapshots
 from numbatex_tests.support import cuda, define
@@ -86,3 +87,13 @@ def test_every_opcode_has_python():
         compile("\n".join(PythonWriter().lines(program.steps)), program.name, "exec")
         seen |= {step.opcode for step in all_steps(program.steps)}
     assert seen == set(OPCODES)
+
+
+def test_the_steps_of_a_shaders_sine_and_cosine():
+    sine, cosine = (
+        as_function(snapshots.rule("", f, F32)) for f in (trigonometry.sine, trigonometry.cosine)
+    )
+    for angle in np.float32([0, 0.3, -2, 3.1415927, 99999, 1e5, -7e11, 3e38]):
+        assert (sine(angle), cosine(angle)) == pytest.approx(
+            (np.sin(float(angle)), np.cos(float(angle))), rel=3e-7
+        )

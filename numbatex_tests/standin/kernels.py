@@ -23,7 +23,7 @@ def install(driver, monkeypatch):
             wanted = (source < info.min) | (source > info.max) if info else True
             np.copyto(target, source, "unsafe", wanted)
 
-    def prepare(self, key, size, *values):
-        return lambda stream: driver.streams[stream].add(lambda: run(key, values))
+    def launch(self, key, size, stream, *values, block=None):
+        driver.streams[stream].add(lambda: run(key, values))
 
-    monkeypatch.setattr(Kernels, "prepare", prepare)
+    monkeypatch.setattr(Kernels, "launch", launch)

@@ -152,3 +152,18 @@ def test_the_prefilter_makes_one_pass_for_each_axis(driver, place):
     assert result.shape == data.shape
     passes = [launch[1] for launch in driver.launches if launch[0] == "along_axis"]
     assert sorted(passes) == ["mirror", "odd", "wrap"]
+
+
+@pytest.mark.parametrize(
+    ("axes", "adjacent", "order"),
+    [((0, 1, 2, 3), "channel", 0), ((3, 0, 1, 2), "texel", 0), ((2, 1, 0, 3), "", 2)],
+)
+def test_a_large_converting_copy_is_one_kernel_that_follows_the_memory(
+    driver, axes, adjacent, order
+):
+    source = Exported(driver, np.zeros((72, 72, 72, 3), "u1").transpose(axes).copy())
+    source.values = source.values.transpose(np.argsort(axes))
+    nt.to_cuda_array(source, channel_axis=-1)
+    ((_, plan),) = driver.launches
+    assert (plan.texels, plan.adjacent, plan.order[0]) == (4, adjacent, order)
+    assert plan.width == (4 if adjacent else 1)

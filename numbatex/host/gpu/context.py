@@ -30,7 +30,7 @@ from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec import formats
 from numbatex.spec.geometry import Shape
-from numbatex.spec.layout import Layout, shifted, slabs
+from numbatex.spec.layout import Layout
 from numbatex.spec.sampler import Sampler
 from numbatex.spec.spline import Prefilter
 
@@ -61,11 +61,7 @@ class GpuContext(backend.Context[Storage]):
         with Ordered(self.gpu, stream) as work:
             storage, zeros = Storage(self, self.gpu, layout), int(self._zeros.handle)
             for level in (Level(storage, index) for index in range(layout.levels)):
-                transfer, shape = Transfer(level, True, stream), level.layout.shape
-                for slab in slabs(shape, layout.itemsize, _ZEROS_BYTES):
-                    extents = (*(part.stop - part.start for part in slab), layout.stored_channels)
-                    origin = shifted((0,) * len(shape), slab)
-                    transfer.direct(origin, DeviceView.packed(zeros, extents, layout.dtype))
+                Transfer(level, True, stream).fill_with_zeros(zeros, _ZEROS_BYTES)
             work.finish()
         return storage
 

@@ -1,5 +1,6 @@
 """How a copy between a box of a CUDA array and strided memory is put to the driver."""
 
+import math
 import threading
 from collections.abc import Iterator
 from functools import lru_cache
@@ -20,6 +21,7 @@ class Run(NamedTuple):
 
     position: Shape
     extents: Shape
+    nbytes: int
     #: Where it starts in the strided memory, and the bytes between its rows and its slices.
     offset: int
     pitches: tuple[int, int]
@@ -91,5 +93,14 @@ def _plan(
     for cube, (position, extents) in enumerate(runs(layout.geometry, origin, shape[:-1])):
         copy = new_copy(layout, extents, **{array: position})
         _set_side(copy, other, MemoryType=memory, Pitch=pitches[0], Height=pitches[1] // pitches[0])
-        result.append(Run(position, extents, cube * strides[0], pitches, copy))
+        result.append(
+            Run(
+                position,
+                extents,
+                math.prod(extents) * layout.itemsize,
+                cube * strides[0],
+                pitches,
+                copy,
+            )
+        )
     return result

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from numbatex.host.gpu.launch import Launch
+from numbatex.host.gpu.launch import PreparedLaunch
 from numbatex.host.gpu.resources import Storage
 from numbatex.kernels import mipmaps
 from numbatex.spec.srgb import colour_channels
@@ -12,11 +12,11 @@ def generate_mipmaps(storage: Storage, srgb: bool, stream: int) -> None:
     # Most levels take the GPU less time than it takes to prepare their launch.
     if srgb not in storage.mip_launches:
         storage.mip_launches[srgb] = list(_mip_launches(storage, srgb))
-    for launch in storage.mip_launches[srgb]:
-        launch(stream)
+    for key, size, values in storage.mip_launches[srgb]:
+        storage.gpu.kernels.launch(key, size, stream, *values)
 
 
-def _mip_launches(storage: Storage, srgb: bool) -> Iterator[Launch]:
+def _mip_launches(storage: Storage, srgb: bool) -> Iterator[PreparedLaunch]:
     gpu, layout = storage.gpu, storage.layout
     geometry, colours = layout.geometry, colour_channels(layout.channels) * srgb
     table = int(gpu.srgb_table.handle) if srgb else 0
@@ -26,5 +26,5 @@ def _mip_launches(storage: Storage, srgb: bool) -> Iterator[Launch]:
         even = not any(extent % 2 for extent in above[: geometry.axes])
         key = mipmaps.downsample, geometry.name, layout.dtype, layout.channels, even, colours
         surfaces = storage.own_surface(index - 1), storage.own_surface(index)
-        yield gpu.kernels.prepare(key, below, *surfaces, *above, *below[:2], table)
+        yield key, below, (*surfaces, *above, *below[:2], table)
         above = below

@@ -51,9 +51,8 @@ def _filter_axis(
     size = len(lines) * tiles * (end - begin) * tile, 1, 1
     extent = lines.start, len(lines), count, inner, tile, tiles
     runs = begin, end, inner_begin, inner_end
-    gpu.kernels.prepare(key, size, source, target, *extent, *runs, *steps, *colours.tolist())(
-        stream
-    )
+    values = source, target, *extent, *runs, *steps, *colours.tolist()
+    gpu.kernels.launch(key, size, stream, *values)
 
 
 def _pointer_if_usable(side: View | GpuLevel, plan: Prefilter) -> int | None:

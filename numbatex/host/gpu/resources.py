@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from cuda.bindings import driver as cu
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
 from numbatex.host.gpu.device import Gpu, allocation_of
+from numbatex.host.gpu.launch import PreparedLaunch
 from numbatex.host.gpu.reaper import Owned
 from numbatex.runtime.driver import call
 from numbatex.runtime.views import Allocation
@@ -85,7 +86,7 @@ class Storage(backend.Storage):
             self.arrays = [call(cu.cuMipmappedArrayGetLevel, handle, i) for i in range(levels)]
         self._surfaces: dict[int, Owned] = {}
         #: By ``srgb``, the launches that make the levels.
-        self.mip_launches: dict[bool, list[Callable[[int], None]]] = {}
+        self.mip_launches: dict[bool, list[PreparedLaunch]] = {}
 
     def driver_handle(self, level: int | None) -> int:
         return int(self.owned.handle if level is None else self.arrays[level])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from cuda.bindings import driver as cu
 
-from numbatex.host.gpu import copy_plans
+from numbatex.host.gpu import conversions, copy_plans
 from numbatex.host.gpu.resources import GpuLevel
 from numbatex.host.gpu.staging import BUFFER_BYTES
 from numbatex.kernels import copies
@@ -20,6 +20,8 @@ from numbatex.spec.limits import WIDEST_ACCESS, can_back_surface
 
 #: From this size on, a kernel's speed is worth its compilation.
 _KERNEL_BYTES = 64 << 20
+#: The same for a copy that converts, whose other route takes three passes.
+_CONVERTING_BYTES = 1 << 20
 _SMALL_BYTES = 64 << 10
 _SCRATCH_BYTES = 32 << 20
 
@@ -79,7 +81,7 @@ class Transfer:
         start, on_device = views.address_of(view), type(view) is DeviceView
         for run in runs:
             copy, pointer = run.copy, start + run.offset
-            if on_device and self._by_kernel(run, pointer):
+            if on_device and run.nbytes >= _KERNEL_BYTES and self.by_kernel(run, pointer):
                 continue
             # The driver reads whichever address the memory's type names.
             if self.writes:
@@ -89,26 +91,42 @@ class Transfer:
             call(cu.cuMemcpy3DAsync, copy, self.stream)
         return bool(runs)
 
-    def _by_kernel(self, run: copy_plans.Run, pointer: int) -> bool:
+    def by_kernel(self, run: copy_plans.Run, pointer: int) -> bool:
         """The driver's copy runs at about 60% of the speed of 16-byte surface accesses."""
         level, itemsize = self.level, self.level.layout.itemsize
         (x, y, z), (width, height, depth) = run.position, run.extents
         start, row = x * itemsize, width * itemsize
         aligned = math.gcd(start, row, pointer, *run.pitches) % WIDEST_ACCESS == 0
-        if not aligned or row * height * depth < _KERNEL_BYTES:
-            return False
-        if not can_back_surface(level.storage.layout, self.gpu.limits):
+        if not aligned or not can_back_surface(level.storage.layout, self.gpu.limits):
             return False
         key, chunks = (copies.rows, level.layout.geometry.name, self.writes), row // WIDEST_ACCESS
         surface, origin = level.storage.own_surface(level.first), (start // WIDEST_ACCESS, y, z)
         values = surface, pointer, *run.pitches, *origin, chunks, height
-        self.gpu.kernels.prepare(key, (chunks, height, depth), *values)(self.stream)
+        self.gpu.kernels.launch(key, (chunks, height, depth), self.stream, *values)
         return True
+
+    def fill_with_zeros(self, zeros: int, available: int) -> None:
+        """``zeros`` is the address of ``available`` zero bytes, which is more than any row has."""
+        layout, first = self.level.layout, 0
+        if layout.nbytes >= _KERNEL_BYTES:
+            width, height, depth = layout.extents
+            first = width - width % (WIDEST_ACCESS // layout.itemsize)
+            # With pitches of 0, the kernel reads the same row for every row that it writes.
+            every_row = copy_plans.Run((0, 0, 0), (first, height, depth), 0, 0, (0, 0), None)
+            first = first if first and self.by_kernel(every_row, zeros) else 0
+        rest = (*layout.shape[:-1], layout.shape[-1] - first)
+        origin = (*(0 for _ in rest[:-1]), first)
+        for slab in slabs(rest, layout.itemsize, available) if rest[-1] else ():
+            extents = (*(part.stop - part.start for part in slab), layout.stored_channels)
+            self.direct(shifted(origin, slab), DeviceView.packed(zeros, extents, layout.dtype))
 
     def _on_device(self, origin: Shape, view: DeviceView) -> None:
         if self.direct(origin, view):
             return
-        layout = self.level.layout
+        layout, whole = self.level.layout, self.level.storage.layout
+        if view.nbytes >= _CONVERTING_BYTES and can_back_surface(whole, self.gpu.limits):
+            conversions.copy(self.level, self.writes, origin, view, self.stream)
+            return
         for slab, scratch in self._through_scratch(view.shape[:-1]):
             visible = views.leading_channels(scratch, view.shape[-1])
             if self.writes:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from numbatex.ir.program import F32, I32, HandleValue, Operand, Program, Symbol, Value
+from numbatex.ir.program import F32, I32, Comparison, HandleValue, Operand, Program, Symbol, Value
 from numbatex.rules import addressing, textures
 from numbatex.rules.addressing import REPEATING, Texels
 from numbatex.rules.interpolation.stencil import Source, Stencil, Taps, read_taps, split
@@ -66,6 +66,22 @@ class TextureSource(Source):
         self.sampler_addresses = self._hardware.description.address[-2:] == description.address[-2:]
 
     def gather(self, stencil: Stencil) -> list[Value]:
+        p, offsets = self.p, stencil.offsets
+        # A fetch in the border costs as much as any other, so a wide stencil is worth a branch.
+        if not (self.tex.description.sliced and len(offsets) > 2 and "border" in self.texels.modes):
+            return self._from_taps(stencil)
+        reached: list[Comparison] = []
+        for axis, size in zip(self.axes, self.texels.sizes):
+            if axis.mode == "border":
+                end = (size - offsets[0]).to(F32)
+                reached += [(axis.floor, "ge", -offsets[-1]), (axis.floor, "lt", end)]
+        return p.branch(
+            p.all_hold(reached),
+            lambda: self._from_taps(stencil),
+            lambda: stencil.apply_to_constant([c.to(F32) for c in self.texels.fetch_border()]),
+        )
+
+    def _from_taps(self, stencil: Stencil) -> list[Value]:
         texels, offsets, description = self.texels, stencil.offsets, self.tex.description
         has_planes = description.geometry.axes == 2 or description.sliced
         if has_planes and self.sampler_addresses and gathers_well(description):

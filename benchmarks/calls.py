@@ -1,0 +1,161 @@
+"""What small calls cost the host, by the wall clock, in loops that keep the GPU nearly idle."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+import numbatex as nt
+from benchmarks.harness import Row, ratio
+from benchmarks.host_timing import printed_numbers, wall_times
+from benchmarks.workloads import cupy, noise, optional, require_agreement
+
+CALLS = 1000
+SHIFT = """
+extern "C" __global__ void shift(cudaTextureObject_t tex, float* out, float dx) {
+    int x = blockIdx.x * 16 + threadIdx.x, y = blockIdx.y * 16 + threadIdx.y;
+    out[y * 64 + x] = tex2D<float>(tex, x + 0.5f + dx, y + 0.5f);
+}
+"""
+FIRST_CALLS = """
+import time, numpy as np, numbatex as nt
+from numba import cuda
+tex, out = nt.Texture(np.ones((64, 64), np.float32)), cuda.device_array((64, 64), np.float32)
+
+def kernel(tex, out, dx):
+    x, y = cuda.grid(2)
+    if y < out.shape[0] and x < out.shape[1]:
+        out[y, x] = nt.tex2D(tex, x + 0.5 + dx, y + 0.5)
+
+def element(at, tex, dx):
+    return nt.tex2D(tex, at[1] + 0.5 + dx, at[0] + 0.5)
+
+for call in 4 * [
+    lambda: cuda.jit(kernel)[(4, 4), (16, 16)](tex, out, 0.25),
+    lambda: nt.shader(element)(tex, 0.25, out=out),
+]:
+    start = time.perf_counter()
+    call()
+    print(time.perf_counter() - start)
+"""
+
+
+@nt.launcher
+@cuda.jit
+def shift(tex, out, dx):
+    x, y = cuda.grid(2)
+    out[y, x] = nt.tex2D(tex, x + 0.5 + dx, y + 0.5)
+
+
+@nt.shader
+def shifted(at, tex, dx):
+    return nt.tex2D(tex, at[1] + 0.5 + dx, at[0] + 0.5)
+
+
+def microseconds(*calls: Callable[[], object]) -> list[float]:
+    def loop(call: Callable[[], object]) -> Callable[[], None]:
+        def repeat() -> None:
+            for _ in range(CALLS):
+                call()
+
+        return repeat
+
+    return [1e3 * total / CALLS for total in wall_times(*map(loop, calls), rounds=5)]
+
+
+def cupy_texture(data: Any) -> Any:
+    texture, runtime = cupy().cuda.texture, cupy().cuda.runtime
+    channels = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+    array = texture.CUDAarray(channels, *data.shape[::-1])
+    array.copy_from(data)
+    return texture.TextureObject(
+        texture.ResourceDescriptor(runtime.cudaResourceTypeArray, cuArr=array),
+        texture.TextureDescriptor(
+            (runtime.cudaAddressModeClamp,) * 2, runtime.cudaFilterModeLinear
+        ),
+    )
+
+
+def launches(torch: Any) -> Iterator[Row]:
+    cp, data = cupy(), noise((64, 64))
+    tex, theirs, expected = (
+        nt.Texture(data, filter="linear"),
+        cupy_texture(data),
+        cp.empty_like(data),
+    )
+    raw, dx = cp.RawKernel(SHIFT, "shift"), np.float32(0.25)
+    for kind, out in (
+        ("PyTorch tensor", torch.zeros(64, 64, device="cuda")),
+        ("CuPy array", cp.zeros_like(data)),
+        ("Numba array", cuda.device_array((64, 64), np.float32)),
+    ):
+        calls = (
+            lambda: raw((4, 4), (16, 16), (theirs, expected, dx)),
+            lambda out=out: shift[(4, 4), (16, 16)](tex, out, 0.25),
+            lambda out=out: shifted(tex, 0.25, out=out),
+        )
+        for call in calls:
+            cp.asarray(out).fill(np.nan)
+            call()
+            if call is not calls[0]:
+                require_agreement("A launch", cp.asarray(out), expected, 0)
+        peer, launch, shader = microseconds(*calls)
+        yield ratio(
+            f"`launcher`, with a texture, a {kind} and a float",
+            launch,
+            "`RawKernel`",
+            peer,
+            1.7,
+            "µs",
+        )
+        yield ratio(f"A shader on 64², into a {kind}", shader, "`RawKernel`", peer, 2.2, "µs")
+
+
+def copies(torch: Any) -> Iterator[Row]:
+    data = noise((128, 128))
+    tensor, array = torch.from_dlpack(data).clone(), nt.CudaArray(data.shape, np.float32)
+    other = torch.empty_like(tensor)
+    ours, theirs = microseconds(lambda: array.copy_from(tensor), lambda: other.copy_(tensor))
+    require_agreement("A copy", array.copy_to_host(), data.get(), 0)
+    yield ratio("`copy_from(tensor)`, 128²", ours, "`tensor.copy_`", theirs, 3, "µs")
+
+    streams = [cuda.stream() for _ in range(CALLS)]
+    turns = iter(streams * 100)
+    many, one = microseconds(
+        lambda: array.copy_from(tensor, stream=next(turns)),
+        lambda: array.copy_from(tensor, stream=streams[0]),
+    )
+    yield ratio(f"The same on each of {CALLS:,} streams", many, "one stream", one, 2, "µs")
+
+    def made_and_freed(make: Callable[[], object]) -> Callable[[], None]:
+        def loop() -> None:
+            for _ in range(CALLS):
+                make()
+            nt.free_unused()
+
+        return loop
+
+    host = data[:64, :64].get()
+    for work, make, source, most in (
+        ("`Texture(tensor)`, 128²", lambda: nt.Texture(tensor, filter="linear"), data, 2),
+        (
+            "`from_pitched(tensor)`, 128²",
+            lambda: nt.Texture.from_pitched(tensor, filter="linear"),
+            data,
+            2,
+        ),
+        ("`Texture(ndarray)`, 64²", lambda: nt.Texture(host, filter="linear"), host, 3),
+    ):
+        loops = made_and_freed(make), made_and_freed(lambda source=source: cupy_texture(source))
+        ours, theirs = (1e3 * total / CALLS for total in wall_times(*loops, rounds=3))
+        yield ratio(f"{work}, made and dropped", ours, "CuPy's texture", theirs, most, "µs")
+
+
+def run() -> Iterator[Row]:
+    torch = optional("torch", "PyTorch")
+    yield from launches(torch)
+    yield from copies(torch)
+    # The first compile of a process loads the compiler, whichever of the two it is.
+    kernel, shader = 1e3 * np.median(np.reshape(printed_numbers(FIRST_CALLS), (-1, 2))[1:], axis=0)
+    yield ratio("A shader's first call", shader, "a plain kernel's", kernel, 3)

@@ -1,0 +1,1 @@
+"""Cheap launches of any kernel, and what shaders share with them."""

@@ -1,0 +1,88 @@
+"""A launcher's work on a GPU."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cuda.bindings import driver as cu
+
+from numbatex.host.gpu import dynamic_shared
+from numbatex.host.gpu.current import current_gpu
+from numbatex.host.gpu.device import Gpu
+from numbatex.launch import arguments, kernels
+from numbatex.launch.arguments import Reading
+from numbatex.launch.queueing import Queue
+from numbatex.runtime import interop, streams
+from numbatex.runtime.driver import RelaxedCapture
+from numbatex.runtime.launching import PackedLaunch
+
+#: A program whose shapes keep changing must not keep a plan for each of them.
+MOST_PLANS = 1024
+
+
+def read(items: Sequence[object], *options: object) -> Reading:
+    """The first form is the current context, as a loaded kernel belongs to one."""
+    status, context = cu.cuCtxGetId(None)
+    reading = Reading(current_gpu().identity if status else context, *options)
+    reading.add(items)
+    return reading
+
+
+class _Plan(NamedTuple):
+    gpu: Gpu
+    queue: Queue
+    packed: PackedLaunch | None
+
+
+class GpuLauncher:
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+        current_gpu()
+
+    def _plan(self, key: tuple[object, ...]) -> _Plan:
+        gpu = current_gpu()
+        forms = arguments.parsed(key[1:], gpu.ordinal)
+        with RelaxedCapture():
+            plan = _Plan(gpu, Queue(gpu, forms), kernels.packed_launch(self._kernel, forms))
+        if len(self._plans) >= MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def launch(self, sizes: Sequence[int], stream: object, shared: int, *given: object) -> None:
+        reading = read(given)
+        key = tuple(reading.forms)
+        gpu, queue, packed = self._plans.get(key) or self._plan(key)
+        named = None if stream is None else streams.handle_of(stream)
+        if packed is None:
+            queue.run(
+                reading, named, lambda on: self._through_compiler(gpu, sizes, on, shared, given)
+            )
+            return
+        if shared:
+            packed.function.allow_dynamic_shared(shared, gpu.limits.dynamic_shared_bytes)
+        queue.run(reading, named, lambda on: packed.run(sizes, shared, on, reading.values))
+
+    def _through_compiler(
+        self, gpu: Gpu, sizes: Sequence[int], stream: int, shared: int, given: Sequence[object]
+    ) -> None:
+        package = "numba_cuda_mlir" if kernels.is_mlirs(self._kernel) else "numba"
+        cuda = importlib.import_module(f"{package}.cuda")
+
+        def converted(argument: Any) -> Any:
+            if isinstance(argument, tuple):
+                items = map(converted, argument)
+                return type(argument)(*items) if hasattr(argument, "_fields") else tuple(items)
+            if not streams.library_of(argument):
+                return argument
+            # The compiler would refuse a tensor that needs a gradient, and wait for CuPy's stream.
+            view: Any = interop.device_view(argument, streams.DEFAULT)
+            interface = {"shape": view.shape, "strides": view.strides, "typestr": view.dtype.str}
+            interface |= {"data": (view.pointer, False), "version": 3}
+            return cuda.from_cuda_array_interface(interface, owner=argument, sync=False)
+
+        if shared:
+            dynamic_shared.allow(self._kernel, shared, gpu.limits.dynamic_shared_bytes)
+        queue = cuda.external_stream(stream) if stream else 0
+        self._kernel[tuple(sizes[:3]), tuple(sizes[3:]), queue, shared](*map(converted, given))

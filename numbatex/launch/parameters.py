@@ -1,0 +1,87 @@
+"""An argument's form as a compiler's type, and as the parameters of that compiler's kernels."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbatex.compilers.dialect import Dialect
+from numbatex.launch.arguments import ArrayForm, Form, TupleForm
+from numbatex.runtime.launching import Parameter
+from numbatex.spec.description import Description
+from numbatex.spec.formats import part_dtype
+
+_ADDRESS = Parameter("Q")
+
+
+def _is_contiguous(form: ArrayForm, order: int) -> bool:
+    step = form.dtype.itemsize
+    for extent, stride in list(zip(form.shape, form.strides))[::order]:
+        if extent > 1 and stride != step:
+            return 0 in form.shape
+        step *= extent
+    return True
+
+
+def is_aligned(form: ArrayForm, unit: int) -> bool:
+    return form.misalignment % form.dtype.alignment == 0 and not any(s % unit for s in form.strides)
+
+
+def type_of(dialect: Dialect, form: Form) -> Any:
+    if isinstance(form, Description):
+        return dialect.handle_type(form)
+    if isinstance(form, np.dtype):
+        return dialect.scalar_type(form)
+    if isinstance(form, TupleForm):
+        return dialect.types.BaseTuple.from_types(
+            [type_of(dialect, f) for f in form.items], form.kind
+        )
+    assert isinstance(form, ArrayForm)
+    layout = "C" if _is_contiguous(form, -1) else "F" if _is_contiguous(form, 1) else "A"
+    element, rank = dialect.scalar_type(form.dtype), len(form.shape)
+    aligned = is_aligned(form, form.dtype.alignment)
+    return dialect.types.Array(element, rank, layout, readonly=form.readonly, aligned=aligned)
+
+
+def _constants(*numbers: int) -> list[Parameter]:
+    return [Parameter("q", number) for number in numbers]
+
+
+def _leaves(dialect: Dialect, forms: Sequence[Form], types: Any) -> Iterator[tuple[Form, Any]]:
+    for form, kind in zip(forms, types, strict=True):
+        if isinstance(form, TupleForm):
+            yield from _leaves(dialect, form.items, kind)
+        else:
+            yield form, kind
+
+
+def numba_cuda_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -> list[Parameter]:
+    """``types`` are those that the kernel was compiled for, to which numbers are converted."""
+    parameters: list[Parameter] = []
+    for form, kind in _leaves(dialect, forms, types):
+        if isinstance(form, ArrayForm):
+            # Its first two fields refer to objects on the host, and stay empty.
+            parameters += [*_constants(0, 0, math.prod(form.shape), form.dtype.itemsize), _ADDRESS]
+            parameters += _constants(*form.shape, *form.strides)
+        elif isinstance(form, Description):
+            parameters.append(_ADDRESS)
+        else:
+            dtype = dialect.dtype_of(kind)
+            parameters += [Parameter(part_dtype(dtype).char)] * (1 + (dtype.kind == "c"))
+    return parameters
+
+
+def mlir_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -> list[Parameter]:
+    parameters: list[Parameter] = []
+    for form, kind in _leaves(dialect, forms, types):
+        if isinstance(form, ArrayForm):
+            # A memref starts with the address of its allocation, which a kernel never uses.
+            strides = (stride // form.dtype.itemsize for stride in form.strides)
+            parameters += [*_constants(0), _ADDRESS, *_constants(0, *form.shape, *strides)]
+        elif isinstance(form, Description):
+            parameters.append(_ADDRESS)
+        else:
+            dtype = dialect.dtype_of(kind)
+            parameters.append(Parameter(part_dtype(dtype).char * (1 + (dtype.kind == "c"))))
+    return parameters

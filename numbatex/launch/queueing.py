@@ -1,0 +1,50 @@
+"""Choosing a launch's stream, and ordering it with the streams of its arguments."""
+
+from collections.abc import Callable, Sequence
+
+from numbatex.host.gpu.device import Gpu
+from numbatex.launch.arguments import ArrayForm, Form, Reading, flattened
+from numbatex.runtime import driver, streams
+from numbatex.runtime.driver import RelaxedCapture
+
+
+class Queue:
+    """The streams that matter to the launches of one form of arguments."""
+
+    __slots__ = ("_gpu", "_libraries", "library")
+
+    def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
+        arrays = (form for form in flattened(forms) if isinstance(form, ArrayForm))
+        self._gpu, self._libraries = (
+            gpu,
+            list(dict.fromkeys(a.library for a in arrays if a.library)),
+        )
+        self.library = self._libraries[0] if self._libraries else ""
+
+    def run(self, reading: Reading, stream: int | None, launch: Callable[[int], None]) -> None:
+        """Call ``launch`` with ``stream``, or with the current one if that is None."""
+        handle = streams.current(self.library) if stream is None else stream
+        producers = self._libraries[stream is None :]
+        if not producers and not reading.streams:
+            launch(handle)
+            return
+        if handle and driver.is_capturing(handle):
+            launch(handle)
+            return
+        # An array's own stream is ordered both ways, since its next user will rely on that.
+        own = set(reading.streams) - {handle}
+        current = {streams.current_of(library) for library in producers} - {handle}
+        for other in own | current:
+            if other and driver.is_capturing(other):
+                raise ValueError(
+                    "an array's stream is capturing a CUDA graph, which work on another stream "
+                    "would miss: launch on the capturing stream."
+                )
+            driver.make_wait(handle, other)
+        launch(handle)
+        for other in own | current if stream is None else own:
+            driver.make_wait(other, handle)
+        if reading.borrowed:
+            with RelaxedCapture():
+                for view in reading.borrowed:
+                    self._gpu.keep_until_done(view, handle)

@@ -1,0 +1,95 @@
+"""Launching a loaded kernel with as little work per call as Python allows."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cuda.bindings import driver as cu
+
+from numbatex.runtime import driver
+from numbatex.runtime.driver import call
+
+Dimensions = tuple[int, int, int]
+#: Room for the widest parameter, which is a complex128.
+_SLOT_BYTES = 16
+
+
+class Parameter(NamedTuple):
+    #: In the terms of the ``struct`` module.
+    code: str
+    #: None for a parameter whose value is given at each launch.
+    constant: int | None = None
+
+
+class Function:
+    """A kernel that is loaded in the current context."""
+
+    def __init__(self, handle: Any, owner: object) -> None:
+        self.handle, self._owner, self._allowed_bytes = handle, owner, 0
+
+    @classmethod
+    def of_kernel(cls, kernel: Any, owner: object) -> "Function":
+        """From a ``CUkernel``, which stands for the function in every context."""
+        return cls(call(cu.cuKernelGetFunction, cu.CUkernel(int(kernel))), owner)
+
+    def allow_dynamic_shared(self, nbytes: int, most: int) -> None:
+        if nbytes <= self._allowed_bytes:
+            return
+        attributes = cu.CUfunction_attribute
+        limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        static, allowed = (
+            call(cu.cuFuncGetAttribute, attribute, self.handle)
+            for attribute in (attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, limit)
+        )
+        if static + nbytes > most:
+            raise ValueError(
+                f"{nbytes} bytes of dynamic shared memory and the kernel's {static} static bytes "
+                f"exceed a block's {most}: launch with at most {most - static}."
+            )
+        if nbytes > allowed:
+            call(cu.cuFuncSetAttribute, self.handle, limit, nbytes)
+        self._allowed_bytes = max(nbytes, allowed)
+
+
+class PackedLaunch:
+    """A kernel's parameters in one buffer, where a launch rewrites only those that can change."""
+
+    __slots__ = ("_addresses", "_buffer", "_lock", "_pack_into", "_table", "function")
+
+    def __init__(self, function: Function, parameters: Sequence[Parameter]) -> None:
+        self.function, self._lock = function, threading.Lock()
+        self._buffer = ctypes.create_string_buffer(_SLOT_BYTES * len(parameters) + 1)
+        varying = [i for i, parameter in enumerate(parameters) if parameter.constant is None]
+        order = varying + [i for i, p in enumerate(parameters) if p.constant is not None]
+        self._table = (ctypes.c_void_p * (len(parameters) + 1))()
+        for slot, i in enumerate(order):
+            self._table[i] = ctypes.addressof(self._buffer) + _SLOT_BYTES * slot
+            if parameters[i].constant is not None:
+                code, constant = parameters[i]
+                struct.pack_into(code, self._buffer, _SLOT_BYTES * slot, constant)
+        codes = (parameters[i].code for i in varying)
+        layout = "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in codes)
+        self._pack_into = struct.Struct(layout).pack_into
+        self._addresses = ctypes.addressof(self._table)
+
+    def run(
+        self, grid_and_block: Sequence[int], shared: int, stream: int, values: Sequence[object]
+    ) -> None:
+        with self._lock:  # The driver reads the buffer while other threads can run.
+            try:
+                self._pack_into(self._buffer, 0, *values)
+            except struct.error as error:
+                raise OverflowError(
+                    f"an argument does not fit the kernel's parameter ({error}). Pass a number "
+                    "within the range of the parameter's type."
+                ) from None
+            (status,) = cu.cuLaunchKernel(
+                self.function.handle, *grid_and_block, shared, stream, self._addresses, 0
+            )
+        if status:
+            grid, block = tuple(grid_and_block[:3]), tuple(grid_and_block[3:])
+            error_at_launch = driver.failure(cu.cuLaunchKernel, status)
+            error_at_launch.add_note(f"The grid was {grid}, and each block {block} threads.")
+            raise error_at_launch

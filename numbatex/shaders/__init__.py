@@ -1,0 +1,1 @@
+"""Functions of one output element, which the library runs inside a tuned frame."""

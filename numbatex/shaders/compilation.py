@@ -1,0 +1,226 @@
+"""Compiling a shader's function, and the plain functions that it calls, under a shader's rules."""
+
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.core.errors import TypingError
+from numba.cuda import types
+from numba.cuda.core import errors, ir, ir_utils, rewrites
+
+from numbatex.compilers.numba_types import DIALECT
+from numbatex.compilers.rewrites import Folder, NotConstantError
+from numbatex.ir.program import all_steps
+from numbatex.rules.operations import FUNCTIONS
+from numbatex.shaders.arithmetic import with_shader_rules
+from numbatex.shaders.outputs import Result
+from numbatex.shaders.weak import Weak, weakened
+
+#: The steps that wait for memory.
+_READS = ("tex", "gather", "surface_read", "array_load")
+#: A loop is taken to run this many times.
+_LOOP_ROUNDS = 16
+_compilation_of: weakref.WeakKeyDictionary[Any, "weakref.ref[Compilation]"]
+_compilation_of = weakref.WeakKeyDictionary()
+
+
+class Compilation:
+    """One shader's functions. Each is a copy, so its other callers are not affected."""
+
+    def __init__(self, double: bool, fastmath: bool) -> None:
+        self.double, self.fastmath = double, fastmath
+        self._dispatchers: dict[Any, Any] = {}
+        #: By function and argument types: about how many reads of memory one call makes.
+        self.reads: dict[tuple[Any, ...], int] = {}
+        #: The first place in the user's code that has a float64 value.
+        self.first_double: Any = None
+
+    def adopted(self, function: Any) -> Any:
+        defaults = weakened(function.__defaults__)
+        copy = FunctionType(
+            function.__code__, function.__globals__, None, defaults, function.__closure__
+        )
+        copy.__kwdefaults__ = function.__kwdefaults__
+        _compilation_of[copy] = weakref.ref(self)
+        return copy
+
+    def compiled(self, function: Any) -> Any:
+        """A device function for a plain Python one. One of numbatex's stays as it is."""
+        if function in FUNCTIONS:
+            return function
+        if function not in self._dispatchers:
+            options = {
+                "device": True,
+                "forceinline": True,
+                "fastmath": self.fastmath,
+                "debug": False,
+            }
+            self._dispatchers[function] = cuda.jit(self.adopted(function), **options)
+        return self._dispatchers[function]
+
+    def is_ours(self, dispatcher: Any) -> bool:
+        return dispatcher.py_func in _compilation_of
+
+    def result_of(self, function: Any, arguments: tuple[Any, ...]) -> tuple[Result | None, int]:
+        """What the function returns for those types, and about how many reads it makes."""
+        dispatcher = self.compiled(function)
+        returned = dispatcher.compile_device(arguments).signature.return_type
+        reads = self.reads[dispatcher.py_func, arguments]
+        if returned == types.none:
+            return None, reads
+        items = list(returned) if isinstance(returned, types.BaseTuple) else [returned]
+        if not items or not all(isinstance(i, types.Number | types.Boolean | Weak) for i in items):
+            raise errors.TypingError(
+                "a shader returns a number, a texel or a tuple of numbers on every path, or else "
+                f"nothing on every path. This one returns {returned}.",
+                loc=ir.Loc(function.__code__.co_filename, function.__code__.co_firstlineno),
+            )
+        context = self.context(dispatcher.typingctx)
+        common = context.unify_types(*map(types.unliteral, items))
+        if isinstance(common, Weak):
+            common = common.double if self.double else common.single
+        channels = len(items) if isinstance(returned, types.BaseTuple) else None
+        return Result(np.dtype(DIALECT.dtype_of(common)), channels), reads
+
+    def context(self, numbas: Any) -> Any:
+        settings = {"double": self.double, "fastmath": self.fastmath}
+        return with_shader_rules(numbas, **settings, compiled=self.compiled, is_ours=self.is_ours)
+
+
+class _Pass(rewrites.Rewrite):
+    def __init__(self, state: Any) -> None:
+        found = _compilation_of.get(state.func_id.func)
+        self.state, self.compilation, self._done = state, found() if found else None, False
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        if self.compilation is not None and not self._done:
+            self._done = True
+            self.edit(self.compilation, function)
+            function._definitions = ir_utils.build_definitions(function.blocks)
+        return False  # The function was edited in place, and needs no second visit.
+
+    def edit(self, compilation: Compilation, function: Any) -> None:
+        raise NotImplementedError
+
+
+def _assignments(function: Any) -> Iterator[tuple[Any, Any]]:
+    for block in function.blocks.values():
+        for statement in list(block.find_insts(ir.Assign)):
+            yield block, statement
+
+
+@rewrites.register_rewrite("before-inference")
+class _MarkLiteralsAndHelpers(_Pass):
+    def edit(self, compilation: Compilation, function: Any) -> None:
+        folder, edits = Folder(DIALECT, function), []
+        for _, statement in _assignments(function):
+            try:
+                value = self._constant(folder, statement.value)
+            except NotConstantError:
+                continue
+            new = compilation.compiled(value) if self._is_plain(value) else weakened(value)
+            if new is not value:
+                edits.append((statement, new))
+        for statement, new in edits:
+            statement.value = ir.Global("constant", new, statement.loc)
+        self.state.typingctx = compilation.context(self.state.typingctx)
+
+    def _constant(self, folder: Folder, node: Any) -> Any:
+        if isinstance(node, ir.Const | ir.Global | ir.FreeVar):
+            return node.value
+        operation = getattr(node, "op", None)
+        if operation == "getattr" and isinstance(owner := folder.value(node.value), ModuleType):
+            return getattr(owner, node.attr, None)
+        converts = operation == "call" and len(node.args) == 1 and folder.value(node.func) is float
+        if converts and isinstance(text := folder.value(node.args[0]), str):
+            return float(text)  # This is how float("inf") is written.
+        raise NotConstantError
+
+    def _is_plain(self, value: object) -> bool:
+        if not isinstance(value, FunctionType):
+            return False
+        try:
+            self.state.typingctx.resolve_value_type(value)
+        except (ValueError, TypingError, errors.TypingError):
+            return True
+        return False
+
+
+@rewrites.register_rewrite("after-inference")
+class _ApplyDecisions(_Pass):
+    """Makes the IR say what the typing context has decided, and takes notes for the frame."""
+
+    def edit(self, compilation: Compilation, function: Any) -> None:
+        state, reads = self.state, 0
+        loops = ir_utils.compute_cfg_from_blocks(function.blocks).loops().values()
+        looped = {id(function.blocks[label]) for loop in loops for label in loop.body}
+        for block, statement in _assignments(function):
+            node = statement.value
+            found = state.calltypes.get(node) if isinstance(node, ir.Expr) else None
+            if found is not None:
+                reads += self._apply(compilation, block, statement, found) * (
+                    _LOOP_ROUNDS if id(block) in looped else 1
+                )
+            is_double = state.typemap[statement.target.name] in (types.float64, types.complex128)
+            if is_double and compilation.first_double is None:
+                compilation.first_double = statement.loc
+        compilation.reads[state.func_id.func, tuple(state.args)] = reads
+
+    def _apply(self, compilation: Compilation, block: Any, statement: Any, found: Any) -> int:
+        """Returns the statement's count of reads."""
+        node, typemap = statement.value, self.state.typemap
+        callee = typemap[node.func.name] if node.op == "call" else None
+        function: Any = getattr(callee, "typing_key", None)
+        if isinstance(callee, types.Dispatcher):
+            return compilation.reads.get((callee.dispatcher.py_func, tuple(found.args)), 1)
+        if "getitem" in node.op:
+            return int(not isinstance(found.args[0], types.BaseTuple))
+        if isinstance(found.return_type, Weak) and node.op in (
+            "call",
+            "binop",
+            "inplace_binop",
+            "unary",
+        ):
+            statement.value = ir.Global("constant", weakened(found.return_type.value), node.loc)
+        elif (other := self.state.typingctx.substitute(callee, found.args)) is not None:
+            node.func = block.scope.redefine("$numbatex_substitute", node.loc)
+            typemap[node.func.name] = self.state.typingctx.resolve_value_type(other)
+            definition = ir.Assign(ir.Global("substitute", other, node.loc), node.func, node.loc)
+            block.body.insert(
+                next(i for i, s in enumerate(block.body) if s is statement), definition
+            )
+        elif (operation := FUNCTIONS.get(function)) is not None:
+            constant = (name in operation.constants for name in operation.parameters)
+            program = operation.trace(tuple(map(DIALECT.kind_of, found.args, constant)))
+            # An array's taps appear on two paths, and cost about half as much as fetches.
+            steps = [step.opcode for step in all_steps(program.steps) if step.opcode in _READS]
+            return len(steps) - 3 * steps.count("array_load") // 4
+        return 0
+
+
+_COLOURS = re.compile(r"\x1b\[\d+m")
+_PREAMBLE = re.compile(r"^Failed in .* pipeline.*\n", re.M)
+_OUR_REFUSAL = re.compile(r"raised a specific error:\s+\w+: (.*)\n.*raised from .*numbatex")
+
+
+@contextmanager
+def with_readable_errors(name: str) -> Iterator[None]:
+    """Put what is wrong first, and the user's line after it, ahead of Numba's own account."""
+    try:
+        yield
+    except (TypingError, errors.TypingError) as error:
+        account = _PREAMBLE.sub("", _COLOURS.sub("", str(error))).strip()
+        ours = _OUR_REFUSAL.search(account)
+        first = ours[1] if ours else account.partition("\n")[0]
+        place = re.search(r'^\s*(File ".*", line \d+:\n(?:.+\n?)*)', account, re.M)
+        where = place[1].rstrip() if place else ""
+        readable = errors.TypingError("")
+        readable.patch_message(
+            f"{first}\n\n{where}\n\nThe shader {name} does not compile. Numba says:\n{account}"
+        )
+        raise readable from None

@@ -1,0 +1,161 @@
+"""A shader's calls on a GPU."""
+
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.core import ObjectCode
+from numba import cuda
+
+from numbatex.compilers.numba_types import DIALECT
+from numbatex.host.contexts import current_context
+from numbatex.host.gpu.current import current_gpu
+from numbatex.host.texture import Surface
+from numbatex.launch import arguments, parameters
+from numbatex.launch.arguments import ArrayForm, Form, OtherForm, TupleForm
+from numbatex.launch.gpu import MOST_PLANS, read
+from numbatex.launch.queueing import Queue
+from numbatex.runtime import streams, views
+from numbatex.runtime.driver import RelaxedCapture
+from numbatex.runtime.launching import Function, PackedLaunch, Parameter
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import DeviceView
+from numbatex.shaders import frames, outputs
+from numbatex.shaders.kernels import MachineCode, ShaderKernels
+from numbatex.shaders.outputs import Options
+from numbatex.shaders.settings import Settings
+from numbatex.spec.geometry import Shape
+
+
+class _Plan(NamedTuple):
+    """All that the calls with one form of arguments have in common."""
+
+    queue: Queue
+    #: Each with its grid and its block.
+    launches: list[tuple[PackedLaunch, Shape]]
+    #: The bytes that an array ``out`` covers, counted from its address.
+    reach: tuple[int, int] | None = None
+    #: For a call that makes its own ``out``: the shape and the dtype, and the options to fill it.
+    new_array: tuple[Shape, np.dtype, Options] | None = None
+
+
+class GpuShader:
+    def __init__(self, function: FunctionType, settings: Settings) -> None:
+        self._kernels, self._settings = ShaderKernels(function, settings), settings
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._functions: dict[tuple[object, ...], Function] = {}
+        current_gpu()
+
+    def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
+        reading = read(given if out is None else (out, *given), options, out is None)
+        key = tuple(reading.forms)
+        plan = self._plans.get(key) or self._plan(key, out, options)
+        if plan.new_array:
+            return self._fill_new_array(plan, given, stream)
+        values = reading.values
+        if plan.reach:
+            start: Any = values[0]
+            outputs.require_coherent((start + plan.reach[0], start + plan.reach[1]), given)
+        elif out is not None:
+            outputs.require_coherent(out._resource, given)
+
+        def launch(on: int) -> None:
+            for packed, sizes in plan.launches:
+                packed.run(sizes, 0, on, values)
+
+        plan.queue.run(reading, None if stream is None else streams.handle_of(stream), launch)
+        return out
+
+    def _fill_new_array(self, plan: _Plan, given: tuple[object, ...], stream: object) -> Any:
+        assert plan.new_array is not None
+        shape, dtype, options = plan.new_array
+        handle = (
+            streams.current(plan.queue.library) if stream is None else streams.handle_of(stream)
+        )
+        out, _ = current_context().empty(shape, dtype, Stream(handle))
+        if handle:  # It wraps only the address, and the caller may drop the stream itself.
+            out.stream.numbatex_owner = streams.owner_of(stream)
+        return self.call(given, out, options, stream)
+
+    def _in_shader(self, form: Form) -> Form:
+        if isinstance(form, OtherForm):
+            raise outputs.not_an_argument(form.kind)
+        if isinstance(form, TupleForm):
+            return TupleForm(form.kind, tuple(map(self._in_shader, form.items)))
+        return self._settings.scalar_dtype(form) if isinstance(form, np.dtype) else form
+
+    def _plan(self, key: tuple[object, ...], out: object, options: Options) -> _Plan:
+        gpu = current_gpu()
+        outputs.require_device(options.device, gpu.ordinal)
+        forms = arguments.parsed(key[3:], gpu.ordinal)
+        queue, target = Queue(gpu, forms), None if out is None else forms.pop(0)
+        forms = list(map(self._in_shader, forms))
+        with RelaxedCapture():
+            if target is None:
+                plan = self._plan_without_out(queue, forms, options)
+            else:
+                plan = self._plan_with_out(queue, forms, options, out, target)
+        if len(self._plans) >= MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _plan_without_out(self, queue: Queue, forms: list[Form], options: Options) -> _Plan:
+        shape = outputs.new_shape(options)
+        result, reads = self._kernels.result(len(shape), _types(forms))
+        made = outputs.new_array(shape, result, options.dtype)
+        if made is None:
+            return _Plan(queue, self._launches(shape, reads, [], forms))
+        filling = Options(None, None, -1 if len(made[0]) > len(shape) else None, None)
+        return _Plan(queue, [], new_array=(*made, filling))
+
+    def _plan_with_out(
+        self, queue: Queue, forms: list[Form], options: Options, out: object, target: Form
+    ) -> _Plan:
+        checked: Surface | DeviceView
+        if isinstance(out, Surface):
+            shape, checked, reach = outputs.checked_out(out, options)[0], out, None
+        elif isinstance(target, ArrayForm):
+            blank = DeviceView(
+                0, target.shape, target.strides, target.dtype, readonly=target.readonly
+            )
+            shape, view = outputs.checked_out(blank, options)
+            assert view is not None
+            checked, reach = view, views.byte_bounds(view)
+            target = target._replace(shape=view.shape, strides=view.strides)
+            if not parameters.is_aligned(target, target.dtype.alignment):
+                raise ValueError(f"out is not aligned for {target.dtype}: pass an array that is.")
+        else:
+            raise outputs.not_an_output(out)
+        result, reads = self._kernels.result(len(shape), _types(forms))
+        outputs.require_fit(result, checked, shape)
+        return _Plan(queue, self._launches(shape, reads, [target], forms), reach)
+
+    def _launches(
+        self, shape: Shape, reads: int, target: list[Form], forms: list[Form]
+    ) -> list[tuple[PackedLaunch, Shape]]:
+        if 0 in shape:
+            return []
+        frame = frames.choose(shape, reads, bool(target), self._settings.per_thread)
+        out, cc = (*_types(target), None)[0], tuple(cuda.get_current_device().compute_capability)
+        function = self._loaded(self._kernels.machine_code(frame, out, _types(forms), cc))
+        rest = parameters.numba_cuda_parameters(DIALECT, target + forms, _types(target + forms))
+        return [
+            (
+                PackedLaunch(function, [*(Parameter("q", n) for n in (*shape, *first)), *rest]),
+                (*grid, frames.THREADS, 1, 1),
+            )
+            for grid, first in frames.launches(frame, shape)
+        ]
+
+    def _loaded(self, code: MachineCode) -> Function:
+        key = current_gpu().identity, code.cubin
+        if key not in self._functions:
+            kernel = ObjectCode.from_cubin(code.cubin).get_kernel(code.entry)
+            self._functions[key] = Function.of_kernel(kernel.handle, kernel)
+        return self._functions[key]
+
+
+def _types(forms: Sequence[Form]) -> tuple[Any, ...]:
+    return tuple(parameters.type_of(DIALECT, form) for form in forms)

@@ -1,0 +1,125 @@
+"""From a shader and the types of a call to machine code. This needs no GPU."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numba import cuda
+from numba.cuda import extending, types
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv import driver
+
+from numbatex.compilers.numba_types import DIALECT
+from numbatex.device.advice import advise
+from numbatex.shaders import frames, intrinsics
+from numbatex.shaders.cache import DiskCache
+from numbatex.shaders.compilation import Compilation, with_readable_errors
+from numbatex.shaders.frames import Frame
+from numbatex.shaders.outputs import Result
+from numbatex.shaders.settings import Settings
+
+Types = tuple[Any, ...]
+Made = TypeVar("Made")
+
+
+class MachineCode(NamedTuple):
+    cubin: bytes
+    entry: str
+    advice: str
+
+
+def _without_sign(context: Any, number: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.and_(values[0], values[0].type(2**31 - 1))
+
+    return types.int64(types.int64), lower
+
+
+#: An index below 2**31. Knowing that, the compiler neither tests it for being negative nor converts
+#: it to a float by way of 64 bits. Inline PTX would hide it.
+_index = extending.intrinsic(_without_sign)
+
+
+def _holds_double(kind: Any) -> bool:
+    return getattr(kind, "dtype", kind) in (types.float64, types.complex128)
+
+
+class ShaderKernels:
+    def __init__(self, function: FunctionType, settings: Settings) -> None:
+        self.function, self.settings = function, settings
+        self._compilation = Compilation(settings.double, settings.fastmath)
+        self._made: dict[tuple[object, ...], Any] = {}
+
+    @cached_property
+    def _disk(self) -> DiskCache:
+        return DiskCache(self.function)
+
+    def _once(self, make: Callable[..., Made], *arguments: object) -> Made:
+        key = (make.__name__, *arguments)
+        with global_compiler_lock:
+            if key not in self._made:
+                on_disk = repr((key, self.settings))
+                made = self._disk.load(on_disk) if self.settings.cache else None
+                if made is None:
+                    with with_readable_errors(self.function.__name__):
+                        made = make(*arguments)
+                    if self.settings.cache:
+                        self._disk.save(on_disk, made)
+                self._made[key] = made
+        result: Made = self._made[key]
+        return result
+
+    def _type(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
+        at = types.UniTuple(types.int64, rank)
+        return self._compilation.result_of(self.function, (at, *arguments))
+
+    def result(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
+        """What the function returns, and about how many reads of memory it makes."""
+        return self._once(self._type, rank, arguments)
+
+    def ptx(self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]) -> str:
+        """``out`` is None for a function that returns nothing."""
+        compilation, stored = self._compilation, (out,) * (out is not None)
+        scope = {"cuda": cuda, "np": np, "store": intrinsics.store, "__name__": __name__}
+        scope["element"] = compilation.compiled(self.function)
+        scope["index"] = np.int64 if frame.wide else _index
+        exec(frames.source(frame, len(arguments), bool(stored)), scope)
+        sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 3)
+        options = {"fastmath": self.settings.fastmath, "launch_bounds": frames.THREADS}
+        signature, kernel = (*sizes, *stored, *arguments), compilation.adopted(scope["frame"])
+        text: str = cuda.compile_ptx(kernel, signature, cc=cc, debug=False, **options)[0]
+        return text.rstrip("\0")
+
+    def advice(self, ptx: str, given: Types) -> str:
+        leaves = DIALECT.leaf_types(given)
+        if ".f64" not in ptx or self.settings.double or any(map(_holds_double, leaves)):
+            return ""
+        code, found = self.function.__code__, self._compilation.first_double
+        file, line = (
+            (found.filename, found.line) if found else (code.co_filename, code.co_firstlineno)
+        )
+        return (
+            f"the shader {self.function.__name__} computes in float64 at {file}:{line}, though no "
+            "argument holds float64. Most GPUs run that at 1/64 of the speed of float32. Use "
+            "np.float32 there, or pass precision=np.float64 if it is meant."
+        )
+
+    def _assemble(
+        self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]
+    ) -> MachineCode:
+        ptx, linker = self.ptx(frame, out, arguments, cc), driver._Linker(cc=cc)
+        linker.add_ptx(ptx.encode())
+        entry = re.findall(r"\.entry (\w+)", ptx)[0]
+        return MachineCode(
+            bytes(linker.complete().code), entry, self.advice(ptx, (out, *arguments))
+        )
+
+    def machine_code(
+        self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]
+    ) -> MachineCode:
+        code = self._once(self._assemble, frame, out, arguments, cc)
+        advise(code.advice)
+        return code

@@ -1,0 +1,155 @@
+"""The checks of ``out=``, ``shape=``, ``dtype=`` and ``channel_axis=``, on every back end."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbatex.handle import Handle, handles_in
+from numbatex.host.backend import Reads, SurfaceObject
+from numbatex.host.texture import Surface
+from numbatex.runtime import views
+from numbatex.runtime.interop import is_read_only
+from numbatex.runtime.views import DeviceView
+from numbatex.spec import checks, formats
+from numbatex.spec.geometry import Shape
+
+
+class Result(NamedTuple):
+    """What a shader's function returns."""
+
+    dtype: np.dtype
+    #: None for a single number.
+    channels: int | None
+
+
+class Options(NamedTuple):
+    """A call's keywords, but for the two that change from call to call."""
+
+    shape: Any
+    dtype: Any
+    channel_axis: Any
+    device: Any
+
+
+def checked_shape(shape: object) -> Shape:
+    extents = checks.integers("shape", shape)
+    if not 1 <= len(extents) <= 4 or min(extents) < 0:
+        raise ValueError(
+            f"a shader runs over 1 to 4 axes, none negative, and got shape {extents}. If one axis "
+            "of out holds channels, name it with channel_axis=."
+        )
+    return extents
+
+
+def new_shape(options: Options) -> Shape:
+    """The shape for a call with no ``out``."""
+    if options.shape is None:
+        raise TypeError("a shader needs to know its elements: pass out=array, or shape=(h, w).")
+    shape = checked_shape(options.shape)
+    if options.channel_axis not in (None, -1, len(shape)):
+        raise ValueError(
+            f"channel_axis={options.channel_axis!r} describes out, and a new array has its "
+            "channels last. Leave it out, or pass out=."
+        )
+    return shape
+
+
+def new_array(shape: Shape, result: Result | None, dtype: object) -> tuple[Shape, np.dtype] | None:
+    """The whole shape and the dtype of what a call with no ``out`` returns."""
+    if result is None:
+        if dtype is not None:
+            raise TypeError(f"dtype={dtype!r} does not apply, as the shader returns nothing.")
+        return None
+    chosen = result.dtype if dtype is None else formats.as_dtype(dtype)
+    formats.require_numbers(chosen)
+    formats.require_imaginary_part_kept(result.dtype, chosen)
+    return (shape if result.channels is None else (*shape, result.channels)), chosen
+
+
+def not_an_argument(kind: type) -> TypeError:
+    return TypeError(
+        f"a shader cannot take a {kind.__name__}: pass handles, arrays, numbers and tuples of them."
+    )
+
+
+def require_device(device: object, ordinal: int) -> None:
+    if device is not None and device != "cuda" and (type(device) is not int or device != ordinal):
+        raise ValueError(
+            f'device={device!r} is not the current GPU: pass None, "cuda" or {ordinal}. To use '
+            "another GPU, call the shader within `with cuda.gpus[n]:`."
+        )
+
+
+def not_an_output(out: object) -> TypeError:
+    fix = "Pass nt.Surface(tex.array)" if isinstance(out, Handle) else "Pass one of those"
+    return TypeError(f"out must be an array or a Surface, and is a {type(out).__name__}. {fix}.")
+
+
+def checked_out(out: Surface | DeviceView, options: Options) -> tuple[Shape, DeviceView | None]:
+    """The shape to run over, and an array's view with any channels last."""
+    view = None
+    if isinstance(out, Surface):
+        if options.channel_axis not in (None, -1, len(out.shape)):
+            raise ValueError("channel_axis= does not apply to a Surface: leave it out.")
+        shape = out.shape
+    else:
+        formats.require_numbers(out.dtype)
+        if is_read_only(out) and 0 not in out.shape:
+            raise ValueError(
+                "out is read-only or repeats its elements, as a broadcast does: pass an array "
+                "that can be written, or shape= for a new one."
+            )
+        has_channels = options.channel_axis is not None
+        view = views.channels_last(out, options.channel_axis) if has_channels else out
+        shape = view.shape[:-1] if has_channels else view.shape
+    if options.shape is not None and checked_shape(options.shape) != shape:
+        raise ValueError(
+            f"shape={options.shape!r} disagrees with out, whose shape is {shape} without its "
+            "channels. Leave shape= out."
+        )
+    if options.dtype is not None and formats.as_dtype(options.dtype) != out.dtype:
+        raise TypeError(f"dtype={options.dtype!r} disagrees with out's, {out.dtype}. Leave it out.")
+    return checked_shape(shape), view
+
+
+def require_fit(result: Result | None, out: Surface | DeviceView, shape: Shape) -> None:
+    """``out`` is a surface, or the view that :func:`checked_out` gave."""
+    if result is None:
+        raise TypeError(
+            "the shader returns nothing, so there is nothing to store in out. Return a value, or "
+            "pass shape= in place of out=."
+        )
+    formats.require_imaginary_part_kept(result.dtype, out.dtype)
+    if isinstance(out, Surface):
+        room = out.channels
+    elif out.ndim > len(shape):
+        room = out.shape[-1]
+    elif result.channels is None:
+        return
+    else:
+        raise ValueError(
+            f"the shader returns {result.channels} channels, and a channel axis is never guessed. "
+            f"Say which axis of out's shape {out.shape} holds them, with channel_axis=."
+        )
+    if room != (result.channels or 1):
+        raise ValueError(
+            f"the shader returns {result.channels or 1} channels, and out has {room}. Return one "
+            "number for each of its channels."
+        )
+
+
+def require_coherent(target: SurfaceObject | tuple[int, int], arguments: Sequence[object]) -> None:
+    """``target`` is a surface, or the first address of an array and the one past its last."""
+    for handle in handles_in(tuple(arguments)):
+        reads: Reads = handle._resource.reads
+        if isinstance(target, tuple):
+            clash = any(start < target[1] and target[0] < end for start, end in reads.spans)
+        else:
+            clash = (target.source.storage, target.source.first) in reads.levels
+        if clash:
+            raise ValueError(
+                "out is also the memory under a texture argument, which breaks the coherency rule: "
+                "a texture sees writes only in a later launch. Write to a second array, and "
+                "alternate between the two."
+            )

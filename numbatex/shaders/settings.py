@@ -1,0 +1,38 @@
+"""The options of ``@nt.shader``."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numbatex.spec import checks, formats
+
+_MOST_PER_THREAD = 64
+
+
+class Settings(NamedTuple):
+    double: bool
+    per_thread: int | None
+    fastmath: bool
+    cache: bool
+
+    def scalar_dtype(self, given: np.dtype) -> np.dtype:
+        """The type that a number has within the shader, when it is passed as an argument."""
+        if given.kind in "fc":
+            return np.dtype(f"{given.kind}{4 << self.double << (given.kind == 'c')}")
+        return given
+
+
+def checked_settings(
+    precision: object, per_thread: object, fastmath: object, cache: object
+) -> Settings:
+    dtype = formats.as_dtype(precision)
+    if dtype not in (np.float32, np.float64):
+        raise ValueError(f"precision={dtype} is not offered: pass np.float32 or np.float64.")
+    count = None if per_thread is None else checks.integer("per_thread", per_thread)
+    if count is not None and not 1 <= count <= _MOST_PER_THREAD:
+        raise ValueError(
+            f"per_thread={count} is out of range: pass 1 to {_MOST_PER_THREAD}, or None to let "
+            "the library choose."
+        )
+    flags = checks.flag("fastmath", fastmath), checks.flag("cache", cache)
+    return Settings(dtype == np.float64, count, *flags)

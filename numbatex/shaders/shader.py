@@ -1,0 +1,154 @@
+"""The ``@nt.shader`` decorator."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, Protocol, overload
+
+import numpy as np
+
+from numbatex.handle import SIMULATED
+from numbatex.host.array import Integers
+from numbatex.shaders.outputs import Options
+from numbatex.shaders.settings import Settings, checked_settings
+from numbatex.spec import checks
+from numbatex.spec.formats import as_dtype
+
+_NO_OPTIONS = Options(None, None, None, None)
+
+
+class _Runner(Protocol):
+    def call(
+        self, given: tuple[object, ...], out: Any, options: Options, stream: object
+    ) -> Any: ...
+
+
+class Shader:
+    """What :func:`shader` returns."""
+
+    def __init__(self, function: FunctionType, settings: Settings) -> None:
+        self._function, self._settings = function, settings
+        functools.update_wrapper(self, function, updated=())
+        self._defaults = function.__defaults__ or ()
+        self._count = function.__code__.co_argcount - 1
+
+    @functools.cached_property
+    def _runner(self) -> _Runner:
+        """It is made at the first call, when the names that the function uses have been defined."""
+        from numbatex.shaders.references import refuse_kernel_features
+
+        refuse_kernel_features(self._function)
+        if SIMULATED:
+            from numbatex.shaders.simulated import SimulatedShader
+
+            return SimulatedShader(self._function, self._settings)
+        from numbatex.shaders.gpu import GpuShader
+
+        return GpuShader(self._function, self._settings)
+
+    def __call__(
+        self,
+        *arguments: object,
+        out: Any = None,
+        shape: Integers | None = None,
+        dtype: Any = None,
+        channel_axis: int | None = None,
+        device: str | int | None = None,
+        stream: object = None,
+        **others: object,
+    ) -> Any:
+        """Run the function once for each element of ``out``, or of a new array of ``shape``."""
+        if others or len(arguments) != self._count:
+            arguments = self._completed(arguments, others)
+        options = _NO_OPTIONS
+        if not (shape is dtype is channel_axis is device is None):
+            extents = None if shape is None else checks.integers("shape", shape)
+            axis = None if channel_axis is None else checks.integer("channel_axis", channel_axis)
+            options = Options(extents, None if dtype is None else as_dtype(dtype), axis, device)
+        return self._runner.call(arguments, out, options, stream)
+
+    def _completed(
+        self, given: tuple[object, ...], keywords: dict[str, object]
+    ) -> tuple[object, ...]:
+        name, missing = self._function.__name__, self._count - len(given)
+        if keywords:
+            raise TypeError(
+                f"{name} got the keyword {next(iter(keywords))}=, and a shader's own arguments are "
+                "positional. The keywords are out, shape, dtype, channel_axis, device and stream."
+            )
+        if not 0 <= missing <= len(self._defaults):
+            raise TypeError(
+                f"{name} takes {self._count} arguments after `at`, which the library supplies, and "
+                f"got {len(given)}. Pass the array to fill as out=."
+            )
+        return (*given, *self._defaults[-missing:])
+
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        # A decorated function's own name leads to the shader, so that is how pickle must find it.
+        function = self._function
+        if (
+            function.__globals__.get(function.__qualname__) is self
+            and function.__module__ != "__main__"
+        ):
+            return function.__qualname__
+        return Shader, (function, self._settings)
+
+
+@overload
+def shader(
+    function: Callable[..., Any],
+    /,
+    *,
+    precision: Any = ...,
+    per_thread: int | None = ...,
+    fastmath: bool = ...,
+    cache: bool = ...,
+) -> Shader: ...
+
+
+@overload
+def shader(
+    *, precision: Any = ..., per_thread: int | None = ..., fastmath: bool = ..., cache: bool = ...
+) -> Callable[[Callable[..., Any]], Shader]: ...
+
+
+def shader(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    precision: Any = np.float32,
+    per_thread: int | None = None,
+    fastmath: bool = False,
+    cache: bool = False,
+) -> Shader | Callable[[Callable[..., Any]], Shader]:
+    """Make a function of one output element into one that fills a whole array.
+
+    The function's first parameter receives the element's index, as a tuple in NumPy order. Call
+    the result with the other arguments, and with ``out=`` (an array or a :class:`Surface`) or
+    ``shape=``. The call also takes ``dtype=``, ``channel_axis=``, ``device=`` and ``stream=``, and
+    returns the array that it filled.
+
+    :param precision: ``np.float32`` or ``np.float64``: the type of floats within the function.
+    :param per_thread: How many elements each thread makes. By default the library chooses.
+    :param fastmath: Allow quicker and less exact arithmetic, as ``cuda.jit`` does.
+    :param cache: Keep the compiled code on disk for later processes.
+    """
+    settings = checked_settings(precision, per_thread, fastmath, cache)
+
+    def decorate(given: Callable[..., Any]) -> Shader:
+        if not isinstance(given, FunctionType):
+            raise TypeError(
+                f"@nt.shader takes a plain Python function, and got a {type(given).__name__}. It "
+                "compiles the function itself, so leave @cuda.jit out."
+            )
+        code = given.__code__
+        is_starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+        if is_starred or code.co_kwonlyargcount or not code.co_argcount:
+            raise TypeError(
+                f"{given.__name__} must have only named positional parameters, of which the first "
+                "receives the element's index: write def name(at, ...)."
+            )
+        return Shader(given, settings)
+
+    return decorate if function is None else decorate(function)

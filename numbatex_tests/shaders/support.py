@@ -1,0 +1,52 @@
+"""Statements with values worked by hand, for a shader at index (0, 0).
+
+``u`` is 0.25, ``w`` is 7, ``t`` holds the uint8 texel (100, 200), and ``a`` is [3, 5] in float32.
+"""
+
+import math
+
+from numbatex_tests.support import define
+
+WEIGHTS, HALF = (0.25, 0.5, 0.125), 0.5
+STATEMENTS = [
+    ("return at[1] + 0.5", 0.5),
+    ("return 2 * u", 0.5),
+    ("return w / 2", 3.5),
+    ("return float(w)", 7.0),
+    ("return math.pi * u", math.pi / 4),
+    ("return min(u, 1) + max(w, 0.5) + abs(-HALF)", 7.75),
+    (
+        "return math.sin(w) + math.cos(u) * math.tan(0.5)",
+        math.sin(7) + math.cos(0.25) * math.tan(0.5),
+    ),
+    (
+        "return math.sqrt(w) * math.exp(u) + u**2 + u**w + 2**u",
+        7**0.5 * math.e**0.25 + 0.25**2 + 0.25**7 + 2**0.25,
+    ),
+    ("total = 0\n for _ in range(w): total += u\n return total", 1.75),
+    ("total = 0.0\n while total < w: total += 0.5\n return total", 7.0),
+    ("total = 0\n for k in range(w - 4): total += WEIGHTS[k] * k\n return total", 0.75),
+    ("total = w\n for weight in WEIGHTS: total *= weight\n return total", 7 / 64),
+    ("return sum((u, u, a[0]))", 3.5),
+    ("return 0.1 if u > 0.3 else 0.5", 0.5),
+    ("if w > 9: return 0\n return u", 0.25),
+    ("return scaled(w) + scaled(u, 4) + scaled(1.0, 0.5)", 5.0),
+    ("return min(float('inf'), w % 2.5 + w // 2.0)", 5.0),
+    ("return nt.interp.linear(a, 0.75, address='border', border_color=0.5)", 3.5),
+    ("return (t[0] * 0.5).y + t[0].x * u", 125.0),
+    ("return (t[0] if w else (0, 0.5))[1] + u", 200.25),
+    ("return at[1] - 1", -1),
+    ("c = t[0]\n return c.x - c.y", -100),
+    ("return -t[0].y + abs(t[0].x - 101)", -199),
+    ("return math.floor(-u) + 10 * math.ceil(u) + 100 * round(2.5 + u) + int(u)", 309),
+    ("return math.floor(w + 2**40) + int(0.999999999)", 2**40 + 7),
+]
+
+
+def scaled(value, factor=0.5):
+    return value * factor
+
+
+def function_of(body):
+    names = {"math": math, "scaled": scaled, "WEIGHTS": WEIGHTS, "HALF": HALF}
+    return define(f"def shader(at, u, w, t, a):\n {body}", "shader", **names)
