@@ -120,6 +120,8 @@ class Handle(Closable[NumberedResource]):
     _description: Description
     _number: int
     _id: str
+    #: What ``launch.arguments`` has worked out about it.
+    _launch_form: Any = None
     # Without this, Python would iterate through __getitem__, which never runs out.
     __iter__: ClassVar[None] = None
 

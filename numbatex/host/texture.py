@@ -137,7 +137,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         if sliced:
             upload.layout = _as_slices(upload.layout)
         array = upload.run(sampling[0].srgb)
-        return cls._with_sampler(array._resource, sampling, array)
+        return cls._with_sampler(array._held or array._resource, sampling, array)
 
     @classmethod
     def _with_sampler(cls, memory: AnyLevel | LinearMemory, sampling: Sampling, array: Any) -> Self:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numbatex.handle import Closable, Handle, not_an_argument
+from numbatex.handle import Closable, Handle, Home, not_an_argument
 from numbatex.runtime import interop, streams
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView
@@ -21,20 +21,23 @@ _ALIGNMENT = 16
 
 
 class Reading:
-    """One call's arguments."""
+    """One call's arguments. Its maker sets the two lists, which is quicker than a constructor."""
 
-    __slots__ = ("borrowed", "forms", "streams", "values")
+    forms: list[object]
+    values: list[object]
+    #: The streams that Numba's arrays name as their own.
+    streams: tuple[int, ...] = ()
+    #: Arrays of a library whose allocator knows nothing of the launch's stream.
+    borrowed: tuple[DeviceView, ...] = ()
 
-    def __init__(self, *forms: object) -> None:
-        self.forms, self.values = list(forms), list[object]()
-        #: The streams that Numba's arrays name as their own.
-        self.streams: list[int] = []
-        #: Arrays of a library whose allocator knows nothing of the launch's stream.
-        self.borrowed: list[DeviceView] = []
 
-    def add(self, arguments: Sequence[object]) -> None:
-        for argument in arguments:
-            (_readers.get(type(argument)) or _reader_for(argument))(self, argument)
+class HandleForm(NamedTuple):
+    description: Description
+    #: Nothing for a set.
+    shape: Shape
+    context: Home
+    #: Whether it reads an ordinary array, which a shader's ``out`` could also be.
+    in_place: bool
 
 
 class ArrayForm(NamedTuple):
@@ -59,12 +62,18 @@ class OtherForm(NamedTuple):
     kind: type
 
 
-Form: TypeAlias = Description | np.dtype | ArrayForm | TupleForm | OtherForm
+Form: TypeAlias = HandleForm | np.dtype | ArrayForm | TupleForm | OtherForm
 
 
 def _read_handle(reading: Reading, handle: Handle[Any]) -> None:
-    reading.forms.append(handle._description)
-    reading.values.append(handle._resource.number)
+    resource, form = handle._held or handle._resource, handle._launch_form
+    if form is None:
+        shape, in_place = getattr(handle, "shape", ()), bool(resource.reads.spans)
+        form = handle._launch_form = HandleForm(
+            handle._description, shape, resource.context, in_place
+        )
+    reading.forms.append(form)
+    reading.values.append(resource.number)
 
 
 def _read_number(reading: Reading, number: object) -> None:
@@ -84,21 +93,40 @@ def _read_complex(reading: Reading, number: complex) -> None:
 
 def _read_tuple(reading: Reading, items: tuple[object, ...]) -> None:
     reading.forms.append(("tuple", type(items), len(items)))
-    reading.add(items)
+    for item in items:
+        READERS[type(item)](reading, item)
 
 
 def _read_tensor(reading: Reading, tensor: Any) -> None:
     pointer = tensor.data_ptr()
-    form = tensor.dtype, tensor.shape, tensor.stride(), pointer % _ALIGNMENT, tensor.get_device()
-    reading.forms.append(("torch", *form, tensor.is_neg() or tensor.is_conj()))
+    reading.forms.append(
+        (
+            "torch",
+            tensor.dtype,
+            tensor.shape,
+            tensor.stride(),
+            pointer % _ALIGNMENT,
+            tensor.get_device(),
+            tensor.is_neg() or tensor.is_conj(),
+        )
+    )
     reading.values.append(pointer)
 
 
 def _read_cupy(reading: Reading, array: Any) -> None:
-    data = array.data
-    form = array.dtype, array.shape, array.strides, data.ptr % _ALIGNMENT, data.device_id
-    reading.forms.append(("cupy", *form, False))
-    reading.values.append(data.ptr)
+    pointer = (data := array.data).ptr
+    reading.forms.append(
+        (
+            "cupy",
+            array.dtype,
+            array.shape,
+            array.strides,
+            pointer % _ALIGNMENT,
+            data.device_id,
+            False,
+        )
+    )
+    reading.values.append(pointer)
 
 
 def _read_numba(reading: Reading, array: Any) -> None:
@@ -108,7 +136,7 @@ def _read_numba(reading: Reading, array: Any) -> None:
     )
     reading.values.append(pointer)
     if array.stream:
-        reading.streams.append(streams.handle_of(array.stream))
+        reading.streams += (streams.handle_of(array.stream),)
 
 
 def host_array_error(kind: str) -> TypeError:
@@ -133,31 +161,36 @@ def _read_other(reading: Reading, argument: Any) -> None:
     form = view.dtype, view.shape, view.strides, view.pointer % _ALIGNMENT, None, view.readonly
     reading.forms.append(("", *form))
     reading.values.append(view.pointer)
-    reading.streams.append(view.stream or 0)  # DLPack has made the default stream wait for it.
-    reading.borrowed.append(view)
+    reading.streams += (view.stream or 0,)  # DLPack has made the default stream wait for it.
+    reading.borrowed += (view,)
 
 
 Reader = Callable[[Reading, Any], None]
-_readers: dict[type, Reader] = {int: _read_int}
 
 
-def _reader_for(argument: object) -> Reader:
-    kind, library = type(argument), streams.library_of(argument)
-    reader: Reader = _read_other
-    if isinstance(argument, Handle):
-        reader = _read_handle
-    elif library:
-        reader = _read_tensor if library == "torch" else _read_cupy
-    elif any(base.__name__ == "DeviceNDArray" for base in kind.__mro__):  # Each compiler has one.
-        reader = _read_numba
-    elif isinstance(argument, tuple):
-        reader = _read_tuple
-    elif not isinstance(argument, enum.Enum | np.timedelta64):
-        if kind in (float, bool) or isinstance(argument, np.integer | np.floating | np.bool_):
-            reader = _read_number
-        elif kind is complex or isinstance(argument, np.complexfloating):
-            reader = _read_complex
-    return _readers.setdefault(kind, reader)
+def _reader_for(kind: Any) -> Reader:
+    if issubclass(kind, Handle):
+        return _read_handle
+    if library := streams.library_of_type(kind):
+        return _read_tensor if library == "torch" else _read_cupy
+    if any(base.__name__ == "DeviceNDArray" for base in kind.__mro__):  # Each compiler has one.
+        return _read_numba
+    if issubclass(kind, tuple):
+        return _read_tuple
+    if issubclass(kind, enum.Enum | np.timedelta64):
+        return _read_other
+    if kind in (float, bool) or issubclass(kind, np.integer | np.floating | np.bool_):
+        return _read_number
+    return _read_complex if kind is complex or issubclass(kind, np.complexfloating) else _read_other
+
+
+class _Readers(dict[type, Reader]):
+    def __missing__(self, kind: type) -> Reader:
+        return self.setdefault(kind, _reader_for(kind))
+
+
+#: By an argument's type.
+READERS = _Readers({int: _read_int})
 
 
 def _array_form(raw: tuple[Any, ...], device: int) -> ArrayForm:
@@ -184,7 +217,8 @@ def parsed(raw: Sequence[Any], device: int) -> list[Form]:
     """A reading's flat forms as one checked form for each argument."""
 
     def take(first: Any, rest: Iterator[Any]) -> Form:
-        if isinstance(first, Description):
+        if isinstance(first, HandleForm):
+            first.context.require_current()
             return first
         if isinstance(first, type):
             return np.dtype(first)

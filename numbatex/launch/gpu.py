@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
@@ -10,7 +11,7 @@ from numbatex.host.gpu import dynamic_shared
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.device import Gpu
 from numbatex.launch import arguments, kernels
-from numbatex.launch.arguments import Reading
+from numbatex.launch.arguments import READERS, Reading
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import interop, streams
 from numbatex.runtime.driver import RelaxedCapture
@@ -20,11 +21,13 @@ from numbatex.runtime.launching import PackedLaunch
 MOST_PLANS = 1024
 
 
-def read(items: Sequence[object], *options: object) -> Reading:
-    """The first form is the current context, as a loaded kernel belongs to one."""
+def read(items: Sequence[object], options: object = None) -> Reading:
+    """The forms start with the current context, to which a loaded kernel belongs, and options."""
     status, context = cu.cuCtxGetId(None)
-    reading = Reading(current_gpu().identity if status else context, *options)
-    reading.add(items)
+    reading = Reading()
+    reading.forms, reading.values = [current_gpu().identity if status else context, options], []
+    for item in items:
+        READERS[type(item)](reading, item)
     return reading
 
 
@@ -42,7 +45,7 @@ class GpuLauncher:
 
     def _plan(self, key: tuple[object, ...]) -> _Plan:
         gpu = current_gpu()
-        forms = arguments.parsed(key[1:], gpu.ordinal)
+        forms = arguments.parsed(key[2:], gpu.ordinal)
         with RelaxedCapture():
             plan = _Plan(gpu, Queue(gpu, forms), kernels.packed_launch(self._kernel, forms))
         if len(self._plans) >= MOST_PLANS:
@@ -54,18 +57,18 @@ class GpuLauncher:
         reading = read(given)
         key = tuple(reading.forms)
         gpu, queue, packed = self._plans.get(key) or self._plan(key)
-        named = None if stream is None else streams.handle_of(stream)
         if packed is None:
-            queue.run(
-                reading, named, lambda on: self._through_compiler(gpu, sizes, on, shared, given)
-            )
+            queue.run(reading, stream, partial(self._through_compiler, gpu, sizes, shared, given))
             return
         if shared:
             packed.function.allow_dynamic_shared(shared, gpu.limits.dynamic_shared_bytes)
-        queue.run(reading, named, lambda on: packed.run(sizes, shared, on, reading.values))
+        if stream is None and queue.has_one_library and not reading.streams:
+            packed.run(sizes, shared, streams.current(queue.library), reading.values)
+        else:
+            queue.run(reading, stream, partial(packed.run, sizes, shared, values=reading.values))
 
     def _through_compiler(
-        self, gpu: Gpu, sizes: Sequence[int], stream: int, shared: int, given: Sequence[object]
+        self, gpu: Gpu, sizes: Sequence[int], shared: int, given: Sequence[object], stream: int
     ) -> None:
         package = "numba_cuda_mlir" if kernels.is_mlirs(self._kernel) else "numba"
         cuda = importlib.import_module(f"{package}.cuda")

@@ -14,6 +14,7 @@ from numbatex.spec import checks
 
 #: The stream and the bytes of shared memory, where a configuration leaves them out.
 _DEFAULTS: tuple[Any, ...] = None, 0
+_MOST_CONFIGURATIONS = 1024
 
 
 def _dimensions(name: str, given: object) -> tuple[int, ...]:
@@ -23,7 +24,7 @@ def _dimensions(name: str, given: object) -> tuple[int, ...]:
     return (*extents, 1, 1)[:3]
 
 
-@functools.lru_cache(1024, typed=True)
+@functools.lru_cache(_MOST_CONFIGURATIONS, typed=True)
 def _sizes(grid: object, block: object) -> tuple[int, ...]:
     return _dimensions("grid", grid) + _dimensions("block", block)
 
@@ -50,6 +51,7 @@ class Launcher:
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
+        self._on_current_stream: dict[object, Callable[..., None]] = {}
         functools.update_wrapper(self, kernel.py_func, updated=())
 
     @functools.cached_property
@@ -61,6 +63,18 @@ class Launcher:
         return GpuLauncher(self._kernel).launch
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
+        try:
+            return self._on_current_stream[configuration]
+        except TypeError:  # A list cannot be a key.
+            return self._configured(configuration)
+        except KeyError:
+            launch = self._configured(configuration)
+        # A key with a stream in it would keep that stream alive.
+        if len(configuration) == 2 and len(self._on_current_stream) < _MOST_CONFIGURATIONS:
+            self._on_current_stream[configuration] = launch
+        return launch
+
+    def _configured(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
         if type(configuration) is not tuple or not 2 <= len(configuration) <= 4:
             raise ValueError(
                 f"[{configuration!r}] is no launch configuration: write [grid, block], "

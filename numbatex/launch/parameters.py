@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.launch.arguments import ArrayForm, Form, TupleForm
+from numbatex.launch.arguments import ArrayForm, Form, HandleForm, TupleForm
 from numbatex.runtime.launching import Parameter
-from numbatex.spec.description import Description
 from numbatex.spec.formats import part_dtype
 
 _ADDRESS = Parameter("Q")
@@ -29,8 +28,8 @@ def is_aligned(form: ArrayForm, unit: int) -> bool:
 
 
 def type_of(dialect: Dialect, form: Form) -> Any:
-    if isinstance(form, Description):
-        return dialect.handle_type(form)
+    if isinstance(form, HandleForm):
+        return dialect.handle_type(form.description)
     if isinstance(form, np.dtype):
         return dialect.scalar_type(form)
     if isinstance(form, TupleForm):
@@ -64,7 +63,7 @@ def numba_cuda_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -
             # Its first two fields refer to objects on the host, and stay empty.
             parameters += [*_constants(0, 0, math.prod(form.shape), form.dtype.itemsize), _ADDRESS]
             parameters += _constants(*form.shape, *form.strides)
-        elif isinstance(form, Description):
+        elif isinstance(form, HandleForm):
             parameters.append(_ADDRESS)
         else:
             dtype = dialect.dtype_of(kind)
@@ -79,7 +78,7 @@ def mlir_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -> list
             # A memref starts with the address of its allocation, which a kernel never uses.
             strides = (stride // form.dtype.itemsize for stride in form.strides)
             parameters += [*_constants(0), _ADDRESS, *_constants(0, *form.shape, *strides)]
-        elif isinstance(form, Description):
+        elif isinstance(form, HandleForm):
             parameters.append(_ADDRESS)
         else:
             dtype = dialect.dtype_of(kind)

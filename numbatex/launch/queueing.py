@@ -11,7 +11,7 @@ from numbatex.runtime.driver import RelaxedCapture
 class Queue:
     """The streams that matter to the launches of one form of arguments."""
 
-    __slots__ = ("_gpu", "_libraries", "library")
+    __slots__ = ("_gpu", "_libraries", "has_one_library", "library")
 
     def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
         arrays = (form for form in flattened(forms) if isinstance(form, ArrayForm))
@@ -20,10 +20,12 @@ class Queue:
             list(dict.fromkeys(a.library for a in arrays if a.library)),
         )
         self.library = self._libraries[0] if self._libraries else ""
+        #: Unless an array names a stream, a launch on the current one then needs no ordering.
+        self.has_one_library = len(self._libraries) <= 1
 
-    def run(self, reading: Reading, stream: int | None, launch: Callable[[int], None]) -> None:
+    def run(self, reading: Reading, stream: object, launch: Callable[[int], None]) -> None:
         """Call ``launch`` with ``stream``, or with the current one if that is None."""
-        handle = streams.current(self.library) if stream is None else stream
+        handle = streams.current(self.library) if stream is None else streams.handle_of(stream)
         producers = self._libraries[stream is None :]
         if not producers and not reading.streams:
             launch(handle)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from numbatex.ir.program import I64, U8, ArrayValue, HandleValue, Program, Symbol, Value, leaves
-from numbatex.rules import arguments, arrays, subscripts
+from numbatex.rules import arguments, arrays, subscripts, textures
 
 
 def _element(p: Program, out: ArrayValue, value: Symbol) -> list[Value]:
@@ -27,6 +27,13 @@ def store(p: Program, out: Symbol, at: Symbol, value: Symbol) -> None:
         last = (channel,) * (out.kind.ndim - len(index))
         place = [*index, *(p.constant(0, I64) for _ in last)]
         arrays.store(p, out, place, _element(p, out, item), (0,) * len(index) + last)
+
+
+def extents(p: Program, handle: HandleValue) -> tuple[Value, ...]:
+    """``handle.shape`` as the texture unit gives it, before it is widened."""
+    geometry = handle.description.geometry
+    axes = [2] * geometry.layered + list(reversed(range(geometry.axes)))
+    return tuple(textures.extent(p, handle, axis) for axis in axes)
 
 
 def whole(direction: str, p: Program, x: Value) -> Value:

@@ -89,7 +89,9 @@ class RelaxedCapture:
     __slots__ = ("_previous",)
 
     def __enter__(self) -> None:
-        self._previous = call(cu.cuThreadExchangeStreamCaptureMode, _RELAXED)
+        status, self._previous = cu.cuThreadExchangeStreamCaptureMode(_RELAXED)
+        if status:
+            raise failure(cu.cuThreadExchangeStreamCaptureMode, status)
 
     def __exit__(self, *error: object) -> None:
         cu.cuThreadExchangeStreamCaptureMode(self._previous)

@@ -1,6 +1,6 @@
 """Views of other libraries' arrays, without a copy."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from numba import cuda
 from numbatex.handle import SIMULATED, Closable
 from numbatex.runtime import streams
 from numbatex.runtime.streams import Stream
-from numbatex.runtime.views import Allocation, DeviceView, View, packed_strides
+from numbatex.runtime.views import DeviceView, View, packed_strides
 from numbatex.spec import formats
+from numbatex.spec.geometry import Shape
 
 #: DLPack's codes for device memory and for managed memory.
 _CUDA_DEVICE_TYPES = (2, 13)
@@ -30,26 +31,32 @@ def tensor_dtype(dtype: object) -> np.dtype:
     return np.dtype(name)
 
 
+@lru_cache(1024)
+def _tensor_form(shape: Any, strides: Any, dtype: object) -> tuple[Shape, Shape, np.dtype]:
+    known = tensor_dtype(dtype)
+    return tuple(shape), tuple(stride * known.itemsize for stride in strides), known
+
+
 def _from_tensor(tensor: Any) -> DeviceView:
     """Reading the attributes takes a tenth of the time that DLPack does."""
-    dtype = tensor_dtype(tensor.dtype)
-    size, storage = dtype.itemsize, tensor.untyped_storage()
+    shape, strides, dtype = _tensor_form(tensor.shape, tensor.stride(), tensor.dtype)
+    storage = tensor.untyped_storage()
     return DeviceView(
         tensor.data_ptr(),
-        tuple(tensor.shape),
-        tuple([stride * size for stride in tensor.stride()]),
+        shape,
+        strides,
         dtype,
         storage,  # The tensor would also keep its autograd graph, and can be given other memory.
         streams.current_of("torch"),
         tensor.get_device(),
-        Allocation(storage.data_ptr(), storage.nbytes()),
+        (storage.data_ptr(), storage.nbytes()),
     )
 
 
 def _from_cupy(array: Any) -> DeviceView:
     data, stream = array.data, streams.current_of("cupy")
     # Memory that CuPy does not own may report no size.
-    allocation = Allocation(data.mem.ptr, max(data.mem.size, array.nbytes))
+    allocation = data.mem.ptr, max(data.mem.size, array.nbytes)
     place = data.ptr, array.shape, array.strides, array.dtype
     return DeviceView(*place, array, stream, data.device_id, allocation)
 
@@ -104,9 +111,9 @@ def _uses_dlpack(array: Any) -> bool:
 def device_view(array: Any, stream: Stream, writable: bool = False) -> DeviceView | None:
     """The array's device memory, if it has any."""
     library = streams.library_of(array)
-    dlpack = not library and _uses_dlpack(array)
     if library == "torch" and not array.is_cuda:
         return None
+    dlpack = not library and _uses_dlpack(array)
     if not (library or dlpack or hasattr(array, "__cuda_array_interface__")):
         return None
     if SIMULATED:
@@ -167,6 +174,17 @@ def _widened(array: Any, writable: bool) -> Any:
 
 def as_view(array: Any, stream: Stream, *, writable: bool = False) -> View:
     """Any array's memory, for work that will be queued on ``stream``."""
+    kind: Any = type(array)
+    # Small copies are mostly of plain tensors, which need none of the questions below.
+    is_plain_tensor = (
+        streams.library_of_type(kind) == "torch"
+        and array.is_cuda
+        and not (
+            writable or SIMULATED or array.is_neg() or array.is_conj() or _is_bfloat16(array.dtype)
+        )
+    )
+    if is_plain_tensor:
+        return _from_tensor(array)
     if isinstance(array, Closable):
         raise TypeError(
             f"a {type(array).__name__} is not accepted here: share a CudaArray (such as tex.array) "

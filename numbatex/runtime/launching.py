@@ -14,6 +14,8 @@ from numbatex.runtime.driver import call
 Dimensions = tuple[int, int, int]
 #: Room for the widest parameter, which is a complex128.
 _SLOT_BYTES = 16
+#: Given a number, the bindings would make one of these at each launch.
+_DEFAULT_STREAM = cu.CUstream(0)
 
 
 class Parameter(NamedTuple):
@@ -85,8 +87,19 @@ class PackedLaunch:
                     f"an argument does not fit the kernel's parameter ({error}). Pass a number "
                     "within the range of the parameter's type."
                 ) from None
+            x, y, z, width, height, depth = grid_and_block
             (status,) = cu.cuLaunchKernel(
-                self.function.handle, *grid_and_block, shared, stream, self._addresses, 0
+                self.function.handle,
+                x,
+                y,
+                z,
+                width,
+                height,
+                depth,
+                shared,
+                stream or _DEFAULT_STREAM,
+                self._addresses,
+                0,
             )
         if status:
             grid, block = tuple(grid_and_block[:3]), tuple(grid_and_block[3:])

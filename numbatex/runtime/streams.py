@@ -15,6 +15,7 @@ from numbatex.runtime import driver
 
 #: The driver's names for the default stream. The legacy one is always passed on as 0.
 LEGACY, PER_THREAD = 1, 2
+_modules = sys.modules
 
 
 class Stream(NamedTuple):
@@ -89,38 +90,48 @@ def handle_of(stream: object) -> int:
 def library_of(array: object) -> str:
     """``"torch"`` or ``"cupy"`` for an array of one of those libraries, and otherwise nothing."""
     kind: Any = type(array)
-    return _library_of_type(kind)
+    return library_of_type(kind)
 
 
 @lru_cache(1024)
-def _library_of_type(kind: type) -> str:
+def library_of_type(kind: type) -> str:
     for name, array in (("torch", "Tensor"), ("cupy", "ndarray")):
         if issubclass(kind, getattr(sys.modules.get(name), array, ())):
             return name
     return ""
 
 
-def current_of(library: str) -> int:
-    """The current stream of PyTorch or CuPy, or 0 if that library is not using a GPU."""
-    module = sys.modules.get(library)
-    if not hasattr(module, "cuda") or module is None:
-        return 0
-    if library == "torch":
-        if not module.cuda.is_initialized():
-            return 0
-        # The public torch.cuda.current_stream() takes as long as a whole launch.
-        handle: int = module._C._cuda_getCurrentRawStream(module._C._cuda_getDevice())
-        return handle
+def _pytorchs() -> int:
+    torch = _modules.get("torch")
     try:
-        address = int(module.cuda.get_current_stream().ptr)
-    except RuntimeError:  # There is no usable GPU, which the caller reports in its own words.
+        if torch is None or not torch.cuda.is_initialized():
+            return 0
+    except AttributeError:  # It is still being imported.
+        return 0
+    # The public torch.cuda.current_stream() takes as long as a whole launch.
+    handle: int = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+    return handle
+
+
+def _cupys() -> int:
+    cupy = _modules.get("cupy")
+    try:
+        address: int = 0 if cupy is None else cupy.cuda.get_current_stream().ptr
+    except (AttributeError, RuntimeError):  # The caller reports a missing GPU in its own words.
         return 0
     return 0 if address == LEGACY else address
 
 
+def current_of(library: str) -> int:
+    """The current stream of PyTorch or CuPy, or 0 if that library is not using a GPU."""
+    return _pytorchs() if library == "torch" else _cupys()
+
+
 def current(library: str = "") -> int:
     """The current stream of ``library``, or with none named the first that has one set."""
-    torch, cupy = current_of("torch"), current_of("cupy")
+    torch, cupy = _pytorchs(), _cupys()
+    if torch == cupy:
+        return torch
     chosen = cupy if library == "cupy" else torch if library or torch else cupy
     other = cupy if chosen == torch else torch
     # Work on any stream but the capturing one would miss the graph.
@@ -143,8 +154,7 @@ def resolve(stream: object = None, arrays: Sequence[object] = ()) -> Stream:
         return Stream(handle, False, bool(handle) and not SIMULATED and driver.is_capturing(handle))
     if SIMULATED:
         return _IMPLICIT_DEFAULT
-    library = ""
-    for array in arrays:
-        library = library or library_of(array)
-    handle = current(library)
+    handle = _pytorchs()
+    if handle or _cupys():
+        handle = current(next(filter(None, map(library_of, arrays)), ""))
     return Stream(handle, True, driver.is_capturing(handle)) if handle else _IMPLICIT_DEFAULT

@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,11 +16,9 @@ def packed_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-class Allocation(NamedTuple):
-    """All the memory that keeping a view keeps, which for a slice is more than the view."""
-
-    address: int
-    nbytes: int
+#: The address and the bytes of all the memory that keeping a view keeps, which for a slice is more
+#: than the view. It is a plain tuple because one is made for every copy.
+Allocation: TypeAlias = tuple[int, int]
 
 
 @dataclass(slots=True)
@@ -58,8 +56,18 @@ class DeviceView:
         self, pointer: int, shape: Shape, strides: Shape, dtype: np.dtype | None = None
     ) -> "DeviceView":
         """Another view of the same allocation."""
-        origin = self.owner, self.stream, self.device, self.allocation, self.readonly
-        return DeviceView(pointer, shape, strides, self.dtype if dtype is None else dtype, *origin)
+        dtype = self.dtype if dtype is None else dtype
+        return DeviceView(
+            pointer,
+            shape,
+            strides,
+            dtype,
+            self.owner,
+            self.stream,
+            self.device,
+            self.allocation,
+            self.readonly,
+        )
 
     def transpose(self, axes: Sequence[int]) -> "DeviceView":
         shape, strides = (tuple(values[a] for a in axes) for values in (self.shape, self.strides))

@@ -218,3 +218,11 @@ def _lower_tuple_as_texel(context: Any, builder: Any, group: Any, texel: Any, va
     items = zip(cgutils.unpack_tuple(builder, value, len(group)), group)
     channels = [context.cast(builder, item, kind, texel.dtype) for item, kind in items]
     return context.make_tuple(builder, texel, channels)
+
+
+@extending.lower_cast(types.UniTuple, types.Integer)
+def _lower_lone_index(context: Any, builder: Any, index: Any, integer: Any, value: Any) -> Any:
+    """``cuda.atomic`` asks for this when ``at`` indexes an array of one axis."""
+    if len(index) != 1:
+        raise errors.TypingError(f"Cannot cast {index} to {integer}.")
+    return context.cast(builder, builder.extract_value(value, 0), index.dtype, integer)

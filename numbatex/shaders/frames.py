@@ -6,15 +6,16 @@ wait for memory together.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from numbatex.spec.geometry import Shape
 
 THREADS = 256
-#: A block covers this many columns and rows. Its warps cover 16 x 2, with each four threads on a
-#: 2 x 2 square, because the texture unit serves four threads together.
-_TILE_WIDTH, _TILE_HEIGHT = 32, 8
+#: The axis that each bit of a thread's index moves it along, from the lowest bit. Each four threads
+#: lie on a 2 x 2 square, because the texture unit serves four threads together. A warp covers
+#: 16 x 2 elements, and a block 32 x 8.
+_TILE = "xyxxxxyy"
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 
 
@@ -28,17 +29,29 @@ class Frame(NamedTuple):
     per_thread: int
     #: Indices need more than 32 bits.
     wide: bool
+    #: The blocks that should fit on a multiprocessor at once, or 0 to leave that to the assembler.
+    resident_blocks: int
+
+    def reach(self, axis: str) -> int:
+        """How many elements a block covers along x, y or z."""
+        return (self.per_thread if "xyz".index(axis) == self.axis else 1) << _TILE.count(axis)
 
 
-def choose(shape: Shape, reads: int, stores: bool, per_thread: int | None) -> Frame:
+def choose(
+    shape: Shape, reads: int, stores: bool, per_thread: int | None, double: bool = False
+) -> Frame:
     """``reads`` is about how many reads of memory one element makes."""
-    wide, tiled = max(shape) >= 2**31, len(shape) > 1 and shape[-1] >= 16 and shape[-2] >= 4
+    wide, tiled = max(shape) >= 2**31 - 2**16, len(shape) > 1 and shape[-1] >= 16 and shape[-2] >= 4
+    # Left alone, the assembler spends so many registers on interleaving the elements that too few
+    # threads remain to hide the reads. Six blocks leave 40 registers per thread, and three 80.
+    resident = 0
     if per_thread is None:
         per_thread = 1 if not stores or reads > 32 else 2 if reads > 4 else 4 if reads > 1 else 8
+        resident = {2: 3, 4: 3 if double else 6}.get(per_thread, 0)
     if wide or not tiled:
-        return Frame(len(shape), None, per_thread, wide)
+        return Frame(len(shape), None, per_thread, wide, resident)
     is_deep = len(shape) > 2 and shape[-3] >= 4 * per_thread
-    return Frame(len(shape), 2 if is_deep else 1, per_thread, False)
+    return Frame(len(shape), 2 if is_deep else 1, per_thread, False, resident)
 
 
 def launches(frame: Frame, shape: Shape) -> Iterator[tuple[Shape, Shape]]:
@@ -47,35 +60,33 @@ def launches(frame: Frame, shape: Shape) -> Iterator[tuple[Shape, Shape]]:
         blocks = [-(-math.prod(shape) // (THREADS * frame.per_thread)), 1, 1]
     else:
         outer, depth, height, width = (1, 1, *shape)[-4:]
-        rows, planes = (1, frame.per_thread) if frame.axis == 2 else (frame.per_thread, 1)
-        blocks = [-(-width // _TILE_WIDTH), -(-height // (_TILE_HEIGHT * rows))]
-        blocks.append(outer * -(-depth // planes))
+        blocks = [-(-n // frame.reach(axis)) for n, axis in zip((width, height, depth), "xyz")]
+        blocks[2] *= outer
     starts = (range(0, count, most) for count, most in zip(blocks, _MOST_BLOCKS))
     for first in itertools.product(*starts):
         yield tuple(min(n - at, most) for n, at, most in zip(blocks, first, _MOST_BLOCKS)), first
 
 
+def _within_block(axis: str) -> str:
+    bits = [bit for bit, moves in enumerate(_TILE) if moves == axis]
+    parts = [f"thread >> {bit - place} & {1 << place}" for place, bit in enumerate(bits)]
+    return f"({' | '.join(parts) or 0})"
+
+
 def _tiled(frame: Frame) -> tuple[list[str], int, list[str]]:
     """Lines that set ``start`` and ``end``, the step between them, and the index at ``{}``."""
-    rows, planes = (1, frame.per_thread) if frame.axis == 2 else (frame.per_thread, 1)
-    lines = [
-        "thread = cuda.threadIdx.x",
-        f"x = (first[0] + cuda.blockIdx.x) * {_TILE_WIDTH} + (thread >> 1 & 14 | thread & 1)",
-        f"x = index(x + (thread >> 5 & {_TILE_WIDTH // 16 - 1}) * 16)",
-        f"y = (first[1] + cuda.blockIdx.y) * {_TILE_HEIGHT * rows} + (thread >> 1 & 1)",
-        f"y = index(y + (thread >> {4 + (_TILE_WIDTH // 16).bit_length()}) * 2)",
-        "if x >= shape[-1] or y >= shape[-2]: return",
-    ]
-    if frame.rank > 2:
-        lines.append("z = np.uint64(index(first[2] + cuda.blockIdx.z))")
-        if frame.rank > 3:
-            lines.append(f"groups = np.uint64(index(shape[1] + {planes - 1})) // {planes}")
-            lines.append("n, z = index(z // groups), z % groups")
-        lines.append(f"z = index(z * {planes})")
-    at = ["n", "z", "y", "x"][-frame.rank :]
-    start, at[-1 - (frame.axis or 0)] = at[-1 - (frame.axis or 0)], "index({})"
-    lines.append(f"start, end = {start}, shape[{-1 - (frame.axis or 0)}]")
-    return lines, 1 if frame.axis == 2 else _TILE_HEIGHT, at
+    lines = ["thread = cuda.threadIdx.x"]
+    for i, axis in enumerate("xyz"[: frame.rank]):
+        lines.append(f"{axis} = index(first[{i}] + cuda.blockIdx.{axis})")
+        if axis == "z" and frame.rank > 3:
+            lines.append(f"groups = np.uint64(index(shape[1] - 1)) // {frame.reach('z')} + 1")
+            lines.append("n, z = index(np.uint64(z) // groups), np.uint64(z) % groups")
+        lines.append(f"{axis} = index({axis} * {frame.reach(axis)} + {_within_block(axis)})")
+    lines.append("if x >= index(shape[-1]) or y >= index(shape[-2]): return")
+    at, along = ["n", "z", "y", "x"][-frame.rank :], -1 - (frame.axis or 0)
+    start, at[along] = at[along], "index({})"
+    lines.append(f"start, end = {start}, index(shape[{along}])")
+    return lines, 1 if frame.axis == 2 else 1 << _TILE.count("y"), at
 
 
 def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
@@ -91,10 +102,17 @@ def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
     return lines, THREADS, at
 
 
-def source(frame: Frame, count: int, stores: bool) -> str:
-    """The kernel ``frame``, for a function ``element`` with ``count`` arguments of its own."""
+def source(frame: Frame, ranks: Sequence[int], stores: bool) -> str:
+    """The kernel ``frame``, for a function ``element``.
+
+    ``ranks`` has each argument's count of extents, which is 0 unless it is a texture or a surface.
+    Asking the texture unit for an extent would hold up every fetch that depends on it. So they are
+    passed in ``extents`` too, and the compiler is told that the two are equal.
+    """
     lines, step, at = _flat(frame) if frame.axis is None else _tiled(frame)
-    names, each = "".join(f", a{i}" for i in range(count)), range(frame.per_thread)
+    names, each = "".join(f", a{i}" for i in range(len(ranks))), range(frame.per_thread)
+    queries = (f"extents_of(a{i})[{axis}]" for i, rank in enumerate(ranks) for axis in range(rank))
+    lines[:0] = [f"assume_equal({query}, extents[{k}])" for k, query in enumerate(queries)]
 
     def computed(name: str, position: str) -> str:
         index = f"({', '.join(at)},)".format(position)
@@ -110,4 +128,4 @@ def source(frame: Frame, count: int, stores: bool) -> str:
         lines.append("if start < end:")
     lines += [computed("", "start"), *["    store(out, at, value)"] * stores]
     lines += [f"    start += {step}"] * (frame.per_thread > 1)
-    return "\n    ".join([f"def frame(shape, first{', out' * stores}{names}):", *lines])
+    return "\n    ".join([f"def frame(shape, first, extents{', out' * stores}{names}):", *lines])

@@ -1,6 +1,7 @@
 """A shader's calls on a GPU."""
 
 from collections.abc import Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from numbatex.host.contexts import current_context
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments, parameters
-from numbatex.launch.arguments import ArrayForm, Form, OtherForm, TupleForm
+from numbatex.launch.arguments import ArrayForm, Form, HandleForm, OtherForm, TupleForm, flattened
 from numbatex.launch.gpu import MOST_PLANS, read
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import streams, views
@@ -22,22 +23,30 @@ from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, outputs
-from numbatex.shaders.kernels import MachineCode, ShaderKernels
+from numbatex.shaders.kernels import MachineCode, ShaderKernels, extent_count
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
 from numbatex.spec.geometry import Shape
+
+#: The shape and the dtype of a call's own ``out``, and the options that fill it.
+_NewArray = tuple[Shape, np.dtype, Options]
+#: Each with its grid and its block.
+_Launches = list[tuple[PackedLaunch, Shape]]
 
 
 class _Plan(NamedTuple):
     """All that the calls with one form of arguments have in common."""
 
     queue: Queue
-    #: Each with its grid and its block.
-    launches: list[tuple[PackedLaunch, Shape]]
-    #: The bytes that an array ``out`` covers, counted from its address.
+    launches: _Launches
+    #: The bytes that an array ``out`` covers, counted from its address, if a texture could too.
     reach: tuple[int, int] | None = None
-    #: For a call that makes its own ``out``: the shape and the dtype, and the options to fill it.
-    new_array: tuple[Shape, np.dtype, Options] | None = None
+    new_array: _NewArray | None = None
+
+
+def _launch(launches: _Launches, values: Sequence[object], stream: int) -> None:
+    for packed, sizes in launches:
+        packed.run(sizes, 0, stream, values)
 
 
 class GpuShader:
@@ -48,31 +57,28 @@ class GpuShader:
         current_gpu()
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
-        reading = read(given if out is None else (out, *given), options, out is None)
+        reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
-        plan = self._plans.get(key) or self._plan(key, out, options)
-        if plan.new_array:
-            return self._fill_new_array(plan, given, stream)
+        queue, launches, reach, new_array = self._plans.get(key) or self._plan(key, out, options)
+        if new_array:
+            return self._fill_new_array(queue, new_array, given, stream)
         values = reading.values
-        if plan.reach:
+        if reach:
             start: Any = values[0]
-            outputs.require_coherent((start + plan.reach[0], start + plan.reach[1]), given)
-        elif out is not None:
+            outputs.require_coherent((start + reach[0], start + reach[1]), given)
+        elif isinstance(out, Surface):
             outputs.require_coherent(out._resource, given)
-
-        def launch(on: int) -> None:
-            for packed, sizes in plan.launches:
-                packed.run(sizes, 0, on, values)
-
-        plan.queue.run(reading, None if stream is None else streams.handle_of(stream), launch)
+        if stream is None and queue.has_one_library and not reading.streams:
+            _launch(launches, values, streams.current(queue.library))
+        else:
+            queue.run(reading, stream, partial(_launch, launches, values))
         return out
 
-    def _fill_new_array(self, plan: _Plan, given: tuple[object, ...], stream: object) -> Any:
-        assert plan.new_array is not None
-        shape, dtype, options = plan.new_array
-        handle = (
-            streams.current(plan.queue.library) if stream is None else streams.handle_of(stream)
-        )
+    def _fill_new_array(
+        self, queue: Queue, new: _NewArray, given: tuple[object, ...], stream: object
+    ) -> Any:
+        shape, dtype, options = new
+        handle = streams.current(queue.library) if stream is None else streams.handle_of(stream)
         out, _ = current_context().empty(shape, dtype, Stream(handle))
         if handle:  # It wraps only the address, and the caller may drop the stream itself.
             out.stream.numbatex_owner = streams.owner_of(stream)
@@ -88,7 +94,7 @@ class GpuShader:
     def _plan(self, key: tuple[object, ...], out: object, options: Options) -> _Plan:
         gpu = current_gpu()
         outputs.require_device(options.device, gpu.ordinal)
-        forms = arguments.parsed(key[3:], gpu.ordinal)
+        forms = arguments.parsed(key[2:], gpu.ordinal)
         queue, target = Queue(gpu, forms), None if out is None else forms.pop(0)
         forms = list(map(self._in_shader, forms))
         with RelaxedCapture():
@@ -122,7 +128,8 @@ class GpuShader:
             )
             shape, view = outputs.checked_out(blank, options)
             assert view is not None
-            checked, reach = view, views.byte_bounds(view)
+            in_place = any(isinstance(f, HandleForm) and f.in_place for f in flattened(forms))
+            checked, reach = view, views.byte_bounds(view) if in_place else None
             target = target._replace(shape=view.shape, strides=view.strides)
             if not parameters.is_aligned(target, target.dtype.alignment):
                 raise ValueError(f"out is not aligned for {target.dtype}: pass an array that is.")
@@ -134,13 +141,18 @@ class GpuShader:
 
     def _launches(
         self, shape: Shape, reads: int, target: list[Form], forms: list[Form]
-    ) -> list[tuple[PackedLaunch, Shape]]:
+    ) -> _Launches:
         if 0 in shape:
             return []
-        frame = frames.choose(shape, reads, bool(target), self._settings.per_thread)
+        double = self._kernels.is_double(_types(forms))
+        frame = frames.choose(shape, reads, bool(target), self._settings.per_thread, double)
         out, cc = (*_types(target), None)[0], tuple(cuda.get_current_device().compute_capability)
         function = self._loaded(self._kernels.machine_code(frame, out, _types(forms), cc))
         rest = parameters.numba_cuda_parameters(DIALECT, target + forms, _types(target + forms))
+        handles = (f for f, kind in zip(forms, _types(forms)) if extent_count(kind))
+        rest[:0] = [
+            Parameter("i", n) for f in handles if isinstance(f, HandleForm) for n in f.shape
+        ]
         return [
             (
                 PackedLaunch(function, [*(Parameter("q", n) for n in (*shape, *first)), *rest]),

@@ -17,6 +17,11 @@ def store(out: Any, at: tuple[int, ...], value: object) -> None:
     simulate(store, out, at, value)
 
 
+@intrinsic(shading.extents)
+def extents_of(handle: Any) -> Any:
+    return simulate(extents_of, handle)
+
+
 def _of_one_number(rule: Rule, *options: object) -> Callable[[Any], Any]:
     def function(x: Any) -> Any:
         return simulate(function, x)

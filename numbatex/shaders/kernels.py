@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from llvmlite import ir
 from numba import cuda
 from numba.cuda import extending, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
@@ -20,6 +21,7 @@ from numbatex.shaders.compilation import Compilation, with_readable_errors
 from numbatex.shaders.frames import Frame
 from numbatex.shaders.outputs import Result
 from numbatex.shaders.settings import Settings
+from numbatex.spec.geometry import LINEAR
 
 Types = tuple[Any, ...]
 Made = TypeVar("Made")
@@ -33,14 +35,38 @@ class MachineCode(NamedTuple):
 
 def _without_sign(context: Any, number: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.and_(values[0], values[0].type(2**31 - 1))
+        # LLVM would merge a bare truncation and extension, and then convert all 64 bits.
+        word = builder.trunc(values[0], ir.IntType(32))
+        word = builder.asm(
+            ir.FunctionType(word.type, [word.type]), "mov.b32 $0, $1;", "=r,r", [word], False
+        )
+        word.attributes.add("readnone")
+        word.attributes.add("nounwind")
+        return builder.zext(word, values[0].type)
 
     return types.int64(types.int64), lower
 
 
 #: An index below 2**31. Knowing that, the compiler neither tests it for being negative nor converts
-#: it to a float by way of 64 bits. Inline PTX would hide it.
+#: it to a float by way of 64 bits.
 _index = extending.intrinsic(_without_sign)
+
+
+@extending.intrinsic
+def _assume_equal(context: Any, extent: Any, known: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.assume(builder.icmp_signed("==", *values))
+        return context.get_dummy_value()
+
+    return types.none(types.int32, types.int32), lower
+
+
+def extent_count(kind: Any) -> int:
+    """How many extents a frame is passed for an argument of that type."""
+    if not isinstance(kind, DIALECT.HandleType) or kind.description.role == "texture set":
+        return 0
+    geometry = kind.description.geometry
+    return 0 if geometry is LINEAR or geometry.cubemap else int(geometry.rank)
 
 
 def _holds_double(kind: Any) -> bool:
@@ -86,16 +112,27 @@ class ShaderKernels:
         scope = {"cuda": cuda, "np": np, "store": intrinsics.store, "__name__": __name__}
         scope["element"] = compilation.compiled(self.function)
         scope["index"] = np.int64 if frame.wide else _index
-        exec(frames.source(frame, len(arguments), bool(stored)), scope)
+        scope["extents_of"] = intrinsics.extents_of
+        scope["assume_equal"], ranks = _assume_equal, list(map(extent_count, arguments))
+        exec(frames.source(frame, ranks, bool(stored)), scope)
+        extents = types.BaseTuple.from_types([types.int32] * sum(ranks))
         sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 3)
-        options = {"fastmath": self.settings.fastmath, "launch_bounds": frames.THREADS}
-        signature, kernel = (*sizes, *stored, *arguments), compilation.adopted(scope["frame"])
+        # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
+        resident = min(frame.resident_blocks, 4) if cc == (7, 5) else frame.resident_blocks
+        bounds = (frames.THREADS, resident) if resident else frames.THREADS
+        options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds}
+        signature, kernel = (
+            (*sizes, extents, *stored, *arguments),
+            compilation.adopted(scope["frame"]),
+        )
         text: str = cuda.compile_ptx(kernel, signature, cc=cc, debug=False, **options)[0]
         return text.rstrip("\0")
 
+    def is_double(self, given: Types) -> bool:
+        return self.settings.double or any(map(_holds_double, DIALECT.leaf_types(given)))
+
     def advice(self, ptx: str, given: Types) -> str:
-        leaves = DIALECT.leaf_types(given)
-        if ".f64" not in ptx or self.settings.double or any(map(_holds_double, leaves)):
+        if ".f64" not in ptx or self.is_double(given):
             return ""
         code, found = self.function.__code__, self._compilation.first_double
         file, line = (

@@ -3,12 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Geometry, Shape, geometry_of
+
+
+@lru_cache(256)
+def _interned(layout: "Layout") -> "Layout":
+    """A cache finds the very same key much sooner than an equal one."""
+    return layout
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Layout:
         """From the dtype and the channels that a user names."""
         named = formats.texel_dtype(dtype)
         stored = formats.hardware_format(named, formats.channel_count(channels))
-        return cls(geometry, shape, *stored, levels, named.kind == "c")
+        return _interned(cls(geometry, shape, *stored, levels, named.kind == "c"))
 
     @cached_property
     def user_dtype(self) -> np.dtype:

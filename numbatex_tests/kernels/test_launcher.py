@@ -101,7 +101,7 @@ def test_it_opts_in_to_large_dynamic_shared_memory():
         ("add[1, 1](out, nt.CudaArray(1, 'f4'))", TypeError, "cannot take a CudaArray"),
         ("add[1, 1](out, [t := nt.Texture(DATA), t.close()][0])", nt.ClosedError, "is closed"),
         ("add[0, 1](out, 1)", ValueError, "grid=0 is no size"),
-        ("add[1, 1.0](out, 1)", TypeError, "block=1.0"),
+        ("add[1, 1.5](out, 1)", TypeError, "block=1.5"),
         ("add[1](out, 1)", ValueError, r"write \[grid, block\]"),
         ("add[1, 1, 3](out, 1)", ValueError, "stream=3"),
         ("add(out, 1)", TypeError, "needs its sizes"),

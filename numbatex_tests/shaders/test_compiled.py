@@ -87,13 +87,13 @@ def test_a_float64_that_remains_is_named_by_its_line():
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 def test_fetches_come_before_stores_and_no_index_is_tested_for_a_sign(cc):
     def copy(at, tex, scale):
-        return nt.tex2D(tex, at[1] + 0.5, at[0] + 0.5) * scale[at]
+        return nt.tex2D(tex, at[1] + 0.5, tex.shape[0] - 0.5 - at[0]) * scale[at]
 
     arguments = nt.texture_type("2d", "f4"), types.float32[:, ::1]
     _, frame, ptx, kernels = compiled(copy, arguments, cc=cc)
     order = "".join(found[0] for found in re.findall(r"\btex\.2d|\bst\.global", ptx))
     assert frame.per_thread == 4 and "ttttssss" in order
-    assert not re.search(r"shr\.s64\s+%rd\d+, %rd\d+, 63|\bcall\b|\.local", ptx)
+    assert not re.search(r"shr\.s64\s+%rd\d+, %rd\d+, 63|\bcall\b|\.local|txq", ptx)
     with pretend_device(cc):
         assert kernels.machine_code(frame, arguments[1], arguments, cc).cubin[:4] == b"\x7fELF"
 

@@ -11,7 +11,7 @@ from numbatex.shaders import frames
 
 
 @pytest.mark.parametrize(
-    "shape", [(1,), (700,), (7, 5), (3, 1, 33), (2, 3, 4, 5), (37, 33), (2, 19, 17), (2, 13, 9, 17)]
+    "shape", [(1,), (700,), (7, 5), (3, 1, 33), (2, 3, 4, 5), (37, 33), (2, 19, 17), (2, 25, 9, 17)]
 )
 @pytest.mark.parametrize("per_thread", [1, 3])
 def test_every_element_once(shape, per_thread, monkeypatch):
@@ -25,9 +25,9 @@ def test_every_element_once(shape, per_thread, monkeypatch):
         "element": lambda at: at,
     }
     scope["store"] = lambda out, at, value: stored.update([at] * (at == value))
-    exec(frames.source(frame, 0, True), scope)
+    exec(frames.source(frame, [], True), scope)
     for grid, first in frames.launches(frame, shape):
         for x, y, z, cuda.threadIdx.x in itertools.product(*map(range, (*grid, frames.THREADS))):
             cuda.blockIdx = SimpleNamespace(x=x, y=y, z=z)
-            scope["frame"](shape, first, None)
+            scope["frame"](shape, first, (), None)
     assert stored == Counter(np.ndindex(shape))

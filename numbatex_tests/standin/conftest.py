@@ -17,9 +17,9 @@ def driver(monkeypatch):
     kernels.install(standin, monkeypatch)
     standin.current = libraries.install(standin, monkeypatch)
     monkeypatch.setattr(current, "_gpus", gpus)
-    streams._library_of_type.cache_clear()
+    streams.library_of_type.cache_clear()
     yield standin
     for gpu in gpus.values():
         gpu.identity = None  # Finalizers that run later must not call the real driver.
-    streams._library_of_type.cache_clear()
+    streams.library_of_type.cache_clear()
     assert not standin.spoiled

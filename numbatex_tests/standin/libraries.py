@@ -70,7 +70,7 @@ class Tensor(Array):
         return self.values.ctypes.data
 
     def stride(self):
-        return [stride // self.values.itemsize for stride in self.values.strides]
+        return tuple(stride // self.values.itemsize for stride in self.values.strides)
 
     def get_device(self):
         return self.device

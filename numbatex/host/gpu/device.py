@@ -57,11 +57,11 @@ def _new_pool(device: Any) -> Any:
 
 def allocation_of(view: View) -> Allocation:
     if not isinstance(view, DeviceView):
-        return Allocation(views.address_of(view), view.nbytes)
+        return (views.address_of(view), view.nbytes)
     if view.allocation is not None:
         return view.allocation
     status, start, nbytes = cu.cuMemGetAddressRange(view.pointer)
-    return Allocation(view.pointer, view.nbytes) if status else Allocation(int(start), nbytes)
+    return (view.pointer, view.nbytes) if status else (int(start), nbytes)
 
 
 class Gpu:
@@ -112,7 +112,7 @@ class Gpu:
 
     def _memory(self, what: str, nbytes: int) -> Owned:
         pointer = self.allocate(what, nbytes, cu.cuMemAlloc, nbytes)
-        return Owned(self.reaper, cu.cuMemFree, pointer, Allocation(int(pointer), nbytes))
+        return Owned(self.reaper, cu.cuMemFree, pointer, (int(pointer), nbytes))
 
     @contextmanager
     def scratch(self, nbytes: int, stream: int) -> Iterator[int]:

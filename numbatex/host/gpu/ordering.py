@@ -21,13 +21,16 @@ class Ordered:
 
     def __init__(self, gpu: Gpu, stream: Stream, *arrays: object) -> None:
         self._gpu, self._stream, self._relaxed = gpu, stream, RelaxedCapture()
-        self._views = [array for array in arrays if type(array) is DeviceView]
-        others = {0} if stream.implicit else set()
-        for view in self._views:
-            gpu.require_local(view)
-            if view.stream is not None:
-                others.add(view.stream)
-        self._others = set() if stream.capturing else others - {stream.handle}
+        self._views: list[DeviceView] = []
+        handle = stream.handle
+        self._others = {0} if handle and stream.implicit and not stream.capturing else set()
+        for view in arrays:
+            if type(view) is DeviceView:
+                self._views.append(view)
+                if view.device != gpu.ordinal:
+                    gpu.require_local(view)
+                if view.stream != handle and view.stream is not None and not stream.capturing:
+                    self._others.add(view.stream)
         if not stream.handle or 0 in self._others:
             # While a blocking stream is captured this fails, where any real use would spoil that.
             call(cu.cuStreamIsCapturing, 0)

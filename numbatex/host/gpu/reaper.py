@@ -29,21 +29,17 @@ _NEWEST, _SHARE_OF_FREE_MEMORY = 2, 1 / 8
 _NEGLIGIBLE_BYTES = 1 << 20
 #: The driver's descriptors take memory too, which no allocation shows.
 _MOST_RETIRED = 2048
-_FEW_IN_FLIGHT = 64
-
-
-class Retired(NamedTuple):
-    destroy: Callable[[Any], object]
-    handle: Any
-    allocation: Allocation | None
-    #: Another library's array that the handle reads, which must outlive it.
-    borrowed: object
+_FEW = 64
+#: The function that destroys a handle, the handle, the memory that it keeps, and any array of
+#: another library that it reads. It is a plain tuple because each new texture makes two.
+_Retired = tuple[Callable[[Any], object], Any, Allocation | None, object]
 
 
 class _InFlight(NamedTuple):
     event: Any
     owner: object
     allocation: Allocation
+    stream: int
 
 
 class _Ledger:
@@ -57,39 +53,48 @@ class _Ledger:
     def add(self, allocation: Allocation) -> None:
         count = self._holds.pop(allocation, 0)
         self._holds[allocation] = count + 1
-        self.nbytes += 0 if count else allocation.nbytes
+        self.nbytes += 0 if count else allocation[1]
 
     def remove(self, allocation: Allocation) -> None:
         self._holds[allocation] -= 1
         if not self._holds[allocation]:
             del self._holds[allocation]
-            self.nbytes -= allocation.nbytes
+            self.nbytes -= allocation[1]
 
     def beyond_newest(self) -> int:
         newest = zip(reversed(self._holds), range(_NEWEST))
-        return self.nbytes - sum(allocation.nbytes for allocation, _ in newest)
+        return self.nbytes - sum(nbytes for (_, nbytes), _ in newest)
 
 
 class Reaper:
+    #: At exit, a finalizer may find this module's own names gone.
+    _is_finalizing = staticmethod(sys.is_finalizing)
+
     def __init__(self, is_current: Callable[[], bool]) -> None:
         self._is_current = is_current
         #: Finalizers append here, as they can run on any thread and at any time.
-        self.retired: deque[Retired] = deque()
-        self._waiting: list[Retired] = []
+        self.retired: deque[_Retired] = deque()
+        self._unseen_bytes = 0
+        self._waiting: list[_Retired] = []
         self._in_flight: deque[_InFlight] = deque()
         self._spare_events: list[Any] = []
         self._ledger = _Ledger()
-        self._bytes_at_last_check, self._next_sweep = 0, _FEW_IN_FLIGHT
+        self._bytes_at_last_check, self._next_sweep = 0, _FEW
         self._fence: Any = call(cu.cuMemAlloc, 1)
         # Dropping an array below can run a finalizer or make Numba flush, and both call back here.
         self._lock, self._busy = threading.RLock(), False
 
-    def retire(self, entry: Retired) -> None:
+    def retire(self, entry: _Retired) -> None:
         """Called by finalizers, so it raises nothing and never waits for another thread."""
         self.retired.append(entry)
-        if not entry.allocation or entry.allocation.nbytes < _NEGLIGIBLE_BYTES:
+        if not (allocation := entry[2]) or self._is_finalizing():
             return
-        if not sys.is_finalizing() and self._is_current() and self._lock.acquire(blocking=False):
+        self._unseen_bytes += allocation[1]
+        if (
+            allocation[1] >= _NEGLIGIBLE_BYTES
+            and self._is_current()
+            and self._lock.acquire(blocking=False)
+        ):
             try:
                 # A kernel's fault lasts, so the next call that can raise will report it.
                 with suppress(DriverError), RelaxedCapture():
@@ -100,12 +105,16 @@ class Reaper:
     def keep_until_done(self, owner: object, allocation: Allocation, stream: int) -> None:
         """Keep ``owner`` alive until the work now queued on ``stream`` has run."""
         with self._lock:
+            last = self._in_flight[-1] if self._in_flight else None
+            if last and last.owner is owner and last[2:] == (allocation, stream):
+                call(cu.cuEventRecord, last.event, stream)  # A loop copies the same array again.
+                return
             busy, self._busy = self._busy, True
             try:
                 self._release_oldest_finished()
                 event = self._spare_events.pop() if self._spare_events else driver.new_event()
                 call(cu.cuEventRecord, event, stream)
-                self._in_flight.append(_InFlight(event, owner, allocation))
+                self._in_flight.append(_InFlight(event, owner, allocation, stream))
                 self._ledger.add(allocation)
                 # One slow stream can hide finished copies. Doubling keeps the search's cost flat.
                 if len(self._in_flight) > self._next_sweep:
@@ -117,7 +126,8 @@ class Reaper:
 
     def keep_within_bound(self) -> None:
         """Free what is held back if that is too much, and wait for the device if need be."""
-        self._unless_busy(self._trim)
+        if self._in_flight or self._unseen_bytes >= _NEGLIGIBLE_BYTES or len(self.retired) > _FEW:
+            self._unless_busy(self._trim)
 
     def free_all(self) -> None:
         self._unless_busy(self._free_all)
@@ -156,13 +166,14 @@ class Reaper:
                 self._release(self._in_flight.popleft())
             else:
                 self._in_flight.rotate(-1)
-        self._next_sweep = 2 * len(self._in_flight) + _FEW_IN_FLIGHT
+        self._next_sweep = 2 * len(self._in_flight) + _FEW
 
     def _take_retired(self) -> None:
+        self._unseen_bytes = 0
         while self.retired:
             self._waiting.append(entry := self.retired.popleft())
-            if entry.allocation:
-                self._ledger.add(entry.allocation)
+            if allocation := entry[2]:
+                self._ledger.add(allocation)
 
     def _holds_too_much(self) -> bool:
         held = self._ledger.beyond_newest() if self._ledger.nbytes > _NEGLIGIBLE_BYTES else 0
@@ -189,14 +200,17 @@ class Reaper:
             while self._waiting:
                 self._destroy(self._waiting.pop())
 
-    def _destroy(self, entry: Retired) -> None:
-        entry.destroy(entry.handle)
-        if entry.allocation:
-            self._ledger.remove(entry.allocation)
+    def _destroy(self, entry: _Retired) -> None:
+        destroy, handle, allocation, _ = entry
+        destroy(handle)
+        if allocation:
+            self._ledger.remove(allocation)
 
 
 class Owned:
     """Retires a driver handle once nothing refers to its holder."""
+
+    __slots__ = ("_entry", "_reaper", "handle")
 
     def __init__(
         self,
@@ -207,7 +221,7 @@ class Owned:
         borrowed: object = None,
     ) -> None:
         self.handle, self._reaper = handle, reaper
-        self._entry = Retired(destroy, handle, allocation, borrowed)
+        self._entry = destroy, handle, allocation, borrowed
 
     def __del__(self) -> None:
         self._reaper.retire(self._entry)

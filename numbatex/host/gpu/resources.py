@@ -15,7 +15,6 @@ from numbatex.host.gpu.device import Gpu, allocation_of
 from numbatex.host.gpu.launch import PreparedLaunch
 from numbatex.host.gpu.reaper import Owned
 from numbatex.runtime.driver import call
-from numbatex.runtime.views import Allocation
 from numbatex.spec.geometry import LINEAR
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import can_back_surface, can_gather, require_array_fit
@@ -80,7 +79,7 @@ class Storage(backend.Storage):
         else:
             handle = gpu.allocate(what, nbytes, cu.cuMipmappedArrayCreate, shape, levels)
         destroy = cu.cuArrayDestroy if levels == 1 else cu.cuMipmappedArrayDestroy
-        self.owned = Owned(gpu.reaper, destroy, handle, Allocation(int(handle), nbytes))
+        self.owned = Owned(gpu.reaper, destroy, handle, (int(handle), nbytes))
         self.arrays = [handle]
         if levels > 1:
             self.arrays = [call(cu.cuMipmappedArrayGetLevel, handle, i) for i in range(levels)]

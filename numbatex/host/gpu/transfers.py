@@ -83,11 +83,12 @@ class Transfer:
             copy, pointer = run.copy, start + run.offset
             if on_device and run.nbytes >= _KERNEL_BYTES and self.by_kernel(run, pointer):
                 continue
-            # The driver reads whichever address the memory's type names.
             if self.writes:
-                copy.dstArray, copy.srcHost, copy.srcDevice = self.array, pointer, pointer
+                copy.dstArray = self.array
+                setattr(copy, "srcDevice" if on_device else "srcHost", pointer)
             else:
-                copy.srcArray, copy.dstHost, copy.dstDevice = self.array, pointer, pointer
+                copy.srcArray = self.array
+                setattr(copy, "dstDevice" if on_device else "dstHost", pointer)
             call(cu.cuMemcpy3DAsync, copy, self.stream)
         return bool(runs)
 

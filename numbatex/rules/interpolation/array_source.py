@@ -12,6 +12,7 @@ import numpy as np
 from numbatex.ir.program import (
     F32,
     F64,
+    I32,
     I64,
     U32,
     ArrayValue,
@@ -63,6 +64,7 @@ class ArraySource(Source):
         for axis, (floor, size) in enumerate(zip(self.floors, self.sizes)):
             margin, exact_up_to = row_margin * (axis == 0), 2 ** (np.finfo(floor.dtype).nmant + 1)
             end = self.p.compute("min", size - (offsets[-1] + margin), exact_up_to)
+            end = end.to(I32) if floor.dtype == F32 else end  # Most GPUs convert 64 bits slowly.
             tests += [(floor, "ge", margin - offsets[0]), (floor, "lt", end.to(floor.dtype))]
         return tests
 

@@ -67,8 +67,8 @@ class TextureSource(Source):
 
     def gather(self, stencil: Stencil) -> list[Value]:
         p, offsets = self.p, stencil.offsets
-        # A fetch in the border costs as much as any other, so a wide stencil is worth a branch.
-        if not (self.tex.description.sliced and len(offsets) > 2 and "border" in self.texels.modes):
+        # A fetch in the border costs as much as any other, so skipping several is worth a branch.
+        if not (self.tex.description.sliced and "border" in self.texels.modes):
             return self._from_taps(stencil)
         reached: list[Comparison] = []
         for axis, size in zip(self.axes, self.texels.sizes):
