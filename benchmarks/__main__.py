@@ -3,11 +3,13 @@
 import argparse
 import gc
 import importlib
+import platform
 import sys
 import traceback
 from dataclasses import asdict
 from pathlib import Path
 
+from llvmlite import binding
 from numba import config, cuda
 
 import numbatex as nt
@@ -25,12 +27,19 @@ def release_memory() -> None:
         sys.modules["torch"].cuda.empty_cache()
 
 
+def processor() -> str:
+    return f"{platform.machine()} CPU ({binding.get_host_cpu_name()}), {config.NUMBA_NUM_THREADS} threads"
+
+
 def run_group(name: str) -> dict:
     """A group's rows. `skipped` or `failed` says why there are not more."""
-    result: dict = {"gpu": nt.limits().name, "rows": []}
+    result: dict = {
+        "machine": processor() if name in report.CPU_GROUPS else nt.limits().name,
+        "rows": [],
+    }
     try:
         for row in importlib.import_module(f"benchmarks.{name}").run():
-            print(f"  {report.plain(row)}", flush=True)
+            print(f"  {' | '.join(report.cells(row))}", flush=True)
             result["rows"].append(asdict(row))
     except Skipped as reason:
         result["skipped"] = str(reason)
@@ -59,23 +68,27 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.groups if name not in report.GROUPS]:
         parser.error(f"no group is named {unknown[0]!r}: choose from {', '.join(report.GROUPS)}")
-    if config.ENABLE_CUDASIM or not cuda.is_available():
-        sys.exit("The benchmarks need an NVIDIA GPU, and NUMBA_ENABLE_CUDASIM unset.")
+    needs_gpu = set(options.groups or report.GROUPS) - set(report.CPU_GROUPS)
+    if config.ENABLE_CUDASIM:
+        sys.exit("The benchmarks need NUMBA_ENABLE_CUDASIM unset.")
+    if needs_gpu and not cuda.is_available():
+        sys.exit("These benchmarks need an NVIDIA GPU. Without one, run: python -m benchmarks cpu")
 
     options.output.mkdir(parents=True, exist_ok=True)
     results, failed = report.load(options.output), []
     for name in options.groups or report.GROUPS:
         print(f"{name}:", flush=True)
         results[name] = run_group(name)
-        report.save(results, options.output)
+        written = report.save(results, options.output)
         if "failed" in results[name]:
             failed.append(name)
         try:
-            release_memory()
+            if needs_gpu:
+                release_memory()
         except Exception:  # A kernel's fault lasts as long as the process.
             traceback.print_exc()
     report.plot(results, options.output)
-    print(f"Wrote {options.output / 'benchmarks.md'}")
+    print(f"Wrote {written}")
     if failed:
         print(f"Failed: {', '.join(failed)}", file=sys.stderr)
     return 1 if failed else 0

@@ -57,13 +57,13 @@ def errors(mode: str) -> dict[str, float]:
 
 def run() -> Iterator[Row]:
     by_mode = [errors(mode) for mode in MODES]
-    for key, work, most in (
-        ("hardware", "`tex3D`, linear", None),
-        ("linear", "`interp.linear`", 2e-6),
-        ("cubic", "`interp.cubic` after `prefilter`, away from clamped and border edges", 1e-5),
-        ("samples", "The same at every texel's centre, from the data", 1e-5),
-        ("fast", "`interp.cubic_fast`, from `interp.cubic`", 0.02),
-        ("fast spline", "The same after `prefilter`, which amplifies noise", 0.02),
+    for key, work in (
+        ("hardware", "`tex3D`, linear"),
+        ("linear", "`interp.linear`"),
+        ("cubic", "`interp.cubic` after `prefilter`, away from clamped and border edges"),
+        ("samples", "The same at every texel's centre, from the data"),
+        ("fast", "`interp.cubic_fast`, from `interp.cubic`"),
+        ("fast spline", "The same after `prefilter`, which amplifies noise"),
     ):
         error = max(found[key] for found in by_mode)
-        yield Row(work, f"**{error:.2g}**", f"≤ {most:g}" if most else "", most and error <= most)
+        yield Row(work, error, unit="")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from numba import cuda
 
 import numbatex as nt
-from benchmarks.harness import Row, versus
+from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.shaders import transformed
 from benchmarks.workloads import VOLUME, Rotation, cupy, random_turns, require_agreement
@@ -72,12 +71,12 @@ def measure(work: Rotation, *splats: Any) -> list[float]:
 
 
 def run() -> Iterator[Row]:
-    for adjoint, weights, target in (
-        (nt.interp.linear_adjoint, linear_weights, 1.2),
-        (nt.interp.cubic_adjoint, cubic_weights, 1.7),
+    for adjoint, weights in (
+        (nt.interp.linear_adjoint, linear_weights),
+        (nt.interp.cubic_adjoint, cubic_weights),
     ):
         splats = by_adjoint(adjoint), by_hand(weights)
-        for which, turns in (("random rotations", random_turns()), ("a gentle rotation", [None])):
+        for which, turns in (("random", random_turns()), ("gentle", [None])):
             ours, theirs = np.mean([measure(Rotation(VOLUME, t), *splats) for t in turns], axis=0)
             work = f"`interp.{adjoint.__name__}`, 512³, {which}"
-            yield replace(versus(work, ours, None, "`cuda.atomic.add`", theirs, target), bars={})
+            yield Row(work, ours, "`cuda.atomic.add`", theirs)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 import numbatex as nt
-from benchmarks.harness import Row, ratio
+from benchmarks.harness import Row
 from benchmarks.host_timing import printed_numbers, wall_times
 from benchmarks.workloads import cupy, noise, optional, require_agreement
 
@@ -101,15 +101,14 @@ def launches(torch: Any) -> Iterator[Row]:
             if call is not calls[0]:
                 require_agreement("A launch", cp.asarray(out), expected, 0)
         peer, launch, shader = microseconds(*calls)
-        yield ratio(
+        yield Row(
             f"`launcher`, with a texture, a {kind} and a float",
             launch,
-            "`RawKernel`",
+            "CuPy's `RawKernel`",
             peer,
-            1.7,
             "µs",
         )
-        yield ratio(f"A shader on 64², into a {kind}", shader, "`RawKernel`", peer, 2.2, "µs")
+        yield Row(f"A shader on 64², into a {kind}", shader, "CuPy's `RawKernel`", peer, "µs")
 
 
 def copies(torch: Any) -> Iterator[Row]:
@@ -118,7 +117,7 @@ def copies(torch: Any) -> Iterator[Row]:
     other = torch.empty_like(tensor)
     ours, theirs = microseconds(lambda: array.copy_from(tensor), lambda: other.copy_(tensor))
     require_agreement("A copy", array.copy_to_host(), data.get(), 0)
-    yield ratio("`copy_from(tensor)`, 128²", ours, "`tensor.copy_`", theirs, 3, "µs")
+    yield Row("`copy_from(tensor)`, 128²", ours, "`tensor.copy_`", theirs, "µs")
 
     streams = [cuda.stream() for _ in range(CALLS)]
     turns = iter(streams * 100)
@@ -126,7 +125,9 @@ def copies(torch: Any) -> Iterator[Row]:
         lambda: array.copy_from(tensor, stream=next(turns)),
         lambda: array.copy_from(tensor, stream=streams[0]),
     )
-    yield ratio(f"The same on each of {CALLS:,} streams", many, "one stream", one, 2, "µs")
+    yield Row(
+        f"`copy_from(tensor)` on each of {CALLS:,} streams in turn", many, "one stream", one, "µs"
+    )
 
     def made_and_freed(make: Callable[[], object]) -> Callable[[], None]:
         def loop() -> None:
@@ -137,19 +138,18 @@ def copies(torch: Any) -> Iterator[Row]:
         return loop
 
     host = data[:64, :64].get()
-    for work, make, source, most in (
-        ("`Texture(tensor)`, 128²", lambda: nt.Texture(tensor, filter="linear"), data, 2),
+    for work, make, source in (
+        ("`Texture(tensor)`, 128²", lambda: nt.Texture(tensor, filter="linear"), data),
         (
-            "`from_pitched(tensor)`, 128²",
+            "`Texture.from_pitched(tensor)`, 128²",
             lambda: nt.Texture.from_pitched(tensor, filter="linear"),
             data,
-            2,
         ),
-        ("`Texture(ndarray)`, 64²", lambda: nt.Texture(host, filter="linear"), host, 3),
+        ("`Texture(ndarray)`, 64²", lambda: nt.Texture(host, filter="linear"), host),
     ):
         loops = made_and_freed(make), made_and_freed(lambda source=source: cupy_texture(source))
         ours, theirs = (1e3 * total / CALLS for total in wall_times(*loops, rounds=3))
-        yield ratio(f"{work}, made and dropped", ours, "CuPy's texture", theirs, most, "µs")
+        yield Row(f"{work}, made and dropped", ours, "CuPy's texture", theirs, "µs")
 
 
 def run() -> Iterator[Row]:
@@ -158,4 +158,4 @@ def run() -> Iterator[Row]:
     yield from copies(torch)
     # The first compile of a process loads the compiler, whichever of the two it is.
     kernel, shader = 1e3 * np.median(np.reshape(printed_numbers(FIRST_CALLS), (-1, 2))[1:], axis=0)
-    yield ratio("A shader's first call", shader, "a plain kernel's", kernel, 3)
+    yield Row("A shader's first call", shader, "a plain kernel's", kernel)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import numbatex as nt
-from benchmarks.harness import Row, ratio
+from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.workloads import PICTURE, VOLUME, cupy, noise, require_agreement
 
@@ -21,8 +21,8 @@ def both_ways(name: str, data: Any, channel_axis: int | None, dtype: Any) -> Ite
         lambda: target.data.copy_from_device_async(source.data, source.nbytes),
     )
     require_agreement(name, back.astype(np.float32), data.astype(dtype), 0)
-    yield ratio(f"{name}, into a CUDA array", into, "a linear copy", linear, 2)
-    yield ratio(f"{name}, out of it", out_of, "a linear copy", linear, 2)
+    yield Row(f"{name}, into a CUDA array", into, "a linear copy", linear)
+    yield Row(f"{name}, out of it", out_of, "a linear copy", linear)
 
 
 def zero_filled() -> Row:
@@ -35,7 +35,7 @@ def zero_filled() -> Row:
     makers = timed(lambda: nt.CudaArray(VOLUME, np.float32)), timed(lambda: nt.Texture(data))
     zeros, copied = wall_times(*makers, rounds=5)
     require_agreement("A new array", made[-2].copy_to(data), 0, 0)
-    return ratio("A zero-filled `CudaArray`, 512³", zeros, "`Texture(device_array)`", copied, 1)
+    return Row("A zero-filled `CudaArray`, 512³", zeros, "`Texture(device_array)`", copied)
 
 
 def run() -> Iterator[Row]:

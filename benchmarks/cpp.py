@@ -32,8 +32,7 @@ def parity(work: str, ours: Launch, theirs: Launch, outputs: list[Any], toleranc
     theirs()
     require_agreement(work, *outputs, tolerance)
     python, cpp = gpu_times(ours, theirs)
-    figure = f"{python:.3g} ms, **{python / cpp:.3f} ×** the time of CUDA C++ ({cpp:.3g} ms)"
-    return Row(work, figure, "≤ 1.03 ×", python / cpp <= 1.03)
+    return Row(work, python, "CUDA C++", cpp)
 
 
 def rotations_and_radon(compiler: Any) -> Iterator[Row]:

@@ -13,7 +13,7 @@ from numba.cuda import libdevice
 from numpy import float32, uint32, uint64
 
 import numbatex as nt
-from benchmarks.harness import Row, gpu_times, versus
+from benchmarks.harness import Row, gpu_times
 from benchmarks.kernels import Tiling, placer
 from benchmarks.loads import split
 from benchmarks.workloads import (
@@ -100,14 +100,14 @@ def run(side: int = 512, views: int = 360) -> Iterator[Row]:
     for launch, out in zip(launches, outputs):
         launch()
         require_agreement("FDK", out, outputs[0], 0.01 * views**0.5)
-    loads, textures, both, copy = gpu_times(*launches, lambda: scan.tex.array.copy_from(scan.data))
+    loads, textures, both = gpu_times(*launches)
 
-    work, floor = f"FDK, {side}³ from {views} views of {side}²", side**3 * views / fetch_peak()
+    work = f"Cone-beam backprojection, {side}³ from {views} views of {side}²"
     yield Row(
         f"{work}, textures alone",
-        f"{textures:.3g} ms, **{floor / textures:.1%}** of the texture units' peak; "
-        f"with the copy {textures + copy:.3g} ms, {floor / (textures + copy):.1%}",
-        "≥ 93%",
-        floor / textures >= 0.93,
+        textures,
+        "the texture units' peak",
+        side**3 * views / fetch_peak(),
     )
-    yield versus(f"{work}, textures and loads", both, both + copy, "loads alone", loads, 1.3)
+    yield Row(f"{work}, textures alone", textures, "loads alone", loads)
+    yield Row(f"{work}, textures and loads", both, "loads alone", loads)

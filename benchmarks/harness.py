@@ -4,7 +4,7 @@ import math
 import statistics
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from numba import cuda
 
@@ -16,14 +16,16 @@ HEAD_START_NS = 500_000
 
 @dataclass
 class Row:
-    """One line of the table. `met` is None where there is no target."""
+    """One line of a table: our figure, and a peer's if there is one."""
 
     work: str
-    figure: str
-    target: str = ""
-    met: bool | None = None
-    #: Milliseconds by contender. A row that has them is also drawn in the plot.
-    bars: dict[str, float] = field(default_factory=dict)
+    ours: float
+    peer: str = ""
+    theirs: float | None = None
+    #: Both figures are costs in this unit, so the smaller one is the better.
+    unit: str = "ms"
+    #: Whether the plot shows it too.
+    plotted: bool = False
 
 
 class Skipped(Exception):
@@ -65,26 +67,8 @@ def _elapsed(function: Callable[[], object], calls: int) -> float:
     return start.elapsed_time(end) / calls
 
 
-def versus(
-    work: str,
-    alone: float,
-    copied: float | None,
-    peer: str,
-    theirs: float,
-    target: float | None = None,
-) -> Row:
-    """Our milliseconds, without and with any copy into a CUDA array, against a peer's."""
-    figure = f"{alone:.3g} ms, **{theirs / alone:.2f} ×** {peer} ({theirs:.3g} ms)"
-    bars = {"numbatex": alone}
-    if copied is not None:
-        figure += f"; with the copy {copied:.3g} ms, {theirs / copied:.2f} ×"
-        bars["numbatex, with the copy"] = copied
-    verdict = ("", None) if target is None else (f"≥ {target} ×", theirs / alone >= target)
-    return Row(work, figure, *verdict, bars | {peer: theirs})
-
-
-def ratio(work: str, ours: float, peer: str, theirs: float, most: float, unit: str = "ms") -> Row:
-    """Our time as a multiple of one that we can at best approach."""
-    times = [f"{time:.3g} {unit}" for time in (ours, theirs)]
-    figure = f"{times[0]}, **{ours / theirs:.2f} ×** the time of {peer} ({times[1]})"
-    return Row(work, figure, f"≤ {most} ×", ours / theirs <= most)
+def with_and_without_copy(
+    work: str, alone: float, copied: float, peer: str, theirs: float
+) -> list[Row]:
+    """The copy is that of a device array into the CUDA array under the texture."""
+    return [Row(work, alone, peer, theirs), Row(f"{work}, with the copy", copied, peer, theirs)]

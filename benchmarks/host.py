@@ -7,17 +7,11 @@ import numpy as np
 from numba import cuda
 
 import numbatex as nt
-from benchmarks.harness import Row, gpu_times, ratio
+from benchmarks.harness import Row, gpu_times
 from benchmarks.host_timing import wall_times
 from benchmarks.workloads import cupy, noise, require_agreement
 
 SIZES = {"512³": (512, 512, 512), "10 × 512³": (1280, 1024, 1024)}
-
-
-def rate(work: str, nbytes: int, ours: float, peer: str, theirs: float, least: float) -> Row:
-    speeds = [f"{nbytes / milliseconds / 1e6:.3g} GB/s" for milliseconds in (ours, theirs)]
-    figure = f"{speeds[0]}, **{theirs / ours:.2f} ×** the rate of {peer} ({speeds[1]})"
-    return Row(work, figure, f"≥ {least} ×", theirs / ours >= least)
 
 
 def device_copies(name: str, array: nt.CudaArray, data: Any, spare: Any) -> Iterator[Row]:
@@ -28,17 +22,17 @@ def device_copies(name: str, array: nt.CudaArray, data: Any, spare: Any) -> Iter
         lambda: array.copy_to(spare),
         lambda: spare.data.copy_from_device_async(data.data, data.nbytes),
     )
-    yield ratio(f"Device to CUDA array, {name}", into, "a linear copy", linear, 1.15)
-    yield ratio(f"CUDA array to device, {name}", out_of, "a linear copy", linear, 1.15)
+    yield Row(f"Device to CUDA array, {name}", into, "a linear copy", linear)
+    yield Row(f"CUDA array to device, {name}", out_of, "a linear copy", linear)
 
 
 def uploads(name: str, array: nt.CudaArray, data: Any, spare: Any) -> Iterator[Row]:
     pageable, pinned = data.get(), cuda.pinned_array(data.shape, data.dtype)
     data.get(out=pinned)
     target = cuda.as_cuda_array(spare, sync=False)
-    for kind, source, peer, least in (
-        ("Pageable", pageable, "`cuda.to_device`", 2),
-        ("Pinned", pinned, "a linear copy", 0.9),
+    for kind, source, peer in (
+        ("Pageable", pageable, "`cuda.to_device`"),
+        ("Pinned", pinned, "a linear copy"),
     ):
         spare.fill(0)
         array.copy_from(spare)
@@ -49,7 +43,7 @@ def uploads(name: str, array: nt.CudaArray, data: Any, spare: Any) -> Iterator[R
             lambda source=source: cuda.to_device(source, to=target),
             rounds=3,
         )
-        yield rate(f"{kind} host to CUDA array, {name}", data.nbytes, ours, peer, theirs, least)
+        yield Row(f"{kind} host to CUDA array, {name}", ours, peer, theirs)
 
 
 def mip_chain() -> Row:
@@ -60,7 +54,7 @@ def mip_chain() -> Row:
     chain, copy = gpu_times(
         array.generate_mipmaps, lambda: spare.data.copy_from_device_async(data.data, data.nbytes)
     )
-    return ratio("All mip levels of 8192²", chain, "a copy of level 0", copy, 2)
+    return Row("All mip levels of 8192²", chain, "a copy of level 0", copy)
 
 
 def prefilter() -> Iterator[Row]:
@@ -76,15 +70,16 @@ def prefilter() -> Iterator[Row]:
     expected, out, inner = theirs(), cupy().empty_like(data), (slice(16, -16),) * 3
     require_agreement("The prefilter", cupy().asarray(ours()), expected, 1e-4)
     mine, other = wall_times(ours, theirs)
-    figure = f"{mine:.3g} ms, **{other / mine:.2f} ×** CuPy's `spline_filter` ({other:.3g} ms)"
-    yield Row("`prefilter`, 512³", figure, "≥ 2 ×", other / mine >= 2)
+    yield Row("`interp.prefilter`, 512³", mine, "CuPy's `spline_filter`", other)
     for mode in ("clamp", "border", "wrap", "mirror"):
         copy, mine = wall_times(
             lambda: out.data.copy_from_device_async(data.data, data.nbytes),
             lambda mode=mode: nt.interp.prefilter(data, address=mode, out=out),
         )
         require_agreement("The prefilter", out[inner], expected[inner], 1e-4)
-        yield ratio(f"The same with `out=`, under {mode}", mine, "a linear copy", copy, 4)
+        yield Row(
+            f"`interp.prefilter` with `out=`, 512³, under {mode}", mine, "a linear copy", copy
+        )
 
 
 def run() -> Iterator[Row]:

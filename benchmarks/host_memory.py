@@ -16,10 +16,9 @@ from benchmarks.harness import Row, Skipped
 from benchmarks.host import SIZES
 from benchmarks.workloads import noise
 from numbatex.host.gpu import staging
+from numbatex.host.gpu.current import current_gpu
 
 MIB = 2**20
-#: The driver hands out device memory in steps of a few MiB.
-SLACK = 8
 
 
 def in_use() -> np.ndarray:
@@ -36,7 +35,7 @@ def in_use() -> np.ndarray:
 def cost(call: Callable[[], Any]) -> tuple[float, float, float]:
     """MiB that the result holds on the device and on the host, and the temporaries' peak."""
     call()  # Compiled kernels and staging buffers are made once for the process.
-    _, pool = cu.cuDeviceGetDefaultMemPool(cuda.get_current_device().id)
+    pool = current_gpu()._pool
     peak = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_HIGH
     before = in_use()
     cu.cuMemPoolSetAttribute(pool, peak, cu.cuuint64_t(0))
@@ -51,17 +50,13 @@ def textures(name: str, shape: tuple[int, ...]) -> Iterator[Row]:
     source = noise(shape)
     size, pageable = source.nbytes / MIB, source.get()
     device, host, temporary = cost(lambda: nt.Texture(pageable))
-    yield Row(
-        f"A texture of {size:.0f} MiB from the host, {name}",
-        f"**{device:.0f} MiB** on the device, {host:.0f} on the host, {temporary:.0f} temporary",
-        "one copy",
-        device <= size + SLACK and max(host, temporary) <= SLACK,
-    )
+    work = f"A texture from the host, {name}: device, host and temporary memory together"
+    yield Row(work, device + host + temporary, "its texels", size, "MiB")
     array = nt.CudaArray(shape, np.float32)
     for what, view in (("", source), ("reversed ", source[..., ::-1])):
         *_, temporary = cost(lambda view=view: (array.copy_from(view), array.copy_to(view)))
-        work = f"From a {what}device array and back, {name}"
-        yield Row(work, f"**{temporary:.0f} MiB** temporary", "not its size", temporary < size / 8)
+        work = f"Temporaries of a copy from a {what}device array and back, {name}"
+        yield Row(work, temporary, unit="MiB")
 
 
 def churn(cycles: int = 100_000, threads: int = 8) -> Row:
@@ -77,12 +72,8 @@ def churn(cycles: int = 100_000, threads: int = 8) -> Row:
         make_and_drop(cycles)
         list(pool.map(make_and_drop, [1000] * threads))
         device, host = in_use() - before
-    return Row(
-        f"{cycles:,} textures made and dropped, then {threads} threads at once",
-        f"**{device:+.0f} MiB** on the device, **{host:+.0f} MiB** on the host",
-        "flat",
-        max(device, host) <= SLACK,
-    )
+    work = f"Growth after {cycles:,} textures are made and dropped, and more on {threads} threads"
+    return Row(work, max(device + host, 0), unit="MiB")
 
 
 def run() -> Iterator[Row]:
@@ -91,17 +82,15 @@ def run() -> Iterator[Row]:
     for name, shape in SIZES.items():
         yield from textures(name, shape)
     pinned = staging.TOTAL_BYTES / MIB
-    yield Row("Pinned staging, at any size", f"**{pinned:.0f} MiB**", "≤ 256 MiB", pinned <= 256)
+    yield Row("Pinned staging, at any size", pinned, unit="MiB")
 
     chain = nt.to_cuda_array(noise((8192, 8192)), levels="all")
     device, _, temporary = cost(chain.generate_mipmaps)
     extra = device + temporary
-    yield Row("All mip levels of 8192²", f"**{extra:.0f} MiB** beyond the chain", "0", extra <= 0)
+    yield Row("Temporaries of all mip levels of 8192²", extra, unit="MiB")
 
     volume = noise((512, 512, 512))
-    device, _, temporary = cost(lambda: nt.interp.prefilter(volume))
-    copies = (device + temporary) * MIB / volume.nbytes - 1
-    yield Row(
-        "`prefilter`, 512³", f"**{copies:.2f}** copies beyond its result", "≤ 1", copies < 1.02
-    )
+    out = volume.copy()
+    device, _, temporary = cost(lambda: nt.interp.prefilter(volume, out=out))
+    yield Row("Temporaries of `interp.prefilter` with `out=`, 512³", device + temporary, unit="MiB")
     yield churn()

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import numbatex as nt
-from benchmarks.harness import Row, ratio
+from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.peers import cupy_rotation
 from benchmarks.rotation import ARRAY, SLICED, TEXTURE, Case, rows
@@ -21,9 +21,9 @@ from benchmarks.workloads import (
 from numbatex.interp import cubic, cubic_fast, linear
 
 # A tolerance is mostly the rounding of float32 coordinates, which each side sums in its own order.
-LINEAR_2D = Case(linear, TEXTURE, 5e-3, (None, 1.8))
-LINEAR_3D = Case(linear, SLICED, 5e-4, (2.8, None)), Case(linear, ARRAY, 5e-4, (1.6, 1.6))
-CUBIC_3D = Case(cubic, SLICED, 5e-4, (2.5, 1.7)), Case(cubic, ARRAY, 5e-4, (1.15, 1.15))
+LINEAR_2D = Case(linear, TEXTURE, 5e-3)
+LINEAR_3D = Case(linear, SLICED, 5e-4), Case(linear, ARRAY, 5e-4)
+CUBIC_3D = Case(cubic, SLICED, 5e-4), Case(cubic, ARRAY, 5e-4)
 
 
 def exact_and_hardware(work: Rotation) -> list[float]:
@@ -41,6 +41,6 @@ def run() -> Iterator[Row]:
         (VOLUME, 3, (*CUBIC_3D, Case(cubic_fast))),
     ):
         yield from rows(shape, f"CuPy, order {order}", partial(cupy_rotation, order=order), *cases)
-    for which, turns in (("random rotations", random_turns()), ("a gentle rotation", [None])):
+    for which, turns in (("random", random_turns()), ("gentle", [None])):
         exact, hardware = np.mean([exact_and_hardware(Rotation(VOLUME, t)) for t in turns], axis=0)
-        yield ratio(f"Rotate 512³, {LINEAR_3D[0].name}, {which}", exact, "`tex3D`", hardware, 1.15)
+        yield Row(f"Rotate 512³, {which}, {LINEAR_3D[0].name}", exact, "our own `tex3D`", hardware)

@@ -77,35 +77,21 @@ def launches(name: str, cuda: Any) -> Iterator[Row]:
     loops = [repeated(from_one, source) for source in (tex, array)]
     loops += [repeated(from_many, textures) for textures in sets]
     ours, plain, few, many = (1e3 * total / LAUNCHES for total in wall_times(*loops))
-    yield Row(
-        f"A launch with a texture, {name}",
-        f"{ours:.3g} µs, **{ours / plain:.2f} ×** one with a device array ({plain:.3g} µs)",
-        "≤ 1.1 ×",
-        ours / plain <= 1.1,
-    )
-    yield Row(
-        f"A launch with a set of 10,000, {name}",
-        f"{many:.3g} µs, **{many / few:.2f} ×** one with a set of 1 ({few:.3g} µs)",
-        "flat",
-        many / few <= 1.1,
-    )
+    yield Row(f"{name}'s own launch with a texture", ours, "with a device array", plain, "µs")
+    yield Row(f"{name}'s own launch with a set of 10,000", many, "with a set of 1", few, "µs")
 
 
 def run() -> Iterator[Row]:
     # Compiled bytecode is part of an installed package.
     runs = [printed_numbers(IMPORT, PYTHONDONTWRITEBYTECODE="")[0] for _ in range(4)]
     added = 1e3 * statistics.median(runs[1:])
-    yield Row("`import numbatex` after Numba", f"**{added:.0f} ms**", "< 100 ms", added < 100)
+    yield Row("`import numbatex` after Numba", added)
     for name, module in COMPILERS.items():
         if importlib.util.find_spec(module.partition(".")[0]) is None:
-            yield Row(name, "Skipped: it is not installed")
             continue
         yield from launches(name, importlib.import_module(module))
         first, later, plain = (1e3 * s for s in printed_numbers(FIRST_CALLS.format(module=module)))
-        yield Row(
-            f"A kernel's first call, {name}",
-            f"**{later:.0f} ms** ({plain:.0f} ms with a load for the fetch); "
-            f"{first:.0f} ms for the first of a process",
-        )
+        yield Row(f"A kernel's first call, {name}", later, "with a load for the fetch", plain)
+        yield Row(f"The first such call of a process, {name}", first)
     fetch = 1e6 * printed_numbers(SIMULATED_FETCH, NUMBA_ENABLE_CUDASIM="1")[0]
-    yield Row("A bilinear fetch in the simulator", f"**{fetch:.2g} µs**", "< 10 µs", fetch < 10)
+    yield Row("A bilinear fetch in the simulator", fetch, unit="µs")

@@ -1,4 +1,4 @@
-"""The results as JSON, as the docs' table and as a plot."""
+"""The results as JSON, as the tables of the performance page and as a plot."""
 
 import json
 import textwrap
@@ -8,31 +8,40 @@ from benchmarks.harness import Row
 
 #: Each group's module, and the heading that its rows go under.
 GROUPS = {
-    "rotation": "Against CuPy and PyTorch",
-    "interp": "Against CuPy and PyTorch",
-    "adjoint": "Adjoints",
+    "rotation": "Shaders with the hardware's filter",
+    "interp": "Shaders with exact interpolation",
+    "adjoint": "Shaders with exact interpolation",
     "calls": "Small calls",
-    "radon": "Against the hardware's peak and kernels without textures",
-    "fdk": "Against the hardware's peak and kernels without textures",
-    "rendering": "Against the hardware's peak and kernels without textures",
-    "stencil": "Where a texture does not pay",
-    "cpp": "Against the same kernel in CUDA C++",
+    "host": "Copies, mipmaps and the prefilter",
+    "conversions": "Copies, mipmaps and the prefilter",
+    "radon": "Hand-tuned kernels",
+    "fdk": "Hand-tuned kernels",
+    "rendering": "Hand-tuned kernels",
+    "stencil": "Hand-tuned kernels",
+    "cpp": "The same kernels in CUDA C++",
     "mlir": "The same under numba-cuda-mlir",
-    "accuracy": "Accuracy: the largest difference from SciPy in float64, on noise from 0 to 1",
-    "host": "Host calls",
-    "conversions": "Host calls",
+    "accuracy": "The largest difference from SciPy in float64, on noise from 0 to 1",
     "host_memory": "Memory",
-    "overheads": "Overheads",
+    "overheads": "Imports, compiles and the compilers' own launches",
+    "cpu": "On the CPU",
 }
-VERDICTS = {True: "met", False: "missed", None: ""}
-COLOURS = {"numbatex": "#1b7f5c", "numbatex, with the copy": "#9ad1bb"}
-PEER_COLOUR = "#8a8f98"
+#: These run on a machine with no GPU.
+CPU_GROUPS = ("cpu",)
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+START, END = "<!-- The benchmarks write what follows. -->", "<!-- The benchmarks end here. -->"
+OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#8a8f98"
 
 
-def plain(row: Row) -> str:
-    verdict = " ".join(filter(None, (row.target, VERDICTS[row.met])))
-    text = f"{row.work}: {row.figure}" + (f" [{verdict}]" if verdict else "")
-    return text.replace("**", "").replace("`", "")
+def _figure(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    number = f"{value:,.0f}" if value >= 100 or unit == "MiB" else f"{value:.3g}"
+    return f"{number} {unit}".strip()
+
+
+def cells(row: Row) -> list[str]:
+    ratio = f"{row.theirs / row.ours:.2f}" if row.theirs and row.ours else ""
+    return [row.work, _figure(row.ours, row.unit), row.peer, _figure(row.theirs, row.unit), ratio]
 
 
 def load(folder: Path) -> dict:
@@ -44,63 +53,67 @@ def _ordered(results: dict) -> dict:
     return {name: results[name] for name in GROUPS if name in results}
 
 
-def _gpus(results: dict) -> list[str]:
-    return sorted({result["gpu"] for result in results.values()})
-
-
-def table(results: dict) -> str:
-    results, heading = _ordered(results), None
-    gpus = _gpus(results)
-    lines = [
-        "% Written by `python -m benchmarks`. Do not edit.",
-        "",
-        f"Measured on: {'; '.join(gpus)}.",
-    ]
-    for name, result in results.items():
-        if GROUPS[name] != heading:
-            heading = GROUPS[name]
-            lines += ["", f"**{heading}**", "", "| Work | Figure | Target | |", "|---|---|---|---|"]
-        rows = [Row(**row) for row in result["rows"]]
+def tables(results: dict) -> str:
+    lines, heading, machine = [], None, None
+    for name, result in _ordered(results).items():
+        if (GROUPS[name], result["machine"]) != (heading, machine):
+            lines += ["", f"### {GROUPS[name]}", ""]
+            lines += [f"Measured on: {result['machine']}.", ""] * (result["machine"] != machine)
+            lines += ["| Work | numbatex | Peer | Peer's figure | Ratio |", "|---|--:|---|--:|--:|"]
+            heading, machine = GROUPS[name], result["machine"]
+        rows = [cells(Row(**row)) for row in result["rows"]]
         rows += [
-            Row(f"`{name}`", f"{outcome.capitalize()}: {result[outcome]}")
+            [f"`{name}` {outcome}: {result[outcome]}", "", "", "", ""]
             for outcome in ("skipped", "failed")
             if outcome in result
         ]
-        where = f" ({result['gpu']})" if len(gpus) > 1 else ""
-        for row in rows:
-            cells = row.work + where, row.figure, row.target, VERDICTS[row.met]
-            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
-    return "\n".join(lines) + "\n"
+        lines += [
+            "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows
+        ]
+    return "\n".join(lines).strip() + "\n"
 
 
-def save(results: dict, folder: Path) -> None:
-    # A comparison of NumPy numbers gives NumPy's own bool.
+def save(results: dict, folder: Path) -> Path:
+    """Returns the file with the tables. In the docs' own folder that is the performance page."""
     text = json.dumps(_ordered(results), indent=1, ensure_ascii=False, default=lambda v: v.item())
     (folder / "benchmarks.json").write_text(text + "\n", "utf-8")
-    (folder / "benchmarks.md").write_text(table(json.loads(text)), "utf-8")
+    if folder.resolve().parent != PAGE.resolve().parent:
+        (folder / "benchmarks.md").write_text(tables(json.loads(text)), "utf-8")
+        return folder / "benchmarks.md"
+    page = PAGE.read_text("utf-8")
+    before, after = page.partition(START)[0], page.partition(END)[2]
+    PAGE.write_text(f"{before}{START}\n\n{tables(json.loads(text))}\n{END}{after}", "utf-8")
+    return PAGE
 
 
 def plot(results: dict, folder: Path) -> None:
-    """One panel for each piece of work that has bars."""
+    """One panel for each row that asks for it."""
     from matplotlib.figure import Figure
 
-    panels: dict[str, dict[str, float]] = {}
-    for result in _ordered(results).values():
-        for row in result["rows"]:
-            for name, milliseconds in row["bars"].items():
-                panels.setdefault(row["work"].replace("`", ""), {}).setdefault(name, milliseconds)
-    if not panels:
+    groups = [
+        result for result in _ordered(results).values() if any(r["plotted"] for r in result["rows"])
+    ]
+    rows = [Row(**row) for result in groups for row in result["rows"] if row["plotted"]]
+    if not rows:
         return
-    lines = -(-len(panels) // 2)
-    figure = Figure(figsize=(11, 0.5 + 1.5 * lines), layout="constrained")
-    figure.suptitle(f"Milliseconds on {'; '.join(_gpus(results))}. Shorter is faster.", fontsize=11)
-    for number, (work, bars) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(lines, 2, number)
-        colours = [COLOURS.get(name, PEER_COLOUR) for name in bars]
-        drawn = axes.barh(list(bars), list(bars.values()), color=colours)
-        axes.bar_label(drawn, fmt="%.3g", padding=3, fontsize=9)
-        axes.set_title(textwrap.fill(work, 48), loc="left", fontsize=9, fontweight="bold")
-        axes.set(xticks=[], xlim=(0, 1.15 * max(bars.values())), ylim=(3.5, -0.5))
+    lines, machines = (
+        -(-len(rows) // 2),
+        "; ".join(sorted({result["machine"] for result in groups})),
+    )
+    figure = Figure(figsize=(11, 0.5 + 0.95 * lines), layout="constrained")
+    figure.suptitle(f"Milliseconds per call on {machines}. Shorter is faster.", fontsize=11)
+    for number, row in enumerate(rows, 1):
+        axes, times = figure.add_subplot(lines, 2, number), [row.ours, row.theirs or 0]
+        names = ["numbatex", row.peer.replace("`", "")]
+        axes.bar_label(
+            axes.barh(names, times, color=[OUR_COLOUR, PEER_COLOUR]),
+            fmt="%.3g",
+            padding=3,
+            fontsize=9,
+        )
+        title = textwrap.fill(row.work.replace("`", ""), 60)
+        axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
+        axes.set(xticks=[], xlim=(0, 1.15 * max(times)), ylim=(1.6, -0.6))
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
     figure.savefig(folder / "benchmarks.png", dpi=130)

@@ -2,13 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import numbatex as nt
-from benchmarks.harness import Row, Skipped, versus
+from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.peers import cupy_rotation, torch_rotation
 from benchmarks.workloads import (
@@ -31,8 +30,6 @@ class Case(NamedTuple):
     function: Any
     source: str = TEXTURE
     tolerance: float = 0.02
-    #: For the random rotations and for the gentle one, which is the only one in 2D.
-    targets: tuple[float | None, float | None] = None, None
 
     @property
     def name(self) -> str:
@@ -69,32 +66,24 @@ def rows(shape: tuple[int, ...], peer_name: str, peer: Peer, *cases: Case) -> It
     """In 3D a peer's time depends much on the rotation, so there are rows for random ones too."""
     fixed = measure(Rotation(shape), peer, cases)
 
-    def row(case: Case, which: str, times: Any, target: float | None) -> Row:
-        (alone, copied, theirs), work = times, f"Rotate {size_name(shape)}, {case.name}{which}"
-        return versus(
-            work, alone, None if case.source == ARRAY else copied, peer_name, theirs, target
-        )
-
-    if len(shape) == 2:
-        yield from (row(case, "", times, case.targets[1]) for case, times in zip(cases, fixed))
-        return
-    drawn = np.array([measure(Rotation(shape, turn), peer, cases) for turn in random_turns()])
-    for case, times, gentle in zip(cases, drawn.swapaxes(0, 1), fixed):
-        mean = row(case, f", mean of {len(times)} random rotations", times.mean(0), case.targets[0])
-        gains = times[:, 2] / times[:, 0]
-        spread = f"by rotation {min(gains):.1f} to {max(gains):.1f} ×"
-        yield replace(mean, figure=f"{mean.figure}; {spread}")
-        yield replace(row(case, ", a gentle rotation", gentle, case.targets[1]), bars={})
+    timings = [("", fixed)]
+    if len(shape) == 3:
+        drawn = np.mean([measure(Rotation(shape, turn), peer, cases) for turn in random_turns()], 0)
+        timings = [(", random", drawn), (", gentle", fixed)]
+    for index, case in enumerate(cases):
+        for which, times in timings:
+            (alone, copied, theirs), work = (
+                times[index],
+                f"Rotate {size_name(shape)}{which}, {case.name}",
+            )
+            yield Row(work, alone, peer_name, theirs, plotted=which != ", gentle")
+            if case.source != ARRAY and which != ", gentle":
+                yield Row(f"{work}, with the copy", copied, peer_name, theirs)
 
 
 def run() -> Iterator[Row]:
     by_cupy = functools.partial(cupy_rotation, order=1, exact=False)
-    for shape, fetch, targets in (
-        (PICTURE, nt.tex2D, (None, 1.8)),
-        (VOLUME, nt.tex3D, (None,) * 2),
-    ):
-        yield from rows(shape, "CuPy", by_cupy, Case(fetch, targets=targets))
-        try:
-            yield from rows(shape, "PyTorch", torch_rotation, Case(fetch))
-        except Skipped as reason:
-            yield Row(f"Rotate {size_name(shape)}", f"Skipped: {reason}")
+    for shape, fetch in ((PICTURE, nt.tex2D), (VOLUME, nt.tex3D)):
+        yield from rows(shape, "CuPy", by_cupy, Case(fetch))
+    for shape, fetch in ((PICTURE, nt.tex2D), (VOLUME, nt.tex3D)):
+        yield from rows(shape, "PyTorch", torch_rotation, Case(fetch))

@@ -6,7 +6,7 @@ from numba import cuda
 from numpy import float32, uint32
 
 import numbatex as nt
-from benchmarks.harness import Row, gpu_times, versus
+from benchmarks.harness import Row, gpu_times, with_and_without_copy
 from benchmarks.workloads import PICTURE, launcher, noise, poisoned, require_agreement, size_name
 
 ROWS, BLOCK = 16, 128
@@ -37,4 +37,6 @@ def run() -> Iterator[Row]:
     plain()
     require_agreement("The Laplacian", *outputs, 1e-5)
     alone, copied, theirs = gpu_times(ours, lambda: (tex.array.copy_from(data), ours()), plain)
-    yield versus(f"Five-point stencil, {size_name(PICTURE)}", alone, copied, "loads alone", theirs)
+    yield from with_and_without_copy(
+        f"Five-point stencil, {size_name(PICTURE)}", alone, copied, "loads alone", theirs
+    )

@@ -6,22 +6,39 @@ import threading
 from collections.abc import Iterator
 from functools import cached_property, singledispatch
 from types import TracebackType
-from typing import Any, ClassVar, Generic, NoReturn, Protocol, Self, TypeVar
+from typing import (
+    Any,
+    ClassVar,
+    Final,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+)
 
+from numba import typeof
 from numba.cuda.core import config
-from numba.cuda.typing.typeof import typeof
+from numba.cuda.typing.typeof import typeof as cuda_typeof
 
 from numbatex.errors import ClosedError
 from numbatex.spec.description import Description
 
 SIMULATED: bool = bool(config.ENABLE_CUDASIM)
+CPU: Final = "cpu"
+#: What ``device=`` takes.
+Device: TypeAlias = Literal["cuda", "cpu"] | int | None
+#: Where an object is: on the GPU with that ordinal, or on the CPU.
+Place: TypeAlias = Literal["cpu"] | int
 
 
 class Home(Protocol):
     """The context that a resource was made in."""
 
     @property
-    def device(self) -> int: ...
+    def device(self) -> Place: ...
 
     def require_current(self) -> None: ...
 
@@ -50,7 +67,7 @@ class Closable(Generic[HeldResource]):
     """A user's hold on a resource, which lives until nothing refers to it."""
 
     _held: HeldResource | None
-    _device: int
+    _device: Place
 
     def _hold(self, resource: HeldResource) -> None:
         self._held, self._device = resource, resource.context.device
@@ -72,8 +89,8 @@ class Closable(Generic[HeldResource]):
         return self._held is None
 
     @property
-    def device(self) -> int:
-        """The ordinal of the device that the object was made on."""
+    def device(self) -> Place:
+        """The ordinal of the GPU that the object was made on, or ``"cpu"``."""
         return self._device
 
     def close(self) -> None:
@@ -111,6 +128,13 @@ def not_an_argument(thing: object) -> str:
     )
 
 
+def not_on_a_gpu(thing: object) -> str:
+    return (
+        f"this {type(thing).__name__} is on the CPU, and a GPU kernel cannot read it. Make it with "
+        'device="cuda", or pass it to a shader or a numba.njit function.'
+    )
+
+
 class Handle(Closable[NumberedResource]):
     """One 64-bit kernel argument.
 
@@ -135,17 +159,25 @@ class Handle(Closable[NumberedResource]):
     @property
     def value(self) -> int:
         """:meta private:"""
+        if self._device == CPU:
+            raise TypeError(not_on_a_gpu(self))
         return self._resource.number
 
     @cached_property
     def _numba_type_(self) -> Any:
         """numba-cuda's launcher looks here first, which saves it a tenth of its time."""
-        return typeof(self)
+        return typeof(self) if self._device == CPU else cuda_typeof(self)
 
     @property
     def handle(self) -> int:
         """The 64-bit value that a kernel receives, for code in CUDA C++."""
-        return self._resource.number
+        return self.value
+
+    def _for_compiled_code(self) -> tuple[int, object]:
+        """The address that ``numba.njit``'s code receives, and what keeps it valid."""
+        resource: Any = self._resource
+        pair: tuple[int, object] = resource.for_compiled_code()
+        return pair
 
     def _refuse_as_number(self, *operands: object, **options: object) -> NoReturn:
         raise TypeError(self._description.not_a_number())

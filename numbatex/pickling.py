@@ -9,19 +9,19 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-from numba import cuda
 
 from numbatex.errors import ForkedError, TooLargeError
-from numbatex.handle import reduce
+from numbatex.handle import CPU, SIMULATED, Device, reduce
+from numbatex.host import contexts
 from numbatex.host.array import CudaArray, array_of
 from numbatex.host.backend import AnyLevel, Level, LinearMemory, Memory, Storage, TextureObject
-from numbatex.host.contexts import current_context
 from numbatex.host.linear import pitched_array
 from numbatex.host.texture import Surface, Texture
 from numbatex.host.texture_set import TextureSet
 from numbatex.spec.geometry import ARRAY_GEOMETRIES, LINEAR, Shape
 
-VERSION = 1
+#: Version 2 adds the kind of device to each array, the option ``sliced``, and complex64.
+VERSION = 2
 Reduced = tuple[Any, ...]
 
 
@@ -47,6 +47,7 @@ def _reduced_memory(kind: str, memory: Memory, **texels: object) -> Reduced:
         "geometry": layout.geometry.name,
         "shape": layout.shape,
         "dtype": layout.user_dtype.name,
+        "device": CPU if memory.context.device == CPU else contexts.CUDA,
     }
     return _reduced(kind, **state, channels=layout.user_channels, **texels)
 
@@ -67,7 +68,7 @@ def _reduce_device_array(memory: LinearMemory) -> Reduced:
 
 
 def _load_array(
-    geometry: str, shape: Shape, dtype: str, channels: int, levels: list[bytes]
+    geometry: str, shape: Shape, dtype: str, channels: int, levels: list[bytes], device: Device
 ) -> CudaArray:
     kind = ARRAY_GEOMETRIES[geometry]
     array = CudaArray(
@@ -77,6 +78,7 @@ def _load_array(
         layered=kind.layered,
         cubemap=kind.cubemap,
         levels=len(levels),
+        device=device,
     )
     for index, data in enumerate(levels):
         level = array.level(index)
@@ -85,13 +87,17 @@ def _load_array(
 
 
 def _load_device_array(
-    geometry: str, shape: Shape, dtype: str, channels: int, texels: bytes
+    geometry: str, shape: Shape, dtype: str, channels: int, texels: bytes, device: Device
 ) -> Any:
     data = _as_texels(texels, dtype, shape + (channels,) * (channels > 1))
     if geometry == LINEAR.name:
-        return cuda.to_device(data.copy())
-    array = pitched_array(shape, dtype, channels=channels)
-    array.copy_to_device(data, stream=0)
+        with contexts.OnDevice(device) as context:
+            return context.upload(data)
+    array = pitched_array(shape, dtype, channels=channels, device=device)
+    if device == CPU:
+        array[...] = data
+    else:
+        array.copy_to_device(data, stream=0)
     return array
 
 
@@ -118,10 +124,7 @@ def _reduce_surface(surface: Surface) -> Reduced:
 def _texture_state(texture: TextureObject) -> dict[str, Any]:
     layout = texture.layout
     format = {"geometry": layout.geometry.name, "channels": layout.user_channels}
-    options = dict(vars(texture.sampler))
-    if not options["sliced"]:  # Releases without that option can then read the pickle too.
-        del options["sliced"]
-    return {**_place(texture.source), **format, "options": options}
+    return {**_place(texture.source), **format, "options": dict(vars(texture.sampler))}
 
 
 @reduce.register
@@ -135,11 +138,12 @@ def _load_texture(
     if isinstance(memory, CudaArray):
         return Texture(_load_view(memory, level), **options)
     axis = -1 if channels > 1 else None
+    device: Device = CPU if isinstance(memory, np.ndarray) else "cuda"
     if geometry == LINEAR.name:
         return Texture.from_linear(
-            memory, channel_axis=axis, read=options["read"], srgb=options["srgb"]
+            memory, channel_axis=axis, read=options["read"], srgb=options["srgb"], device=device
         )
-    return Texture.from_pitched(memory, channel_axis=axis, **options)
+    return Texture.from_pitched(memory, channel_axis=axis, device=device, **options)
 
 
 @reduce.register
@@ -174,20 +178,29 @@ class _LoadedAfterFork:
     __getattr__ = __getitem__ = __len__ = __enter__ = __exit__ = __reduce_ex__ = _refuse
 
 
-def load(version: int, kind: str, state: dict[str, Any]) -> object:
+def _holds_forked(state: Any) -> bool:
+    places = state.get("members", [state])
+    return any(type(place.get("memory")) is _LoadedAfterFork for place in places)
+
+
+def load(version: int, kind: str, state: dict[str, Any], device: Device = None) -> object:
+    """Only a copy passes ``device``."""
     if type(version) is int and version > VERSION:
         raise ValueError(
             f"this pickle has format version {version}, and this numbatex reads up to version "
             f"{VERSION}: upgrade numbatex."
         )
-    try:
-        current_context()
-    except ForkedError:
-        return _LoadedAfterFork()
+    setting = contexts.from_environment()  # A wrong one must not pass for damage.
     try:
         if version not in range(1, VERSION + 1):
             raise ValueError(f"there is no format version {version!r}")
-        return _LOADERS[kind](**state)
+        if kind in ("array", "device array"):
+            made_on = state["device"] if version > 1 else contexts.CUDA
+            choices = device, setting, contexts.CUDA if SIMULATED else made_on
+            state = state | {"device": next(choice for choice in choices if choice is not None)}
+        return _LoadedAfterFork() if _holds_forked(state) else _LOADERS[kind](**state)
+    except ForkedError:
+        return _LoadedAfterFork()
     except TooLargeError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -31,3 +31,10 @@ def torch():
     if not module.cuda.is_available():
         pytest.skip("needs PyTorch with CUDA")
     return module
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.backend), "cpu"])
+def device(request, monkeypatch):
+    """Runs a test with each kind of device as the default one."""
+    monkeypatch.setenv("NUMBATEX_DEVICE", request.param)
+    return request.param

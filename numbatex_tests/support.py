@@ -47,6 +47,15 @@ def random_texels(shape, dtype, seed=0):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
+def placed(array):
+    """A NumPy array on the device that the ``device`` fixture has chosen."""
+    return array if os.environ.get("NUMBATEX_DEVICE") == "cpu" else numba.cuda.to_device(array)
+
+
+def on_host(array):
+    return array if isinstance(array, np.ndarray) else array.copy_to_host()
+
+
 def all_indices(shape, margin=0):
     """One int64 column for each axis."""
     ranges = [np.arange(-margin, extent + margin) for extent in shape]

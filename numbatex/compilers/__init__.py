@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
+from numba.core.registry import cpu_target
 
 from numbatex.compilers.import_hooks import around_import
 from numbatex.handle import SIMULATED
@@ -35,7 +36,7 @@ def _then_register_mlir() -> Iterator[None]:
 
 @cache
 def register() -> None:
-    """Called on import, and by Numba through the ``numba_extensions`` entry point."""
+    """Called on import."""
     around_import("numba.cuda.np.arrayobj", _with_row_stack)
     importlib.import_module("numbatex.compilers.numba_types")
     if SIMULATED:
@@ -46,3 +47,22 @@ def register() -> None:
         importlib.import_module("numbatex.compilers.mlir")
     else:
         around_import(_MLIR, _then_register_mlir)
+
+
+@cache
+def register_njit() -> None:
+    """Numba calls this before its first compile, through the ``numba_extensions`` entry point.
+
+    That may be a compile for the GPU, so the work waits until the CPU's target loads its own parts.
+    It must also follow those, as Numba puts every ``@intrinsic`` in the first registry installed.
+    """
+    context = cpu_target.target_context
+    load_own = context.load_additional_registries
+
+    def load_with_ours() -> None:
+        load_own()
+        importlib.import_module("numbatex.compilers.njit.backend")
+
+    context.load_additional_registries = load_with_ours
+    if context._registries:
+        importlib.import_module("numbatex.compilers.njit.backend")

@@ -19,7 +19,9 @@ from numbatex.ir.texel import TEXELS, is_texel
 from numbatex.spec.description import Description
 
 #: Everything that decides which code a call in a kernel becomes.
-GENERATING_FOLDERS = ("spec", "ir", "rules", "device", "compilers")
+GENERATING_FOLDERS = ("spec", "ir", "rules", "device", "model", "compilers")
+#: The package of ``numba.njit``.
+NJIT = "numba"
 
 
 @cache
@@ -42,9 +44,12 @@ def restore_type(package: str, fields: tuple[Any, ...], version: str) -> Any:
 
 class Dialect:
     def __init__(self, package: str) -> None:
-        self.package = package
+        self.package, self.is_cpu = package, package == NJIT
         types = self.types = self.module("types")
         self._numpy_support = self.module("np.numpy_support")
+        self._half = (
+            importlib.import_module(f"{__package__}.half").HALF if self.is_cpu else types.float16
+        )
         self._handle_types: dict[Description, Any] = {}
 
         class NoAtomicsError(self.module("core.errors").TypingError, AttributeError):  # type: ignore[misc]
@@ -52,10 +57,12 @@ class Dialect:
 
         # numba-cuda's launcher knows only its own families of types. It passes an enum member
         # as its .value, so a handle needs no patch there and can raise once it is closed.
-        class HandleType(types.EnumMember):  # type: ignore[name-defined]
+        family: Any = types.Type if self.is_cpu else types.EnumMember
+
+        class HandleType(family):
             def __init__(self, description: Description) -> None:
                 self.description, self.instance_class, self.dtype = description, int, types.uint64
-                types.Type.__init__(self, str(description))
+                types.Type.__init__(self, "cpu " * dialect.is_cpu + str(description))
 
             @property
             def key(self) -> tuple[Description, str]:
@@ -88,7 +95,8 @@ class Dialect:
         self.HandleType, self.TexelType = HandleType, TexelType
 
     def module(self, name: str) -> Any:
-        return importlib.import_module(f"{self.package}.{name}")
+        in_core = self.is_cpu and name.partition(".")[0] in ("types", "typing")
+        return importlib.import_module(f"{self.package}.{'core.' * in_core}{name}")
 
     def refuse_captured(self, description: Description) -> NoReturn:
         raise self.module("core.errors").TypingError(
@@ -106,11 +114,11 @@ class Dialect:
         return self.TexelType(self.scalar_type(dtype), count, TEXELS[count])
 
     def scalar_type(self, dtype: np.dtype) -> Any:
-        return self.types.float16 if dtype == np.float16 else self._numpy_support.from_dtype(dtype)
+        return self._half if dtype == np.float16 else self._numpy_support.from_dtype(dtype)
 
     def dtype_of(self, scalar: Any) -> np.dtype:
         scalar = self.types.unliteral(scalar)
-        half = scalar == self.types.float16
+        half = scalar in (self._half, self.types.float16)
         return np.dtype(np.float16) if half else self._numpy_support.as_dtype(scalar)
 
     def parts(self, group: Any) -> list[Any]:

@@ -71,7 +71,7 @@ class Emitter(ABC):
         if isinstance(symbol, ComplexValue):
             return self.complex(kind, registers[symbol.real], registers[symbol.imag])
         if isinstance(symbol, HandleValue):
-            return registers[symbol.value]
+            return self.handle(kind, registers[symbol.value])
         return (
             self.group(kind, list(map(self._result, symbol))) if isinstance(symbol, tuple) else None
         )
@@ -88,9 +88,17 @@ class Emitter(ABC):
             if isinstance(self._registers.get(step.inputs[0]), ArrayParts):
                 address, step = self.address(self._element(step)), by_address(step)
                 self._registers[step.inputs[0]] = address
-            asm = ptx.render(step)
-            outputs = self.asm(asm, [self._registers[value] for value in asm.inputs])
+            outputs = self.instruction(step)
         self._registers.update(zip(step.outputs, outputs))
+
+    def instruction(self, step: Step) -> list[Any]:
+        """Emit a step that has PTX, and return its outputs."""
+        asm = ptx.render(step)
+        return self.asm(asm, [self._registers[value] for value in asm.inputs])
+
+    def handle(self, kind: Any, register: Any) -> Any:
+        """A member of a set, as a value of type ``kind``."""
+        return register
 
     def _element(self, step: Step) -> Any:
         """A pointer to the element that a step reaches."""
@@ -155,9 +163,9 @@ class Emitter(ABC):
     def from_register(self, scalar: Any, register: Any) -> Any:
         """The register as a value of type ``scalar``."""
 
-    @abstractmethod
     def asm(self, asm: ptx.Asm, inputs: list[Any]) -> list[Any]:
-        """Emit inline PTX, and return its outputs."""
+        """Emit inline PTX, and return its outputs. Only a GPU has this and shared memory."""
+        raise NotImplementedError
 
     @abstractmethod
     def branch(
@@ -197,12 +205,12 @@ class Emitter(ABC):
     @abstractmethod
     def store(self, pointer: Any, dtype: np.dtype, register: Any) -> None: ...
 
-    @abstractmethod
     def static_shared(self, array: Any, layout: SharedLayout) -> Any:
         """A new static shared array of type ``array``."""
+        raise NotImplementedError
 
-    @abstractmethod
     def dynamic_shared(
         self, array: Any, layout: SharedLayout, offset: Any, shape: list[Any]
     ) -> Any:
         """A view of dynamic shared memory. The offset and the extents are int64 values."""
+        raise NotImplementedError

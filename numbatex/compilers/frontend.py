@@ -100,7 +100,7 @@ class Frontend:
         self, operation: Operation, emitter: Emitter, _: Any, types: Any, values: Any
     ) -> Any:
         program = self._trace(operation, types)
-        advise(program.advice)
+        advise(program.advice * (not self.dialect.is_cpu))
         return emitter.run(program, types, values)
 
     def _lower_texel_cast(self, emitter: Emitter, target: Any, types: Any, values: Any) -> Any:
@@ -109,6 +109,11 @@ class Frontend:
 
     def _shared_layout(self, rule: Callable[..., SharedLayout], types: Any) -> SharedLayout:
         with self._as_typing_errors():
+            if self.dialect.is_cpu:
+                raise KernelMisuseError(
+                    "shared memory belongs to a GPU's blocks: use it in a @cuda.jit kernel. On the "
+                    "CPU, use np.empty."
+                )
             return rule(*(self.dialect.kind_of(given, constant=True) for given in types))
 
     def _shared_type(self, rule: Callable[..., SharedLayout], types: Any) -> Any:

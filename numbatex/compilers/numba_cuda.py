@@ -8,8 +8,8 @@ from llvmlite import ir
 
 from numbatex.compilers import contracts
 from numbatex.compilers.frontend import Backend, Frontend, Lowering
-from numbatex.compilers.llvm_emitter import LLVMEmitter
 from numbatex.compilers.numba_types import DIALECT
+from numbatex.compilers.nvvm_emitter import NVVMEmitter
 
 
 class NumbaCuda(Backend):
@@ -29,14 +29,14 @@ class NumbaCuda(Backend):
     def lower_call(self, function: Any, patterns: Sequence[Any], lowering: Lowering) -> None:
         @self.extending.lower_builtin(function, *patterns)
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            emitter = LLVMEmitter(context, builder)
+            emitter = NVVMEmitter(context, builder)
             result = lowering(emitter, signature.return_type, signature.args, values)
             return context.get_dummy_value() if result is None else result
 
     def lower_attribute(self, name: str, lowering: Lowering) -> None:
         @self.extending.lower_getattr(DIALECT.HandleType, name)
         def lower(context: Any, builder: Any, handle: Any, value: Any) -> Any:
-            return lowering(LLVMEmitter(context, builder), None, [handle], [value])
+            return lowering(NVVMEmitter(context, builder), None, [handle], [value])
 
     def refresh(self) -> None:
         """It looks for new entries at each compile."""
@@ -44,7 +44,7 @@ class NumbaCuda(Backend):
     def lower_texel_cast(self, lowering: Lowering) -> None:
         @self.extending.lower_cast(DIALECT.TexelType, DIALECT.TexelType)
         def lower(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
-            return lowering(LLVMEmitter(context, builder), target, [source], [value])
+            return lowering(NVVMEmitter(context, builder), target, [source], [value])
 
 
 def check_contracts() -> None:

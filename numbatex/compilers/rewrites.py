@@ -5,6 +5,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -130,6 +131,8 @@ def register(
     @rewrites.register_rewrite("before-inference")
     class FoldConstants(Pass):
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+            if dialect.is_cpu and not self._names_numbatex:
+                return False
             folder = Folder(dialect, function)
             # numba-cuda-mlir types a global as if it were an argument, so typeof cannot tell.
             for handle in folder.captured_handles(block):
@@ -138,6 +141,20 @@ def register(
                 if isinstance(callee, FunctionType):
                     self._fold(folder, block, statement, *constants.get(callee, ((), ())))
             return False  # The block was edited in place, and needs no second visit.
+
+        @cached_property
+        def _names_numbatex(self) -> bool:
+            """Every ``njit`` function of every library passes here, and most need nothing."""
+            ir = dialect.module("core.ir")
+            blocks = self.state.func_ir.blocks.values()
+            nodes = (each.value for block in blocks for each in block.find_insts(ir.Assign))
+            values = (node.value for node in nodes if isinstance(node, ir.Global | ir.FreeVar))
+            names = (
+                v.__name__ if isinstance(v, ModuleType) else v.__module__
+                for v in values
+                if isinstance(v, ModuleType | FunctionType)
+            )
+            return any(str(name).partition(".")[0] == "numbatex" for name in names)
 
         def _fold(self, folder: Folder, block: Any, statement: Any, *names: Any) -> None:
             (parameters, folded), call = names, statement.value
@@ -150,6 +167,9 @@ def register(
 
             call.args = [*map(replaced, parameters, call.args), *call.args[len(parameters) :]]
             call.kws = [(name, replaced(name, variable)) for name, variable in call.kws]
+
+    if dialect.is_cpu:
+        return
 
     @rewrites.register_rewrite("after-inference")
     class AddUpSharedMemory(Pass):

@@ -1,6 +1,7 @@
 """Run an operation on Python values, by the same rules that give its PTX."""
 
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,17 +10,16 @@ import numpy as np
 from numbatex.device import integers
 from numbatex.device.advice import advise
 from numbatex.device.kinds import items, kind_of
-from numbatex.handle import SIMULATED, Handle, TextureHandle
+from numbatex.handle import CPU, SIMULATED, Handle, TextureHandle
 from numbatex.ir import scalars
-from numbatex.ir.kinds import Array
 from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Program, Symbol, Value
 from numbatex.ir.python import PythonWriter
 from numbatex.ir.texel import is_texel
 from numbatex.rules.operations import FUNCTIONS, OPERATORS, Operation
-from numbatex.spec.description import Description
 
 #: Types that say all there is to know about an argument's kind.
 _SELF_DESCRIBING = frozenset({int, float, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
+_adding = threading.Lock()
 _compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
 
@@ -43,6 +43,10 @@ class SetMember(TextureHandle[Any]):
 
 def _atomic_add(array: Any, index: tuple[int, ...], value: complex) -> None:
     """The simulator's own atomics take its lock, and the sanitizer knows them."""
+    if not SIMULATED:
+        with _adding:
+            array[index] += value
+        return
     from numba.cuda.simulator.kernelapi import FakeCUDAAtomic
 
     FakeCUDAAtomic().add(array, index, value)
@@ -107,15 +111,23 @@ def as_function(program: Program) -> Callable[..., Any]:
 
 
 def _compile(operation: Operation, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    kinds = tuple(map(kind_of, arguments))
-    if not SIMULATED and any(isinstance(kind, Description | Array) for kind in kinds):
-        raise TypeError(
-            f"{operation.name} works only inside a @cuda.jit kernel, and this is host code. Read "
-            "texels with .array.copy_to_host(), or set NUMBA_ENABLE_CUDASIM=1 to debug."
-        )
-    program = operation.trace(kinds)
-    advise(program.advice)
+    program = operation.trace(tuple(map(kind_of, arguments)))
+    advise(program.advice * SIMULATED)
     return as_function(program)
+
+
+def _refuse_gpu_memory(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    for given in arguments:
+        if (
+            given._device != CPU
+            if isinstance(given, Handle)
+            else hasattr(given, "__cuda_array_interface__")
+        ):
+            name = (FUNCTIONS.get(function) or OPERATORS[function]).name
+            raise TypeError(
+                f"{name} reads a GPU's memory only inside a @cuda.jit kernel or a shader, and this "
+                'is host code. Read texels with .array.copy_to_host(), or use device="cpu".'
+            )
 
 
 def _key(value: Any) -> Any:
@@ -128,6 +140,8 @@ def _key(value: Any) -> Any:
 
 def simulate(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call one of numbatex's functions, or one of Python's operators on its types."""
+    if not SIMULATED:
+        _refuse_gpu_memory(function, arguments)
     key = (function, *[type(a) if type(a) in _SELF_DESCRIBING else _key(a) for a in arguments])
     run = _compiled.get(key)
     if run is None:

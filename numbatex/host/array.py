@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal, NoReturn, SupportsIndex, TypeVar
 
 import numpy as np
 
-from numbatex.handle import Closable
-from numbatex.host.backend import AnyLevel, Level
-from numbatex.host.contexts import current_context
+from numbatex.handle import CPU, Closable, Device
+from numbatex.host.backend import AnyContext, AnyLevel, Level
+from numbatex.host.contexts import OnDevice
 from numbatex.runtime import interop, streams
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
@@ -48,11 +48,14 @@ class TexelAttributes:
 
 
 class CudaArray(TexelAttributes, Closable[AnyLevel]):
-    """A zero-filled array of texels on the current device.
+    """A zero-filled array of texels.
 
     ``shape`` is ``(w,)``, ``(h, w)`` or ``(d, h, w)``; with ``layered=True``, ``(n, w)`` or
     ``(n, h, w)``; with ``cubemap=True``, ``(6, w, w)``; with both, ``(n, 6, w, w)``. ``levels`` is
     a count of mip levels, or ``"all"``. The zeros are visible on every stream.
+
+    ``device`` is ``"cuda"``, ``"cpu"`` or a GPU's ordinal. By default it is the environment
+    variable ``NUMBATEX_DEVICE`` if that is set, and else the current GPU.
     """
 
     #: The form of the last device array that was copied in or out, and what its checks gave.
@@ -67,9 +70,11 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         layered: bool = False,
         cubemap: bool = False,
         levels: Levels = 1,
+        device: Device = None,
     ) -> None:
         layout = array_layout(shape, dtype, channels, layered, cubemap, levels)
-        self._show(Level(current_context().zeros(layout)))
+        with OnDevice(device) as context:
+            self._show(Level(context.zeros(layout)))
 
     def _show(self, level: AnyLevel) -> "CudaArray":
         self._hold(level)
@@ -131,7 +136,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         level, queue = self._resource, streams.resolve(stream, [data])
         source, start, shape = self._other_side(data, channel_axis, origin, queue, writable=False)
         if isinstance(source, Level):
-            level.context.copy(source, (0,) * len(shape), level, start, shape, queue)
+            _copy_between(source, (0,) * len(shape), level, start, shape, queue)
         else:
             level.context.write(level, start, source, queue)
 
@@ -150,7 +155,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         level, queue = self._resource, streams.resolve(stream, [out])
         target, start, shape = self._other_side(out, channel_axis, origin, queue, writable=True)
         if isinstance(target, Level):
-            level.context.copy(level, start, target, (0,) * len(shape), shape, queue)
+            _copy_between(level, start, target, (0,) * len(shape), shape, queue)
         else:
             level.context.read(level, start, target, queue)
         return out
@@ -233,6 +238,21 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         return f"<{'closed ' * self.closed}CudaArray({self._layout})>"
 
 
+def _copy_between(
+    source: AnyLevel, start: Shape, target: AnyLevel, origin: Shape, shape: Shape, stream: Stream
+) -> None:
+    if source.context is target.context:
+        source.context.copy(source, start, target, origin, shape, stream)
+        return
+    # One of them is on the CPU, where no stream applies.
+    queues = [
+        streams.DEFAULT if side.context.device == CPU else stream for side in (source, target)
+    ]
+    texels = np.empty((*shape, source.layout.channels), source.layout.dtype)
+    source.context.read(source, start, texels, queues[0])
+    target.context.write(target, origin, texels, queues[1])
+
+
 class LevelError(ValueError, IndexError):
     """A mip level that is not there: a wrong argument, and an index out of range."""
 
@@ -279,9 +299,9 @@ class Upload:
         source = self.source = channels_last(interop.as_view(data, self.stream), channel_axis)
         self.layout = _layout_for((source.shape, source.dtype), dtype, layered, cubemap, levels)
 
-    def run(self, srgb: bool = False) -> CudaArray:
+    def run(self, context: AnyContext, srgb: bool = False) -> CudaArray:
         source = as_parts(self.source)
-        return array_of(current_context().filled(self.layout, source, srgb, self.stream))
+        return array_of(context.filled(self.layout, source, srgb, self.stream))
 
 
 def to_cuda_array(
@@ -293,14 +313,18 @@ def to_cuda_array(
     cubemap: bool = False,
     levels: Levels = 1,
     stream: object = None,
+    device: Device = None,
 ) -> CudaArray:
     """Copy any host or device array into a new :class:`CudaArray`, and generate its mip levels.
 
     A channel axis is never guessed: name it with ``channel_axis``. ``dtype`` converts as
     ``astype`` does, but refuses a value that an integer type cannot hold. With no ``stream``, or
-    the default one, the data is visible on every stream when the call returns.
+    the default one, the data is visible on every stream when the call returns. ``device`` is as
+    for :class:`CudaArray`.
     """
-    return Upload(data, channel_axis, dtype, layered, cubemap, levels, stream).run()
+    upload = Upload(data, channel_axis, dtype, layered, cubemap, levels, stream)
+    with OnDevice(device) as context:
+        return upload.run(context)
 
 
 def refuse_storage_options(caller: str, *given: object) -> None:

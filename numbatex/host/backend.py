@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from numbatex.handle import reduce
+from numbatex.handle import Place, reduce
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, byte_bounds
 from numbatex.spec.geometry import Shape
@@ -25,6 +25,11 @@ class Memory:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce(self)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        """Unlike a pickle, a copy stays on its device whatever the environment says."""
+        load, arguments = reduce(self)
+        return load(*arguments, self.context.device)
 
 
 class Storage(Memory, ABC):
@@ -132,7 +137,7 @@ class Context(ABC, Generic[S]):
     Views have their channels last, and a complex number is two channels of them.
     """
 
-    device: int
+    device: Place
     limits: Limits
 
     @abstractmethod
@@ -191,6 +196,10 @@ class Context(ABC, Generic[S]):
         """A zero-filled Numba device array whose rows have room for ``width`` texels."""
 
     @abstractmethod
+    def upload(self, data: np.ndarray) -> Any:
+        """A copy as an ordinary array on this device."""
+
+    @abstractmethod
     def download(self, memory: LinearMemory) -> np.ndarray: ...
 
     @abstractmethod
@@ -203,8 +212,8 @@ class Context(ABC, Generic[S]):
     ) -> None:
         """Views have the plan's shape. A level is used only if the plan's channels are last."""
 
-    @abstractmethod
-    def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None: ...
+    def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
+        raise NotImplementedError  # Only a GPU's context is asked, or the simulator's.
 
 
 AnyContext = Context[Any]

@@ -1,16 +1,23 @@
 """The choice of a back end. Each is imported when it is first needed."""
 
+import os
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-from numbatex.handle import SIMULATED
+from numba import cuda
+
+from numbatex.handle import CPU, SIMULATED, Place
 from numbatex.host.backend import AnyContext
+from numbatex.spec import checks
+
+VARIABLE, CUDA = "NUMBATEX_DEVICE", "cuda"
 
 
 @cache
-def _context_getter() -> Callable[[], AnyContext]:
+def _gpu_getter() -> Callable[[], AnyContext]:
     if SIMULATED:
-        from numbatex.host.cpu.context import SimulatedContext
+        from numbatex.host.cpu.simulated import SimulatedContext
 
         return cache(SimulatedContext)
     from numbatex.host.gpu.context import current_context
@@ -18,5 +25,81 @@ def _context_getter() -> Callable[[], AnyContext]:
     return current_context
 
 
-def current_context() -> AnyContext:
-    return _context_getter()()
+def gpu_context() -> AnyContext:
+    """That of the current GPU, or of the simulated one."""
+    return _gpu_getter()()
+
+
+@cache
+def cpu_context() -> AnyContext:
+    from numbatex.compilers import register_njit
+    from numbatex.host.cpu.context import CpuContext
+
+    register_njit()  # Numba has done this too, unless numbatex is run without being installed.
+    return CpuContext()
+
+
+def checked_device(device: object, name: str = "device") -> str | int:
+    if isinstance(device, str) and device in (CPU, CUDA):
+        return str(device)
+    kind = ValueError if isinstance(device, str) else TypeError
+    try:
+        ordinal = checks.integer(name, device)
+    except TypeError:
+        raise kind(
+            f'{name}={device!r} is not known: use "cuda", "cpu" or a GPU\'s ordinal.'
+        ) from None
+    return ordinal
+
+
+def from_environment() -> str | int | None:
+    setting = os.environ.get(VARIABLE)
+    return (
+        checked_device(int(setting) if setting.isdecimal() else setting, VARIABLE)
+        if setting
+        else None
+    )
+
+
+def chosen(device: object) -> str | int:
+    """What ``device=`` means: "cpu", "cuda" for the current GPU, or an ordinal."""
+    if device is not None:
+        return checked_device(device)
+    setting = from_environment()
+    return CUDA if setting is None else setting
+
+
+def require_agreement(device: object, place: Place, what: str) -> None:
+    """``place`` is where something else, named by ``what``, has put the call already."""
+    if device is not None and checked_device(device) not in (place, CUDA if place != CPU else CPU):
+        raise ValueError(
+            f"device={device!r} disagrees with {what}, which is on {place!r}: leave it out."
+        )
+
+
+class OnDevice:
+    """A ``with`` block in which ``device=`` is current. It gives that device's context."""
+
+    __slots__ = ("_device", "_entered")
+
+    def __init__(self, device: object) -> None:
+        self._device = chosen(device)
+        self._entered: Any = None
+
+    def __enter__(self) -> AnyContext:
+        if self._device == CPU:
+            return cpu_context()
+        context = gpu_context()
+        if self._device in (CUDA, context.device):
+            return context
+        if self._device not in range(len(cuda.gpus)):
+            raise ValueError(
+                f"device={self._device} is no GPU of this machine: pass 0 to {len(cuda.gpus) - 1}."
+            )
+        self._entered = cuda.gpus[self._device]
+        self._entered.__enter__()
+        return gpu_context()
+
+    def __exit__(self, *error: object) -> None:
+        if self._entered is not None:
+            self._entered.__exit__(*error)

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from numbatex.host.contexts import current_context
+from numbatex.host.contexts import OnDevice, gpu_context
 from numbatex.spec import checks
 from numbatex.spec.limits import Limits
 
 
 def limits() -> Limits:
-    """The current device's size and alignment limits. The simulator gives those of an H100."""
-    return current_context().limits
+    """The current device's size and alignment limits. The CPU and the simulator have an H100's."""
+    with OnDevice(None) as context:
+        return context.limits
 
 
 def free_unused() -> None:
@@ -18,7 +19,8 @@ def free_unused() -> None:
     numbatex holds back at most the two newest objects and an eighth of the free memory, and frees
     those too when it or Numba runs out. Call this if another library needs every byte.
     """
-    current_context().free_unused()
+    with OnDevice(None) as context:
+        context.free_unused()
 
 
 def allow_dynamic_shared(kernel: Any, nbytes: int) -> None:
@@ -31,7 +33,7 @@ def allow_dynamic_shared(kernel: Any, nbytes: int) -> None:
             f"kernel is a {type(kernel).__name__}: pass the @cuda.jit function itself, "
             "without [grid, block]."
         )
-    nbytes, context = checks.integer("nbytes", nbytes), current_context()
+    nbytes, context = checks.integer("nbytes", nbytes), gpu_context()
     if not 0 <= nbytes <= context.limits.dynamic_shared_bytes:
         raise ValueError(
             f"nbytes={nbytes} is not an amount of shared memory that a block can have on "

@@ -3,14 +3,15 @@
 import weakref
 from typing import Any
 
+from numbatex.handle import CPU, Device
 from numbatex.host.array import Integers
-from numbatex.host.backend import LinearMemory
-from numbatex.host.contexts import current_context
+from numbatex.host.backend import AnyContext, LinearMemory
+from numbatex.host.contexts import OnDevice
 from numbatex.runtime.views import DeviceView, as_parts, channels_last, is_packed
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry, Shape, require_texels
 from numbatex.spec.layout import Layout
-from numbatex.spec.limits import require_fit, require_linear_fit
+from numbatex.spec.limits import Limits, require_fit, require_linear_fit
 
 PITCHED = GEOMETRIES["2d"]
 _COPY = "or let Texture(data) copy it"
@@ -19,7 +20,7 @@ _in_use: weakref.WeakValueDictionary[Any, LinearMemory] = weakref.WeakValueDicti
 
 
 def _layout(
-    caller: str, geometry: Geometry, shape: Shape, dtype: object, channels: object
+    limits: Limits, caller: str, geometry: Geometry, shape: Shape, dtype: object, channels: object
 ) -> Layout:
     require_texels(shape)
     if len(shape) != geometry.rank:
@@ -29,7 +30,6 @@ def _layout(
         )
     layout = Layout.of(geometry, shape, dtype, channels)
     formats.refuse_three_channels(caller, layout.channels)
-    limits = current_context().limits
     if geometry is LINEAR:
         require_linear_fit(caller, layout, limits)
     else:
@@ -43,7 +43,7 @@ def _checked_form(form: tuple[Any, ...], channel_axis: object) -> tuple[Layout, 
     context, caller, geometry, *blank = form
     given, limits = DeviceView(0, *blank), context.limits
     view = channels_last(given, channel_axis)
-    layout = _layout(caller, geometry, view.shape[:-1], view.dtype, view.shape[-1])
+    layout = _layout(limits, caller, geometry, view.shape[:-1], view.dtype, view.shape[-1])
     if not view.dtype.isnative or not is_packed(view, geometry.rank - 1):
         raise ValueError(
             f"{caller} needs each row contiguous, with its channels innermost and in native byte "
@@ -62,14 +62,17 @@ def _checked_form(form: tuple[Any, ...], channel_axis: object) -> tuple[Layout, 
 
 
 def linear_memory(
-    caller: str, geometry: Geometry, array: Any, channel_axis: object
+    context: AnyContext, caller: str, geometry: Geometry, array: Any, channel_axis: object
 ) -> LinearMemory:
-    context = current_context()
     found, limits = context.linear_view(array), context.limits
     if found is None:
+        on_cpu = context.device == CPU
+        fix = (
+            "a NumPy array" if on_cpu else 'cuda.to_device(data), or a NumPy array and device="cpu"'
+        )
         raise TypeError(
-            f"{caller} reads device memory in place, and got a {type(array).__name__}. "
-            f"Pass cuda.to_device(data), {_COPY}."
+            f"{caller} reads {'host' if on_cpu else 'device'} memory in place, and got a "
+            f"{type(array).__name__}. Pass {fix}, {_COPY}."
         )
     given, base = found
     blank = given.shape, given.strides, given.dtype
@@ -85,13 +88,21 @@ def linear_memory(
     return _in_use.setdefault((id(array), layout, view.pointer, view.strides, context), memory)
 
 
-def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1) -> Any:
+def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1, device: Device = None) -> Any:
     """A zero-filled 2D Numba device array, channels last, aligned for :meth:`Texture.from_pitched`.
 
     Its rows are padded. Unlike other strided Numba arrays, it can be filled by ``copy_to_device``.
+    With ``device="cpu"`` it is a NumPy array.
     """
-    layout = _layout("pitched_array", PITCHED, checks.integers("shape", shape), dtype, channels)
-    context, width = current_context(), layout.shape[1]
+    with OnDevice(device) as context:
+        return _padded(context, shape, dtype, channels)
+
+
+def _padded(context: AnyContext, shape: Integers, dtype: object, channels: int) -> Any:
+    layout = _layout(
+        context.limits, "pitched_array", PITCHED, checks.integers("shape", shape), dtype, channels
+    )
+    width = layout.shape[1]
     width += -width % max(context.limits.pitch_alignment // layout.itemsize, 1)
     if width * layout.itemsize > context.limits.pitch_bytes:
         raise ValueError(

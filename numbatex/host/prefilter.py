@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from numbatex.handle import Device
 from numbatex.host.array import CudaArray
 from numbatex.host.backend import AnyLevel, Level
-from numbatex.host.contexts import current_context
+from numbatex.host.contexts import OnDevice, require_agreement
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import View
@@ -86,6 +87,7 @@ def prefilter(
     layered: bool = False,
     stream: object = None,
     out: Any = None,
+    device: Device = None,
 ) -> Any:
     """The coefficients with which :func:`cubic` passes through ``data``. This is a host call.
 
@@ -97,8 +99,9 @@ def prefilter(
     :param layered: Whether the first other axis counts layers, and is not filtered either.
     :param out: A float or complex array or :class:`CudaArray` of the data's shape, which may be the
         data itself. The arithmetic is in double precision only if this is.
-    :returns: ``out``, or else a new Numba device array of float32 or complex64, with the shape and
-        the axis order of ``data``.
+    :param device: Where to compute, as for :class:`CudaArray`. One of those decides it by itself.
+    :returns: ``out``, or else a new array of float32 or complex64 with the shape and the axis order
+        of ``data``. That is a Numba device array, or on the CPU a NumPy array.
     """
     queue = streams.resolve(stream, [out, data])
     source, shape, axis, layered = _described(data, channel_axis, layered, queue)
@@ -120,10 +123,16 @@ def prefilter(
         {a: EXTENSIONS[mode] for a, mode in zip(axes[geometry.outer :], modes)},
         _border(border_color, shape, axis, dtype),
     )
-    context = current_context()
-    if target is None:
-        out, target = context.empty(shape, dtype, queue)
-        if out.stream:  # It wraps only the address, and the caller may drop the stream itself.
-            out.stream.numbatex_owner = stream
-    context.prefilter(_with_parts(source), _with_parts(target), plan, queue)
+    for array in (data, out):
+        if isinstance(array, CudaArray):
+            require_agreement(device, array.device, "a CudaArray")
+            device = array.device
+    with OnDevice(device) as context:
+        if target is None:
+            out, target = context.empty(shape, dtype, queue)
+            if getattr(
+                out, "stream", 0
+            ):  # It wraps only the address, and the caller may drop the stream.
+                out.stream.numbatex_owner = stream
+        context.prefilter(_with_parts(source), _with_parts(target), plan, queue)
     return out

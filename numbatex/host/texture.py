@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from numbatex.device.evaluate import assign, subscript
-from numbatex.handle import Handle, NumberedResource, SurfaceHandle, TextureHandle
+from numbatex.handle import Device, Handle, NumberedResource, SurfaceHandle, TextureHandle
 from numbatex.host import linear
 from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refuse_storage_options
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
-from numbatex.host.contexts import current_context
+from numbatex.host.contexts import OnDevice, require_agreement
 from numbatex.spec import checks, description
 from numbatex.spec.geometry import GEOMETRIES, LINEAR
 from numbatex.spec.layout import Layout
-from numbatex.spec.limits import require_fit
+from numbatex.spec.limits import Limits, require_fit
 from numbatex.spec.sampler import (
     OPTIONS,
     Address,
@@ -55,8 +55,7 @@ def _checked_by_name(layout_and_names: tuple[Layout, tuple[str, ...]], *values: 
     return _checked(layout, dict(zip(names, values)))
 
 
-def _as_slices(volume: Layout) -> Layout:
-    limits = current_context().limits
+def _as_slices(volume: Layout, limits: Limits) -> Layout:
     fix = "Leave sliced=True out, or put a shorter axis first"
     require_fit("a sliced texture", volume.shape, limits.texture["2d_layered"], limits, fix)
     return replace(volume, geometry=GEOMETRIES["2d_layered"])
@@ -116,6 +115,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         cubemap: bool = False,
         levels: Levels = 1,
         stream: object = None,
+        device: Device = None,
     ) -> Self:
         storage = channel_axis, dtype, layered, cubemap, levels, stream
         # The cache of checked options skips floats, so pass the default 0.0 as the int 0.
@@ -124,6 +124,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         others = mip_filter, bias, lod_range, max_anisotropy, seamless, sliced
         if isinstance(source, CudaArray):
             refuse_storage_options("Texture", *storage)
+            require_agreement(device, source.device, "the array")
             level = source._resource
             sampling = _checked_by_name((level.layout, OPTIONS), *options, *others)
             if sliced and not level.layout.geometry.layered:
@@ -134,10 +135,11 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
             return cls._with_sampler(level, sampling, source)
         upload = Upload(source, *storage)
         sampling = _checked_by_name((upload.layout, OPTIONS), *options, *others)
-        if sliced:
-            upload.layout = _as_slices(upload.layout)
-        array = upload.run(sampling[0].srgb)
-        return cls._with_sampler(array._held or array._resource, sampling, array)
+        with OnDevice(device) as context:
+            if sliced:
+                upload.layout = _as_slices(upload.layout, context.limits)
+            array = upload.run(context, sampling[0].srgb)
+            return cls._with_sampler(array._held or array._resource, sampling, array)
 
     @classmethod
     def _with_sampler(cls, memory: AnyLevel | LinearMemory, sampling: Sampling, array: Any) -> Self:
@@ -160,11 +162,18 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         channel_axis: int | None = None,
         read: ReadMode = "element",
         srgb: bool = False,
+        device: Device = None,
     ) -> Self:
-        """A texture for :func:`tex1Dfetch` over a contiguous 1D device array, with no copy."""
-        memory = linear.linear_memory("from_linear", LINEAR, device_array, channel_axis)
-        sampling = _checked(memory.layout, {"read": read, "srgb": srgb})
-        return cls._with_sampler(memory, sampling, device_array)
+        """A texture for :func:`tex1Dfetch` over a contiguous 1D device array, with no copy.
+
+        With ``device="cpu"`` it takes a NumPy array, and so does :meth:`from_pitched`.
+        """
+        with OnDevice(device) as context:
+            memory = linear.linear_memory(
+                context, "from_linear", LINEAR, device_array, channel_axis
+            )
+            sampling = _checked(memory.layout, {"read": read, "srgb": srgb})
+            return cls._with_sampler(memory, sampling, device_array)
 
     @classmethod
     def from_pitched(
@@ -172,15 +181,24 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         device_array: Any,
         *,
         channel_axis: int | None = None,
+        device: Device = None,
         **sampling: Unpack[SamplerOptions],
     ) -> Self:
         """A 2D texture over a device array with aligned rows, with no copy.
 
         :func:`pitched_array` makes such an array. ``sampling`` is as for :class:`Texture`.
         """
-        memory = linear.linear_memory("from_pitched", linear.PITCHED, device_array, channel_axis)
-        checked = _checked_by_name((memory.layout, tuple(sampling)), *sampling.values())
-        return cls._with_sampler(memory, checked, device_array)
+        with OnDevice(device) as context:
+            memory = linear.linear_memory(
+                context, "from_pitched", linear.PITCHED, device_array, channel_axis
+            )
+            checked = _checked_by_name((memory.layout, tuple(sampling)), *sampling.values())
+            return cls._with_sampler(memory, checked, device_array)
+
+
+def _require_surface_fit(layout: Layout, limits: Limits) -> None:
+    name = layout.geometry.name
+    require_fit(f"a {name} surface", layout.shape, limits.surface[name], limits)
 
 
 class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
@@ -207,16 +225,22 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
         cubemap: bool = False,
         levels: Levels = 1,
         stream: object = None,
+        device: Device = None,
     ) -> Self:
         storage = channel_axis, dtype, layered, cubemap, levels, stream
         if isinstance(source, CudaArray):
             refuse_storage_options("Surface", *storage)
-        upload = None if isinstance(source, CudaArray) else Upload(source, *storage)
-        layout, limits = upload.layout if upload else source._layout, current_context().limits
-        name = layout.geometry.name
-        require_fit(f"a {name} surface", layout.shape, limits.surface[name], limits)
-        array = upload.run() if upload else source
-        level = array._resource
+            require_agreement(device, source.device, "the array")
+            _require_surface_fit(source._layout, source._resource.context.limits)
+            return cls._over(source)
+        upload = Upload(source, *storage)
+        with OnDevice(device) as context:
+            _require_surface_fit(upload.layout, context.limits)
+            return cls._over(upload.run(context))
+
+    @classmethod
+    def _over(cls, array: CudaArray) -> Self:
+        layout, level = array._layout, array._resource
         kind = description.of_surface(layout.geometry, layout.user_dtype, layout.user_channels)
         self = cls._from_resource(level.context.surface(level), kind)
         self._layout, self._array = layout, array

@@ -4,29 +4,37 @@ from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
-from numba import cuda
 
 from numbatex.device.evaluate import assign, subscript
 from numbatex.errors import ClosedError
 from numbatex.handle import Handle
 from numbatex.host.array import CudaArray
-from numbatex.host.backend import Table
+from numbatex.host.backend import AnyContext, Table
 from numbatex.host.texture import Texture
 from numbatex.spec.description import OPTIONS_IN_TYPE, Description
 from numbatex.spec.formats import COMPLEX64
 from numbatex.spec.geometry import LINEAR
 
 
-def _blank(kind: Description) -> Texture:
+def _blank(kind: Description, context: AnyContext) -> Texture:
     """One zero texel of that type."""
     geometry, options = kind.geometry, {name: getattr(kind, name) for name in OPTIONS_IN_TYPE}
     dtype, channels = (COMPLEX64, 1) if kind.is_complex else (kind.dtype, kind.channels)
     if geometry is LINEAR:
-        zero = cuda.to_device(np.zeros((1, channels), dtype))
-        return Texture.from_linear(zero, channel_axis=1, read=options["read"])
+        zero = context.upload(np.zeros((1, channels), dtype))
+        return Texture.from_linear(
+            zero, channel_axis=1, read=options["read"], device=context.device
+        )
     shape = (1,) * geometry.layered + (6,) * geometry.cubemap + (1,) * geometry.axes
     layered = geometry.layered or kind.sliced
-    array = CudaArray(shape, dtype, channels=channels, layered=layered, cubemap=geometry.cubemap)
+    array = CudaArray(
+        shape,
+        dtype,
+        channels=channels,
+        layered=layered,
+        cubemap=geometry.cubemap,
+        device=context.device,
+    )
     return Texture(array, **options)
 
 
@@ -38,6 +46,11 @@ def _require_member(index: int, member: object, first: Texture) -> None:
         )
     if member.closed:
         raise ClosedError(f"member {index} is closed: close textures after making the set.")
+    if member.device != first.device:
+        raise ValueError(
+            f"member {index} is on device {member.device!r}, and member 0 on {first.device!r}: "
+            "make a set for each device."
+        )
     if member._description != first._description:
         raise MixedTypesError(
             f"member {index} is {member._description}, and member 0 is {first._description}. "
@@ -70,7 +83,8 @@ class TextureSet(Handle[Table]):
         for index, member in enumerate(members):
             _require_member(index, member, members[0])
         kind, resources = members[0]._description, [member._resource for member in members]
-        table = resources[0].context.table([*resources, _blank(kind)._resource])
+        context = resources[0].context
+        table = context.table([*resources, _blank(kind, context)._resource])
         self = cls._from_resource(table, kind._replace(role="texture set"))
         self._count = len(members)
         return self

@@ -1,4 +1,7 @@
-"""The functions that the opcodes' Python calls. They work on Python's own floats and integers."""
+"""The functions that the opcodes' Python calls. They work on Python's own floats and integers.
+
+``numba.njit`` compiles those in ``COMPILABLE`` as they are, and has its own forms of the rest.
+"""
 
 import ctypes
 import math
@@ -8,6 +11,8 @@ from fractions import Fraction
 from typing import Any, SupportsFloat, SupportsInt
 
 import numpy as np
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def divide(a: float, b: float) -> float:
@@ -29,21 +34,41 @@ def unit(a: float) -> float:
 
 
 def fma(a: float, b: float, c: float) -> float:
-    """The product of two float32 is exact here. One of two float64 is rounded, unlike a GPU's."""
+    """The product of two float64 is rounded here, unlike a GPU's."""
     return a * b + c
+
+
+def fma32(a: float, b: float, c: float) -> float:
+    """Of three float32. The result rounds to float32 as the exact one would."""
+    total = a * b + c
+    nearest = float32(total)
+    beyond = 2 * total - nearest
+    if nearest != total and float32(beyond) == beyond and math.isfinite(beyond):
+        # Rounding to float64 has made a tie, which the exact sum may not be.
+        error = Fraction(a) * Fraction(b) + Fraction(c) - Fraction(total)
+        return math.nextafter(total, math.copysign(math.inf, error)) if error else total
+    return total
 
 
 def floor_fma(a: float, b: float, c: float) -> float:
     total = a * b + c
-    if not math.isfinite(total):
-        return total
-    if total.is_integer():  # Rounding may have carried the sum up to this whole number.
-        return total - (Fraction(a) * Fraction(b) + Fraction(c) < total)
-    return float(math.floor(total))
+    whole = floor(total)
+    # Rounding may have carried the sum up to a whole number.
+    return whole - 1 if whole == total and (a * b - total) + c < 0 else whole
+
+
+def rounded_down(whole: float) -> float:
+    """The greatest float32 that is not above a whole number."""
+    nearest = float32(_LARGEST if _LARGEST < whole < math.inf else whole)
+    return float32(nearest - abs(nearest) * (2.0**-24 + 2.0**-40)) if nearest > whole else nearest
+
+
+def floor(a: float) -> float:
+    return math.copysign(math.floor(a), a) if math.isfinite(a) else a
 
 
 def rint(a: float) -> float:
-    return float(round(a)) if math.isfinite(a) else a
+    return math.copysign(round(a), a) if math.isfinite(a) else a
 
 
 def float32(number: Any) -> float:
@@ -74,14 +99,14 @@ def memory_at(address: SupportsInt, kind: type[np.generic], count: int) -> np.nd
     return np.frombuffer(memoryview(memory), kind)
 
 
-_INTEGERS = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
-_FUNCTIONS: list[Callable[..., object]] = [divide, least, greatest, unit, fma, floor_fma, rint]
-_FUNCTIONS += [float32, float16, reinterpret, memory_at]
+INTEGERS = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
+COMPILABLE: list[Callable[..., object]] = [divide, least, greatest, unit, floor_fma, rounded_down]
+_FUNCTIONS = [*COMPILABLE, fma, fma32, floor, rint, float32, float16, reinterpret, memory_at]
 #: Everything by the name that the opcodes use, but ``atomic_add``, which depends on who runs them.
 NAMES: dict[str, object] = {
     **{function.__name__: function for function in _FUNCTIONS},
-    **{dtype.name: _wrapping(dtype) for dtype in _INTEGERS},
-    **{f"saturated_{dtype}": _saturating(dtype) for dtype in _INTEGERS},
+    **{dtype.name: _wrapping(dtype) for dtype in INTEGERS},
+    **{f"saturated_{dtype}": _saturating(dtype) for dtype in INTEGERS},
     "np": np,
     "real": float,
     "whole": int,

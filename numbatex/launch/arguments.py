@@ -68,6 +68,7 @@ Form: TypeAlias = HandleForm | np.dtype | ArrayForm | TupleForm | OtherForm
 def _read_handle(reading: Reading, handle: Handle[Any]) -> None:
     resource, form = handle._held or handle._resource, handle._launch_form
     if form is None:
+        _ = handle.value  # This refuses a handle that is on the CPU.
         shape, in_place = getattr(handle, "shape", ()), bool(resource.reads.spans)
         form = handle._launch_form = HandleForm(
             handle._description, shape, resource.context, in_place

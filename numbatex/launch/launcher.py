@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.handle import SIMULATED
+from numbatex.handle import SIMULATED, Handle
 from numbatex.host.device import allow_dynamic_shared
 from numbatex.launch.arguments import host_array_error
 from numbatex.runtime import streams
@@ -33,6 +33,8 @@ def refuse_host_arrays(arguments: Sequence[object]) -> None:
     for argument in arguments:
         if isinstance(argument, tuple):
             refuse_host_arrays(argument)
+        elif isinstance(argument, Handle):
+            _ = argument.value  # This refuses one that is on the CPU.
         elif isinstance(argument, np.ndarray | list) or streams.library_of(argument):
             raise host_array_error(type(argument).__name__)
 

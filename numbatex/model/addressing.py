@@ -2,8 +2,11 @@
 
 import math
 
-import numpy as np
-
+from .primitives import (
+    floor,
+    greatest,
+    least,
+)
 from .state import BORDER, BORDER_TEXEL, CLAMP, ONE, WRAP, State, scalar
 
 FAR = 2.0**30  # outside any texture, a whole number of periods, and safe to make an integer
@@ -23,11 +26,11 @@ def coordinate_bits(side: int, depth: int, plain: bool) -> tuple[int, int]:
 @scalar
 def locate(unit: State, coordinate: float, scale: float, size: int, mode: int, linear: bool) -> int:
     """Where a footprint starts on one axis, in 256ths of a texel."""
-    texels = 0.0 if math.isnan(coordinate) else min(max(coordinate, -FAR), FAR)
+    texels = 0.0 if math.isnan(coordinate) else least(greatest(coordinate, -FAR), FAR)
     if unit.normalized:
-        texels = np.floor(texels * scale) / scale
+        texels = floor(texels * scale) / scale
         if mode != CLAMP and mode != BORDER:
-            texels -= 2 * np.floor(texels / 2)
+            texels -= 2 * floor(texels / 2)
         texels *= size
     return math.floor(texels * ONE + (0.5 - ONE // 2 if linear else 0.0))
 
@@ -38,13 +41,13 @@ def neighbours(position: int, size: int, mode: int) -> tuple[int, int]:
     low = position >> 8
     high = low + 1
     if mode == CLAMP:
-        return min(max(low, 0), size - 1), min(max(high, 0), size - 1)
+        return least(greatest(low, 0), size - 1), least(greatest(high, 0), size - 1)
     if mode == BORDER:
         return low if low < size else BORDER_TEXEL, high if high < size else BORDER_TEXEL
     if mode == WRAP:
         return low % size, high % size
     low, high = low % (2 * size), high % (2 * size)
-    return min(low, 2 * size - 1 - low), min(high, 2 * size - 1 - high)
+    return least(low, 2 * size - 1 - low), least(high, 2 * size - 1 - high)
 
 
 @scalar

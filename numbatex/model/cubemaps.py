@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
-from .floats import flush, single
+from .floats import flush
+from .primitives import (
+    single,
+)
 from .reciprocal import reciprocal
 from .state import Vector, scalar
 

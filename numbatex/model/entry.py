@@ -1,25 +1,28 @@
-"""The model's two compiled functions. Only the `Grad` forms pay for compiling the second."""
+"""The model's compiled entry points. A texture pays for compiling only those that it needs."""
 
 import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
-import numpy as np
 from numba import types
 
 from .gradients import pixel_footprint
-from .sampling import fetch, gather, sample
-from .state import FETCH, GATHER, OPTIONS, STATE, Memory, State, Vector
+from .primitives import new_work, state_at
+from .sampling import fetch, gather, sample, sample_plain
+from .state import FETCH, GATHER, OPTIONS, Vector
 
 Result = tuple[float, float, float, float]
-States = np.ndarray[Any, Any]  # one record, in an array because that is quicker to pass
 
-_STATES = numba.from_dtype(STATE)[::1]
-_MEMORY = types.Array(types.uint8, 1, "C", readonly=True)
-_REAL, _INTEGER = types.float64, types.int64
+_ADDRESS, _REAL, _INTEGER = types.uint64, types.float64, types.int64
+FETCH_SIGNATURE = types.UniTuple(_REAL, 4)(
+    _ADDRESS, _INTEGER, *[_REAL] * 3, _INTEGER, _REAL, *[_INTEGER] * 3
+)
+GRADIENT_SIGNATURE = types.Tuple([_REAL, *[_INTEGER] * 3])(
+    _ADDRESS, *[types.UniTuple(_REAL, 3)] * 3
+)
 
 
 def _source_digest() -> int:
@@ -30,26 +33,36 @@ def _source_digest() -> int:
 # Numba's cache watches only this file, but its key includes a closure's variables. So each
 # function below closes over a digest of the whole model, as it was when it was imported.
 _DIGEST = _source_digest()
+#: Dropping one would free machine code whose address has been given out.
+_dispatchers: list[Any] = []
 
 
-def _compile(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+class Entry(NamedTuple):
+    call: Callable[..., Any]
+    #: Of the machine code, which has Numba's own calling convention.
+    address: int
+
+
+def _compile(function: Callable[..., Any], signature: Any) -> Entry:
     if numba.config.DISABLE_JIT:
-        return function
+        return Entry(function, 0)
     try:
         dispatcher = numba.njit(cache=True, **OPTIONS)(function)
     except RuntimeError:  # no directory can hold the cache
         dispatcher = numba.njit(**OPTIONS)(function)
     # Calling the overload itself saves typing the arguments, which costs more than a fetch.
-    return dispatcher.compile(signature)
+    call, compiled = dispatcher.compile(signature), dispatcher.overloads[signature.args]
+    _dispatchers.append(dispatcher)
+    return Entry(call, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
 @functools.cache
-def fetch_function() -> Callable[..., Result]:
+def fetch_entry(is_plain: bool) -> Entry:
+    """A plain texture has no faces, no mipmaps and no anisotropy."""
     digest = _DIGEST
 
     def run(
-        states: States,
-        memory: Memory,
+        address: int,
         op: int,
         x: float,
         y: float,
@@ -61,26 +74,28 @@ def fetch_function() -> Callable[..., Result]:
         dv: int,
     ) -> Result:
         _ = digest
-        unit: State = states[0]
-        result = unit.result
+        unit, work = state_at(address), new_work()
+        result = work.result
         result[0] = result[1] = result[2] = result[3] = 0.0
         if op == FETCH:
-            fetch(unit, memory, int(x), int(y), int(z) if unit.axes == 3 else layer)
+            fetch(unit, work, int(x), int(y), int(z) if unit.axes == 3 else layer)
         elif op == GATHER:
-            gather(unit, memory, x, y, layer, int(z))
+            gather(unit, work, x, y, layer, int(z))
+        elif is_plain:
+            sample_plain(unit, work, (x, y, z), layer)
         else:
-            sample(unit, memory, (x, y, z), layer, lod, log_ratio, du, dv)
+            sample(unit, work, (x, y, z), layer, lod, log_ratio, du, dv)
         return result[0], result[1], result[2], result[3]
 
-    return _compile(run, _STATES, _MEMORY, _INTEGER, *[_REAL] * 3, _INTEGER, _REAL, *[_INTEGER] * 3)
+    return _compile(run, FETCH_SIGNATURE)
 
 
 @functools.cache
-def gradient_function() -> Callable[..., tuple[float, int, int, int]]:
+def gradient_entry() -> Entry:
     digest = _DIGEST
 
-    def run(states: States, at: Vector, dx: Vector, dy: Vector) -> tuple[float, int, int, int]:
+    def run(address: int, at: Vector, dx: Vector, dy: Vector) -> tuple[float, int, int, int]:
         _ = digest
-        return pixel_footprint(states[0], at, dx, dy)
+        return pixel_footprint(state_at(address), at, dx, dy)
 
-    return _compile(run, _STATES, *[types.UniTuple(_REAL, 3)] * 3)
+    return _compile(run, GRADIENT_SIGNATURE)

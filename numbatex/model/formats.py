@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .floats import SMALLEST_HALF, last_place, single, truncate
-from .state import BORDER_TEXEL, FLOAT, HALF, INTEGER, SNORM, SRGB, UNORM, Memory, State, scalar
+from .floats import SMALLEST_HALF, last_place, truncate
+from .primitives import (
+    float_of_bits,
+    greatest,
+    load_8,
+    load_16,
+    load_32,
+    single,
+)
+from .state import BORDER_TEXEL, FLOAT, HALF, INTEGER, SNORM, SRGB, UNORM, State, Work, scalar
 
 
 def srgb_to_linear_table() -> np.ndarray[Any, np.dtype[np.float32]]:
@@ -54,13 +62,13 @@ def stored_border(color: float, dtype: np.dtype[Any], kind: int) -> float:
 
 
 @scalar
-def load(unit: State, memory: Memory, texel: int, channel: int) -> float:
+def load(unit: State, texel: int, channel: int) -> float:
     """One channel of the texel at a byte offset: a float's value, or an integer's."""
     if texel == BORDER_TEXEL:
         return float(unit.border[channel])
-    size, kind, bits = unit.channel_bytes, unit.kind[channel], np.int64(0)
-    for byte in range(size):
-        bits |= np.int64(memory[texel + channel * size + byte]) << (8 * byte)
+    size, kind = unit.channel_bytes, unit.kind[channel]
+    at = texel + channel * size
+    bits = load_32(unit, at) if size == 4 else load_16(unit, at) if size == 2 else load_8(unit, at)
     negative = bits >> (8 * size - 1)
     if kind == HALF:
         magnitude = bits & 0x7FFF
@@ -70,16 +78,18 @@ def load(unit: State, memory: Memory, texel: int, channel: int) -> float:
         bits = (negative << 31) + (rebias << 23) + (magnitude << 13)
     elif kind != FLOAT:
         return float(bits - (negative << (8 * size)) if unit.signed else bits)
-    return float(np.float64(np.uint32(bits).view(np.float32)))
+    return float_of_bits(bits)
 
 
 @scalar
-def read_texel(unit: State, memory: Memory, texel: int) -> None:
+def read_texel(unit: State, work: Work, texel: int) -> None:
     """Set the results to one texel, which does not pass through the filter."""
     for channel in range(unit.channels):
-        value, kind = load(unit, memory, texel, channel), unit.kind[channel]
+        value, kind = load(unit, texel, channel), unit.kind[channel]
         if kind == SRGB:
             value = SRGB_TABLE[int(value)]
-        elif kind in (UNORM, SNORM):
-            value = single(max(value / ((1 << (8 * unit.channel_bytes - unit.signed)) - 1), -1.0))
-        unit.result[channel] = value
+        elif kind >= UNORM:
+            value = single(
+                greatest(value / ((1 << (8 * unit.channel_bytes - unit.signed)) - 1), -1.0)
+            )
+        work.result[channel] = value

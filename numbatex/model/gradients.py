@@ -6,7 +6,10 @@ import numpy as np
 
 from .anisotropy import unit_vector
 from .cubemaps import in_frame, onto_cube
-from .floats import flush, last_place, single, truncate
+from .floats import flush, last_place, truncate
+from .primitives import (
+    single,
+)
 from .state import ONE, State, Vector, scalar
 
 BITS = 10

@@ -1,23 +1,28 @@
-"""One fetch, from its operands to its results, which it leaves in `unit.result`."""
+"""One fetch, from its operands to its results, which it leaves in `work.result`."""
 
 from .addressing import byte_offset, locate, neighbours
 from .anisotropy import tap_layout, tap_step, tap_weight
 from .cubemaps import face_coordinate, in_frame, onto_cube
 from .filtering import add_batch, finish, start, weigh
-from .floats import flush, single
+from .floats import flush
 from .footprints import set_footprint, set_seamless_footprint, share, split_weight
 from .formats import read_texel
 from .mipmaps import choose_lod
-from .state import BATCH, CLAMP, ONE, Memory, State, Vector, scalar
+from .primitives import (
+    greatest,
+    least,
+    single,
+)
+from .state import BATCH, CLAMP, ONE, State, Vector, Work, scalar
 
 GATHER_ORDER = (2, 3, 1, 0)  # of a footprint's corners
 
 
 @scalar
-def fetch(unit: State, memory: Memory, x: int, y: int, z: int) -> None:
+def fetch(unit: State, work: Work, x: int, y: int, z: int) -> None:
     """One texel of level 0, or nothing outside it. `z` is a slice or a layer."""
     if 0 <= x < unit.width[0] and 0 <= y < unit.height[0] and 0 <= z < unit.depth[0]:
-        read_texel(unit, memory, byte_offset(unit, 0, x, y, z))
+        read_texel(unit, work, byte_offset(unit, 0, x, y, z))
 
 
 @scalar
@@ -26,21 +31,21 @@ def saturated_layer(unit: State, layer: int) -> int:
 
 
 @scalar
-def gather(unit: State, memory: Memory, x: float, y: float, layer: int, channel: int) -> None:
+def gather(unit: State, work: Work, x: float, y: float, layer: int, channel: int) -> None:
     plane = saturated_layer(unit, layer)
     width, height, scale = unit.width[0], unit.height[0], unit.xy_scale[0]
     u = locate(unit, flush(single(x)), scale, width, unit.address_x, True)
     v = locate(unit, flush(single(y)), scale, height, unit.address_y, True)
     columns, rows = neighbours(u, width, unit.address_x), neighbours(v, height, unit.address_y)
     # Each texel passes through the filter alone, and is rounded as a filtered result is.
-    split_weight(unit, ONE, 0, 0)
+    split_weight(work, ONE, 0, 0)
     for i in range(4):
         corner = GATHER_ORDER[i]
-        unit.texel[0] = byte_offset(unit, 0, columns[corner & 1], rows[corner >> 1], plane)
-        start(unit, channel)
-        weigh(unit, memory, channel, 0)
-        add_batch(unit, channel, 1.0)
-        unit.result[i] = finish(unit, channel)
+        work.texel[0] = byte_offset(unit, 0, columns[corner & 1], rows[corner >> 1], plane)
+        start(work, channel)
+        weigh(unit, work, channel, 0)
+        add_batch(work, channel, 1.0)
+        work.result[i] = finish(unit, work, channel)
 
 
 @scalar
@@ -49,14 +54,37 @@ def slices(unit: State, level: int, z: float) -> tuple[tuple[int, int], int]:
     depth = unit.depth[level]
     w = locate(unit, z, unit.z_scale[level], depth, unit.address_z, unit.linear)
     if unit.address_z == CLAMP:
-        w = min(max(w, 0), (depth - 1) * ONE)
+        w = least(greatest(w, 0), (depth - 1) * ONE)
     return neighbours(w, depth, unit.address_z), w & 255 if unit.linear else 0
+
+
+@scalar
+def sample_plain(unit: State, work: Work, at: Vector, layer: int) -> None:
+    """What `sample` does for a texture with no faces, no mipmaps and no anisotropy."""
+    scale, linear, plane = unit.xy_scale[0], unit.linear, saturated_layer(unit, layer)
+    u = locate(unit, flush(single(at[0])), scale, unit.width[0], unit.address_x, linear)
+    v = locate(unit, flush(single(at[1])), scale, unit.height[0], unit.address_y, linear)
+    planes, fraction = (plane, plane), 0
+    if unit.axes == 3:
+        planes, fraction = slices(unit, 0, flush(single(at[2])))
+    for channel in range(unit.channels):
+        start(work, channel)
+    for i in range(2 if fraction else 1):
+        set_footprint(unit, work, 0, u, v, planes[i], fraction if i else ONE - fraction)
+        for channel in range(unit.channels if unit.filtered else 0):
+            weigh(unit, work, channel, i)
+    if not unit.filtered:
+        read_texel(unit, work, work.texel[0])
+        return
+    for channel in range(unit.channels):
+        add_batch(work, channel, 1.0)
+        work.result[channel] = finish(unit, work, channel)
 
 
 @scalar
 def sample_level(
     unit: State,
-    memory: Memory,
+    work: Work,
     level: int,
     weight: int,
     at: Vector,
@@ -80,20 +108,20 @@ def sample_level(
             distance = 2 * (2 * i + 1 - taps)  # steps from the centre, scaled from 64ths to 256ths
         tap_u, tap_v = u + distance * step[0], v + distance * step[1]
         if unit.seamless and linear:
-            set_seamless_footprint(unit, level, tap_u, tap_v, plane, part)
+            set_seamless_footprint(unit, work, level, tap_u, tap_v, plane, part)
         else:
-            set_footprint(unit, level, tap_u, tap_v, plane, part)
+            set_footprint(unit, work, level, tap_u, tap_v, plane, part)
         for channel in range(unit.channels if unit.filtered else 0):
             if part:
-                weigh(unit, memory, channel, i % BATCH)
+                weigh(unit, work, channel, i % BATCH)
             if i == count - 1 or i % BATCH == BATCH - 1:
-                add_batch(unit, channel, ONE / total)
+                add_batch(work, channel, ONE / total)
 
 
 @scalar
 def sample(
     unit: State,
-    memory: Memory,
+    work: Work,
     at: Vector,
     layer: int,
     lod: float,
@@ -110,18 +138,18 @@ def sample(
         x, y, plane = face_coordinate(s), face_coordinate(t), 6 * plane + face
     at = flush(x), flush(y), flush(z)
     for channel in range(unit.channels):
-        start(unit, channel)
+        start(work, channel)
 
     level, fraction = divmod(choose_lod(unit, lod), ONE)
     weight = ONE - fraction
     while weight:
         step = tap_step(du, log_ratio, fraction), tap_step(dv, log_ratio, fraction)
-        sample_level(unit, memory, level, weight, at, plane, log_ratio, step)
+        sample_level(unit, work, level, weight, at, plane, log_ratio, step)
         # The coarser level covers the same length with fewer taps, a whole texel apart.
         level, log_ratio, weight, fraction = level + 1, log_ratio - weight, fraction, 0
 
     if not unit.filtered:
-        read_texel(unit, memory, unit.texel[0])
+        read_texel(unit, work, work.texel[0])
         return
     for channel in range(unit.channels):
-        unit.result[channel] = finish(unit, channel)
+        work.result[channel] = finish(unit, work, channel)

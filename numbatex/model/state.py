@@ -15,13 +15,18 @@ UNUSED = -1  # the weight of a corner that is not read
 CLAMP, BORDER, WRAP, MIRROR = range(4)
 ADDRESS_MODES = {"clamp": CLAMP, "border": BORDER, "wrap": WRAP, "mirror": MIRROR}
 
-# How a channel is decoded and filtered.
-INTEGER, FLOAT, HALF, UNORM, SNORM, SRGB = range(6)
+# How a channel is decoded and filtered. Those up to SRGB are filtered as floats.
+FLOAT, HALF, SRGB, INTEGER, UNORM, SNORM = range(6)
 
 SAMPLE, GATHER, FETCH = range(3)
 
 STATE = np.dtype(
     [
+        # The addresses of the compiled entry points, through which compiled callers reach them.
+        ("fetch_entry", "u8"),
+        ("gradient_entry", "u8"),
+        ("address", "u8"),
+        ("nbytes", "i8"),
         ("axes", "i8"),
         ("cubemap", "?"),
         ("layers", "i8"),
@@ -50,7 +55,12 @@ STATE = np.dtype(
         ("min_lod", "i8"),
         ("max_lod", "i8"),
         ("max_log_ratio", "i8"),
-        # Scratch space for one fetch. The compiled code holds the GIL, so threads can share it.
+    ],
+    align=True,
+)
+#: Scratch space for one fetch. It is on the stack, so any number of threads can share a texture.
+WORK = np.dtype(
+    [
         ("texel", "i8", 4),  # for each corner of a footprint: its byte offset,
         ("weight", "i8", 4),  # its weight
         ("value", "f8", 4),  # and the value of one channel
@@ -63,6 +73,7 @@ STATE = np.dtype(
 )
 
 State = Any  # one STATE record
+Work = Any  # one WORK record
 Memory = np.ndarray[Any, np.dtype[np.uint8]]
 Vector = tuple[float, float, float]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -72,4 +83,4 @@ OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 def scalar(function: Function) -> Function:
     """Let the compiled entry point call `function`, which stays plain Python for everyone else."""
-    return cast(Function, register_jitable(**OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, no_rewrites=True, **OPTIONS)(function))

@@ -1,13 +1,14 @@
 """`TextureUnit`: a texture and its sampler, fetched from on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .addressing import coordinate_bits
 from .anisotropy import max_log_ratio
-from .entry import Result, fetch_function, gradient_function
+from .entry import Result, fetch_entry, gradient_entry
 from .formats import channel_kinds, stored_border
 from .mipmaps import BASE_LOD, MAX_BIAS, fixed_lod
 from .state import ADDRESS_MODES, FETCH, GATHER, SAMPLE, STATE, Memory
@@ -55,6 +56,8 @@ class TextureUnit:
         planar = axes == 2 or (axes == 1 and not layered)  # a 1D array is a plane of height 1
         mip_linear = mip_filter == "linear" and len(levels) > 1
         fields = {
+            "address": memory.ctypes.data,
+            "nbytes": memory.size,
             "axes": axes,
             "cubemap": cubemap,
             "layers": levels[0][4] // (6 if cubemap else 1) if layered else 1,
@@ -88,17 +91,31 @@ class TextureUnit:
         for index, (_, _, width, height, depth) in enumerate(levels):
             bits = coordinate_bits(max(width, height), depth if axes == 3 else 1, plain)
             state["xy_scale"][0, index], state["z_scale"][0, index] = 2.0 ** bits[0], 2.0 ** bits[1]
-        self._state, self._memory, self._channels = state.view(np.recarray), memory, channels
+        self._state, self._memory, self._channels = state, memory, channels
+        self._address = state.ctypes.data
+        #: Otherwise neither a level of detail nor a gradient can change a result.
+        self._has_footprints = len(levels) > 1 or (max_anisotropy > 1 and axes < 3)
+        self._is_plain = not (self._has_footprints or cubemap)
+
+    @cached_property
+    def _fetch(self) -> Callable[..., Result]:
+        return fetch_entry(self._is_plain).call
+
+    @cached_property
+    def compiled_address(self) -> int:
+        """The state's address, once it leads to all the code that a compiled caller can need."""
+        self._state["fetch_entry"] = fetch_entry(self._is_plain).address
+        if self._has_footprints:
+            self._state["gradient_entry"] = gradient_entry().address
+        return self._address
 
     def sample(self, x: float, y: float, z: float, layer: int) -> Result:
         """`tex1D` to `texCubemapLayered`. Unused arguments are 0."""
-        return fetch_function()(
-            self._state, self._memory, SAMPLE, x, y, z, layer, BASE_LOD, 0, 0, 0
-        )
+        return self._fetch(self._address, SAMPLE, x, y, z, layer, BASE_LOD, 0, 0, 0)
 
     def sample_lod(self, x: float, y: float, z: float, layer: int, lod: float) -> Result:
         """The `Lod` forms."""
-        return fetch_function()(self._state, self._memory, SAMPLE, x, y, z, layer, lod, 0, 0, 0)
+        return self._fetch(self._address, SAMPLE, x, y, z, layer, lod, 0, 0, 0)
 
     def sample_grad(
         self,
@@ -114,20 +131,22 @@ class TextureUnit:
         dyz: float,
     ) -> Result:
         """The `Grad` forms: the three components of dPdx, then those of dPdy."""
-        footprint = gradient_function()(self._state, (x, y, z), (dxx, dxy, dxz), (dyx, dyy, dyz))
-        return fetch_function()(self._state, self._memory, SAMPLE, x, y, z, layer, *footprint)
+        if not self._has_footprints:
+            return self.sample(x, y, z, layer)
+        footprint = gradient_entry().call(
+            self._address, (x, y, z), (dxx, dxy, dxz), (dyx, dyy, dyz)
+        )
+        return self._fetch(self._address, SAMPLE, x, y, z, layer, *footprint)
 
     def gather(self, x: float, y: float, component: int, layer: int = 0) -> Result:
         """`tex2Dgather`, and PTX's layered form of it."""
         if not 0 <= component < self._channels:
             raise ValueError(f"component {component} is not one of {self._channels} channels")
-        return fetch_function()(
-            self._state, self._memory, GATHER, x, y, component, layer, 0, 0, 0, 0
-        )
+        return self._fetch(self._address, GATHER, x, y, component, layer, 0, 0, 0, 0)
 
     def fetch(self, x: int, y: int, z: int, layer: int) -> Result:
         """One texel of level 0 by its integer coordinates, and 0 outside it or its layers."""
-        return fetch_function()(self._state, self._memory, FETCH, x, y, z, layer, 0, 0, 0, 0)
+        return self._fetch(self._address, FETCH, x, y, z, layer, 0, 0, 0, 0)
 
 
 def _check_layout(memory: Memory, levels: Sequence[Level], texel_bytes: int) -> None:

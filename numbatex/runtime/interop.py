@@ -108,6 +108,14 @@ def _uses_dlpack(array: Any) -> bool:
     return has_dlpack and array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
 
 
+def is_on_gpu(array: Any) -> bool:
+    if library := streams.library_of(array):
+        return library == "cupy" or bool(array.is_cuda)
+    if hasattr(array, "__dlpack_device__"):
+        return _uses_dlpack(array)
+    return hasattr(array, "__cuda_array_interface__")
+
+
 def device_view(array: Any, stream: Stream, writable: bool = False) -> DeviceView | None:
     """The array's device memory, if it has any."""
     library = streams.library_of(array)
@@ -131,7 +139,7 @@ def device_view(array: Any, stream: Stream, writable: bool = False) -> DeviceVie
         return _from_interface(array)
 
 
-def _host_view(array: Any, writable: bool) -> np.ndarray:
+def host_view(array: Any, writable: bool) -> np.ndarray:
     if SIMULATED and cuda.devicearray.is_cuda_ndarray(array):
         return np.asarray(array._ary)
     if streams.library_of(array) == "torch":
@@ -194,7 +202,7 @@ def as_view(array: Any, stream: Stream, *, writable: bool = False) -> View:
         array = _widened(array, writable)
     view: View = array
     if type(array) is not np.ndarray:
-        view = device_view(array, stream, writable) or _host_view(array, writable)
+        view = device_view(array, stream, writable) or host_view(array, writable)
     formats.require_numbers(view.dtype)
     if writable and is_read_only(view):
         raise ValueError(

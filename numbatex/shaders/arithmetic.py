@@ -12,13 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numba.core import cgutils, types
 from numba.core.errors import TypingError
-from numba.cuda import cgutils, extending, types
-from numba.cuda.core import errors
-from numba.cuda.typing import signature
 
-from numbatex.compilers.numba_types import DIALECT
+from numbatex.compilers.dialect import Dialect
 from numbatex.shaders import intrinsics
+from numbatex.shaders.target import Target
 from numbatex.shaders.weak import Weak
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
@@ -81,7 +80,7 @@ def _settled(kind: Any, double: bool) -> Any:
     return kind
 
 
-def _folded(key: Any, arguments: Sequence[Any]) -> Any:
+def _folded(signature: Any, key: Any, arguments: Sequence[Any]) -> Any:
     """The signature of arithmetic on literals alone, whose result is a literal too."""
     values = [getattr(kind, "literal_value", getattr(kind, "value", None)) for kind in arguments]
     has_weak = any(isinstance(kind, Weak) for kind in arguments)
@@ -99,6 +98,7 @@ def _folded(key: Any, arguments: Sequence[Any]) -> Any:
 class ShaderRules:
     """Mixed into a copy of Numba's typing context while it types one function of a shader."""
 
+    dialect: Dialect
     double: bool
     fastmath: bool
     #: Compiles a plain Python function under these rules.
@@ -153,7 +153,9 @@ class ShaderRules:
         elif (
             _is_arithmetic(key) and args and not kws and all(isinstance(a, _SCALARS) for a in args)
         ):
-            if (folded := _folded(key, args)) is not None:
+            if (
+                folded := _folded(self.dialect.module("typing.templates").signature, key, args)
+            ) is not None:
                 return folded
             args = self._operands(key, args)
         elif args and isinstance(args[0], types.BaseTuple) and key in _TUPLE_READS:
@@ -167,7 +169,7 @@ class ShaderRules:
         try:
             return numba.resolve_function_type(callee, tuple(args), kws)  # type: ignore[attr-defined]
         except TypingError as error:  # numba-cuda adds the user's line only to its own errors.
-            raise errors.TypingError(str(error)) from None
+            raise self.dialect.module("core.errors").TypingError(str(error)) from None
 
     def _uniform(self, group: Any) -> Any:
         """Only a tuple of one type can be looped over, or indexed by a variable."""
@@ -189,10 +191,10 @@ class ShaderRules:
         tuples = all(isinstance(kind, types.BaseTuple) for kind in pair)
         if tuples and first != second and len(first) == len(second):
             items = [self.unify_pairs(a, b) for a, b in zip(first, second)]
-            texel = next((kind for kind in pair if isinstance(kind, DIALECT.TexelType)), None)
+            texel = next((kind for kind in pair if isinstance(kind, self.dialect.TexelType)), None)
             if texel is not None and all(isinstance(item, types.Number) for item in items):
                 common = self._common(items) if len(set(items)) > 1 else items[0]
-                return DIALECT.texel_type(DIALECT.dtype_of(common), len(items))
+                return self.dialect.texel_type(self.dialect.dtype_of(common), len(items))
             if None not in items and not any(isinstance(k, types.BaseNamedTuple) for k in pair):
                 return types.BaseTuple.from_types(items)
         return super().unify_pairs(first, second)  # type: ignore[misc]
@@ -212,7 +214,6 @@ def with_shader_rules(context: Any, **settings: object) -> Any:
     return changed
 
 
-@extending.lower_cast(types.BaseAnonymousTuple, DIALECT.TexelType)
 def _lower_tuple_as_texel(context: Any, builder: Any, group: Any, texel: Any, value: Any) -> Any:
     """Only a shader asks for this, where one path gives a texel and another a tuple."""
     items = zip(cgutils.unpack_tuple(builder, value, len(group)), group)
@@ -220,9 +221,14 @@ def _lower_tuple_as_texel(context: Any, builder: Any, group: Any, texel: Any, va
     return context.make_tuple(builder, texel, channels)
 
 
-@extending.lower_cast(types.UniTuple, types.Integer)
 def _lower_lone_index(context: Any, builder: Any, index: Any, integer: Any, value: Any) -> Any:
     """``cuda.atomic`` asks for this when ``at`` indexes an array of one axis."""
     if len(index) != 1:
-        raise errors.TypingError(f"Cannot cast {index} to {integer}.")
+        raise TypingError(f"Cannot cast {index} to {integer}.")
     return context.cast(builder, builder.extract_value(value, 0), index.dtype, integer)
+
+
+def register(target: Target) -> None:
+    tuples, texels = types.BaseAnonymousTuple, target.dialect.TexelType
+    target.lowerings.lower_cast(tuples, texels)(_lower_tuple_as_texel)
+    target.lowerings.lower_cast(types.UniTuple, types.Integer)(_lower_lone_index)

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from numba.core.registry import cpu_target
 from numba.cuda.core import caching
 from numba.cuda.cudadrv import runtime
 
@@ -33,22 +34,23 @@ class _Cache(caching.Cache):
 
 
 @cache
-def _toolchain() -> str:
+def _toolchain(on_cpu: bool) -> str:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     versions = [metadata.version(name) for name in ("numba", "numba-cuda")]
     ours = hashlib.sha256(sources).hexdigest(), generator_version()
-    return repr((ours, versions, runtime.get_version()))
+    machine = cpu_target.target_context.codegen().magic_tuple() if on_cpu else runtime.get_version()
+    return repr((ours, versions, machine))
 
 
 class DiskCache:
     """Its keys hold a hash of all that a shader refers to, which Numba's own keys do not."""
 
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, function: FunctionType, on_cpu: bool) -> None:
         try:
             self._cache = _Cache(function)
         except RuntimeError:  # The function has no file, as in a REPL, so it is kept under ours.
             self._cache = _Cache(_toolchain.__wrapped__)
-        self._prefix = _toolchain(), references.digest(function)
+        self._prefix = _toolchain(on_cpu), references.digest(function)
 
     def load(self, key: str) -> Any:
         return self._cache._cache_file.load((*self._prefix, key))

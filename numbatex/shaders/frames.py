@@ -129,3 +129,26 @@ def source(frame: Frame, ranks: Sequence[int], stores: bool) -> str:
     lines += [computed("", "start"), *["    store(out, at, value)"] * stores]
     lines += [f"    start += {step}"] * (frame.per_thread > 1)
     return "\n    ".join([f"def frame(shape, first, extents{', out' * stores}{names}):", *lines])
+
+
+def loop_source(rank: int, count: int, stores: bool) -> str:
+    """The CPU's function ``loop``, which makes the elements from ``start`` to ``stop`` in order."""
+    names, outer = (
+        "".join(f", a{i}" for i in range(count)),
+        [f"i{axis}" for axis in range(rank - 1)],
+    )
+    call = f"element(at{names})"
+    lines = [
+        "while start < stop:",
+        "    row, first = divmod(start, shape[-1])",
+        *(
+            f"    row, {i} = divmod(row, shape[{axis}])"
+            for axis, i in reversed(list(enumerate(outer)))
+        ),
+        "    end = min(shape[-1], first + stop - start)",
+        "    for x in range(first, end):",
+        f"        at = ({', '.join([*outer, 'x'])},)",
+        f"        store(out, at, {call})" if stores else f"        {call}",
+        "    start += end - first",
+    ]
+    return "\n    ".join([f"def loop(shape, start, stop{', out' * stores}{names}):", *lines])

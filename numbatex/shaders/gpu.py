@@ -10,7 +10,7 @@ from cuda.core import ObjectCode
 from numba import cuda
 
 from numbatex.compilers.numba_types import DIALECT
-from numbatex.host.contexts import current_context
+from numbatex.host.contexts import gpu_context
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments, parameters
@@ -79,7 +79,7 @@ class GpuShader:
     ) -> Any:
         shape, dtype, options = new
         handle = streams.current(queue.library) if stream is None else streams.handle_of(stream)
-        out, _ = current_context().empty(shape, dtype, Stream(handle))
+        out, _ = gpu_context().empty(shape, dtype, Stream(handle))
         if handle:  # It wraps only the address, and the caller may drop the stream itself.
             out.stream.numbatex_owner = streams.owner_of(stream)
         return self.call(given, out, options, stream)
@@ -93,7 +93,6 @@ class GpuShader:
 
     def _plan(self, key: tuple[object, ...], out: object, options: Options) -> _Plan:
         gpu = current_gpu()
-        outputs.require_device(options.device, gpu.ordinal)
         forms = arguments.parsed(key[2:], gpu.ordinal)
         queue, target = Queue(gpu, forms), None if out is None else forms.pop(0)
         forms = list(map(self._in_shader, forms))
@@ -113,7 +112,7 @@ class GpuShader:
         made = outputs.new_array(shape, result, options.dtype)
         if made is None:
             return _Plan(queue, self._launches(shape, reads, [], forms))
-        filling = Options(None, None, -1 if len(made[0]) > len(shape) else None, None)
+        filling = Options(None, None, -1 if len(made[0]) > len(shape) else None)
         return _Plan(queue, [], new_array=(*made, filling))
 
     def _plan_with_out(

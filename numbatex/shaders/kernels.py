@@ -1,30 +1,23 @@
-"""From a shader and the types of a call to machine code. This needs no GPU."""
+"""From a shader and the types of a call to a GPU's machine code. This needs no GPU."""
 
 import re
 from collections.abc import Callable
-from functools import cached_property
-from types import FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import extending, types
-from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.core import imputils
 from numba.cuda.cudadrv import driver
 
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.device.advice import advise
 from numbatex.shaders import frames, intrinsics
-from numbatex.shaders.cache import DiskCache
-from numbatex.shaders.compilation import Compilation, with_readable_errors
 from numbatex.shaders.frames import Frame
-from numbatex.shaders.outputs import Result
-from numbatex.shaders.settings import Settings
+from numbatex.shaders.specialisations import Specialisations, Types
+from numbatex.shaders.target import Target
 from numbatex.spec.geometry import LINEAR
-
-Types = tuple[Any, ...]
-Made = TypeVar("Made")
 
 
 class MachineCode(NamedTuple):
@@ -73,38 +66,18 @@ def _holds_double(kind: Any) -> bool:
     return getattr(kind, "dtype", kind) in (types.float64, types.complex128)
 
 
-class ShaderKernels:
-    def __init__(self, function: FunctionType, settings: Settings) -> None:
-        self.function, self.settings = function, settings
-        self._compilation = Compilation(settings.double, settings.fastmath)
-        self._made: dict[tuple[object, ...], Any] = {}
+class _Gpu(Target):
+    dialect, lowerings = DIALECT, imputils.builtin_registry
 
-    @cached_property
-    def _disk(self) -> DiskCache:
-        return DiskCache(self.function)
+    def device_function(self, function: Callable[..., Any], fastmath: bool) -> Any:
+        return cuda.jit(function, device=True, forceinline=True, fastmath=fastmath, debug=False)
 
-    def _once(self, make: Callable[..., Made], *arguments: object) -> Made:
-        key = (make.__name__, *arguments)
-        with global_compiler_lock:
-            if key not in self._made:
-                on_disk = repr((key, self.settings))
-                made = self._disk.load(on_disk) if self.settings.cache else None
-                if made is None:
-                    with with_readable_errors(self.function.__name__):
-                        made = make(*arguments)
-                    if self.settings.cache:
-                        self._disk.save(on_disk, made)
-                self._made[key] = made
-        result: Made = self._made[key]
-        return result
+    def return_type(self, dispatcher: Any, arguments: Types) -> Any:
+        return dispatcher.compile_device(arguments).signature.return_type
 
-    def _type(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
-        at = types.UniTuple(types.int64, rank)
-        return self._compilation.result_of(self.function, (at, *arguments))
 
-    def result(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
-        """What the function returns, and about how many reads of memory it makes."""
-        return self._once(self._type, rank, arguments)
+class ShaderKernels(Specialisations):
+    target = _Gpu()
 
     def ptx(self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]) -> str:
         """``out`` is None for a function that returns nothing."""

@@ -8,7 +8,7 @@ import numpy as np
 from numbatex.handle import Handle, handles_in
 from numbatex.host.backend import Reads, SurfaceObject
 from numbatex.host.texture import Surface
-from numbatex.runtime import views
+from numbatex.runtime import streams, views
 from numbatex.runtime.interop import is_read_only
 from numbatex.runtime.views import DeviceView
 from numbatex.spec import checks, formats
@@ -24,12 +24,11 @@ class Result(NamedTuple):
 
 
 class Options(NamedTuple):
-    """A call's keywords, but for the two that change from call to call."""
+    """A call's keywords, but for ``out``, ``device`` and ``stream``."""
 
     shape: Any
     dtype: Any
     channel_axis: Any
-    device: Any
 
 
 def checked_shape(shape: object) -> Shape:
@@ -73,12 +72,9 @@ def not_an_argument(kind: type) -> TypeError:
     )
 
 
-def require_device(device: object, ordinal: int) -> None:
-    if device is not None and device != "cuda" and (type(device) is not int or device != ordinal):
-        raise ValueError(
-            f'device={device!r} is not the current GPU: pass None, "cuda" or {ordinal}. To use '
-            "another GPU, call the shader within `with cuda.gpus[n]:`."
-        )
+def refuse_stream_on_cpu(stream: object) -> None:
+    if stream is not None and streams.handle_of(stream):
+        raise ValueError("stream= does not apply on the CPU, where a call ends before it returns.")
 
 
 def not_an_output(out: object) -> TypeError:

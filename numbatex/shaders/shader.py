@@ -8,14 +8,16 @@ from typing import Any, Protocol, overload
 
 import numpy as np
 
-from numbatex.handle import SIMULATED
+from numbatex.handle import CPU, SIMULATED, Device
+from numbatex.host import contexts
 from numbatex.host.array import Integers
+from numbatex.shaders import placement
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings, checked_settings
 from numbatex.spec import checks
 from numbatex.spec.formats import as_dtype
 
-_NO_OPTIONS = Options(None, None, None, None)
+_NO_OPTIONS = Options(None, None, None)
 
 
 class _Runner(Protocol):
@@ -30,22 +32,29 @@ class Shader:
     def __init__(self, function: FunctionType, settings: Settings) -> None:
         self._function, self._settings = function, settings
         functools.update_wrapper(self, function, updated=())
+        self._runners: dict[str, _Runner] = {}
         self._defaults = function.__defaults__ or ()
         self._count = function.__code__.co_argcount - 1
 
-    @functools.cached_property
-    def _runner(self) -> _Runner:
+    def _new_runner(self, place: str) -> _Runner:
         """It is made at the first call, when the names that the function uses have been defined."""
         from numbatex.shaders.references import refuse_kernel_features
 
         refuse_kernel_features(self._function)
+        runner: _Runner
         if SIMULATED:
             from numbatex.shaders.simulated import SimulatedShader
 
-            return SimulatedShader(self._function, self._settings)
-        from numbatex.shaders.gpu import GpuShader
+            runner = SimulatedShader(self._function, self._settings, place == CPU)
+        elif place == CPU:
+            from numbatex.shaders.cpu import CpuShader
 
-        return GpuShader(self._function, self._settings)
+            runner = CpuShader(self._function, self._settings)
+        else:
+            from numbatex.shaders.gpu import GpuShader
+
+            runner = GpuShader(self._function, self._settings)
+        return self._runners.setdefault(place, runner)
 
     def __call__(
         self,
@@ -54,7 +63,7 @@ class Shader:
         shape: Integers | None = None,
         dtype: Any = None,
         channel_axis: int | None = None,
-        device: str | int | None = None,
+        device: Device = None,
         stream: object = None,
         **others: object,
     ) -> Any:
@@ -62,11 +71,25 @@ class Shader:
         if others or len(arguments) != self._count:
             arguments = self._completed(arguments, others)
         options = _NO_OPTIONS
-        if not (shape is dtype is channel_axis is device is None):
+        if not (shape is dtype is channel_axis is None):
             extents = None if shape is None else checks.integers("shape", shape)
             axis = None if channel_axis is None else checks.integer("channel_axis", channel_axis)
-            options = Options(extents, None if dtype is None else as_dtype(dtype), axis, device)
-        return self._runner.call(arguments, out, options, stream)
+            options = Options(extents, None if dtype is None else as_dtype(dtype), axis)
+        place = placement.of_argument(out) or placement.of_arguments(arguments)
+        if place and device is None:
+            return (self._runners.get(place) or self._new_runner(place)).call(
+                arguments, out, options, stream
+            )
+        with contexts.OnDevice(device) as context:
+            named = CPU if context.device == CPU else contexts.CUDA
+            if place not in (None, named):
+                raise ValueError(
+                    f"device={device!r} disagrees with the arguments, which are on {place!r}, and "
+                    "nothing is copied behind your back. Leave device= out, or move them."
+                )
+            return (self._runners.get(named) or self._new_runner(named)).call(
+                arguments, out, options, stream
+            )
 
     def _completed(
         self, given: tuple[object, ...], keywords: dict[str, object]

@@ -9,11 +9,9 @@ from numba import cuda
 
 from numbatex.device import integers
 from numbatex.handle import Closable, Handle, closables_in, not_an_argument
-from numbatex.host.texture import Surface
 from numbatex.launch.launcher import refuse_host_arrays
-from numbatex.runtime import streams, views
-from numbatex.runtime.views import DeviceView
-from numbatex.shaders import intrinsics, outputs
+from numbatex.runtime import streams
+from numbatex.shaders import host_arguments, intrinsics, outputs
 from numbatex.shaders.outputs import Options, Result
 from numbatex.shaders.settings import Settings
 from numbatex.spec.geometry import Shape
@@ -49,7 +47,8 @@ def _leaves(given: tuple[object, ...]) -> Iterator[object]:
 
 
 class SimulatedShader:
-    def __init__(self, function: FunctionType, settings: Settings) -> None:
+    def __init__(self, function: FunctionType, settings: Settings, on_cpu: bool) -> None:
+        self._on_cpu = on_cpu
         self._element, self._settings = cuda.jit(function, device=True), settings
 
     def _argument(self, given: Any) -> Any:
@@ -99,15 +98,18 @@ class SimulatedShader:
             except Exception as error:  # The simulator would put its thread's index in front.
                 errors.append(error)
 
-        cuda.jit(loop)[1, 1](tuple(closables_in(given)))
+        cuda.jit(loop)[1, 1](() if self._on_cpu else tuple(closables_in(given)))
         if errors:
             raise errors[0]
         return values
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
         streams.resolve(stream)
-        outputs.require_device(options.device, 0)
-        refuse_host_arrays((out, *given))
+        if self._on_cpu:
+            given, target = host_arguments.on_cpu(given), host_arguments.on_cpu(out, writable=True)
+        else:
+            refuse_host_arrays((out, *given))
+            target = _memory(out)
         if out is None:
             shape = outputs.new_shape(options)
             values = self._values(shape, given)
@@ -117,32 +119,12 @@ class SimulatedShader:
             )
             if made is None:
                 return None
-            target = _memory(out := cuda.device_array(*made))
+            target = _memory(out := (np.empty if self._on_cpu else cuda.device_array)(*made))
         else:
-            shape, target, checked = self._checked_out(given, out, options)
+            shape, target, checked = host_arguments.checked_out(given, target, options)
             values = self._values(shape, given)
             if values:
                 outputs.require_fit(self._result(values), checked, shape)
         for at, value in zip(np.ndindex(shape), values):
             intrinsics.store(target, at, value)
         return out
-
-    def _checked_out(
-        self, given: tuple[object, ...], out: object, options: Options
-    ) -> tuple[Shape, Any, Surface | DeviceView]:
-        if isinstance(out, Surface):
-            outputs.require_coherent(out._resource, given)
-            return outputs.checked_out(out, options)[0], out, out
-        if not isinstance(memory := _memory(out), np.ndarray):
-            raise outputs.not_an_output(out)
-        readonly = not memory.flags.writeable
-        blank = DeviceView(0, memory.shape, memory.strides, memory.dtype, readonly=readonly)
-        shape, view = outputs.checked_out(blank, options)
-        assert view is not None
-        outputs.require_coherent(views.byte_bounds(memory), given)
-        has_channels = options.channel_axis is not None
-        return (
-            shape,
-            views.channels_last(memory, options.channel_axis) if has_channels else memory,
-            view,
-        )

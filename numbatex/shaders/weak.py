@@ -8,10 +8,11 @@ import struct
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, extending, types
-from numba.cuda.core.imputils import lower_constant
-from numba.cuda.typeconv import Conversion
-from numba.cuda.typing.typeof import typeof_impl
+from numba.core import cgutils, types
+from numba.core.typeconv import Conversion
+from numba.extending import models
+
+from numbatex.shaders.target import Target
 
 
 class WeakFloat(float):
@@ -52,22 +53,18 @@ class Weak(types.Type):
         return Conversion.safe if is_wide_enough or is_alike else None
 
 
-@typeof_impl.register(WeakFloat)
-@typeof_impl.register(WeakComplex)
 def _typeof(value: complex, context: Any) -> Weak:
     is_complex = isinstance(value, complex)
     return Weak(is_complex, complex(value) if is_complex else float(value.real))
 
 
-@extending.register_model(Weak)
-class _Model(extending.core_models.StructModel):
+class _Model(models.StructModel):
     def __init__(self, manager: Any, weak: Weak) -> None:
         # As integers, the digits that go unused leave no trace of float64 in a loop.
         bits = types.UniTuple(types.uint64, 2)
         super().__init__(manager, weak, [("bits", bits), ("single", weak.single)])
 
 
-@lower_constant(Weak)
 def _lower_constant(context: Any, builder: Any, weak: Weak, value: complex) -> Any:
     both = cgutils.create_struct_proxy(weak)(context, builder)
     bits = struct.unpack("2Q", struct.pack("2d", value.real, value.imag))
@@ -77,8 +74,6 @@ def _lower_constant(context: Any, builder: Any, weak: Weak, value: complex) -> A
     return both._getvalue()
 
 
-@extending.lower_cast(Weak, types.Number)
-@extending.lower_cast(Weak, types.Boolean)
 def _lower_cast(context: Any, builder: Any, weak: Weak, target: Any, value: Any) -> Any:
     both = cgutils.create_struct_proxy(weak)(context, builder, value)
     if target in (types.float32, types.complex64):
@@ -92,6 +87,15 @@ def _lower_cast(context: Any, builder: Any, weak: Weak, target: Any, value: Any)
     )
 
 
-@extending.lower_cast(Weak, Weak)
 def _lower_forgetting(context: Any, builder: Any, weak: Weak, target: Weak, value: Any) -> Any:
     return value
+
+
+def register(target: Target) -> None:
+    for literal in (WeakFloat, WeakComplex):
+        target.dialect.module("typing.typeof").typeof_impl.register(literal, _typeof)
+    target.dialect.module("extending").register_model(Weak)(_Model)
+    target.lowerings.lower_constant(Weak)(_lower_constant)
+    target.lowerings.lower_cast(Weak, Weak)(_lower_forgetting)
+    for kind in (types.Number, types.Boolean):
+        target.lowerings.lower_cast(Weak, kind)(_lower_cast)

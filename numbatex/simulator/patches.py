@@ -68,6 +68,7 @@ def _resources(arguments: tuple[Any, ...]) -> Iterator[Any]:
     for handle in closables_in(arguments):
         if not isinstance(handle, Handle):
             raise TypeError(not_an_argument(handle))
+        _ = handle.value  # This refuses a handle that is on the CPU.
         yield from getattr(handle._resource, "members", [handle._resource])
 
 

@@ -48,10 +48,10 @@ def test_the_entry_point_registers():
         (entry,) = metadata.distribution("numbatex").entry_points.select(group="numba_extensions")
     except metadata.PackageNotFoundError:
         pytest.skip("needs numbatex installed")
-    assert (entry.name, entry.load()) == ("init", nt.compilers.register)
+    assert (entry.name, entry.load()) == ("init", nt.compilers.register_njit)
 
 
-def test_with_no_gpu_the_error_names_both_ways_out():
+def test_with_no_gpu_the_error_names_each_way_out():
     source = """
     import numbatex as nt
     try:
@@ -62,6 +62,7 @@ def test_with_no_gpu_the_error_names_both_ways_out():
     message = run_python(source, **NO_GPU)
     assert "NVIDIA GPU" in message
     assert "NUMBA_ENABLE_CUDASIM=1" in message
+    assert "NUMBATEX_DEVICE=cpu" in message
 
 
 def test_the_self_check():

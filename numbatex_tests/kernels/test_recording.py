@@ -1,5 +1,7 @@
 """The hardware's recorded answers, replayed through the public API."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import numbatex as nt
 from numbatex.spec.sampler import OPTIONS
 from numbatex_tests.hardware.cases import GEOMETRIES
 from numbatex_tests.hardware.recording import load_cases
-from numbatex_tests.support import cuda, each
+from numbatex_tests.support import each, placed
 
 
 def make_texture(options, levels):
@@ -17,11 +19,12 @@ def make_texture(options, levels):
     sampling["border_color"] = options.get("border_color", [0] * 4)[:channels]
     if options["geometry"] == "linear":
         reading = {name: sampling[name] for name in ("read", "srgb") if name in sampling}
-        return nt.Texture.from_linear(cuda.to_device(levels[0]), channel_axis=-1, **reading)
+        return nt.Texture.from_linear(placed(levels[0]), channel_axis=-1, **reading)
     shape, dtype = levels[0].shape[:-1], options["dtype"]
     if options["geometry"] == "pitch2d":
         memory = nt.pitched_array(shape, dtype, channels=channels)
-        memory.copy_to_device(levels[0].reshape(memory.shape))
+        fill = partial(np.copyto, memory) if type(memory) is np.ndarray else memory.copy_to_device
+        fill(levels[0].reshape(memory.shape))
         return nt.Texture.from_pitched(
             memory, channel_axis=-1 if channels > 1 else None, **sampling
         )
@@ -70,15 +73,15 @@ def identical(result, expected):
     )
 
 
+def lacks_gather_flag(case):
+    options, large = case.options, 16384 < max(case.levels[0].shape) <= 32768
+    is_plain_2d = options["geometry"] == "2d" and not case.levels[1:]
+    return large and is_plain_2d and options["normalized_coords"]
+
+
 @pytest.mark.backend
 @pytest.mark.parametrize("case", load_cases(), ids=lambda case: case.name)
 def test_recorded_case(case):
-    options, large = case.options, 16384 < max(case.levels[0].shape) <= 32768
-    if (
-        large
-        and options["geometry"] == "2d"
-        and options["normalized_coords"]
-        and not case.levels[1:]
-    ):
+    if lacks_gather_flag(case):
         pytest.skip("recorded without the gather flag, which adds a bit of precision here")
     assert identical(sampled(case.options, case.levels, case.rows), case.result).all()

@@ -141,7 +141,8 @@ def test_an_edit_to_any_file_of_the_model_invalidates_the_cache(tmp_path):
     code = """
 import numpy as np
 from copied_model import entry, state
-print(entry.gradient_function()(np.zeros(1, state.STATE), *[(0, 0, 0)] * 3)[0])
+unit = np.zeros(1, state.STATE)
+print(entry.gradient_entry().call(unit.ctypes.data, *[(0, 0, 0)] * 3)[0])
 """
     cache = str(tmp_path / "cache")
     before = python(code, tmp_path, NUMBA_CACHE_DIR=cache)

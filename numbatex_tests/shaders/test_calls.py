@@ -12,9 +12,9 @@ from scipy import ndimage
 
 import numbatex as nt
 from numbatex_tests.shaders.support import STATEMENTS, function_of
-from numbatex_tests.support import SIMULATED, define, random_texels, run_python
+from numbatex_tests.support import SIMULATED, define, on_host, placed, random_texels, run_python
 
-pytestmark = pytest.mark.backend
+pytestmark = pytest.mark.usefixtures("device")
 RGB = random_texels((5, 20, 3), "u1")
 
 
@@ -43,7 +43,7 @@ def count(at, visits):
 
 
 def zeros(shape, dtype="f4"):
-    return cuda.to_device(np.zeros(shape, dtype))
+    return placed(np.zeros(shape, dtype))
 
 
 def test_a_rotation_against_scipy():
@@ -55,7 +55,7 @@ def test_a_rotation_against_scipy():
     )
     picture = rotate(tex, cos, sin, shape=image.shape)
     assert picture.dtype == np.float32
-    assert_allclose(picture.copy_to_host(), expected, atol=0.01)
+    assert_allclose(on_host(picture), expected, atol=0.01)
     assert rotate(tex, cos, sin, out=picture) is picture
 
 
@@ -63,9 +63,9 @@ def test_a_rotation_against_scipy():
 def test_arithmetic(body, expected):
     texels, array = (
         nt.Texture(np.uint8([[100, 200]]), channel_axis=1),
-        cuda.to_device(np.float32([3, 5])),
+        placed(np.float32([3, 5])),
     )
-    result = nt.shader(function_of(body))(0.25, 7, texels, array, shape=(1, 1)).copy_to_host()
+    result = on_host(nt.shader(function_of(body))(0.25, 7, texels, array, shape=(1, 1)))
     assert result.dtype == ("int64" if type(expected) is int else "float32")
     assert result[0, 0] == (
         expected if type(expected) is int else pytest.approx(expected, rel=1e-6)
@@ -73,9 +73,9 @@ def test_arithmetic(body, expected):
 
 
 def test_precision():
-    doubles = cuda.to_device(np.array([1 + 2.0**-40]))
+    doubles = placed(np.array([1 + 2.0**-40]))
     assert nt.shader(lambda at, a: math.pi * a[0])(doubles, shape=1)[0] == math.pi * (1 + 2.0**-40)
-    assert constant((np.float64(0.1), 1j), shape=1).copy_to_host().dtype == np.complex64
+    assert on_host(constant((np.float64(0.1), 1j), shape=1)).dtype == np.complex64
     assert constant(np.float64(0.1), out=zeros(1, "f8"))[0] == float(np.float32(0.1))
     exact = nt.shader(lambda at, u: u + (at[0] + 1) / 3, precision=np.float64)
     assert exact(0.1, shape=1)[0] == 0.1 + 1 / 3
@@ -87,7 +87,7 @@ def test_sines_of_any_size():
     )
     angles = angles.astype(np.float32)
     waves = nt.shader(lambda at, a: (math.sin(a[at]), math.cos(a[at]), math.tan(a[at])))
-    result, exact = waves(cuda.to_device(angles), shape=300).copy_to_host(), angles.astype(float)
+    result, exact = on_host(waves(placed(angles), shape=300)), angles.astype(float)
     assert_allclose(result.T, [np.sin(exact), np.cos(exact), np.tan(exact)], rtol=4e-7)
 
 
@@ -101,7 +101,7 @@ LARGE = [(70000, 3), (65, 100), (3, 70, 33), (70, 9, 17), (2, 33, 9, 17), (70000
         (7, 5),
         (3, 1, 33),
         (2, 3, 4, 5),
-        *(pytest.param(s, marks=pytest.mark.gpu) for s in LARGE),
+        *(pytest.param(s, marks=pytest.mark.compiler) for s in LARGE),
     ],
 )
 def test_each_element_is_computed_exactly_once(shape):
@@ -112,12 +112,13 @@ def test_each_element_is_computed_exactly_once(shape):
 
     visits = zeros(shape, "i4")
     assert count(visits, shape=shape) is None
-    indices = index_and_count(visits, shape=shape, dtype=np.int32).copy_to_host()
+    indices = on_host(index_and_count(visits, shape=shape, dtype=np.int32))
     assert_array_equal(indices, np.moveaxis(np.indices(shape), 0, -1))
-    assert (visits.copy_to_host() == 2).all()
+    assert (on_host(visits) == 2).all()
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 @pytest.mark.parametrize("shape", [(2**31 + 1001,), (2**27 + 9, 17)])
 def test_over_two_billion_elements(shape):
     if cuda.current_context().get_memory_info().free < 3 * 2**30:
@@ -144,16 +145,16 @@ def test_an_empty_shape_does_nothing():
 
 def test_a_result_is_converted_as_a_surface_write_converts_it():
     values = (300.0, -4.0, 7.9, math.nan)
-    assert constant(values, shape=1, dtype=np.uint8).copy_to_host().tolist() == [[255, 0, 7, 0]]
+    assert on_host(constant(values, shape=1, dtype=np.uint8)).tolist() == [[255, 0, 7, 0]]
     assert constant(257, shape=1, dtype=np.uint8)[0] == 1
-    assert constant((0.5, 0.0), shape=1, dtype=bool).copy_to_host().tolist() == [[True, False]]
+    assert on_host(constant((0.5, 0.0), shape=1, dtype=bool)).tolist() == [[True, False]]
 
 
 def test_channels():
     tex, surf = nt.Texture(RGB, channel_axis=-1), nt.Surface(RGB * 0, channel_axis=-1)
-    assert_array_equal(copy(tex, shape=(5, 20)).copy_to_host(), RGB, strict=True)
+    assert_array_equal(on_host(copy(tex, shape=(5, 20))), RGB, strict=True)
     planes = copy(tex, out=zeros((3, 5, 20)), channel_axis=0)
-    assert_array_equal(planes.copy_to_host(), np.moveaxis(RGB, -1, 0))
+    assert_array_equal(on_host(planes), np.moveaxis(RGB, -1, 0))
     assert_array_equal(copy(tex, out=surf).array.copy_to_host(), RGB)
 
 
@@ -166,9 +167,9 @@ def test_paths_may_mix_texels_and_tuples_and_a_second_output_is_an_argument():
         return tex[at]
 
     depth = zeros((1, 2))
-    result = masked(nt.Texture(RGB, channel_axis=-1), depth, shape=(1, 2)).copy_to_host()
+    result = on_host(masked(nt.Texture(RGB, channel_axis=-1), depth, shape=(1, 2)))
     assert result.tolist() == [[RGB[0, 0].tolist(), [1, 0.5, 0]]]
-    assert depth.copy_to_host().tolist() == [[0, 0.5]]
+    assert on_host(depth).tolist() == [[0, 0.5]]
 
 
 def test_an_adjoint_a_closure_and_a_default():
@@ -177,7 +178,7 @@ def test_an_adjoint_a_closure_and_a_default():
 
     splat_by(0.75)(array := zeros(3), shape=2)
     splat_by(0.5)(array, 10, shape=1)
-    assert array.copy_to_host().tolist() == [13, 4, 1]
+    assert on_host(array).tolist() == [13, 4, 1]
 
 
 def test_out_under_a_texture_is_refused():
@@ -207,8 +208,6 @@ def test_out_under_a_texture_is_refused():
             "returns 2 channels, and out has 4",
         ),
         ("constant(1j, out=out)", TypeError, "imaginary part"),
-        ("copy(tex, out=np.zeros((4, 4, 3)), channel_axis=2)", TypeError, "ndarray in host memory"),
-        ("copy(np.ones((4, 4)), out=out)", TypeError, "ndarray in host memory.*cuda.to_device"),
         ("copy(tex.array, out=out)", TypeError, "cannot take a CudaArray"),
         ("copy(out, out=tex)", TypeError, r"nt\.Surface\(tex\.array\)"),
         ("constant('a', out=out)", TypeError, "cannot take a str"),
@@ -227,7 +226,34 @@ def test_a_wrong_call_leaves_out_untouched(call, error, words):
     tex, out = nt.Texture(RGB, channel_axis=-1), zeros((4, 4))
     with pytest.raises(error, match=words):
         eval(call, globals() | {"tex": tex, "out": out})
-    assert not out.copy_to_host().any()
+    assert not on_host(out).any()
+
+
+@pytest.mark.backend
+def test_nothing_is_copied_between_the_devices():
+    gpu, cpu = (nt.Texture(np.ones((4, 4), "f4"), device=name) for name in ("cuda", "cpu"))
+    on_gpu, in_host = cuda.to_device(np.zeros((4, 4))), np.zeros((4, 4))
+    for source, out in ((gpu, in_host), (in_host, on_gpu), (on_gpu, in_host), (cpu, on_gpu)):
+        with pytest.raises(TypeError, match=r"behind your back.*cuda\.to_device|is on the CPU"):
+            copy(source, out=out)
+    with pytest.raises(ValueError, match="disagrees with the arguments"):
+        copy(gpu, shape=(4, 4), device="cpu")
+    assert not in_host.any() and not on_host(on_gpu).any()
+    assert type(constant(1, shape=1, device="cpu")) is np.ndarray
+    assert cuda.devicearray.is_cuda_ndarray(constant(1, shape=1, device=gpu.device))
+
+
+def test_a_local_array_a_device_function_and_float16():
+    twice = cuda.jit(lambda value: 2 * value, device=True)
+
+    @nt.shader
+    def through_memory(at, halves):
+        pair = cuda.local.array(2, np.float32)
+        pair[0], pair[1] = halves[at], 0.25
+        return twice(pair[0]) + pair[at[0] // 3 + 1]
+
+    result = through_memory(placed(np.float16([1, -1000, 6e4])), shape=3, dtype=np.float16)
+    assert on_host(result).tolist() == [2.25, -2000, math.inf]
 
 
 @pytest.mark.parametrize(
@@ -243,8 +269,8 @@ def test_a_shader_pickles():
     assert pickle.loads(pickle.dumps(copy)) is copy
 
 
-@pytest.mark.gpu
-def test_with_no_source_file_and_a_cache(tmp_path):
+@pytest.mark.compiler
+def test_with_no_source_file_and_a_cache(tmp_path, device):
     source = """
     import sys, warnings, numpy as np, numbatex as nt
     from numbatex.shaders.compilation import Compilation
@@ -258,10 +284,11 @@ def test_with_no_source_file_and_a_cache(tmp_path):
     """
     runs = [("3", "fresh"), ("3", "cached"), ("5", "fresh")]
     printed = [run_python(source, *run, NUMBA_CACHE_DIR=str(tmp_path)) for run in runs]
-    assert printed == ["3.0 1", "3.0 1", "5.0 1"]
+    assert printed == [f"{value} {int(device == 'cuda')}" for value in (3.0, 3.0, 5.0)]
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_beside_pytorch(torch):
     tex, side = nt.Texture(RGB, channel_axis=-1), torch.cuda.Stream()
     planes, graph = torch.zeros(3, 5, 20, device="cuda"), torch.cuda.CUDAGraph()
@@ -284,7 +311,7 @@ def test_beside_pytorch(torch):
 def test_from_several_threads():
     def fill(value):
         outs = [zeros(64) for _ in range(50)]
-        return all((constant(value, out=out).copy_to_host() == value).all() for out in outs)
+        return all((on_host(constant(value, out=out)) == value).all() for out in outs)
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(fill, np.arange(8.0)))

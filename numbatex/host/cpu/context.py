@@ -1,20 +1,19 @@
-"""The back end for ``NUMBA_ENABLE_CUDASIM=1``: NumPy's memory, and the model's units."""
+"""The back end for ``device="cpu"``: NumPy's memory, and the model's units."""
 
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
+from numbatex.handle import CPU, SIMULATED, Place
 from numbatex.host import backend
-from numbatex.host.backend import Level, LinearMemory, require_same_format
-from numbatex.host.cpu.resources import CpuLevel, Storage, Surface, Texture, box_of, handle_numbers
+from numbatex.host.backend import Level, LinearMemory
+from numbatex.host.cpu.resources import CpuLevel, Storage, Surface, Table, Texture, box_of
 from numbatex.model import filters
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
-from numbatex.simulator import patches
 from numbatex.spec import formats
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
@@ -25,19 +24,23 @@ from numbatex.spec.srgb import colour_channels
 
 
 def _on_host(view: View) -> np.ndarray:
-    assert isinstance(view, np.ndarray)  # A real GPU's memory has been refused by now.
+    if not isinstance(view, np.ndarray):
+        raise TypeError(
+            "the array is on a GPU, and this call is on the CPU. Copy the array to the host first, "
+            'or pass device="cuda".'
+        )
     return view
 
 
-class PitchedArray(FakeCUDAArray):
-    def copy_to_device(self, ary: Any, stream: object = None) -> None:
-        source = interop.as_view(ary, streams.resolve(stream))
-        require_same_format(self._ary, source)
-        self._ary[...] = source
+def _refuse_stream(stream: Stream) -> None:
+    if not stream.is_default and not SIMULATED:
+        raise ValueError("stream= does not apply on the CPU, where a call ends before it returns.")
 
 
-class SimulatedContext(backend.Context[Storage]):
-    device, limits = 0, H100
+class CpuContext(backend.Context[Storage]):
+    device: Place = CPU
+    #: With a GPU's limits, whatever is made here can be pickled to one.
+    limits = H100
 
     # Nothing here is asynchronous, and there is one device.
     def require_current(self) -> None: ...
@@ -50,6 +53,7 @@ class SimulatedContext(backend.Context[Storage]):
         return Storage(self, layout)
 
     def filled(self, layout: Layout, source: View, srgb: bool, stream: Stream) -> CpuLevel:
+        _refuse_stream(stream)
         storage = Storage(self, layout)
         formats.require_in_range(_on_host(source), layout.dtype)
         views.convert(_on_host(source), storage.texels[0])
@@ -57,9 +61,11 @@ class SimulatedContext(backend.Context[Storage]):
         return Level(storage)
 
     def write(self, level: CpuLevel, origin: Shape, source: View, stream: Stream) -> None:
+        _refuse_stream(stream)
         views.convert(_on_host(source), box_of(level, origin, source.shape))
 
     def read(self, level: CpuLevel, origin: Shape, target: View, stream: Stream) -> None:
+        _refuse_stream(stream)
         views.convert(box_of(level, origin, target.shape), _on_host(target))
 
     def copy(
@@ -71,9 +77,11 @@ class SimulatedContext(backend.Context[Storage]):
         shape: Shape,
         stream: Stream,
     ) -> None:
+        _refuse_stream(stream)
         views.convert(box_of(source, start, shape), box_of(target, origin, shape))
 
     def generate_mipmaps(self, storage: Storage, srgb: bool, stream: Stream) -> None:
+        _refuse_stream(stream)
         layout = storage.layout
         colours = colour_channels(layout.channels) * srgb
         for above, below in itertools.pairwise(storage.texels):
@@ -87,22 +95,23 @@ class SimulatedContext(backend.Context[Storage]):
         return Surface(level)
 
     def table(self, members: Sequence[backend.TextureObject]) -> backend.Table:
-        return backend.Table(members, next(handle_numbers))
+        return Table(members)
 
     def linear_view(self, array: Any) -> tuple[DeviceView, int] | None:
-        if not isinstance(array, FakeCUDAArray):
-            # This refuses a real GPU's memory in its own words.
-            interop.device_view(array, streams.DEFAULT)
-            return None
-        memory = root = array._ary
+        if not hasattr(array, "dtype") or interop.holds_bfloat16(array):
+            return None  # A view of it would be of a copy.
+        memory = root = _on_host(interop.as_view(array, streams.DEFAULT))
         # NumPy does not align an allocation as a GPU does, so count from its start.
         while isinstance(root.base, np.ndarray):
             root = root.base
         view = DeviceView(memory.ctypes.data, memory.shape, memory.strides, memory.dtype, memory)
         return view, root.ctypes.data
 
-    def padded_array(self, shape: Shape, dtype: np.dtype, width: int) -> PitchedArray:
-        return PitchedArray(np.zeros((shape[0], width, *shape[2:]), dtype)[:, : shape[1]])
+    def padded_array(self, shape: Shape, dtype: np.dtype, width: int) -> Any:
+        return np.zeros((shape[0], width, *shape[2:]), dtype)[:, : shape[1]]
+
+    def upload(self, data: np.ndarray) -> Any:
+        return np.array(data)
 
     def download(self, memory: LinearMemory) -> np.ndarray:
         view = memory.view
@@ -112,11 +121,12 @@ class SimulatedContext(backend.Context[Storage]):
 
     def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
         memory = np.empty(shape, dtype)
-        return FakeCUDAArray(memory), memory
+        return memory, memory
 
     def prefilter(
         self, source: View | CpuLevel, target: View | CpuLevel, plan: Prefilter, stream: Stream
     ) -> None:
+        _refuse_stream(stream)
         samples, out = (
             side.storage.texels[side.first][..., : side.layout.channels]
             if isinstance(side, Level)
@@ -126,6 +136,3 @@ class SimulatedContext(backend.Context[Storage]):
         views.convert(
             filters.prefiltered(samples.reshape(plan.shape), plan).reshape(out.shape), out
         )
-
-    def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
-        patches.allow_dynamic_shared(kernel, nbytes)

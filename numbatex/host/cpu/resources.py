@@ -1,20 +1,25 @@
 """Arrays in NumPy's memory, and the model's texture and surface units over them."""
 
 import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from numbatex.errors import OutOfMemoryError
+from numbatex.handle import CPU
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
 from numbatex.model.memory import TextureMemory
-from numbatex.model.surface import SurfaceUnit
+from numbatex.model.surface import SURFACE, SurfaceUnit
 from numbatex.runtime import views
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import require_array_fit
 from numbatex.spec.sampler import Sampler
 
+#: The simulated GPU has as much as an H100.
 _H100_MEMORY = 80 * 2**30
 handle_numbers = itertools.count(1)
 
@@ -24,7 +29,7 @@ class Storage(backend.Storage):
         require_array_fit(layout, context.limits)
         self.context, self.layout = context, layout
         try:
-            if layout.nbytes > _H100_MEMORY:
+            if layout.nbytes > _H100_MEMORY and context.device != CPU:
                 raise MemoryError
             self.bytes = np.zeros(layout.nbytes, np.uint8)
         except MemoryError:
@@ -68,6 +73,9 @@ class Texture(backend.TextureObject):
         self.memory = TextureMemory(texels, levels, layout, sampler, in_place)
         self.unit = self.memory.unit()
 
+    def for_compiled_code(self) -> tuple[int, object]:
+        return self.unit.compiled_address, self
+
 
 class Surface(backend.SurfaceObject):
     def __init__(self, level: CpuLevel) -> None:
@@ -75,3 +83,23 @@ class Surface(backend.SurfaceObject):
         self.extents = _, height, depth = level.layout.extents
         rows = level.storage.texels[level.first].view(np.uint8).reshape(depth, height, -1)
         self.unit = SurfaceUnit(rows, level.layout.geometry.outer > 0)
+        self._record = np.array([(rows.ctypes.data, rows.shape[2], *self.extents, 0)], SURFACE)
+
+    def for_compiled_code(self) -> tuple[int, object]:
+        record = self._record.copy()
+        return record.ctypes.data, (self, record)
+
+
+class Table(backend.Table):
+    def __init__(self, members: Sequence[backend.TextureObject]) -> None:
+        super().__init__(members, next(handle_numbers))
+
+    @cached_property
+    def _slots(self) -> np.ndarray:
+        members = cast(list[Texture], self.members)
+        addresses = (member.unit.compiled_address for member in members)
+        return np.array([len(members) - 1, *addresses], np.uint64)
+
+    def for_compiled_code(self) -> tuple[int, object]:
+        slots = self._slots
+        return slots.ctypes.data, (self, slots)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
+from numba import cuda
 
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
@@ -164,6 +165,9 @@ class GpuContext(backend.Context[Storage]):
         with RelaxedCapture():
             self.gpu.reaper.keep_within_bound()
             return pitched.zeros(self.gpu, shape, dtype, width)
+
+    def upload(self, data: np.ndarray) -> Any:
+        return cuda.to_device(np.array(data))
 
     def download(self, memory: LinearMemory) -> np.ndarray:
         view, layout, stream = memory.view, memory.layout, self.gpu.own_stream

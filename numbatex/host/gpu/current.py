@@ -49,7 +49,8 @@ def _reason(error: Exception) -> DriverError:
         )
     return DriverError(
         "numbatex found no usable GPU. Either run on a machine with an NVIDIA GPU and its "
-        "driver, or set NUMBA_ENABLE_CUDASIM=1 before Python starts, to use the simulator. "
+        "driver, or set NUMBATEX_DEVICE=cpu to run shaders and numba.njit functions on the CPU, or "
+        "set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate @cuda.jit kernels. "
         f"CUDA said: {said}"
     )
 

@@ -8,12 +8,13 @@ from numbatex.ir.opcodes.syntax import (
     register_bits,
 )
 from numbatex.ir.opcodes.table import OPCODES, Opcode, Operands
-from numbatex.ir.program import F64, Step
+from numbatex.ir.program import F32, F64, Step
 
 
 def _typed(expression: str, step: Step, args: Operands) -> str:
     """Python that computes ``expression`` exactly, and then rounds it or wraps it to its type."""
-    operands = map(exact, step.inputs, args)
+    operands, single = map(exact, step.inputs, args), step.outputs[0].dtype == F32
+    expression = expression.replace("FMA", "fma32" if single else "fma")
     return f"{step.outputs[0].dtype}({expression.format(*operands)})"
 
 
@@ -31,8 +32,12 @@ def _arithmetic_ptx(step: Step, out: Operands, args: Operands) -> str:
 
 
 def _shift_right_python(step: Step, args: Operands) -> str:
-    """It shifts zeros in, even if the type has a sign."""
-    return _typed(f"whole(uint{8 * step.outputs[0].dtype.itemsize}({{}})) >> {{}}", step, args)
+    """It shifts zeros in, even if the type has a sign. A CPU cannot shift by all 64 at once."""
+    return _typed(
+        f"whole(uint{8 * step.outputs[0].dtype.itemsize}({{0}})) >> {{1}} // 2 >> ({{1}} + 1) // 2",
+        step,
+        args,
+    )
 
 
 for _name, _signature, _expression in (
@@ -44,8 +49,8 @@ for _name, _signature, _expression in (
     ("max", "a, b -> the greater, or the one that is not NaN", "greatest({}, {})"),
     ("abs", "a -> its magnitude", "abs({})"),
     ("neg", "a -> its negative", "-{}"),
-    ("fma", "a, b, c -> a * b + c, rounded once", "fma({}, {}, {})"),
-    ("fma_unit", "a, b, c -> the same within 0 to 1, with NaN as 0", "unit(fma({}, {}, {}))"),
+    ("fma", "a, b, c -> a * b + c, rounded once", "FMA({}, {}, {})"),
+    ("fma_unit", "a, b, c -> the same within 0 to 1, with NaN as 0", "unit(FMA({}, {}, {}))"),
     ("shl", "a, count -> shifted bits", "{} << {}"),
     ("or", "a, b -> the bits of either", "{} | {}"),
 ):
@@ -59,8 +64,13 @@ def _floor_fma_ptx(step: Step, out: Operands, args: Operands) -> str:
     return f"fma.rm.{name} {result}, {', '.join(args)}; cvt.rmi.{name}.{name} {result}, {result};"
 
 
+def _floor_fma_python(step: Step, args: Operands) -> str:
+    rounding = "rounded_down" * (step.outputs[0].dtype == F32)
+    return _typed(rounding + "(floor_fma({}, {}, {}))", step, args)
+
+
 OPCODES["floor_fma"] = Opcode(
-    "a, b, c -> the floor of a * b + c", _floor_fma_ptx, partial(_typed, "floor_fma({}, {}, {})")
+    "a, b, c -> the floor of a * b + c", _floor_fma_ptx, _floor_fma_python
 )
 
 

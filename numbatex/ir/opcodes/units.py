@@ -3,6 +3,8 @@
 The PTX ISA describes them under "Texture Instructions" and "Surface Instructions".
 """
 
+from typing import TypeVar
+
 from numbatex.ir.opcodes.syntax import (
     ptx_type,
     ptx_vector,
@@ -13,6 +15,9 @@ from numbatex.ir.opcodes.syntax import (
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import Step
 from numbatex.spec.geometry import Geometry
+
+#: A name in Python's text, or a compiler's value.
+Operand = TypeVar("Operand")
 
 
 def _texture_geometry(geometry: Geometry) -> str:
@@ -34,7 +39,7 @@ def _predicated(read: str, step: Step, out: Operands, handle: str) -> str:
     return f"{{ .reg .pred p; setp.ne.u64 p, {handle}, 0; {zeros} @p {read} }}"
 
 
-def _split(operands: Operands, count: int) -> tuple[Operands, Operands]:
+def _split(operands: list[Operand], count: int) -> tuple[list[Operand], list[Operand]]:
     return operands[:count], operands[count:]
 
 
@@ -52,21 +57,26 @@ def _tex_ptx(step: Step, out: Operands, args: Operands) -> str:
     return _predicated(instruction, step, out, handle)
 
 
-def _xyz(operands: Operands) -> Operands:
+def _xyz(operands: list[Operand], zero: Operand) -> list[Operand]:
     """The model takes a zero for each axis that is not there."""
-    return [*operands, "0", "0"][:3]
+    return [*operands, zero, zero][:3]
 
 
-def _tex_python(step: Step, args: Operands) -> str:
+def texture_call(step: Step, args: list[Operand], zero: Operand) -> tuple[str, list[Operand]]:
+    """The method of the model's texture unit that a ``tex`` step calls, and its arguments."""
     geometry, mode = step.options
     layer, rest = _split(args[1:], geometry.layered)
     where, rest = _split(rest, geometry.coordinates)
     if mode == "grad":
-        rest = [name for part in _split(rest, geometry.coordinates) for name in _xyz(part)]
-    operands = [*_xyz(where), *(layer or ["0"]), *rest]
-    if mode == "index":
-        operands = [f"whole({operand})" for operand in operands]
+        rest = [name for part in _split(rest, geometry.coordinates) for name in _xyz(part, zero)]
     method = {"": "sample", "level": "sample_lod", "grad": "sample_grad", "index": "fetch"}[mode]
+    return method, [*_xyz(where, zero), *(layer or [zero]), *rest]
+
+
+def _tex_python(step: Step, args: Operands) -> str:
+    method, operands = texture_call(step, args, "0")
+    if method == "fetch":
+        operands = [f"whole({operand})" for operand in operands]
     return f"{args[0]}.unit.{method}({', '.join(operands)})"
 
 
@@ -119,11 +129,15 @@ OPCODES["extent"] = Opcode(
 )
 
 
-def _surface_place(geometry: Geometry, where: Operands) -> str:
+def surface_place(geometry: Geometry, where: list[Operand], zero: Operand) -> list[Operand]:
     """The model takes x, y, and then z or the layer."""
     layer, spatial = _split(where, geometry.outer > 0)
-    x, y, z = _xyz(spatial)
-    return ", ".join(f"whole({operand})" for operand in (x, y, *(layer or [z])))
+    x, y, z = _xyz(spatial, zero)
+    return [x, y, *(layer or [z])]
+
+
+def _surface_place(geometry: Geometry, where: Operands) -> str:
+    return ", ".join(f"whole({operand})" for operand in surface_place(geometry, where, "0"))
 
 
 def _surface_read_ptx(step: Step, out: Operands, args: Operands) -> str:

@@ -1,0 +1,1 @@
+"""The back end for ``numba.njit``, which also compiles shaders for the CPU."""

@@ -1,0 +1,53 @@
+"""All that has been compiled for one shader, in memory and on disk."""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType
+from typing import Any, ClassVar, TypeVar
+
+from numba.core import types
+
+from numbatex.shaders.cache import DiskCache
+from numbatex.shaders.compilation import Compilation, with_readable_errors
+from numbatex.shaders.outputs import Result
+from numbatex.shaders.settings import Settings
+from numbatex.shaders.target import Target
+
+Types = tuple[Any, ...]
+Made = TypeVar("Made")
+
+
+class Specialisations:
+    target: ClassVar[Target]
+
+    def __init__(self, function: FunctionType, settings: Settings) -> None:
+        self.function, self.settings = function, settings
+        self._compilation = Compilation(self.target, settings.double, settings.fastmath)
+        self._made: dict[tuple[object, ...], Any] = {}
+
+    @cached_property
+    def _disk(self) -> DiskCache:
+        return DiskCache(self.function, self.target.dialect.is_cpu)
+
+    def _once(self, make: Callable[..., Made], *arguments: object) -> Made:
+        key = (make.__name__, *arguments)
+        with self.target.dialect.module("core.compiler_lock").global_compiler_lock:
+            if key not in self._made:
+                on_disk = repr((key, self.settings))
+                made = self._disk.load(on_disk) if self.settings.cache else None
+                if made is None:
+                    with with_readable_errors(self.function.__name__, self.target.dialect):
+                        made = make(*arguments)
+                    if self.settings.cache:
+                        self._disk.save(on_disk, made)
+                self._made[key] = made
+        result: Made = self._made[key]
+        return result
+
+    def _type(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
+        at = types.UniTuple(types.int64, rank)
+        return self._compilation.result_of(self.function, (at, *arguments))
+
+    def result(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
+        """What the function returns, and about how many reads of memory it makes."""
+        return self._once(self._type, rank, arguments)
