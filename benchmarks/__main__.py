@@ -28,7 +28,8 @@ def release_memory() -> None:
 
 
 def processor() -> str:
-    return f"{platform.machine()} CPU ({binding.get_host_cpu_name()}), {config.NUMBA_NUM_THREADS} threads"
+    model = f"{platform.machine()} CPU ({binding.get_host_cpu_name()})"
+    return f"{model}, {config.NUMBA_NUM_THREADS} threads"
 
 
 def run_group(name: str) -> dict:

@@ -53,15 +53,15 @@ def shifted(at, tex, dx):
     return nt.tex2D(tex, at[1] + 0.5 + dx, at[0] + 0.5)
 
 
-def microseconds(*calls: Callable[[], object]) -> list[float]:
+def microseconds(*calls: Callable[[], object], count: int = CALLS) -> list[float]:
     def loop(call: Callable[[], object]) -> Callable[[], None]:
         def repeat() -> None:
-            for _ in range(CALLS):
+            for _ in range(count):
                 call()
 
         return repeat
 
-    return [1e3 * total / CALLS for total in wall_times(*map(loop, calls), rounds=5)]
+    return [1e3 * total / count for total in wall_times(*map(loop, calls), rounds=5)]
 
 
 def cupy_texture(data: Any) -> Any:

@@ -70,10 +70,24 @@ def volumes(side: int = 128) -> Iterator[Row]:
         def sample(at, data, z, y, x):
             return function(data, x[at] + 0.5, y[at] + 0.5, z[at] + 0.5)  # noqa: B023
 
-        ours = partial(sample, data, *points, shape=data.shape)
-        theirs = partial(ndimage.map_coordinates, data, points, order=order, prefilter=False)
+        ours = partial(sample, data, *points, out=np.empty_like(data))
+        theirs = partial(
+            ndimage.map_coordinates, data, points, np.empty_like(data), order=order, prefilter=False
+        )
         work = f"`interp.{function.__name__}` on {side}³"
         yield from compared(work, ours, theirs, "SciPy's `map_coordinates`", 1e-4)
+
+
+def ready_made(side: int = 128) -> Iterator[Row]:
+    data, turn = np.random.default_rng(0).random((side,) * 3, np.float32), fixed_turn(3)
+    centre = np.full(3, (side - 1) / 2)
+    for order in (1, 3):
+        arguments = data, turn, centre - turn @ centre
+        ours = partial(nt.ndimage.affine_transform, *arguments, order=order, device="cpu")
+        theirs = partial(ndimage.affine_transform, *arguments, order=order)
+        yield from compared(
+            f"`affine_transform`, {side}³, order {order}", ours, theirs, "SciPy", 1e-4
+        )
 
 
 def picture(side: int = 2048) -> Iterator[Row]:
@@ -87,6 +101,7 @@ def picture(side: int = 2048) -> Iterator[Row]:
 
 
 def run() -> Iterator[Row]:
+    yield from ready_made()
     yield from volumes()
     yield from picture()
     with tempfile.TemporaryDirectory() as folder:

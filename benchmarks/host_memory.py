@@ -4,8 +4,10 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -14,11 +16,12 @@ from numba import cuda
 import numbatex as nt
 from benchmarks.harness import Row, Skipped
 from benchmarks.host import SIZES
-from benchmarks.workloads import noise
+from benchmarks.workloads import noise, random_turns
 from numbatex.host.gpu import staging
 from numbatex.host.gpu.current import current_gpu
+from numbatex.ndimage import gpu_textures
 
-MIB = 2**20
+MIB, USED = 2**20, cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
 
 
 def in_use() -> np.ndarray:
@@ -59,6 +62,38 @@ def textures(name: str, shape: tuple[int, ...]) -> Iterator[Row]:
         yield Row(work, temporary, unit="MiB")
 
 
+def resampling(name: str, shape: tuple[int, ...]) -> Iterator[Row]:
+    """Numba's arrays make a call take its temporaries from the pool whose peak is read."""
+    data = cuda.as_cuda_array(noise(shape))
+    out, size = cuda.device_array_like(data), data.nbytes / MIB
+    for order in (1, 3):
+        arrays, plain = [], gpu_textures.new_texture
+
+        def noted(context: Any, source: Any) -> Any:
+            """A CUDA array is in no pool, so add it to what the pool holds when it is made."""
+            used = cu.cuMemPoolGetAttribute(context.gpu._pool, USED)[1]
+            arrays.append((source.nbytes + int(used)) / MIB)  # noqa: B023
+            return plain(context, source)  # noqa: B023
+
+        turn = partial(
+            nt.ndimage.affine_transform,
+            data,
+            random_turns()[0],
+            output=out,
+            order=order,
+            mode="nearest",
+        )
+        with mock.patch.object(gpu_textures, "new_texture", noted):
+            *_, temporary = cost(turn)
+        yield Row(
+            f"Temporaries of `affine_transform`, {name}, order {order}",
+            max([temporary, *arrays]),
+            "its input",
+            size,
+            "MiB",
+        )
+
+
 def churn(cycles: int = 100_000, threads: int = 8) -> Row:
     data = np.ones((64, 64), np.float32)
 
@@ -81,6 +116,7 @@ def run() -> Iterator[Row]:
         raise Skipped("host memory is read from Linux's /proc")
     for name, shape in SIZES.items():
         yield from textures(name, shape)
+        yield from resampling(name, shape)
     pinned = staging.TOTAL_BYTES / MIB
     yield Row("Pinned staging, at any size", pinned, unit="MiB")
 

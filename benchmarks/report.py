@@ -8,6 +8,8 @@ from benchmarks.harness import Row
 
 #: Each group's module, and the heading that its rows go under.
 GROUPS = {
+    "ndimage": "`nt.ndimage`",
+    "grid_sample": "`numbatex.torch.grid_sample`",
     "rotation": "Shaders with the hardware's filter",
     "interp": "Shaders with exact interpolation",
     "adjoint": "Shaders with exact interpolation",

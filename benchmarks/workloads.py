@@ -93,6 +93,13 @@ def fixed_turn(rank: int) -> np.ndarray:
     return turn
 
 
+def smooth_field(side: int) -> Any:
+    """For each axis, positions within a cube that waves have moved by up to four voxels."""
+    cp = cupy()
+    index = cp.indices((side,) * 3, np.float32)
+    return index + 4 * cp.sin(cp.roll(index, 1, axis=0) * np.float32(6 * np.pi / side))
+
+
 def random_turns(count: int = 8) -> list[np.ndarray]:
     """Turns in 3D, drawn uniformly from all that there are."""
     q, r = np.linalg.qr(np.random.default_rng(0).standard_normal((count, 3, 3)))

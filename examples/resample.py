@@ -81,7 +81,7 @@ def run(volume: np.ndarray | None = None) -> Result:
     methods = [  # With SciPy's order, and a limit: the hardware's weights have only 8 bits.
         ("point", by_hardware, nt.Texture(samples, **options), 0, 0),
         ("linear", by_hardware, nt.Texture(samples, filter="linear", **options), 1, 0.015),
-        ("cubic", by_spline, nt.Texture(coefficients, **options), 3, 0.001),
+        ("cubic", by_spline, nt.Texture(coefficients, sliced=True, **options), 3, 0.001),
     ]
     out = cuda.device_array(shape, np.float32)
     grid = covering(shape[1], shape[2], shape[0] / 8)

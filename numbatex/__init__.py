@@ -1,5 +1,8 @@
 """Textures, surfaces and shared memory for Numba's CUDA kernels."""
 
+import importlib as _importlib
+import typing as _typing
+
 # This comes first, so that a missing CUDA library is reported with the way to install it.
 from numbatex import installation as _installation  # noqa: F401  # isort: skip
 from numbatex import compilers as _compilers
@@ -76,6 +79,7 @@ __all__ = [
     "interp",
     "launcher",
     "limits",
+    "ndimage",
     "pitched_array",
     "sanitize",
     "shader",
@@ -122,6 +126,17 @@ __all__ = [
     "texture_type",
     "to_cuda_array",
 ]
+
+if _typing.TYPE_CHECKING:
+    from numbatex import ndimage
+else:
+
+    def __getattr__(name: str) -> object:
+        """``nt.ndimage`` is imported when it is first used."""
+        if name != "ndimage":
+            raise AttributeError(f"module 'numbatex' has no attribute {name!r}")
+        return _importlib.import_module("numbatex.ndimage")
+
 
 _switch.enabled()  # NUMBATEX_SANITIZE=1 on a GPU must fail, not pass while checking nothing.
 _compilers.register()

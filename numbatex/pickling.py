@@ -29,11 +29,11 @@ def _reduced(kind: str, **state: object) -> Reduced:
     return load, (VERSION, kind, state)
 
 
-def _as_bytes(texels: np.ndarray) -> bytes:
+def as_bytes(texels: np.ndarray) -> bytes:
     return texels.astype(texels.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
-def _as_texels(data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+def as_texels(data: bytes, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     return (
         np.frombuffer(data, np.dtype(dtype).newbyteorder("<"))
         .astype(dtype, copy=False)
@@ -56,14 +56,14 @@ def _reduced_memory(kind: str, memory: Memory, **texels: object) -> Reduced:
 def _reduce_storage(storage: Storage) -> Reduced:
     storage.context.synchronize()  # A kernel on any stream may be writing to it.
     levels = (array_of(Level(storage, index)) for index in range(storage.layout.levels))
-    texels = [_as_bytes(level.copy_to_host(stream=0)) for level in levels]
+    texels = [as_bytes(level.copy_to_host(stream=0)) for level in levels]
     return _reduced_memory("array", storage, levels=texels)
 
 
 @reduce.register
 def _reduce_device_array(memory: LinearMemory) -> Reduced:
     memory.context.synchronize()
-    texels = _as_bytes(memory.context.download(memory))
+    texels = as_bytes(memory.context.download(memory))
     return _reduced_memory("device array", memory, texels=texels)
 
 
@@ -82,14 +82,14 @@ def _load_array(
     )
     for index, data in enumerate(levels):
         level = array.level(index)
-        level.copy_from(_as_texels(data, dtype, (*level.shape, channels)), stream=0)
+        level.copy_from(as_texels(data, dtype, (*level.shape, channels)), stream=0)
     return array
 
 
 def _load_device_array(
     geometry: str, shape: Shape, dtype: str, channels: int, texels: bytes, device: Device
 ) -> Any:
-    data = _as_texels(texels, dtype, shape + (channels,) * (channels > 1))
+    data = as_texels(texels, dtype, shape + (channels,) * (channels > 1))
     if geometry == LINEAR.name:
         with contexts.OnDevice(device) as context:
             return context.upload(data)
@@ -183,8 +183,14 @@ def _holds_forked(state: Any) -> bool:
     return any(type(place.get("memory")) is _LoadedAfterFork for place in places)
 
 
-def load(version: int, kind: str, state: dict[str, Any], device: Device = None) -> object:
-    """Only a copy passes ``device``."""
+def destination(copied_on: Device, setting: object, made_on: object) -> object:
+    """The device to load on. ``setting`` is the environment's."""
+    choices = copied_on, setting, contexts.CUDA if SIMULATED else made_on
+    return next(choice for choice in choices if choice is not None)
+
+
+def loaded(version: int, kind: str, rebuild: Callable[[object], object]) -> object:
+    """Call ``rebuild`` with the environment's device, and say what is wrong if it fails."""
     if type(version) is int and version > VERSION:
         raise ValueError(
             f"this pickle has format version {version}, and this numbatex reads up to version "
@@ -194,11 +200,7 @@ def load(version: int, kind: str, state: dict[str, Any], device: Device = None) 
     try:
         if version not in range(1, VERSION + 1):
             raise ValueError(f"there is no format version {version!r}")
-        if kind in ("array", "device array"):
-            made_on = state["device"] if version > 1 else contexts.CUDA
-            choices = device, setting, contexts.CUDA if SIMULATED else made_on
-            state = state | {"device": next(choice for choice in choices if choice is not None)}
-        return _LoadedAfterFork() if _holds_forked(state) else _LOADERS[kind](**state)
+        return rebuild(setting)
     except ForkedError:
         return _LoadedAfterFork()
     except TooLargeError:
@@ -208,3 +210,15 @@ def load(version: int, kind: str, state: dict[str, Any], device: Device = None) 
             f"this pickle of a numbatex {kind} is damaged ({type(error).__name__}: {error}). "
             "Load an intact copy, or pickle the object again. Open such files in binary mode."
         ) from error
+
+
+def load(version: int, kind: str, state: dict[str, Any], device: Device = None) -> object:
+    """Only a copy passes ``device``."""
+
+    def rebuild(setting: object) -> object:
+        if kind not in ("array", "device array"):
+            return _LoadedAfterFork() if _holds_forked(state) else _LOADERS[kind](**state)
+        made_on = state["device"] if version > 1 else contexts.CUDA
+        return _LOADERS[kind](**state | {"device": destination(device, setting, made_on)})
+
+    return loaded(version, kind, rebuild)

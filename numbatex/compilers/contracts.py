@@ -19,7 +19,7 @@ class Probe(Handle[Any]):
 
     NUMBER = 0x1234_5678_9ABC
     _description = Description("texture", "1d", "float32", 1, address=("clamp",))
-    _held, _id, asked = None, "", 0
+    _held, _id, _device, asked = None, "", 0, 0
 
     @property
     def value(self) -> int:

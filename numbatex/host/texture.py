@@ -43,7 +43,7 @@ class _ArrayHandle(TexelAttributes, Handle[NumberedResource]):
 Sampling = tuple[Sampler, description.Description]
 
 
-def _checked(layout: Layout, options: Mapping[str, object]) -> Sampling:
+def sampling_of(layout: Layout, options: Mapping[str, object]) -> Sampling:
     format = layout.geometry, layout.user_dtype, layout.user_channels
     sampler = checked_sampler(*format, layout.levels, options)
     return sampler, description.of_texture(*format, sampler)
@@ -52,7 +52,7 @@ def _checked(layout: Layout, options: Mapping[str, object]) -> Sampling:
 @checks.cached_for_plain_values
 def _checked_by_name(layout_and_names: tuple[Layout, tuple[str, ...]], *values: object) -> Sampling:
     layout, names = layout_and_names
-    return _checked(layout, dict(zip(names, values)))
+    return sampling_of(layout, dict(zip(names, values)))
 
 
 def _as_slices(volume: Layout, limits: Limits) -> Layout:
@@ -172,7 +172,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
             memory = linear.linear_memory(
                 context, "from_linear", LINEAR, device_array, channel_axis
             )
-            sampling = _checked(memory.layout, {"read": read, "srgb": srgb})
+            sampling = sampling_of(memory.layout, {"read": read, "srgb": srgb})
             return cls._with_sampler(memory, sampling, device_array)
 
     @classmethod

@@ -22,15 +22,15 @@ def divide(a: float, b: float) -> float:
 
 
 def least(a: float, b: float) -> float:
-    return b if b < a or a != a else a
+    return a if a < b or b != b else b
 
 
 def greatest(a: float, b: float) -> float:
-    return b if b > a or a != a else a
+    return a if a > b or b != b else b
 
 
 def unit(a: float) -> float:
-    return min(a, 1.0) if a > 0 else 0.0
+    return (a if a < 1 else 1.0) if a > 0 else 0.0
 
 
 def fma(a: float, b: float, c: float) -> float:
@@ -57,9 +57,13 @@ def floor_fma(a: float, b: float, c: float) -> float:
     return whole - 1 if whole == total and (a * b - total) + c < 0 else whole
 
 
-def rounded_down(whole: float) -> float:
-    """The greatest float32 that is not above a whole number."""
-    nearest = float32(_LARGEST if _LARGEST < whole < math.inf else whole)
+def floor_fma32(a: float, b: float, c: float) -> float:
+    """The greatest whole float32 that is not above the exact result."""
+    total = float32(fma32(a, b, c))
+    if floor(total) != total:
+        return float32(floor(total))
+    whole = floor_fma(a, b, c)
+    nearest = float32(least(whole, _LARGEST) if whole < math.inf else whole)
     return float32(nearest - abs(nearest) * (2.0**-24 + 2.0**-40)) if nearest > whole else nearest
 
 
@@ -100,7 +104,7 @@ def memory_at(address: SupportsInt, kind: type[np.generic], count: int) -> np.nd
 
 
 INTEGERS = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
-COMPILABLE: list[Callable[..., object]] = [divide, least, greatest, unit, floor_fma, rounded_down]
+COMPILABLE: list[Callable[..., object]] = [divide, least, greatest, unit, floor_fma, floor_fma32]
 _FUNCTIONS = [*COMPILABLE, fma, fma32, floor, rint, float32, float16, reinterpret, memory_at]
 #: Everything by the name that the opcodes use, but ``atomic_add``, which depends on who runs them.
 NAMES: dict[str, object] = {

@@ -98,6 +98,23 @@ def _read_tuple(reading: Reading, items: tuple[object, ...]) -> None:
         READERS[type(item)](reading, item)
 
 
+class Int64s(tuple[int, ...]):
+    """A tuple of int64, which is read in one step however long it is."""
+
+
+def _read_integers(reading: Reading, numbers: Int64s) -> None:
+    reading.forms.append(("integers", len(numbers)))
+    reading.values += numbers
+
+
+def _read_view(reading: Reading, view: DeviceView) -> None:
+    pointer = view.pointer
+    reading.forms.append(
+        ("", view.dtype, view.shape, view.strides, pointer % _ALIGNMENT, None, False)
+    )
+    reading.values.append(pointer)
+
+
 def _read_tensor(reading: Reading, tensor: Any) -> None:
     pointer = tensor.data_ptr()
     reading.forms.append(
@@ -191,7 +208,7 @@ class _Readers(dict[type, Reader]):
 
 
 #: By an argument's type.
-READERS = _Readers({int: _read_int})
+READERS = _Readers({int: _read_int, Int64s: _read_integers, DeviceView: _read_view})
 
 
 def _array_form(raw: tuple[Any, ...], device: int) -> ArrayForm:
@@ -223,6 +240,8 @@ def parsed(raw: Sequence[Any], device: int) -> list[Form]:
             return first
         if isinstance(first, type):
             return np.dtype(first)
+        if first[0] == "integers":
+            return TupleForm(tuple, (np.dtype(np.int64),) * first[1])
         if first[0] == "tuple":
             return TupleForm(first[1], tuple(take(next(rest), rest) for _ in range(first[2])))
         return OtherForm(first[1]) if first[0] == "other" else _array_form(first, device)

@@ -2,12 +2,13 @@
 
 import math
 
+from .compiling import scalar
 from .primitives import (
     floor,
     greatest,
     least,
 )
-from .state import BORDER, BORDER_TEXEL, CLAMP, ONE, WRAP, State, scalar
+from .state import BORDER, BORDER_TEXEL, CLAMP, ONE, WRAP, State
 
 FAR = 2.0**30  # outside any texture, a whole number of periods, and safe to make an integer
 
@@ -53,7 +54,7 @@ def neighbours(position: int, size: int, mode: int) -> tuple[int, int]:
 @scalar
 def byte_offset(unit: State, level: int, x: int, y: int, z: int) -> int:
     """Where a texel starts. A negative index means the border."""
-    if x < 0 or y < 0 or z < 0:
+    if x | y | z < 0:
         return BORDER_TEXEL
     row = unit.offset[level] + (z * unit.height[level] + y) * unit.pitch[level]
-    return int(row + x * unit.channels * unit.channel_bytes)
+    return row + x * unit.texel_bytes

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from .compiling import scalar
 from .floats import last_place
 from .footprints import share
-from .state import ONE, scalar
+from .state import ONE
 
 STEP_ONE = 64  # the step between taps is counted in 64ths of a texel
 

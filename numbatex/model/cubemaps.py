@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from .compiling import scalar
 from .floats import flush
 from .primitives import (
     single,
 )
 from .reciprocal import reciprocal
-from .state import Vector, scalar
+from .state import Vector
 
 
 @scalar

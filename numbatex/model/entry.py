@@ -12,10 +12,11 @@ from numba import types
 from .gradients import pixel_footprint
 from .primitives import new_work, state_at
 from .sampling import fetch, gather, sample, sample_plain
-from .state import FETCH, GATHER, OPTIONS, Vector
+from .state import FETCH, GATHER, Vector
 
 Result = tuple[float, float, float, float]
 
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _ADDRESS, _REAL, _INTEGER = types.uint64, types.float64, types.int64
 FETCH_SIGNATURE = types.UniTuple(_REAL, 4)(
     _ADDRESS, _INTEGER, *[_REAL] * 3, _INTEGER, _REAL, *[_INTEGER] * 3
@@ -47,9 +48,9 @@ def _compile(function: Callable[..., Any], signature: Any) -> Entry:
     if numba.config.DISABLE_JIT:
         return Entry(function, 0)
     try:
-        dispatcher = numba.njit(cache=True, **OPTIONS)(function)
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no directory can hold the cache
-        dispatcher = numba.njit(**OPTIONS)(function)
+        dispatcher = numba.njit(**_OPTIONS)(function)
     # Calling the overload itself saves typing the arguments, which costs more than a fetch.
     call, compiled = dispatcher.compile(signature), dispatcher.overloads[signature.args]
     _dispatchers.append(dispatcher)
@@ -57,8 +58,11 @@ def _compile(function: Callable[..., Any], signature: Any) -> Entry:
 
 
 @functools.cache
-def fetch_entry(is_plain: bool) -> Entry:
-    """A plain texture has no faces, no mipmaps and no anisotropy."""
+def fetch_entry(is_plain: bool, is_float32: bool) -> Entry:
+    """A plain texture has no faces, no mipmaps and no anisotropy.
+
+    Where a texel is known to be one float32, the compiler drops the code for all others.
+    """
     digest = _DIGEST
 
     def run(
@@ -75,6 +79,7 @@ def fetch_entry(is_plain: bool) -> Entry:
     ) -> Result:
         _ = digest
         unit, work = state_at(address), new_work()
+        work.is_float32, work.channels = is_float32, 1 if is_float32 else unit.channels
         result = work.result
         result[0] = result[1] = result[2] = result[3] = 0.0
         if op == FETCH:

@@ -1,7 +1,7 @@
 """Rounding at a chosen bit. The model holds every narrower number exactly, in a float64."""
 
-from .primitives import exponent_of, power_of_two, trunc
-from .state import scalar
+from .compiling import scalar
+from .primitives import exponent_of, inverse, power_of_two, trunc
 
 SMALLEST_HALF = 2.0**-24
 SMALLEST_NORMAL = 2.0**-126  # of float32
@@ -21,5 +21,5 @@ def last_place(value: float, bits: int) -> float:
 
 @scalar
 def truncate(value: float, step: float) -> float:
-    """`value`, cut toward zero to a multiple of `step`."""
-    return trunc(value / step) * step
+    """`value`, cut toward zero to a multiple of `step`, which is a power of two."""
+    return trunc(value * inverse(step)) * step

@@ -4,12 +4,13 @@ A position is in 256ths of a texel. Corner i of a footprint is at x = i & 1, y =
 """
 
 from .addressing import byte_offset, neighbours
+from .compiling import scalar
 from .cubemaps import across_edge
 from .primitives import (
     greatest,
     least,
 )
-from .state import BORDER_TEXEL, CLAMP, ONE, UNUSED, State, Work, scalar
+from .state import BORDER_TEXEL, CLAMP, ONE, UNUSED, State, Work
 
 
 @scalar

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .compiling import scalar
 from .floats import SMALLEST_HALF, last_place, truncate
 from .primitives import (
     float_of_bits,
@@ -14,7 +15,7 @@ from .primitives import (
     load_32,
     single,
 )
-from .state import BORDER_TEXEL, FLOAT, HALF, INTEGER, SNORM, SRGB, UNORM, State, Work, scalar
+from .state import BORDER_TEXEL, FLOAT, HALF, INTEGER, SNORM, SRGB, UNORM, State, Work
 
 
 def srgb_to_linear_table() -> np.ndarray[Any, np.dtype[np.float32]]:
@@ -62,11 +63,16 @@ def stored_border(color: float, dtype: np.dtype[Any], kind: int) -> float:
 
 
 @scalar
-def load(unit: State, texel: int, channel: int) -> float:
+def kind_of(unit: State, work: Work, channel: int) -> int:
+    return FLOAT if work.is_float32 else unit.kind[channel]
+
+
+@scalar
+def load(unit: State, work: Work, texel: int, channel: int) -> float:
     """One channel of the texel at a byte offset: a float's value, or an integer's."""
     if texel == BORDER_TEXEL:
-        return float(unit.border[channel])
-    size, kind = unit.channel_bytes, unit.kind[channel]
+        return unit.border[channel]
+    size, kind = 4 if work.is_float32 else unit.channel_bytes, kind_of(unit, work, channel)
     at = texel + channel * size
     bits = load_32(unit, at) if size == 4 else load_16(unit, at) if size == 2 else load_8(unit, at)
     negative = bits >> (8 * size - 1)
@@ -84,8 +90,8 @@ def load(unit: State, texel: int, channel: int) -> float:
 @scalar
 def read_texel(unit: State, work: Work, texel: int) -> None:
     """Set the results to one texel, which does not pass through the filter."""
-    for channel in range(unit.channels):
-        value, kind = load(unit, texel, channel), unit.kind[channel]
+    for channel in range(work.channels):
+        value, kind = load(unit, work, texel, channel), kind_of(unit, work, channel)
         if kind == SRGB:
             value = SRGB_TABLE[int(value)]
         elif kind >= UNORM:

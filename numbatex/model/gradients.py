@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from .anisotropy import unit_vector
+from .compiling import scalar
 from .cubemaps import in_frame, onto_cube
 from .floats import flush, last_place, truncate
 from .primitives import (
     single,
 )
-from .state import ONE, State, Vector, scalar
+from .state import ONE, State, Vector
 
 BITS = 10
 HUGE = 2.0**97  # where coordinates and gradients saturate

@@ -2,12 +2,13 @@
 
 import math
 
+from .compiling import scalar
 from .primitives import (
     greatest,
     least,
     single,
 )
-from .state import ONE, State, scalar
+from .state import ONE, State
 
 BASE_LOD = -32.0  # what a kernel passes for a fetch that names no level of detail
 MAX_BIAS = 15.0

@@ -1,6 +1,6 @@
 """The model's smallest steps. Each has a Python body, and a few instructions for compiled code.
 
-Numba would compile a function of its own for each of these, which doubles the model's first use.
+Numba's own forms of these are slower to compile, and several call the C library.
 """
 
 import ctypes
@@ -14,7 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, type_callable
 
-from .state import STATE, WORK, Function, State, Work
+from .compiling import Function
+from .state import STATE, WORK, State, Work
 
 Number = TypeVar("Number", int, float)
 _WORD, _DOUBLE, _EXPONENT = ir.IntType(64), ir.DoubleType(), 0x7FF << 52
@@ -71,7 +72,7 @@ def _loader(size: int) -> Callable[[State, int], int]:
 
     @_compiled_as(types.int64, lower)
     def load(unit: State, offset: int) -> int:
-        assert 0 <= offset <= unit.nbytes - size
+        assert 0 <= offset <= unit.length - size
         return int.from_bytes(ctypes.string_at(int(unit.address) + int(offset), size), "little")
 
     return load
@@ -126,6 +127,14 @@ def exponent_of(value: float) -> int:
 )
 def power_of_two(exponent: int) -> float:
     return math.ldexp(1.0, int(exponent))
+
+
+@_compiled_as(
+    None, lambda b, value: b.bitcast(b.sub(_WORD(2046 << 52), b.bitcast(value, _WORD)), _DOUBLE)
+)
+def inverse(power: float) -> float:
+    """Of a power of two, with no division."""
+    return 1 / power
 
 
 def _choosing(test: str) -> Callable[..., Any]:

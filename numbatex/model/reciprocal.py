@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from .compiling import scalar
 from .floats import SMALLEST_NORMAL, flush
-from .state import scalar
 
 # A parabola for each 128th of [1, 2): its value, its falling slope and its curvature. They were
 # measured from `rcp.approx.f32` on an H100, and give its result for all 2**23 mantissas.

@@ -2,8 +2,9 @@
 
 from .addressing import byte_offset, locate, neighbours
 from .anisotropy import tap_layout, tap_step, tap_weight
+from .compiling import scalar
 from .cubemaps import face_coordinate, in_frame, onto_cube
-from .filtering import add_batch, finish, start, weigh
+from .filtering import add_batch, finish, on_grid, start, weigh
 from .floats import flush
 from .footprints import set_footprint, set_seamless_footprint, share, split_weight
 from .formats import read_texel
@@ -13,7 +14,7 @@ from .primitives import (
     least,
     single,
 )
-from .state import BATCH, CLAMP, ONE, State, Vector, Work, scalar
+from .state import BATCH, CLAMP, ONE, State, Vector, Work
 
 GATHER_ORDER = (2, 3, 1, 0)  # of a footprint's corners
 
@@ -42,10 +43,8 @@ def gather(unit: State, work: Work, x: float, y: float, layer: int, channel: int
     for i in range(4):
         corner = GATHER_ORDER[i]
         work.texel[0] = byte_offset(unit, 0, columns[corner & 1], rows[corner >> 1], plane)
-        start(work, channel)
-        weigh(unit, work, channel, 0)
-        add_batch(work, channel, 1.0)
-        work.result[i] = finish(unit, work, channel)
+        total, grid = weigh(unit, work, channel)
+        work.result[i] = finish(unit, work, channel, on_grid(total, grid))
 
 
 @scalar
@@ -67,18 +66,20 @@ def sample_plain(unit: State, work: Work, at: Vector, layer: int) -> None:
     planes, fraction = (plane, plane), 0
     if unit.axes == 3:
         planes, fraction = slices(unit, 0, flush(single(at[2])))
-    for channel in range(unit.channels):
-        start(work, channel)
-    for i in range(2 if fraction else 1):
-        set_footprint(unit, work, 0, u, v, planes[i], fraction if i else ONE - fraction)
-        for channel in range(unit.channels if unit.filtered else 0):
-            weigh(unit, work, channel, i)
+    set_footprint(unit, work, 0, u, v, planes[0], ONE - fraction)
     if not unit.filtered:
         read_texel(unit, work, work.texel[0])
         return
-    for channel in range(unit.channels):
-        add_batch(work, channel, 1.0)
-        work.result[channel] = finish(unit, work, channel)
+    if fraction:
+        for channel in range(work.channels):
+            work.total[channel], work.grid[channel] = weigh(unit, work, channel)
+        set_footprint(unit, work, 0, u, v, planes[1], fraction)
+    for channel in range(work.channels):
+        total, grid = weigh(unit, work, channel)
+        if fraction:
+            grid = greatest(grid, work.grid[channel])
+        total = on_grid(total, grid) + (on_grid(work.total[channel], grid) if fraction else -0.0)
+        work.result[channel] = finish(unit, work, channel, total)
 
 
 @scalar
@@ -111,9 +112,10 @@ def sample_level(
             set_seamless_footprint(unit, work, level, tap_u, tap_v, plane, part)
         else:
             set_footprint(unit, work, level, tap_u, tap_v, plane, part)
-        for channel in range(unit.channels if unit.filtered else 0):
+        for channel in range(work.channels if unit.filtered else 0):
             if part:
-                weigh(unit, work, channel, i % BATCH)
+                work.batch[channel * BATCH + i % BATCH], grid = weigh(unit, work, channel)
+                work.grid[channel] = greatest(work.grid[channel], grid)
             if i == count - 1 or i % BATCH == BATCH - 1:
                 add_batch(work, channel, ONE / total)
 
@@ -137,7 +139,7 @@ def sample(
         s, t, _ = in_frame(face, point)
         x, y, plane = face_coordinate(s), face_coordinate(t), 6 * plane + face
     at = flush(x), flush(y), flush(z)
-    for channel in range(unit.channels):
+    for channel in range(work.channels):
         start(work, channel)
 
     level, fraction = divmod(choose_lod(unit, lod), ONE)
@@ -151,5 +153,5 @@ def sample(
     if not unit.filtered:
         read_texel(unit, work, work.texel[0])
         return
-    for channel in range(unit.channels):
-        work.result[channel] = finish(unit, work, channel)
+    for channel in range(work.channels):
+        work.result[channel] = finish(unit, work, channel, work.total[channel])

@@ -1,10 +1,8 @@
 """The record that describes one texture to the compiled code, and the constants in it."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 MAX_LEVELS = 32
 ONE = 256  # weights, fractions of a texel and levels of detail are all counted in 256ths
@@ -26,7 +24,7 @@ STATE = np.dtype(
         ("fetch_entry", "u8"),
         ("gradient_entry", "u8"),
         ("address", "u8"),
-        ("nbytes", "i8"),
+        ("length", "i8"),
         ("axes", "i8"),
         ("cubemap", "?"),
         ("layers", "i8"),
@@ -39,6 +37,7 @@ STATE = np.dtype(
         ("xy_scale", "f8", MAX_LEVELS),  # 2 ** the fractional bits of a normalized coordinate
         ("z_scale", "f8", MAX_LEVELS),
         ("channel_bytes", "i8"),
+        ("texel_bytes", "i8"),
         ("signed", "?"),
         ("channels", "i8"),
         ("kind", "i8", 4),
@@ -61,6 +60,8 @@ STATE = np.dtype(
 #: Scratch space for one fetch. It is on the stack, so any number of threads can share a texture.
 WORK = np.dtype(
     [
+        ("is_float32", "?"),  # a constant of the entry point, which the compiler follows
+        ("channels", "i8"),
         ("texel", "i8", 4),  # for each corner of a footprint: its byte offset,
         ("weight", "i8", 4),  # its weight
         ("value", "f8", 4),  # and the value of one channel
@@ -76,11 +77,3 @@ State = Any  # one STATE record
 Work = Any  # one WORK record
 Memory = np.ndarray[Any, np.dtype[np.uint8]]
 Vector = tuple[float, float, float]
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-
-
-def scalar(function: Function) -> Function:
-    """Let the compiled entry point call `function`, which stays plain Python for everyone else."""
-    return cast(Function, register_jitable(forceinline=True, no_rewrites=True, **OPTIONS)(function))

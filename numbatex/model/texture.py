@@ -57,12 +57,13 @@ class TextureUnit:
         mip_linear = mip_filter == "linear" and len(levels) > 1
         fields = {
             "address": memory.ctypes.data,
-            "nbytes": memory.size,
+            "length": memory.size,
             "axes": axes,
             "cubemap": cubemap,
             "layers": levels[0][4] // (6 if cubemap else 1) if layered else 1,
             "levels": len(levels),
             "channel_bytes": dtype.itemsize,
+            "texel_bytes": dtype.itemsize * channels,
             "signed": dtype.kind == "i",
             "channels": channels,
             "kind": kinds,
@@ -95,16 +96,17 @@ class TextureUnit:
         self._address = state.ctypes.data
         #: Otherwise neither a level of detail nor a gradient can change a result.
         self._has_footprints = len(levels) > 1 or (max_anisotropy > 1 and axes < 3)
-        self._is_plain = not (self._has_footprints or cubemap)
+        is_plain = not (self._has_footprints or cubemap)
+        self._form = is_plain, is_plain and dtype == np.float32 and channels == 1
 
     @cached_property
     def _fetch(self) -> Callable[..., Result]:
-        return fetch_entry(self._is_plain).call
+        return fetch_entry(*self._form).call
 
     @cached_property
     def compiled_address(self) -> int:
         """The state's address, once it leads to all the code that a compiled caller can need."""
-        self._state["fetch_entry"] = fetch_entry(self._is_plain).address
+        self._state["fetch_entry"] = fetch_entry(*self._form).address
         if self._has_footprints:
             self._state["gradient_entry"] = gradient_entry().address
         return self._address

@@ -4,8 +4,8 @@ import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any, NoReturn, TypeVar
 
 from numbatex.ir.kinds import Kind
 from numbatex.ir.program import Program, trace
@@ -49,6 +49,21 @@ def intrinsic(
         return function
 
     return register
+
+
+@cache
+def intrinsic_of(rule: Rule, *options: object) -> Callable[..., Any]:
+    """A function for compiled code alone. It takes what ``rule`` takes after the program."""
+    parameters = list(inspect.signature(rule).parameters.values())[len(options) + 1 :]
+
+    def function(*arguments: object) -> NoReturn:
+        raise TypeError(f"{rule.__name__} runs only in compiled code.")
+
+    function.__name__ = function.__qualname__ = rule.__name__
+    vars(function)["__signature__"] = inspect.Signature(
+        [p.replace(annotation=p.empty) for p in parameters]
+    )
+    return intrinsic(rule, *options)(function)
 
 
 _OPERANDS = ("number", "boolean", "tuple")

@@ -4,6 +4,7 @@ import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape
 
 
+@lru_cache(1024)
 def packed_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -146,6 +148,28 @@ def as_parts(view: AnyView) -> AnyView:
     if isinstance(view, DeviceView):
         return cast(AnyView, view.restrided(view.pointer, shape, strides, part))
     return cast(AnyView, np.lib.stride_tricks.as_strided(view.real, shape, strides))
+
+
+def parts_of(view: AnyView) -> list[AnyView]:
+    """The view itself, or its real and its imaginary part."""
+    if view.dtype.kind != "c":
+        return [view]
+    if isinstance(view, np.ndarray):
+        return cast(list[AnyView], [view.real, view.imag])
+    part = formats.part_dtype(view.dtype)
+    starts = view.pointer, view.pointer + part.itemsize
+    return cast(
+        list[AnyView], [view.restrided(at, view.shape, view.strides, part) for at in starts]
+    )
+
+
+def reshaped(view: AnyView, shape: Shape) -> AnyView:
+    """Of a packed view."""
+    if isinstance(view, np.ndarray):
+        return cast(AnyView, view.reshape(shape))
+    return cast(
+        AnyView, view.restrided(view.pointer, shape, packed_strides(shape, view.dtype.itemsize))
+    )
 
 
 def byte_bounds(view: View) -> tuple[int, int]:

@@ -1,45 +1,52 @@
-"""Compiled shaders on disk, in the places and the files that Numba uses for its own."""
+"""Compiled shaders on disk, in the places where Numba keeps its own.
+
+Each has a file that is named by its key. With Numba's index of numbered files, two processes that
+save at the same moment can each be given the other's code.
+"""
 
 import hashlib
+import os
+import pickle
+import tempfile
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import numba
+from numba.core import caching, serialize
 from numba.core.registry import cpu_target
-from numba.cuda.core import caching
-from numba.cuda.cudadrv import runtime
 
-from numbatex.compilers.dialect import generator_version
 from numbatex.shaders import references
 
 
 class _Files(caching.CacheImpl):
-    def get_filename_base(self, fullname: str, abiflags: str) -> str:
-        return str(super().get_filename_base(f"{fullname}.shader", abiflags))
+    """It serves only to find the folder."""
 
-    def reduce(self, data: object) -> object:
-        return data
+    def reduce(self, data: object) -> None: ...
 
-    def rebuild(self, context: object, data: object) -> object:
-        return data
+    def rebuild(self, context: object, data: object) -> None: ...
 
-    def check_cachable(self, data: object) -> bool:
-        return True
+    def check_cachable(self, data: object) -> None: ...
 
 
-class _Cache(caching.Cache):
-    _impl_class = _Files
+def _hashed(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 @cache
-def _toolchain(on_cpu: bool) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    versions = [metadata.version(name) for name in ("numba", "numba-cuda")]
-    ours = hashlib.sha256(sources).hexdigest(), generator_version()
-    machine = cpu_target.target_context.codegen().magic_tuple() if on_cpu else runtime.get_version()
-    return repr((ours, versions, machine))
+def _sources() -> str:
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+@cache
+def _toolchain(on_cpu: bool) -> object:
+    versions = [metadata.version(name) for name in ("numba", "numba-cuda", "llvmlite")]
+    if on_cpu:
+        return versions, cpu_target.target_context.codegen().magic_tuple()
+    return versions, numba.cuda.cudadrv.runtime.get_version()
 
 
 class DiskCache:
@@ -47,14 +54,29 @@ class DiskCache:
 
     def __init__(self, function: FunctionType, on_cpu: bool) -> None:
         try:
-            self._cache = _Cache(function)
+            files = _Files(function)
         except RuntimeError:  # The function has no file, as in a REPL, so it is kept under ours.
-            self._cache = _Cache(_toolchain.__wrapped__)
+            files = _Files(_hashed)
+        self._folder, self._name = (
+            Path(files.locator.get_cache_path()),
+            f"{files.filename_base}.shader",
+        )
         self._prefix = _toolchain(on_cpu), references.digest(function)
 
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{self._name}.{_sources()}.{_hashed(self._prefix, key)}"
+
     def load(self, key: str) -> Any:
-        return self._cache._cache_file.load((*self._prefix, key))
+        try:
+            return pickle.loads(self._path(key).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
 
     def save(self, key: str, data: object) -> None:
-        self._cache._impl.locator.ensure_cache_path()
-        self._cache._cache_file.save((*self._prefix, key), data)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for path in self._folder.glob("*.shader.*"):
+            if _sources() not in path.name:  # Another version of numbatex wrote it.
+                path.unlink(missing_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+            file.write(serialize.dumps(data))
+        os.replace(file.name, self._path(key))

@@ -21,30 +21,32 @@ from numbatex.shaders.target import Target
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-@intrinsic
-def _atomic_add(context: Any, array: Any, index: Any, value: Any) -> Any:
-    if not isinstance(array, types.Array) or not isinstance(
-        array.dtype, types.Integer | types.Float
-    ):
-        return None
-    indices = types.UniTuple(types.int64, array.ndim)
-    if array.ndim != (len(index) if isinstance(index, types.BaseTuple) else 1):
-        raise errors.TypingError(f"cuda.atomic.add needs {array.ndim} indices, and got {index}.")
+def _atomic(name: str) -> Any:
+    """``cuda.atomic.add``, ``exch``, or on integers ``max`` or ``min``."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        at = (
-            cgutils.unpack_tuple(builder, values[1])
-            if signature.args[1] == indices
-            else [values[1]]
-        )
-        fields = context.make_array(array)(context, builder, values[0])
-        pointer = cgutils.get_item_pointer(context, builder, array, fields, at, wraparound=True)
-        return NjitEmitter(context, builder).atomic_add(
-            pointer, DIALECT.dtype_of(array.dtype), values[2]
-        )
+    def typer(context: Any, array: Any, index: Any, value: Any) -> Any:
+        numbers = types.Integer if name in ("max", "min") else types.Integer | types.Float
+        if not isinstance(array, types.Array) or not isinstance(array.dtype, numbers):
+            raise errors.TypingError(f"on the CPU, cuda.atomic.{name} cannot take {array}.")
+        indices, dtype = types.UniTuple(types.int64, array.ndim), DIALECT.dtype_of(array.dtype)
+        if array.ndim != (len(index) if isinstance(index, types.BaseTuple) else 1):
+            raise errors.TypingError(
+                f"cuda.atomic.{name} needs {array.ndim} indices, and got {index}."
+            )
+        given = indices if isinstance(index, types.BaseTuple) else types.int64
 
-    given = indices if isinstance(index, types.BaseTuple) else types.int64
-    return array.dtype(array, given, array.dtype), lower
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            at = cgutils.unpack_tuple(builder, values[1]) if given == indices else [values[1]]
+            fields = context.make_array(array)(context, builder, values[0])
+            pointer = cgutils.get_item_pointer(context, builder, array, fields, at, wraparound=True)
+            if name == "add":
+                return NjitEmitter(context, builder).atomic_add(pointer, dtype, values[2])
+            operation = "xchg" if name == "exch" else "u" * (dtype.kind == "u") + name
+            return builder.atomic_rmw(operation, pointer, values[2], "monotonic")
+
+        return array.dtype(array, given, array.dtype), lower
+
+    return intrinsic(typer)
 
 
 @intrinsic(prefer_literal=True)
@@ -70,6 +72,10 @@ def _local_array(context: Any, shape: Any, dtype: Any) -> Any:
     return array(shape, dtype), lower
 
 
+_REPLACEMENTS = {("atomic", name): _atomic(name) for name in ("add", "exch", "max", "min")}
+_REPLACEMENTS["local", "array"] = _local_array
+
+
 class _Cpu(Target):
     dialect, lowerings = DIALECT, LOWERINGS
 
@@ -87,13 +93,12 @@ class _Cpu(Target):
         cpu_target.target_context.install_registry(LOWERINGS)
 
     def replacement(self, group: str, name: str, place: Any) -> Any:
-        found = {("atomic", "add"): _atomic_add, ("local", "array"): _local_array}.get(
-            (group, name)
-        )
+        found = _REPLACEMENTS.get((group, name))
         if found is None:
             raise errors.TypingError(
-                f"cuda.{group}.{name} has no form for the CPU, where a shader has cuda.atomic.add "
-                "and cuda.local.array. Run this shader on a GPU.",
+                f"cuda.{group}.{name} has no form for the CPU, where a shader has "
+                "cuda.local.array and the atomics add, exch, max and min. Run this shader on "
+                "a GPU.",
                 loc=place,
             )
         return found

@@ -146,7 +146,7 @@ def loop_source(rank: int, count: int, stores: bool) -> str:
             for axis, i in reversed(list(enumerate(outer)))
         ),
         "    end = min(shape[-1], first + stop - start)",
-        "    for x in range(first, end):",
+        "    for x in range(max(first, 0), end):",  # The compiler then knows that x has no sign.
         f"        at = ({', '.join([*outer, 'x'])},)",
         f"        store(out, at, {call})" if stores else f"        {call}",
         "    start += end - first",

@@ -74,6 +74,12 @@ class GpuShader:
             queue.run(reading, stream, partial(_launch, launches, values))
         return out
 
+    def launch(self, given: tuple[object, ...], out: Any, options: Options, stream: int) -> None:
+        """A call that orders no streams and makes no array."""
+        reading = read(given if out is None else (out, *given), (options, out is None))
+        key = tuple(reading.forms)
+        _launch((self._plans.get(key) or self._plan(key, out, options))[1], reading.values, stream)
+
     def _fill_new_array(
         self, queue: Queue, new: _NewArray, given: tuple[object, ...], stream: object
     ) -> Any:
@@ -145,6 +151,7 @@ class GpuShader:
             return []
         double = self._kernels.is_double(_types(forms))
         frame = frames.choose(shape, reads, bool(target), self._settings.per_thread, double)
+        frame = frame._replace(resident_blocks=self._settings.resident_blocks or frame[-1])
         out, cc = (*_types(target), None)[0], tuple(cuda.get_current_device().compute_capability)
         function = self._loaded(self._kernels.machine_code(frame, out, _types(forms), cc))
         rest = parameters.numba_cuda_parameters(DIALECT, target + forms, _types(target + forms))

@@ -12,6 +12,7 @@ from numba import cuda
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
 from numbatex.handle import Closable
+from numbatex.rules.operations import FUNCTIONS
 
 _LIBRARIES = ("numba", "numba_cuda", "numbatex", "numpy")
 #: These speak of threads and blocks, which are the library's to arrange.
@@ -103,6 +104,11 @@ def _fingerprint(value: object) -> object:
         return value.co_code, names, _fingerprint(value.co_consts)
     if isinstance(value, frozenset):
         return sorted(map(repr, value))
+    if isinstance(value, FunctionType) and value in FUNCTIONS:
+        return value.__name__, repr(getattr(FUNCTIONS[value].rule, "args", ()))
+    if isinstance(value, FunctionType) and str(value.__module__).startswith("numbatex."):
+        # No walk enters the library's own functions, so what one closes over is taken here.
+        return value.__qualname__, [_fingerprint(c.cell_contents) for c in value.__closure__ or ()]
     if isinstance(value, ModuleType | FunctionType | Closable) or hasattr(value, "py_func"):
         return getattr(value, "__name__", ""), repr(getattr(value, "targetoptions", None))
     if isinstance(value, type):  # An enum's members are among these.

@@ -14,6 +14,10 @@ class Settings(NamedTuple):
     per_thread: int | None
     fastmath: bool
     cache: bool
+    #: The reads of memory per element, where the library knows them better than a count can.
+    reads: int | None = None
+    #: Likewise, the blocks that should fit on a multiprocessor at once.
+    resident_blocks: int = 0
 
     def scalar_dtype(self, given: np.dtype) -> np.dtype:
         """The type that a number has within the shader, when it is passed as an argument."""

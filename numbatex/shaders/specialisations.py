@@ -50,4 +50,5 @@ class Specialisations:
 
     def result(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
         """What the function returns, and about how many reads of memory it makes."""
-        return self._once(self._type, rank, arguments)
+        result, reads = self._once(self._type, rank, arguments)
+        return result, self.settings.reads or reads

@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 from numba import cuda
 
 import numbatex as nt
-from numbatex.host.contexts import current_context
+from numbatex.host.contexts import gpu_context
 from numbatex.spec.limits import H100
 from numbatex_tests.host.gpu_support import non_blocking_stream
 from numbatex_tests.support import each, run_python
@@ -110,9 +110,9 @@ def test_dropped_arrays_are_freed_before_memory_runs_out():
 
 def test_numbas_own_flush_frees_dropped_arrays():
     nt.Texture(np.ones(1, np.float32))
-    assert current_context().gpu.reaper.retired
+    assert gpu_context().gpu.reaper.retired
     cuda.current_context().memory_manager.deallocations.clear()
-    assert not current_context().gpu.reaper.retired
+    assert not gpu_context().gpu.reaper.retired
 
 
 def test_an_array_over_4_gib_has_the_right_last_texel():

@@ -1,22 +1,22 @@
 import copy
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numba import cuda
 from numpy.testing import assert_array_equal
 
 import numbatex as nt
 from numbatex import pickling
-from numbatex_tests.support import GEOMETRIES, each, random_texels, run_python
+from numbatex_tests.support import GEOMETRIES, on_host, placed, random_texels, run_python
 
-pytestmark = pytest.mark.backend
+pytestmark = pytest.mark.usefixtures("device")
 STORED = Path(__file__).parent / "pickles"
 
 
 def everything():
-    """``pickles/version1-*.pickle`` hold this, as written on a GPU and on the simulator."""
+    """The stored pickles hold this. Those of version 1 lack the last two entries."""
     array = nt.to_cuda_array(
         np.arange(48, dtype=np.float32).reshape(4, 4, 3), channel_axis=2, levels=3
     )
@@ -24,18 +24,30 @@ def everything():
     options = {"address": "border", "border_color": (7, 8, 9), "lod_bias": 1, "lod_range": (0, 2)}
     tex = nt.Texture(array, normalized_coords=True, filter="linear", **options)
     pitched = nt.pitched_array((2, 3), np.uint8)
-    pitched.copy_to_device(np.array([[0, 51, 102], [153, 204, 255]], np.uint8))
+    fill = partial(np.copyto, pitched) if type(pitched) is np.ndarray else pitched.copy_to_device
+    fill(np.array([[0, 51, 102], [153, 204, 255]], np.uint8))
     return {
         "array": array,
         "texture": tex,
         "surface": nt.Surface(array.level(1)),
         "set": nt.TextureSet([tex]),
-        "linear": nt.Texture.from_linear(
-            cuda.to_device(np.array([[1, -2]], np.int16)), channel_axis=1
-        ),
+        "linear": nt.Texture.from_linear(placed(np.array([[1, -2]], np.int16)), channel_axis=1),
         "pitched": nt.Texture.from_pitched(pitched, read="normalized"),
         "same pitched": nt.Texture.from_pitched(pitched),
+        "sliced": nt.Texture(np.arange(8, dtype=np.float32).reshape(2, 2, 2), sliced=True),
+        "complex": nt.Texture(np.complex64([1 + 2j])),
     }
+
+
+@nt.shader
+def fetch_from_each(at, t, ts, a, b):
+    top, in_set = nt.tex2DLod(t, 0.5, 0.5, 1), nt.tex2DLod(ts[0], 0.5, 0.5, 0)
+    return top.x, t[-1, 0].z, in_set.y, a[0].y, b[1, 2]
+
+
+@nt.shader
+def fetch_newer(at, sliced, numbers):
+    return nt.interp.linear(sliced, 1, 1, 1), numbers[0].imag
 
 
 def check(loaded):
@@ -43,16 +55,12 @@ def check(loaded):
     assert loaded["texture"].array is loaded["array"]
     assert loaded["pitched"].array is loaded["same pitched"].array
     loaded["surface"].array.copy_from(np.full((2, 2, 3), 100, np.float32))
-    fetches = (
-        "nt.tex2DLod(t, .5, .5, 1).x, t[-1, 0].z, nt.tex2DLod(ts[0], .5, .5, 0).y, a[0].y, b[1, 2]"
-    )
-    handles = {
-        "t": loaded["texture"],
-        "ts": loaded["set"],
-        "a": loaded["linear"],
-        "b": loaded["pitched"],
-    }
-    assert each(f"({fetches})", 5, **handles).tolist() == [[-5, 9, 100, -2, 1]]
+    handles = (loaded[name] for name in ("texture", "set", "linear", "pitched"))
+    assert on_host(fetch_from_each(*handles, shape=1)).tolist() == [[-5, 9, 100, -2, 1]]
+    if "sliced" in loaded:
+        assert on_host(fetch_newer(loaded["sliced"], loaded["complex"], shape=1)).tolist() == [
+            [3.5, 2]
+        ]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
@@ -62,9 +70,9 @@ def test_clones_are_by_value_and_keep_their_sharing(clone):
     assert original["array"].level(1).copy_to_host().max() < 100
 
 
-@pytest.mark.parametrize("origin", ["gpu", "simulator"])
+@pytest.mark.parametrize("origin", ["1-gpu", "1-simulator", "2-cpu", "2-simulator"])
 def test_stored_pickles_load(origin):
-    check(pickle.loads((STORED / f"version1-{origin}.pickle").read_bytes()))
+    check(pickle.loads((STORED / f"version{origin}.pickle").read_bytes()))
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
@@ -77,8 +85,8 @@ def test_a_texture_pickles_after_its_array_is_closed(geometry):
 
 
 def test_a_later_format_is_refused():
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
-        pickling.load(2, "array", {})
+    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
+        pickling.load(3, "array", {})
 
 
 @pytest.mark.parametrize(
@@ -90,6 +98,7 @@ def test_a_damaged_pickle_says_so(old, new):
         pickle.loads(stored.replace(old, new))
 
 
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.backend)], indirect=True)
 def test_dask_delivers_each_texture_to_its_worker(tmp_path):
     pytest.importorskip("distributed")
     script = tmp_path / "scatter.py"

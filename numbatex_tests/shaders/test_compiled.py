@@ -37,6 +37,23 @@ def compiled(function, arguments, shape=(64, 64), cc=(9, 0), **options):
         return result, frame, kernels.ptx(frame, out, arguments, cc), kernels
 
 
+def own_ptx(shader, shape, arguments, cc=(9, 0)):
+    """Of one of the library's own shaders, which is assembled too."""
+    from numbatex.shaders import frames
+    from numbatex.shaders.kernels import ShaderKernels
+
+    function, settings = shader._arguments
+    kernels = ShaderKernels(function, settings._replace(cache=False))
+    with pretend_device(cc):
+        result, reads = kernels.result(len(shape), arguments)
+        frame = frames.choose(shape, reads, result is not None, None, settings.double)
+        frame = frame._replace(resident_blocks=settings.resident_blocks or frame.resident_blocks)
+        rank = len(shape) + bool(result and result.channels)
+        out = result and types.Array(getattr(types, result.dtype.name), rank, "C")
+        assert kernels.machine_code(frame, out, arguments, cc).cubin
+        return kernels.ptx(frame, out, arguments, cc)
+
+
 @pytest.mark.parametrize(("body", "expected"), STATEMENTS)
 def test_types_and_no_float64(body, expected):
     result, _, ptx, _ = compiled(function_of(body), ARGUMENTS)
@@ -129,7 +146,7 @@ def test_a_typing_error_says_what_is_wrong_and_then_where(function, first, line)
 
 
 def test_the_disk_cache_knows_closures_and_the_functions_that_are_called(tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.cuda.core.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
 
     def kernels(value):
         def inner():

@@ -17,7 +17,7 @@ from numbatex.compilers.njit import scalar_code
 from numbatex.errors import OutOfBoundsError
 from numbatex.ir.opcodes import units
 from numbatex.ir.program import F64, I64, Step, Value
-from numbatex.model import entry, state, surface
+from numbatex.model import compiling, entry, state, surface
 from numbatex.model.mipmaps import BASE_LOD
 
 DIALECT = dialect_of(NJIT)
@@ -25,7 +25,6 @@ _TRAP = (
     'surface access out of bounds under boundary="trap", where a GPU would fault. x counts bytes. '
     'Guard the access, or use boundary="zero".'
 )
-_PLACE_SIGNATURE = types.int64(*[types.int64] * 7, types.boolean)
 
 
 class NjitEmitter(LLVMEmitter):
@@ -48,9 +47,7 @@ class NjitEmitter(LLVMEmitter):
         return member
 
     def call(self, compiled: Any, values: Sequence[Any]) -> Any:
-        self.context.add_linking_libs([compiled.library])
-        call = self.context.call_internal_no_propagate
-        return call(self.builder, compiled.fndesc, compiled.signature, values)[1]
+        return compiling.call(self.context, self.builder, compiled, values)
 
     def _input(self, value: Value) -> Any:
         if value.immediate is None:
@@ -192,7 +189,7 @@ class NjitEmitter(LLVMEmitter):
             for name in ("address", "length", "height", "depth")
         )
         access = INT64(size * len(elements)), ir.IntType(1)(boundary == "clamp")
-        place_of = scalar_code.compiled(surface.place_of, _PLACE_SIGNATURE)
+        place_of = compiling.compiled(surface.place_of, (*[types.int64] * 7, types.boolean))
         place = self.call(place_of, [*extents, x, y, z, *access])
         inside = builder.icmp_signed(">=", place, INT64(0))
         if boundary == "trap":

@@ -1,6 +1,5 @@
 """Each step's scalar Python, compiled once for its types. LLVM then inlines it at each use."""
 
-from collections.abc import Callable
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -15,31 +14,15 @@ from numbatex.compilers import half
 from numbatex.ir import scalars
 from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.program import U8, Program, Step, Value
+from numbatex.model.compiling import compiled, scalar
 
-#: Steps must not be fused or reordered, whatever the caller's own options are.
-_OPTIONS = {"forceinline": True, "fastmath": False, "error_model": "numpy", "boundscheck": False}
-_OPTIONS |= {
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-    "no_cpython_wrapper": True,
-    "no_rewrites": True,
-}
 _HALF_BITS = np.dtype(np.uint16)
 
 
-@cache
-def dispatcher_of(function: Callable[..., Any]) -> Any:
-    return numba.njit(**_OPTIONS)(function)
+def _llvm_function(name: str, kind: Any = None) -> Any:
+    """Of three numbers of that kind, or else of one, whose type it keeps."""
+    count = 1 if kind is None else 3
 
-
-@cache
-def compiled(function: Callable[..., Any], signature: Any) -> Any:
-    dispatcher = dispatcher_of(function)
-    dispatcher.compile(signature)
-    return dispatcher.overloads[signature.args]
-
-
-def _llvm_function(name: str, kind: Any, count: int) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         real = values[0].type
         declared = builder.module.declare_intrinsic(
@@ -47,8 +30,9 @@ def _llvm_function(name: str, kind: Any, count: int) -> Any:
         )
         return builder.call(declared, values)
 
-    typed = kind(*[kind] * count), lower
-    return intrinsic((lambda context, a: typed) if count == 1 else lambda context, a, b, c: typed)
+    if count == 1:
+        return intrinsic(lambda context, a: (a(a), lower))
+    return intrinsic(lambda context, a, b, c: (kind(kind, kind, kind), lower))
 
 
 @intrinsic
@@ -61,10 +45,12 @@ def _whole(context: Any, integer: Any) -> Any:
 def _saturating(dtype: np.dtype) -> Any:
     kind, low, high = dtype.type, np.iinfo(dtype).min, np.iinfo(dtype).max
 
-    def saturated(a: Any) -> Any:
-        return kind(low) if a <= low else kind(high) if a >= high else kind(a if a == a else 0)
+    end = float(high + 1)  # A float32 can hold this, so LLVM need not widen one to compare it.
 
-    return dispatcher_of(saturated)
+    def saturated(a: Any) -> Any:
+        return kind(a) if low <= a < end else kind(high) if a > 0 else kind(low if a < 0 else 0)
+
+    return scalar(saturated)
 
 
 @cache
@@ -72,12 +58,12 @@ def _names() -> dict[str, Any]:
     names: dict[str, Any] = vars(scalars) | {dtype.name: dtype.type for dtype in scalars.INTEGERS}
     names |= {f"saturated_{dtype}": _saturating(dtype) for dtype in scalars.INTEGERS}
     names |= {"real": np.float64, "whole": _whole, "float32": np.float32, "float64": np.float64}
-    names |= {name: _llvm_function(f"llvm.{name}", types.float64, 1) for name in ("floor", "rint")}
-    names["fma32"] = _llvm_function("llvm.fma", types.float32, 3)
-    names["fma"] = _llvm_function("llvm.fma", types.float64, 3)
-    names["float16"], names["from_half"] = map(dispatcher_of, (half.bits_of, half.value_of))
+    names |= {name: _llvm_function(f"llvm.{name}") for name in ("floor", "rint")}
+    names["fma32"] = _llvm_function("llvm.fma", types.float32)
+    names["fma"] = _llvm_function("llvm.fma", types.float64)
+    names["float16"], names["from_half"] = scalar(half.bits_of), scalar(half.value_of)
     for function in scalars.COMPILABLE:
-        names[function.__name__] = dispatcher_of(FunctionType(function.__code__, names))
+        names[function.__name__] = scalar(FunctionType(function.__code__, names))
     return names
 
 
@@ -98,7 +84,7 @@ def _compiled_step(
     if output == np.float16:
         expression = f"float16(real({expression.removeprefix('float16')}))"
     function = eval(f"lambda {', '.join(parameters)}: {expression}", _names())
-    return compiled(function, type_in_step(output)(*map(type_in_step, inputs)))
+    return compiled(function, tuple(map(type_in_step, inputs)), type_in_step(output))
 
 
 def compiled_step(step: Step) -> Any:

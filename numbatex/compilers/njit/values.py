@@ -8,8 +8,8 @@ from numba.extending import NativeValue, box, models, register_model, unbox
 
 from numbatex.compilers import half
 from numbatex.compilers.half import HALF, Half
-from numbatex.compilers.njit import scalar_code
 from numbatex.compilers.njit.emitter import DIALECT, NjitEmitter
+from numbatex.model.compiling import compiled
 
 #: numba-cuda adopts all that is in Numba's own registry, so the CPU's lowerings have another.
 LOWERINGS = imputils.Registry("numbatex")
@@ -57,14 +57,14 @@ class _HalfModel(models.PrimitiveModel):
 
 
 def _from_half(context: Any, builder: Any, source: Any, target: Any, bits: Any) -> Any:
-    value_of = scalar_code.compiled(half.value_of, types.float32(types.uint16))
+    value_of = compiled(half.value_of, (types.uint16,))
     return context.cast(
         builder, NjitEmitter(context, builder).call(value_of, [bits]), types.float32, target
     )
 
 
 def _to_half(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
-    bits_of = scalar_code.compiled(half.bits_of, types.uint16(types.float64))
+    bits_of = compiled(half.bits_of, (types.float64,))
     return NjitEmitter(context, builder).call(
         bits_of, [context.cast(builder, value, source, types.float64)]
     )

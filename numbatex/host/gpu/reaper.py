@@ -75,6 +75,8 @@ class Reaper:
         #: Finalizers append here, as they can run on any thread and at any time.
         self.retired: deque[_Retired] = deque()
         self._unseen_bytes = 0
+        #: Memory that is kept only because a later call may use it again.
+        self._spare: deque[object] = deque(maxlen=1)
         self._waiting: list[_Retired] = []
         self._in_flight: deque[_InFlight] = deque()
         self._spare_events: list[Any] = []
@@ -123,6 +125,17 @@ class Reaper:
                 self._busy = busy
             if self._ledger.nbytes > self._bytes_at_last_check + _NEGLIGIBLE_BYTES:
                 self.keep_within_bound()
+
+    def keep_spare(self, spare: object, nbytes: int) -> None:
+        """It replaces any other, and goes when memory is next freed."""
+        with RelaxedCapture():
+            if nbytes <= call(cu.cuMemGetInfo)[0] * _SHARE_OF_FREE_MEMORY:
+                self._spare.append(spare)
+
+    def take_spare(self) -> object:
+        with suppress(IndexError):
+            return self._spare.pop()
+        return None
 
     def keep_within_bound(self) -> None:
         """Free what is held back if that is too much, and wait for the device if need be."""
@@ -189,6 +202,7 @@ class Reaper:
             self._free_all()
 
     def _free_all(self) -> None:
+        self._spare.clear()
         # Letting go of a temporary retires it, so that takes a second round.
         for _ in range(2):
             self._take_retired()

@@ -44,7 +44,7 @@ for _name, _signature, _expression in (
     ("add", "a, b -> sum", "{} + {}"),
     ("sub", "a, b -> difference", "{} - {}"),
     ("mul", "a, b -> product", "{} * {}"),
-    ("div", "a, b -> quotient of floats", "divide({}, {})"),
+    ("div", "a, b -> quotient of floats, or of small unsigned integers", "divide({}, {})"),
     ("min", "a, b -> the lesser, or the one that is not NaN", "least({}, {})"),
     ("max", "a, b -> the greater, or the one that is not NaN", "greatest({}, {})"),
     ("abs", "a -> its magnitude", "abs({})"),
@@ -64,13 +64,8 @@ def _floor_fma_ptx(step: Step, out: Operands, args: Operands) -> str:
     return f"fma.rm.{name} {result}, {', '.join(args)}; cvt.rmi.{name}.{name} {result}, {result};"
 
 
-def _floor_fma_python(step: Step, args: Operands) -> str:
-    rounding = "rounded_down" * (step.outputs[0].dtype == F32)
-    return _typed(rounding + "(floor_fma({}, {}, {}))", step, args)
-
-
 OPCODES["floor_fma"] = Opcode(
-    "a, b, c -> the floor of a * b + c", _floor_fma_ptx, _floor_fma_python
+    "a, b, c -> the floor of a * b + c", _floor_fma_ptx, partial(_typed, "floor_FMA({}, {}, {})")
 )
 
 

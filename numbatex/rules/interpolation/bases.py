@@ -4,7 +4,9 @@ Every sum gives constant data back unchanged. A tap of zero weight contributes n
 is NaN or infinite.
 """
 
+import functools
 import math
+import operator
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import ClassVar
@@ -58,7 +60,7 @@ class Tent(Basis):
         return row[1] - row[0]
 
 
-class _Cubic(Basis):
+class _Wide(Basis):
     """Sums run over differences from tap 0, so a slope loses no bits to the data's offset."""
 
     offsets = range(-1, 3)
@@ -72,7 +74,9 @@ class _Cubic(Basis):
 
     def weights(self) -> Row:
         outer = self.outer_weights
-        return dict(sorted({0: 1 - (outer[-1] + outer[1] + outer[2]), **outer}.items()))
+        return dict(
+            sorted({0: 1 - functools.reduce(operator.add, outer.values()), **outer}.items())
+        )
 
     def _origin(self, row: Row) -> Value:
         """Differences from an infinite tap would all be NaN."""
@@ -88,7 +92,7 @@ class _Cubic(Basis):
         return self._sum(row[0], row, self._origin(row), self.outer_weights)
 
 
-class BSpline(_Cubic):
+class BSpline(_Wide):
     """The uniform cubic B-spline."""
 
     zero_at_centre = (2,)
@@ -111,7 +115,7 @@ class BSpline(_Cubic):
         return self._sum(start, row, origin, self._outer_slopes)
 
 
-class CatmullRom(_Cubic):
+class CatmullRom(_Wide):
     """Cubic convolution with a = -0.5.
 
     R. Keys, "Cubic convolution interpolation for digital image processing", IEEE Transactions on
@@ -125,3 +129,61 @@ class CatmullRom(_Cubic):
         p, t, s = self.p, self.t, 1 - self.t
         lobe = t * s * -0.5
         return {-1: lobe * s, 1: p.fma(p.fma(t, -1.5, 2), t, 0.5) * t, 2: lobe * t}
+
+
+class SharpCubic(_Wide):
+    """Cubic convolution with a = -0.75, which is PyTorch's and OpenCV's bicubic."""
+
+    zero_at_centre = (-1, 1, 2)
+
+    @cached_property
+    def outer_weights(self) -> Row:
+        p, t, s = self.p, self.t, 1 - self.t
+        lobe = t * s * -0.75
+        return {-1: lobe * s, 1: p.fma(p.fma(t, -1.25, 1.5), t, 0.75) * t, 2: lobe * t}
+
+    def slope(self, row: Row) -> Value:
+        p, t = self.p, self.t
+        total = (row[1] - row[0]) * p.fma(p.fma(t, -3.75, 3), t, 0.75)
+        total = p.fma(row[-1] - row[0], (1 - t) * p.fma(t, 2.25, -0.75), total)
+        return p.fma(row[2] - row[0], t * p.fma(t, 2.25, -1.5), total)
+
+
+class _Spline(_Wide):
+    """The uniform B-spline of any order.
+
+    An even order has its knots halfway between texels. For it, tap 0 is the nearest texel, and
+    ``t`` counts from that texel's lower edge.
+    """
+
+    @cached_property
+    def outer_weights(self) -> Row:
+        order = len(self.offsets) - 1
+        return {k: self._polynomial(order, order - tap) for tap, k in enumerate(self.offsets) if k}
+
+    def _polynomial(self, order: int, piece: int) -> Value:
+        """One piece of the spline, from its form as a sum of truncated powers."""
+        highest, *rest = (
+            math.comb(order, power)
+            * sum(
+                (-1) ** j * math.comb(order + 1, j) * (piece - j) ** (order - power)
+                for j in range(piece + 1)
+            )
+            / math.factorial(order)
+            for power in reversed(range(order + 1))
+        )
+        total = self.p.fma(self.t, highest, rest[0])
+        for coefficient in rest[1:]:
+            total = self.p.fma(total, self.t, coefficient)
+        return total
+
+
+def _spline(order: int) -> type[Basis]:
+    offsets = range(-(order // 2), order - order // 2 + 1)
+    return type(
+        f"Spline{order}", (_Spline,), {"offsets": offsets, "zero_at_centre": (offsets[-1],)}
+    )
+
+
+#: By order.
+SPLINES: dict[int, type[Basis]] = {1: Tent, 2: _spline(2), 3: BSpline, 4: _spline(4), 5: _spline(5)}

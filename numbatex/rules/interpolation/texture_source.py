@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from numbatex.ir.program import F32, I32, Comparison, HandleValue, Operand, Program, Symbol, Value
 from numbatex.rules import addressing, textures
@@ -50,6 +51,19 @@ def gathers_well(description: Description) -> bool:
     return description.channels < 4 and not rounds
 
 
+def gathered(
+    p: Program, tex: HandleValue, layer: list[Value], corners: list[dict[int, Value]]
+) -> Taps:
+    """Each gather returns one channel of the 2 x 2 texels around a corner."""
+    taps: Taps = {}
+    for (i, x), (j, y) in itertools.product(*(corner.items() for corner in corners)):
+        for channel in range(tex.description.channels):
+            four = textures.gather_footprint(p, textures.layers_of(tex), [*layer, x, y], channel)
+            for key, value in zip(((i, j + 1), (i + 1, j + 1), (i + 1, j), (i, j)), four):
+                taps.setdefault(key, []).append(value)
+    return taps
+
+
 #: Reads one plane at the sampler's coordinates for x and for y, given its layer if it has one.
 PlaneReader = Callable[[list[Value], list[dict[int, Value]]], Taps]
 
@@ -86,23 +100,13 @@ class TextureSource(Source):
         has_planes = description.geometry.axes == 2 or description.sliced
         if has_planes and self.sampler_addresses and gathers_well(description):
             corners = [{k: a.coordinate(k + 1) for k in offsets[::2]} for a in self.axes[:2]]
-            taps = self.by_plane(self._gathered, corners, offsets)
+            taps = self.by_plane(partial(gathered, self.p, self.tex), corners, offsets)
         elif texels.sampler_is_exact:
             centres = [{k: axis.coordinate(k + 0.5) for k in offsets} for axis in self.axes]
             taps = read_taps(centres, texels.sampled)
         else:
             taps = read_taps([axis.indices(offsets) for axis in self.axes], texels.at)
         return stencil.apply(taps)
-
-    def _gathered(self, layer: list[Value], corners: list[dict[int, Value]]) -> Taps:
-        """Each gather returns one channel of the 2 x 2 texels around a corner."""
-        taps: Taps = {}
-        for (i, x), (j, y) in itertools.product(*(corner.items() for corner in corners)):
-            for channel in range(self.tex.description.channels):
-                four = textures.gather_footprint(self.p, self._hardware, [*layer, x, y], channel)
-                for key, value in zip(((i, j + 1), (i + 1, j + 1), (i + 1, j), (i, j)), four):
-                    taps.setdefault(key, []).append(value)
-        return taps
 
     def filtered(self, layer: list[Value], places: list[dict[int, Value]]) -> Taps:
         return read_taps(places, lambda at: textures.fetch(self.p, self._hardware, [*layer, *at]))

@@ -1,0 +1,113 @@
+"""What the five resampling functions do once they know the map."""
+
+from typing import Any, cast
+
+from numbatex.handle import CPU, Device, Handle
+from numbatex.host import contexts
+from numbatex.ir.kinds import Omitted
+from numbatex.ndimage import kinds, resampler
+from numbatex.ndimage.devices import workspace_for
+from numbatex.ndimage.mappings import Affine
+from numbatex.ndimage.outputs import Output
+from numbatex.ndimage.prepared import Prepared, checked_method
+from numbatex.ndimage.resampler import Method
+from numbatex.runtime import views
+from numbatex.runtime.views import View
+from numbatex.spec.geometry import Shape
+
+
+class _Order(Omitted, int): ...
+
+
+class _Mode(Omitted, str): ...
+
+
+class _Constant(Omitted, float): ...
+
+
+#: SciPy's defaults, which a prepared input replaces by its own.
+ORDER, MODE, CVAL = _Order(3), _Mode("constant"), _Constant(0.0)
+
+
+def _prepared_method(prepared: Prepared, *given: Any) -> Method:
+    own = prepared._method
+    for name, value, fixed in zip(own._fields, given, own):
+        is_same = value == fixed or (value != value and fixed != fixed)
+        if not isinstance(value, Omitted) and not is_same:
+            raise ValueError(
+                f"{name}={value!r} disagrees with the input, which was prepared with {name}="
+                f"{fixed!r}. Leave it out, or prepare the data again."
+            )
+    return own
+
+
+class Call:
+    """A ``with`` block around one call. Within it, ``shape`` is that of the input."""
+
+    def __init__(self, input: Any, output: Any, device: Device, stream: object) -> None:
+        self._input, self._output, self._is_prepared = input, output, isinstance(input, Prepared)
+        if self._is_prepared:
+            contexts.require_agreement(device, input.device, "the prepared input")
+            self._kind, device = input._kind, input.device
+            place = self._kind._replace(on_gpu=device != CPU and self._kind.on_gpu)
+        else:
+            place = self._kind = kinds.kind_of(input)
+        self.space = workspace_for(place, device, stream, output)
+
+    def __enter__(self) -> "Call":
+        self.space.__enter__()
+        try:
+            self._given: Any = self._input if self._is_prepared else self.space.view(self._input)
+        except BaseException:
+            self.space.__exit__(None, None, None)
+            raise
+        self.shape: Shape = self._given.shape
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.space.__exit__(kind, error, traceback)
+
+    def mode(self, given: str) -> str:
+        return str(self._input._method.mode) if self._is_prepared else given
+
+    def run(
+        self,
+        where: Affine | tuple[View, ...],
+        shape: Shape,
+        order: Any,
+        mode: Any,
+        cval: Any,
+        prefilter: Any,
+    ) -> Any:
+        space, given = self.space, self._given
+        if self._is_prepared:
+            method = _prepared_method(given, order, mode, cval)
+        else:
+            method = checked_method(order, mode, cval, prefilter, given.dtype)
+        if not self.shape or not shape:
+            raise RuntimeError(
+                f"the input's shape is {self.shape} and the result's {shape}: both need an axis."
+            )
+        result = Output(space, self._output, self._kind, shape, given.dtype)
+        affine = where if isinstance(where, Affine) else None
+        coordinates = () if affine else tuple(map(space.usable, cast(tuple[View, ...], where)))
+        if self._is_prepared:
+            parts: list[Any] = [
+                p if isinstance(p, Handle) else space.view(p) for p in given._resource.parts
+            ]
+            moving, reads = (True,) * len(self.shape), coordinates
+        else:
+            parts = views.parts_of(source := space.usable(given))
+            moving = resampler.moving_axes(affine, method, self.shape, shape)
+            # Coefficients are a copy, but a second part's are made after the first is written.
+            is_copied = method.filters and any(moving) and len(parts) == 1
+            reads = coordinates if is_copied else (source, *coordinates)
+        for index, out in enumerate(
+            views.parts_of(result.target(*reads)) if 0 not in shape else ()
+        ):
+            own, part = method.of_part(index), parts[index]
+            if not self._is_prepared:
+                part = resampler.coefficients(space, part, own, moving)
+                part = resampler.fastest_form(space, part, affine, method.order, moving, shape)
+            resampler.resample(space, part, affine or coordinates, own, moving, out)
+        return result.finish()

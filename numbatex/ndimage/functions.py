@@ -1,0 +1,284 @@
+"""SciPy's five resampling functions. Each checks its own arguments, and makes the map."""
+
+import math
+import operator
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from numbatex.handle import Device
+from numbatex.ndimage import kinds, outputs
+from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call
+from numbatex.ndimage.mappings import Affine
+from numbatex.runtime.views import View
+from numbatex.spec.geometry import Shape
+
+
+def _per_axis(name: str, given: Any, rank: int) -> tuple[float, ...]:
+    values = kinds.small_on_host(given)
+    if isinstance(values, float | int) or not np.iterable(values):
+        return (float(values),) * rank
+    numbers = tuple(values)
+    if len(numbers) != rank or not all(
+        isinstance(n, float | int) or not np.ndim(n) for n in numbers
+    ):
+        raise RuntimeError(
+            f"{name}={given!r} does not fit: pass one number, or one for each of {rank} axes."
+        )
+    return tuple(map(float, numbers))
+
+
+def _coordinate_views(call: Call, coordinates: Any) -> tuple[View, ...]:
+    """A view for each axis. A sequence of arrays is read as it is, with no copy to stack them."""
+    is_sequence = isinstance(coordinates, list | tuple)
+    for array in coordinates if is_sequence else [coordinates]:
+        kinds.refuse_gradient(array)
+    if is_sequence:
+        views = tuple(map(call.space.view, coordinates))
+    else:
+        whole = call.space.view(coordinates)
+        if whole.ndim < 2:
+            raise RuntimeError(f"coordinates of shape {whole.shape} need an axis for the result.")
+        views = tuple(whole[axis,] for axis in range(whole.shape[0]))
+    if any(view.dtype.kind == "c" for view in views):
+        raise TypeError("coordinates are complex: pass real numbers.")
+    if len(views) != len(call.shape):
+        raise RuntimeError(
+            f"there are {len(views)} coordinates, and the input has {len(call.shape)} axes."
+        )
+    if len({view.shape for view in views}) > 1:
+        raise ValueError(
+            f"the coordinates have shapes {[v.shape for v in views]}, which must agree."
+        )
+    return views
+
+
+def map_coordinates(
+    input: Any,
+    coordinates: Any,
+    output: Any = None,
+    order: int = ORDER,
+    mode: str = MODE,
+    cval: complex = CVAL,
+    prefilter: bool = True,
+    *,
+    device: Device = None,
+    stream: object = None,
+) -> Any:
+    """Interpolate ``input`` at any positions.
+
+    :param input: An array of any rank, or the result of :func:`prepare`.
+    :param coordinates: An array whose first axis runs over the input's axes, or a sequence of one
+        array for each of them. Element ``i`` of an axis is at position ``i``.
+    :param output: A dtype for the result, or an array to fill, which may overlap the input. By
+        default the result has the input's dtype. Integers are rounded, and saturate.
+    :param order: The order of the B-spline, from 0 to 5.
+    :param mode: What lies outside the input: ``"constant"``, ``"grid-constant"``, ``"nearest"``,
+        ``"mirror"``, ``"reflect"``, ``"grid-mirror"``, ``"wrap"`` or ``"grid-wrap"``, as in SciPy.
+    :param cval: The value outside under the two constant modes.
+    :param prefilter: Whether to make the spline pass through the samples. Pass False if ``input``
+        holds the result of :func:`spline_filter` already.
+    :returns: An array with the shape of one coordinate.
+    """
+    with Call(input, output, device, stream) as call:
+        views = _coordinate_views(call, coordinates)
+        return call.run(views, views[0].shape if views else (), order, mode, cval, prefilter)
+
+
+def _checked_affine(matrix: Any, offset: Any, rank: int, shape: Shape) -> Affine:
+    given = np.asarray(kinds.small_on_host(matrix), np.float64)
+    if given.ndim not in (1, 2) or not len(given):
+        raise RuntimeError(
+            f"a matrix of shape {given.shape} is no affine map: it needs one or two axes."
+        )
+    rows = given.tolist()
+    if given.ndim == 2 and given.shape[1] == rank + 1 and len(rows) in (rank, rank + 1):
+        if rows[rank:] not in ([], [[0] * rank + [1]]):
+            raise ValueError(
+                f"a homogeneous matrix must end in {[0] * rank + [1]}, not {rows[rank]}."
+            )
+        rows, offset = [row[:rank] for row in rows[:rank]], [row[rank] for row in rows[:rank]]
+    columns = len(rows[0]) if given.ndim == 2 and rows else rank
+    if (len(rows), columns) != (rank, len(shape)):
+        raise RuntimeError(
+            f"a matrix of shape {given.shape} needs a row for each of the input's {rank} axes, and "
+            f"a column for each of the result's {len(shape)}."
+        )
+    offsets = _per_axis("offset", offset, rank)
+    if given.ndim == 2:
+        return Affine(tuple(map(tuple, rows)), offsets, (0.0,) * columns)
+    if 0 in rows:
+        return Affine.diagonal(rows, [0.0] * rank)._replace(offsets=offsets)
+    return Affine.diagonal(rows, [o / factor for o, factor in zip(offsets, rows)])
+
+
+def affine_transform(
+    input: Any,
+    matrix: Any,
+    offset: Any = 0.0,
+    output_shape: Any = None,
+    output: Any = None,
+    order: int = ORDER,
+    mode: str = MODE,
+    cval: complex = CVAL,
+    prefilter: bool = True,
+    *,
+    device: Device = None,
+    stream: object = None,
+) -> Any:
+    """Interpolate ``input`` at ``matrix @ index + offset``, for each index of the result.
+
+    :param matrix: A row for each axis of the input, and a column for each axis of the result. It
+        may also be a diagonal alone, or have the offset as one more column, or be homogeneous. If
+        it is on a GPU, the call waits to read it.
+    :param offset: One number, or one for each axis of the input.
+    :param output_shape: By default, the shape of an ``output`` array or else that of the input.
+
+    The other arguments and the result are those of :func:`map_coordinates`.
+    """
+    with Call(input, output, device, stream) as call:
+        if output_shape is None:
+            output_shape = output.shape if outputs.is_array(output) else call.shape
+        shape = tuple(map(operator.index, output_shape))
+        affine = _checked_affine(matrix, offset, len(call.shape), shape)
+        return call.run(affine, shape, order, mode, cval, prefilter)
+
+
+@lru_cache(256)
+def _shifting(amounts: tuple[float, ...]) -> Affine:
+    return Affine.diagonal([1.0] * len(amounts), [-amount for amount in amounts])
+
+
+def shift(
+    input: Any,
+    shift: Any,
+    output: Any = None,
+    order: int = ORDER,
+    mode: str = MODE,
+    cval: complex = CVAL,
+    prefilter: bool = True,
+    *,
+    device: Device = None,
+    stream: object = None,
+) -> Any:
+    """Move ``input`` towards higher indices by ``shift``: one number, or one for each axis.
+
+    The other arguments are those of :func:`map_coordinates`. The result has the input's shape.
+    """
+    with Call(input, output, device, stream) as call:
+        affine = _shifting(_per_axis("shift", shift, len(call.shape)))
+        return call.run(affine, call.shape, order, mode, cval, prefilter)
+
+
+@lru_cache(256)
+def _zooming(given: Shape, factors: tuple[float, ...], grid_mode: bool) -> tuple[Affine, Shape]:
+    shape, ends = (
+        tuple(round(n * factor) for n, factor in zip(given, factors)),
+        0 if grid_mode else 1,
+    )
+    steps = [(n - ends) / (m - ends) if m != ends else 1.0 for n, m in zip(given, shape)]
+    half = 0.5 * grid_mode
+    return Affine.diagonal(steps, [half] * len(shape), -half)._replace(
+        stays_inside=not grid_mode
+    ), shape
+
+
+def zoom(
+    input: Any,
+    zoom: Any,
+    output: Any = None,
+    order: int = ORDER,
+    mode: str = MODE,
+    cval: complex = CVAL,
+    prefilter: bool = True,
+    *,
+    grid_mode: bool = False,
+    device: Device = None,
+    stream: object = None,
+) -> Any:
+    """Resize ``input`` by the factor ``zoom``: one number, or one for each axis.
+
+    :param grid_mode: Whether the outer edges of the first and last elements line up with those of
+        the result. By default their centres do.
+
+    The other arguments are those of :func:`map_coordinates`. Each extent of the result is rounded.
+    """
+    with Call(input, output, device, stream) as call:
+        affine, shape = _zooming(
+            call.shape, _per_axis("zoom", zoom, len(call.shape)), bool(grid_mode)
+        )
+        if grid_mode and (used := call.mode(mode)) in ("constant", "wrap"):
+            warnings.warn(
+                f'It is recommended to use mode="grid-{used}" with grid_mode=True, as the '
+                f'outermost positions lie outside the input for mode="{used}".',
+                stacklevel=2,
+            )
+        return call.run(affine, shape, order, mode, cval, prefilter)
+
+
+def _cosine_and_sine(degrees: float) -> tuple[float, float]:
+    """They are exact at each quarter turn."""
+    quarters = round(degrees / 90)
+    rest = math.radians(degrees - 90 * quarters)
+    cos, sin = math.cos(rest), math.sin(rest)
+    return ((cos, sin), (-sin, cos), (-cos, -sin), (sin, -cos))[quarters % 4]
+
+
+@lru_cache(256)
+def _rotating(
+    given: Shape, angle: float, axes: tuple[float, ...], reshape: bool
+) -> tuple[Affine, Shape]:
+    rank = len(given)
+    if rank < 2 or len(axes) != 2 or not all(a == int(a) and -rank <= a < rank for a in axes):
+        raise ValueError(f"axes={axes} is not a plane of shape {given}: pass two of its axes.")
+    down, across = sorted(int(axis) % rank for axis in axes)
+    if down == across:
+        raise ValueError(f"axes={axes} names one axis twice: pass two different ones.")
+    (cos, sin), height, width, shape = (
+        _cosine_and_sine(angle),
+        given[down],
+        given[across],
+        list(given),
+    )
+    if reshape:
+        shape[down] = int(abs(cos) * height + abs(sin) * width + 0.5)
+        shape[across] = int(abs(sin) * height + abs(cos) * width + 0.5)
+    rows, offsets = [[float(i == j) for j in range(rank)] for i in range(rank)], [0.0] * rank
+    for axis, first, second in ((down, cos, sin), (across, -sin, cos)):
+        rows[axis][down], rows[axis][across] = first, second
+        centre = first * ((shape[down] - 1) / 2) + second * ((shape[across] - 1) / 2)
+        offsets[axis] = (given[axis] - 1) / 2 - centre
+    others = tuple(axis for axis in range(rank) if axis not in (down, across))
+    return Affine(tuple(map(tuple, rows)), tuple(offsets), (0.0,) * rank, others), tuple(shape)
+
+
+def rotate(
+    input: Any,
+    angle: float,
+    axes: Any = (1, 0),
+    reshape: bool = True,
+    output: Any = None,
+    order: int = ORDER,
+    mode: str = MODE,
+    cval: complex = CVAL,
+    prefilter: bool = True,
+    *,
+    device: Device = None,
+    stream: object = None,
+) -> Any:
+    """Rotate ``input`` about its centre, anticlockwise as an image is shown.
+
+    :param angle: In degrees.
+    :param axes: The two axes of the plane of rotation.
+    :param reshape: Whether the result grows to hold the whole input. Otherwise it has its shape.
+
+    The other arguments are those of :func:`map_coordinates`.
+    """
+    with Call(input, output, device, stream) as call:
+        degrees = float(kinds.small_on_host(angle))
+        if not math.isfinite(degrees):
+            raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")
+        affine, shape = _rotating(call.shape, degrees, tuple(axes), bool(reshape))
+        return call.run(affine, shape, order, mode, cval, prefilter)

@@ -1,0 +1,124 @@
+"""The textures through which a call may read its input, since a gather reads four taps at once."""
+
+import weakref
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from numbatex.errors import OutOfMemoryError
+from numbatex.host.array import array_of
+from numbatex.host.backend import Level, LinearMemory
+from numbatex.host.gpu.context import GpuContext
+from numbatex.host.gpu.resources import Storage
+from numbatex.host.gpu.transfers import Transfer
+from numbatex.host.texture import Texture, sampling_of
+from numbatex.runtime import driver, views
+from numbatex.runtime.driver import RelaxedCapture, call
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import DeviceView
+from numbatex.spec import limits
+from numbatex.spec.geometry import GEOMETRIES, Shape
+from numbatex.spec.layout import Layout
+
+#: The formats that are interpolated in single precision, and that a texture can hold.
+DTYPES = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "f2", "f4")))
+#: Past this many rows of the input per step, linear loads take longer than a copy and gathers do.
+_OBLIQUE = 0.9
+
+
+@lru_cache(16)
+def _over(context: GpuContext, pointer: int, shape: Shape, pitch: int, dtype: np.dtype) -> Texture:
+    """It keeps no memory, as it is used only while a caller's array is at that address."""
+    view = DeviceView(
+        pointer,
+        (*shape, 1),
+        (pitch, dtype.itemsize, dtype.itemsize),
+        dtype,
+        allocation=(pointer, 0),
+    )
+    layout = Layout.of(GEOMETRIES["2d"], shape, dtype, 1)
+    return Texture._with_sampler(
+        LinearMemory(context, layout, view, None), sampling_of(layout, {}), None
+    )
+
+
+def in_place(context: GpuContext, picture: DeviceView) -> Texture | None:
+    (pitch, step), allowed = picture.strides, context.limits
+    is_pitched = (
+        step == picture.dtype.itemsize and picture.shape[1] * step <= pitch <= allowed.pitch_bytes
+    )
+    is_aligned = not (
+        picture.pointer % allowed.address_alignment or pitch % allowed.pitch_alignment
+    )
+    if (
+        picture.dtype in DTYPES
+        and is_pitched
+        and is_aligned
+        and limits.fits(picture.shape, allowed.pitched)
+    ):
+        return _over(context, picture.pointer, picture.shape, pitch, picture.dtype)
+    return None
+
+
+def suits_an_array(context: GpuContext, data: DeviceView) -> bool:
+    if data.ndim not in (2, 3) or data.dtype not in DTYPES or 0 in data.shape:
+        return False
+    # An array pads each slice, which would multiply the size of narrow ones.
+    most = context.limits.texture["2d_layered"][-data.ndim :]
+    return limits.fits(data.shape, most) and min(data.shape[-2:]) >= 32
+
+
+def is_worth_slicing(
+    context: GpuContext, volume: DeviceView, rows_crossed: float, order: int
+) -> bool:
+    return suits_an_array(context, volume) and (order > 1 or rows_crossed > _OBLIQUE)
+
+
+def new_texture(context: GpuContext, data: DeviceView) -> Texture:
+    layout = Layout.of(
+        GEOMETRIES["2d" if data.ndim == 2 else "2d_layered"], data.shape, data.dtype, 1
+    )
+    with RelaxedCapture():
+        return Texture(
+            array_of(Level(Storage(context, context.gpu, layout))), sliced=data.ndim == 3
+        )
+
+
+def fill(texture: Texture, data: DeviceView, stream: Stream) -> None:
+    with RelaxedCapture():
+        transfer = Transfer(texture.array._resource, True, stream)
+        transfer.run((0,) * data.ndim, views.channels_last(data, None))
+
+
+class Loan(NamedTuple):
+    """A sliced texture that the next call of that size can fill again, as making one is slow."""
+
+    context: GpuContext
+    texture: Texture
+    #: It follows the last use.
+    event: Any
+
+    def give_back(self, stream: int) -> None:
+        call(cu.cuEventRecord, self.event, stream)
+        self.context.gpu.reaper.keep_spare(self, self.texture._layout.nbytes)
+
+
+def sliced_copy(context: GpuContext, volume: DeviceView, stream: int) -> Loan | None:
+    """None if there is no room for it."""
+    spare = context.gpu.reaper.take_spare()
+    if isinstance(spare, Loan) and (spare.texture.shape, spare.texture.dtype) == (
+        volume.shape,
+        volume.dtype,
+    ):
+        call(cu.cuStreamWaitEvent, stream, spare.event, 0)
+    else:
+        del spare
+        try:
+            spare = Loan(context, new_texture(context, volume), driver.new_event())
+        except OutOfMemoryError:
+            return None
+        weakref.finalize(spare.texture, cu.cuEventDestroy, spare.event).atexit = False
+    fill(spare.texture, volume, Stream(stream))
+    return spare

@@ -1,0 +1,72 @@
+"""The shaders behind ``nt.ndimage``."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numbatex.rules.interpolation import resampling
+from numbatex.rules.interpolation.resampling import DOUBLE, Resampling
+from numbatex.rules.operations import intrinsic_of
+from numbatex.shaders.own import OwnShader
+from numbatex.spec.spline import Window
+
+
+def _interpolating(plan: Resampling) -> Callable[..., Any]:
+    locate, bound, constant, finish = (
+        intrinsic_of(rule, plan)
+        for rule in (resampling.locate, resampling.bound, resampling.constant, resampling.finish)
+    )
+    add_inside, add_at_edge = (intrinsic_of(resampling.add_part, plan, e) for e in (False, True))
+    inner_parts, edge_parts = plan.parts(False), plan.parts(True)
+
+    def interpolate(at: Any, source: Any, coordinates: Any, numbers: Any) -> Any:
+        index, fractions, is_interior, total = locate(at, source, coordinates, numbers)
+        if is_interior:
+            for part in range(inner_parts):
+                total = add_inside(total, source, index, fractions, numbers, part)
+        else:
+            floors, is_cut = bound(source, index, fractions, numbers)
+            if is_cut:
+                total = constant(numbers)
+            else:
+                for part in range(edge_parts):
+                    total = add_at_edge(total, source, floors, fractions, numbers, part)
+        return finish(total)
+
+    return interpolate
+
+
+@cache
+def resampler(plan: Resampling, from_texture: bool) -> OwnShader:
+    """It takes the source, a tuple of any coordinate arrays, and the numbers."""
+    if plan.order:
+        # A gather reads four taps, and a load costs about half as much as one.
+        reads = (plan.order + 1) ** sum(plan.moving) // (4 if from_texture else 2)
+        return OwnShader(
+            _interpolating(plan), max(reads, 2), plan.work == np.float64 or plan.positions == DOUBLE
+        )
+    nearest = intrinsic_of(resampling.nearest, plan)
+
+    def pick(at: Any, source: Any, coordinates: Any, numbers: Any) -> Any:
+        return nearest(at, source, coordinates, numbers)
+
+    return OwnShader(pick, 2, plan.work == np.float64 or plan.positions == DOUBLE)
+
+
+@cache
+def prefilter(order: int, window: Window) -> OwnShader:
+    filter_run = intrinsic_of(resampling.filter_run, order, window)
+
+    def filter_axis(at: Any, source: Any, target: Any, numbers: Any) -> None:
+        filter_run(at, source, target, numbers)
+
+    return OwnShader(filter_axis, window.run)
+
+
+def _copy(at: Any, source: Any) -> Any:
+    return source[at]
+
+
+copy = OwnShader(_copy, 1)

@@ -1,0 +1,83 @@
+"""Where one call runs: its device and stream, its temporaries and its result."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbatex.ndimage import kernels, kinds
+from numbatex.ndimage.kinds import Kind
+from numbatex.runtime import interop, streams
+from numbatex.runtime.views import View
+from numbatex.spec.geometry import Shape
+
+#: A shader runs over at most this many axes. A loop on the host covers any before them.
+MOST_AXES = 4
+
+
+class Workspace:
+    """The CPU's, on which the GPU's builds. It is a ``with`` block."""
+
+    #: None on the CPU.
+    stream: int | None = None
+
+    def __enter__(self) -> "Workspace":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        return
+
+    def view(self, array: Any, writable: bool = False) -> View:
+        """An argument's own memory, wherever that is."""
+        view = interop.as_view(array, streams.DEFAULT, writable=writable)
+        if not isinstance(view, np.ndarray):
+            raise TypeError(
+                f"a {type(array).__name__} is on a GPU, and this call runs on the CPU. Copy it to "
+                "the host, or put the input on the GPU too."
+            )
+        return view
+
+    def is_usable(self, view: View) -> bool:
+        """Whether a shader can reach the view as it is."""
+        return isinstance(view, np.ndarray) and view.dtype.isnative and view.flags.aligned
+
+    def usable(self, view: View) -> View:
+        assert isinstance(view, np.ndarray)
+        return view if self.is_usable(view) else view.astype(view.dtype.newbyteorder("="))
+
+    def temporary(self, shape: Shape, dtype: np.dtype) -> View:
+        return np.empty(shape, dtype)
+
+    def new_result(
+        self, kind: Kind, shape: Shape, dtype: np.dtype
+    ) -> tuple[View, Callable[[], Any]]:
+        """Its memory, and a function that gives the user's array once that has been filled."""
+        array = np.empty(shape, dtype)
+        return array, lambda: kinds.from_host(kind, array)
+
+    def copy(self, source: View, target: View) -> None:
+        """The source is usable, and does not overlap the target."""
+        if not self.is_usable(target):
+            self.copy_to_unusable(source, target)
+        elif math.prod(target.shape):
+            for index in np.ndindex(target.shape[:-MOST_AXES]):
+                at: Any = index if target.ndim else (None,)
+                kernels.copy.run(self.stream, (source[at],), target[at])
+
+    def copy_to_unusable(self, source: View, target: View) -> None:
+        assert isinstance(source, np.ndarray) and isinstance(target, np.ndarray)
+        target[...] = source
+
+    def texture(self, source: View, rows_crossed: float, order: int) -> Any:
+        """A texture of the source, if sampling all of it is quicker that way."""
+        return None
+
+    def kept(self, source: View, order: int) -> Any:
+        """A lasting copy, in the form that samples fastest."""
+        return self.converted(source, source.dtype)
+
+    def converted(self, source: View, dtype: np.dtype) -> View:
+        """A packed copy."""
+        self.copy(source, copy := self.temporary(source.shape, dtype))
+        return copy

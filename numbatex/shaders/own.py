@@ -1,0 +1,55 @@
+"""The library's own shaders, whose callers have chosen the device and ordered the streams."""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, cast
+
+from numbatex.shaders.outputs import Options
+from numbatex.shaders.settings import Settings
+from numbatex.spec.geometry import Shape
+
+if TYPE_CHECKING:  # Each is imported when its device is first used.
+    from numbatex.shaders.cpu import CpuShader
+    from numbatex.shaders.gpu import GpuShader
+
+_NO_OPTIONS = Options(None, None, None)
+
+
+class OwnShader:
+    """It is compiled under the simulator too, where it runs on the CPU."""
+
+    def __init__(
+        self, function: Callable[..., Any], reads: int, double: bool = False, resident: int = 0
+    ) -> None:
+        settings = Settings(double, None, False, True, reads, resident)
+        self._arguments = cast(FunctionType, function), settings
+
+    @cached_property
+    def _cpu(self) -> "CpuShader":
+        from numbatex.shaders.cpu import CpuShader
+
+        return CpuShader(*self._arguments)
+
+    @cached_property
+    def _gpu(self) -> "GpuShader":
+        from numbatex.shaders.gpu import GpuShader
+
+        return GpuShader(*self._arguments)
+
+    def run(
+        self,
+        stream: int | None,
+        given: tuple[object, ...],
+        out: Any,
+        shape: Shape | None = None,
+        channel_axis: int | None = None,
+    ) -> None:
+        """With no stream it runs on the CPU. Give ``out``, or ``shape`` if it returns nothing."""
+        options = (
+            _NO_OPTIONS if shape is channel_axis is None else Options(shape, None, channel_axis)
+        )
+        if stream is None:
+            self._cpu.call(given, out, options, None)
+        else:
+            self._gpu.launch(given, out, options, stream)

@@ -1,0 +1,43 @@
+"""The GPU's shaders compile and assemble on a machine that has none."""
+
+import numpy as np
+import pytest
+from numba import types
+
+import numbatex as nt
+from numbatex.ndimage import kernels
+from numbatex.rules.interpolation.resampling import DOUBLE, FIXED_POINT, GIVEN, Resampling
+from numbatex.spec.spline import Window
+from numbatex_tests.shaders.test_compiled import own_ptx
+
+pytestmark = pytest.mark.compiler
+F32, VOLUME = np.dtype("f4"), types.float32[:, :, ::1]
+SLICED = nt.texture_type("3d", "f4", sliced=True)
+
+
+@pytest.mark.parametrize(
+    ("order", "positions", "source", "count"),
+    [
+        (0, DOUBLE, VOLUME, 22),
+        (1, FIXED_POINT, VOLUME, 19),
+        (1, GIVEN, VOLUME, 7),
+        (3, FIXED_POINT, SLICED, 19),
+        (4, GIVEN, SLICED, 7),
+        (5, FIXED_POINT, VOLUME, 19),
+    ],
+)
+def test_only_the_positions_of_order_0_need_float64(order, positions, source, count):
+    shader = kernels.resampler(
+        Resampling(order, (True,) * 3, positions, F32, F32, True), source is SLICED
+    )
+    coordinates = types.Tuple([VOLUME] * 3 * (positions == GIVEN))
+    ptx = own_ptx(shader, (64, 64, 64), (source, coordinates, types.UniTuple(types.int64, count)))
+    assert (".f64" in ptx, "tld4" in ptx) == (not order, source is SLICED)
+
+
+def test_the_prefilter():
+    arguments = VOLUME, VOLUME, types.UniTuple(types.int64, 7)
+    assert (
+        own_ptx(kernels.prefilter(3, Window(32, 12)), (64, 2, 64), arguments).count("st.global")
+        == 32
+    )
