@@ -1,0 +1,109 @@
+"""Whole calls of `numbatex.torch.grid_sample` against PyTorch's own."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks.calls import microseconds
+from benchmarks.harness import Row
+from benchmarks.host_timing import wall_times
+from benchmarks.workloads import optional, random_turns
+
+torch = optional("torch", "PyTorch")
+functional = torch.nn.functional
+
+
+def grids(shape: tuple[int, ...]) -> dict[str, Any]:
+    axes, generator = len(shape) - 2, torch.Generator("cuda").manual_seed(0)
+
+    def affine(matrix: Any) -> Any:
+        rows = functional.pad(torch.as_tensor(matrix, dtype=torch.float32, device="cuda"), (0, 1))
+        return functional.affine_grid(rows.expand(shape[0], -1, -1), shape, align_corners=False)
+
+    coarse = torch.randn(shape[0], axes, *[12] * axes, device="cuda", generator=generator)
+    bumps = functional.interpolate(coarse, shape[2:], mode="trilinear" if axes == 3 else "bilinear")
+    smooth = (affine(torch.eye(axes)) + bumps.movedim(1, -1) * 8 / shape[-1]).contiguous()
+    return {
+        "a smooth field": smooth,
+        "a rotation": affine(random_turns()[0] if axes == 3 else torch.eye(2)),
+        "scattered points": torch.rand(smooth.shape, device="cuda", generator=generator) * 2 - 1,
+    }
+
+
+def step(function: Any, image: Any, grid: Any, upstream: Any, wanted: str) -> Callable[[], Any]:
+    """``wanted`` names the tensors whose gradients are computed."""
+    image, grid = (
+        t.detach().requires_grad_(n in wanted) for t, n in ((image, "input"), (grid, "grid"))
+    )
+    leaves = [tensor for tensor in (image, grid) if tensor.requires_grad]
+
+    def run() -> Any:
+        out = function(image, grid, align_corners=False)
+        return (out.detach(), *torch.autograd.grad(out, leaves, upstream)) if leaves else (out,)
+
+    return run
+
+
+def deterministically(call: Callable[[], Any]) -> Any:
+    torch.use_deterministic_algorithms(True)
+    try:
+        return call()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def both_sides(
+    shape: tuple[int, ...], field: str, wanted: str, deterministic: bool = False
+) -> list[Any]:
+    from numbatex.torch import grid_sample
+
+    image, upstream = torch.rand(2, *shape, device="cuda")
+    given = image, grids(shape)[field], upstream, wanted
+    ours, theirs = (step(function, *given) for function in (grid_sample, functional.grid_sample))
+    ours = partial(deterministically, ours) if deterministic else ours
+    for found, expected in zip(ours(), theirs(), strict=True):
+        # A gradient by the grid has a step at each texel, and rounding puts a few on either side.
+        wrong = float((~((found - expected).abs() <= 1e-3 * expected.abs().max())).float().mean())
+        if wrong > 1e-3:
+            raise AssertionError(f"{shape}, {field}: {wrong:.2%} of the elements differ")
+    return [ours, theirs]
+
+
+def peak(call: Callable[[], Any]) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+def run() -> Iterator[Row]:
+    volume, both, memory = (1, 1, 256, 256, 256), "input and grid", []
+    for name, wanted, deterministic in (
+        ("forward", "", False),
+        ("with both gradients", both, False),
+        ("with the grid's gradient", "grid", False),
+        ("with both gradients, deterministic", both, True),
+    ):
+        for field in ("a smooth field", "a rotation"):
+            calls, work = both_sides(volume, field, wanted, deterministic), f"256³, {field}, {name}"
+            ours, theirs = wall_times(*calls)
+            yield Row(
+                work,
+                ours,
+                "PyTorch",
+                theirs,
+                plotted="smooth" in field and name.count(",") + (wanted == "grid") == 0,
+            )
+        if wanted == both:
+            memory.append(
+                Row(f"Peak memory, 256³, {name}", peak(calls[0]), "PyTorch", peak(calls[1]), "MiB")
+            )
+    for name, shape, field in (
+        ("256³", volume, "scattered points"),
+        ("(32, 64, 128, 128)", (32, 64, 128, 128), "a smooth field"),
+    ):
+        ours, theirs = wall_times(*both_sides(shape, field, both))
+        yield Row(f"{name}, {field}, with both gradients", ours, "PyTorch", theirs)
+    ours, theirs = microseconds(*both_sides((1, 1, 96, 96, 96), "a smooth field", both), count=100)
+    yield Row("96³, a smooth field, with both gradients", ours, "PyTorch", theirs, "µs")
+    yield from memory

@@ -1,0 +1,129 @@
+"""``grid_sample``: its checks, and its choice of a route.
+
+PyTorch's dispatcher costs more than a small call's kernels do, so a plain eager call goes round it.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from numbatex.torch import operators, passes
+from numbatex.torch.passes import Options
+
+_MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+_FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
+_PLAIN = Tensor, torch.nn.Parameter
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and not tensor.is_meta
+
+
+def _is_watched() -> bool:
+    """Whether a tracer or a dispatch mode must see each operator."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state())
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, grid: Tensor, options: Options) -> Tensor:
+        ctx.save_for_backward(input, grid)
+        ctx.options = options
+        return passes.forward(input, grid, options)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled() or _is_watched() or not _is_plain(gradient):
+            return operators.differentiate_anywhere(ctx, gradient)[:3]
+        (input, grid), (for_input, for_grid, _) = ctx.saved_tensors, ctx.needs_input_grad
+        return *passes.backward(gradient, input, grid, ctx.options, for_input, for_grid), None
+
+
+def _autocast(input: Tensor, grid: Tensor) -> list[Tensor]:
+    """On the CPU, PyTorch casts to float32. On a GPU, it casts to the wider of the two types."""
+    keeps = input.is_cuda and input.dtype == grid.dtype
+    halves = () if keeps else (torch.float16, torch.bfloat16)
+    return [tensor.float() if tensor.dtype in halves else tensor for tensor in (input, grid)]
+
+
+def _check(input: Tensor, grid: Tensor) -> None:
+    given, points = input.shape, grid.shape
+    if len(given) not in (4, 5) or len(points) != len(given):
+        problem = "the input and the grid must both have 4 axes, or both 5"
+    elif points[0] != given[0] or points[-1] != len(given) - 2:
+        problem = f"the grid must have the input's batch size, and a last axis of {len(given) - 2}"
+    elif not all(extent > 0 for extent in given[2:]):
+        problem = "no spatial axis of the input may be empty"
+    elif input.device != grid.device or not (input.is_cuda or input.is_cpu or input.is_meta):
+        problem = (
+            f"both must be on one GPU or on the CPU, and are on {input.device} and {grid.device}"
+        )
+    elif input.layout != torch.strided or grid.layout != torch.strided:
+        problem = "both must be dense tensors"
+    elif input.dtype != grid.dtype:
+        problem = f"the grid must have the input's precision, {input.dtype}, and is {grid.dtype}"
+    elif input.dtype not in _FLOATS:
+        raise NotImplementedError(f"grid_sample(): {input.dtype} is no float type: convert it.")
+    else:
+        return
+    raise RuntimeError(
+        f"grid_sample(): {problem}. Their shapes are {tuple(given)} and {tuple(points)}."
+    )
+
+
+def _sample(input: Tensor, grid: Tensor, options: Options) -> Any:
+    if torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
+        input, grid = _autocast(input, grid)
+    _check(input, grid)
+    if torch.compiler.is_compiling():
+        return operators.forward(input, grid, *options)
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return operators.Transformed.apply(input, grid, *options)
+    if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
+        return operators.forward(input, grid, *options)
+    if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
+        return _Eager.apply(input, grid, options)
+    return passes.forward(input, grid, options)
+
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Sample ``input`` at the positions in ``grid``, as ``torch.nn.functional.grid_sample`` does.
+
+    :param input: A CUDA or CPU tensor of shape (N, C, H, W) or (N, C, D, H, W). It may be complex.
+    :param grid: Of shape (N, h, w, 2) or (N, d, h, w, 3), with x first on its last axis, and -1 to
+        1 across the input. It is real, and has the input's precision.
+    :param mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, each in 2D and in 3D.
+    :param padding_mode: What lies outside the input: ``"zeros"``, ``"border"`` or ``"reflection"``.
+    :param align_corners: Whether -1 and 1 are the centres of the outermost texels, and not their
+        outer edges. None means False, with a warning.
+    :returns: A tensor of shape (N, C, h, w) or (N, C, d, h, w). It is NaN where the grid is.
+    """
+    if not isinstance(input, Tensor) or not isinstance(grid, Tensor):
+        raise TypeError(f"grid_sample() takes two tensors, and got {type(input)} and {type(grid)}.")
+    if mode not in _MODES:
+        raise ValueError(f"mode={mode!r} is not known: use one of {_MODES}.")
+    if padding_mode not in _PADDING_MODES:
+        raise ValueError(
+            f"padding_mode={padding_mode!r} is not known: use one of {_PADDING_MODES}."
+        )
+    if align_corners is None:
+        if not torch.compiler.is_compiling():
+            warnings.warn(
+                "align_corners defaults to False, as in PyTorch: pass it to say so.", stacklevel=2
+            )
+    elif not isinstance(align_corners, bool):
+        raise TypeError(f"align_corners={align_corners!r} is not a flag: pass True or False.")
+    options = Options(mode, padding_mode, align_corners is True)
+    if input.is_complex():
+        return torch.complex(_sample(input.real, grid, options), _sample(input.imag, grid, options))
+    result: Tensor = _sample(input, grid, options)
+    return result

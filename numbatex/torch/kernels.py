@@ -1,0 +1,124 @@
+"""The shaders behind ``grid_sample``. Most run over the grid's (n, z, y, x)."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from numbatex.rules.interpolation import grids
+from numbatex.rules.interpolation.grids import Sampling
+from numbatex.rules.operations import intrinsic_of
+from numbatex.shaders.own import OwnShader
+from numbatex.torch import tiles
+from numbatex.torch.deposits import shift_at
+
+#: The texels that each thread of a last pass takes, a whole grid's width apart.
+TEXELS_PER_THREAD = 32
+
+
+def _shader(function: Callable[..., Any], plan: Sampling, reads: int = 4) -> OwnShader:
+    return OwnShader(function, 32 if plan.mode == "bicubic" else reads, plan.work == np.float64)
+
+
+@cache
+def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
+    locate, sample = intrinsic_of(grids.locate, plan), intrinsic_of(grids.sample, plan)
+
+    def one_channel(at: Any, image: Any, grid: Any, aligned: Any) -> Any:
+        return sample(image, (at[0], 0), locate(at, image, grid, aligned), aligned)
+
+    def every_channel(at: Any, image: Any, grid: Any, aligned: Any, out: Any) -> None:
+        (n, z, y, x), place, channels = at, locate(at, image, grid, aligned), image.shape[1]
+        # A load cannot pass a store, so four channels are read before any is written.
+        for c in range(0, channels - 3, 4):
+            first, second = (
+                sample(image, (n, c), place, aligned),
+                sample(image, (n, c + 1), place, aligned),
+            )
+            third, fourth = (
+                sample(image, (n, c + 2), place, aligned),
+                sample(image, (n, c + 3), place, aligned),
+            )
+            out[n, c, z, y, x], out[n, c + 1, z, y, x] = first, second
+            out[n, c + 2, z, y, x], out[n, c + 3, z, y, x] = third, fourth
+        for c in range(channels & -4, channels):
+            out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
+
+    def channel_by_channel(at: Any, image: Any, grid: Any, aligned: Any, out: Any) -> None:
+        (n, z, y, x), place = at, locate(at, image, grid, aligned)
+        for c in range(image.shape[1]):
+            out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
+
+    if has_one_channel:
+        return _shader(one_channel, plan)
+    return _shader(channel_by_channel if plan.mode == "bicubic" else every_channel, plan)
+
+
+@cache
+def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
+    locate, no_slopes, add_slopes, finish = (
+        intrinsic_of(rule, plan)
+        for rule in (grids.locate, grids.no_slopes, grids.add_slopes, grids.grid_gradient)
+    )
+    upstream = intrinsic_of(grids.upstream)
+
+    def slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any) -> Any:
+        place, totals = locate(at, image, grid, aligned), no_slopes()
+        for c in range(1 if has_one_channel else image.shape[1]):
+            totals = add_slopes(
+                totals, upstream(gradient, at, c), image, (at[0], c), place, aligned
+            )
+        return finish(totals, place)
+
+    return _shader(slopes, plan, 8 if has_one_channel else 64)
+
+
+@cache
+def by_taps(plan: Sampling, deposit: Callable[..., None]) -> OwnShader:
+    locate, footprint = intrinsic_of(grids.locate, plan), intrinsic_of(grids.footprint, plan)
+    upstream = intrinsic_of(grids.upstream)
+
+    def scatter(at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, aligned: Any) -> None:
+        (xs, across), (ys, down), (zs, deep) = footprint(
+            image, locate(at, image, grid, aligned), aligned
+        )
+        for c in range(image.shape[1]):
+            value, plane = upstream(gradient, at, c), at[0] * image.shape[1] + c
+            for k in range(len(zs)):
+                for j in range(len(ys)):
+                    for i in range(len(xs)):
+                        weight = deep[k] * down[j] * across[i]
+                        if value != 0 and weight != 0:
+                            deposit(
+                                arrays, (plane, zs[k], ys[j], xs[i]), value * weight, abs(value)
+                            )
+
+    return _shader(scatter, plan)
+
+
+@cache
+def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> OwnShader:
+    return OwnShader(tiles.by_tiles(plan, deposit), 1, resident=3)
+
+
+def _restore_lost(at: Any, totals: Any, lost: Any, any_lost: Any, threads: Any) -> None:
+    """It runs over ``threads``, and its arrays are flat."""
+    if any_lost[0]:
+        for i in range(at[0], len(totals), threads):
+            totals[i] += lost[i]
+
+
+restore_lost = OwnShader(_restore_lost, 1)
+
+
+@cache
+def from_integers(plan: Sampling) -> OwnShader:
+    """It runs over the texels."""
+
+    def total(at: Any, exponents: Any, sums: Any, totals: Any, digits: Any) -> Any:
+        value = totals[at] + math.ldexp(float(sums[at]), -shift_at(exponents, at, digits))
+        return value if value == value else math.nan  # A NaN's bits would depend on the order.
+
+    return _shader(total, plan._replace(mode=""))

@@ -1,0 +1,21 @@
+import importlib.util
+
+import pytest
+
+from numbatex_tests.support import SIMULATED
+
+collect_ignore_glob = ["test_*.py"] if SIMULATED or not importlib.util.find_spec("torch") else []
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.gpu), "cpu"])
+def place(request):
+    """Runs a test with each device as PyTorch's default one."""
+    import torch
+
+    if request.param == "cuda":
+        request.getfixturevalue("torch")
+    torch.manual_seed(0)
+    torch.set_default_device(request.param)
+    yield request.param
+    torch.set_default_device(None)
+    torch.use_deterministic_algorithms(False)

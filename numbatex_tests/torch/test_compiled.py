@@ -1,0 +1,33 @@
+"""The GPU's shaders compile and assemble on a machine that has none."""
+
+import numpy as np
+import pytest
+from numba import types
+
+from numbatex.rules.interpolation.grids import Sampling
+from numbatex.torch import deposits, kernels
+from numbatex_tests.compile.support import ARCHITECTURES
+from numbatex_tests.shaders.test_compiled import own_ptx
+
+IMAGE, TEXELS = (types.Array(types.float32, rank, "C") for rank in (5, 4))
+ARRAYS = {
+    deposits.plainly: [TEXELS],
+    deposits.with_compensation: [TEXELS, TEXELS, TEXELS.copy(types.int32), types.float32[::1]],
+    deposits.in_integers: [TEXELS.copy(types.int32), TEXELS.copy(types.int64), TEXELS, types.int64],
+}
+
+
+@pytest.mark.parametrize("cc", ARCHITECTURES[:2])
+@pytest.mark.parametrize(("axes", "deposit"), list(zip((2, 3, 3), ARRAYS)))
+def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
+    shader = kernels.by_tiles(Sampling("bilinear", "zeros", axes, np.dtype("f4"), True), deposit)
+    arguments = (
+        IMAGE,
+        IMAGE,
+        IMAGE,
+        types.Tuple(ARRAYS[deposit]),
+        types.int64,
+        types.UniTuple(types.int64, 3),
+    )
+    ptx = own_ptx(shader, (1024,), arguments, cc)
+    assert "atom.shared" in ptx and ".f64" not in ptx and ".local" not in ptx

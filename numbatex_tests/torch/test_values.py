@@ -1,0 +1,185 @@
+"""Values and gradients, against PyTorch's own."""
+
+import itertools
+import math
+from functools import partial
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from numbatex.torch import grid_sample
+
+pytestmark = pytest.mark.usefixtures("place")
+ours, theirs = (partial(f, align_corners=False) for f in (grid_sample, functional.grid_sample))
+PADDING_MODES = "zeros", "border", "reflection"
+
+
+def with_gradients(function, image, grid, upstream=None, **options):
+    image, grid = image.detach().requires_grad_(), grid.detach().requires_grad_()
+    out = function(image, grid, **options)
+    if upstream is None:
+        upstream = torch.arange(out.numel()).sin().reshape(out.shape).to(out.dtype)
+    return out.detach(), *torch.autograd.grad(out, (image, grid), upstream)
+
+
+def assert_near(found, expected, share):
+    for a, b in zip(found, expected, strict=True):
+        assert_close(a.to(b.dtype), b, rtol=0, atol=share * max(float(b.abs().max()), 1))
+
+
+def problem(axes, dtype, channels=5, spread=1.7):
+    image = torch.randn(2, channels, *(4, 6, 7)[-axes:], dtype=dtype)
+    return image, (torch.rand(2, *(3, 18, 19)[-axes:], axes, dtype=dtype) * 2 - 1) * spread
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(torch.float64, 1e-10), (torch.float32, 1e-5)])
+@pytest.mark.parametrize("padding_mode", PADDING_MODES)
+@pytest.mark.parametrize(
+    ("axes", "mode"), [*itertools.product((2, 3), ("bilinear", "nearest")), (2, "bicubic")]
+)
+def test_every_option(axes, mode, padding_mode, dtype, share):
+    for aligned, spread in ((False, 1.3), (True, 4)):
+        options = {"mode": mode, "padding_mode": padding_mode, "align_corners": aligned}
+        image, grid = problem(axes, dtype, spread=spread)
+        assert_near(*(with_gradients(f, image, grid, **options) for f in (ours, theirs)), share)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(("axes", "channels"), [(2, 3), (3, 1)])
+def test_smooth_and_scattered_fields_of_many_blocks(axes, channels, deterministic):
+    shape = (2, channels, *(37, 70, 75)[-axes:])
+    turn = torch.linalg.qr(torch.randn(2, axes, axes))[0]
+    grid = functional.affine_grid(torch.cat([turn, 0.2 * turn[..., :1]], 2), shape, False)
+    grid[1, :20] = torch.rand_like(grid[1, :20]) * 2 - 1
+    image = torch.randn(shape)
+    expected = with_gradients(theirs, image.double(), grid.double())
+    torch.use_deterministic_algorithms(deterministic)
+    first, second = (with_gradients(ours, image, grid) for _ in range(2))
+    assert_near(first[:2], expected[:2], 3e-5)
+    assert float(((first[2] - expected[2]).abs() > 0.01).float().mean()) < 1e-4  # It has steps.
+    assert not deterministic or all(map(torch.equal, first, second))
+
+
+@pytest.mark.parametrize("padding_mode", PADDING_MODES)
+def test_bicubic_in_3d_is_two_passes_of_the_2d_one(padding_mode):
+    image, options = (
+        torch.randn(1, 1, 4, 6, 7, dtype=torch.float64),
+        {"mode": "bicubic", "padding_mode": padding_mode},
+    )
+    plane, depths = problem(2, torch.float64)[1][:1, :5, :3], torch.linspace(-1.4, 1.4, 9).double()
+    slices = theirs(image[0].transpose(0, 1), plane.expand(4, -1, -1, -1), **options)
+    columns = slices.reshape(4, 15).T[None, :, :, None].expand(-1, -1, -1, 5)
+    along_z = torch.stack([0 * depths, depths], -1)[None, :, None]
+    expected = theirs(columns, along_z, **options)[0, :, :, 0].T.reshape(9, 5, 3)
+    grid = torch.cat(
+        [plane.expand(9, -1, -1, -1), depths[:, None, None, None].expand(9, 5, 3, 1)], -1
+    )
+    assert_close(ours(image, grid[None], **options)[0, 0], expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("bilinear", torch.complex128), ("bicubic", torch.float64)]
+)
+def test_gradcheck(mode, dtype):
+    image = torch.randn(1, 2, 2, 3, 3, dtype=dtype, requires_grad=True)
+    grid = (torch.rand(1, 1, 2, 3, 3, dtype=torch.float64) * 2.4 - 1.2).requires_grad_()
+    function = partial(ours, mode=mode, padding_mode="reflection")
+    assert torch.autograd.gradcheck(
+        function, (image, grid), nondet_tol=1e-12, check_batched_grad=True
+    )
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(torch.float16, 1e-3), (torch.bfloat16, 8e-3)])
+def test_half_precision(dtype, share):
+    image, grid = problem(2, dtype)
+    found = with_gradients(ours, image, grid, upstream := torch.randn(2, 5, 18, 19, dtype=dtype))
+    assert {tensor.dtype for tensor in found} == {dtype}
+    assert_near(
+        found, with_gradients(theirs, image.double(), grid.double(), upstream.double()), share
+    )
+
+
+def test_any_strides():
+    image, grid = problem(2, torch.float32)
+    image, grid = (
+        image.contiguous(memory_format=torch.channels_last),
+        grid[:1, ::2].expand(2, -1, -1, -1),
+    )
+    upstream = torch.ones(()).expand(2, 5, 9, 19)
+    assert_near(*(with_gradients(f, image, grid, upstream) for f in (ours, theirs)), 1e-5)
+    complex_image = torch.complex(image, 2 * image)
+    assert_close(ours(complex_image.conj(), grid), theirs(image, grid) * (1 - 2j))
+
+
+def test_nearest_rounds_ties_to_even():
+    grid = torch.tensor([[x, 0] for x in (-0.75, -0.25, 0.25, 0.75)])[None, None]
+    assert ours(torch.arange(8.0).view(1, 1, 1, 8), grid, "nearest").flatten().tolist() == [
+        0,
+        2,
+        4,
+        6,
+    ]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_small_gradients_survive_beside_huge_and_nan_ones(deterministic):
+    shape = (1, 1, 16, 16, 160)
+    grid = functional.affine_grid(torch.eye(3, 4)[None], shape, False) + 0.003
+    upstream = (torch.rand(shape) + 1) * torch.where(torch.arange(160) < 80, 1e-20, 1e20)
+    upstream[0, 0, 3, 3, 10], upstream[0, 0, 9, 9, 150] = math.nan, math.inf
+    expected = with_gradients(theirs, torch.ones(shape).double(), grid.double(), upstream.double())[
+        1
+    ]
+    torch.use_deterministic_algorithms(deterministic)
+    found = with_gradients(ours, torch.ones(shape), grid, upstream)[1].double()
+    assert int(found.isnan().sum()) == int(found.isinf().sum()) == 8
+    for half in (slice(46), slice(80, None)):
+        assert_close(found[..., half], expected[..., half], rtol=3e-4, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_two_million_samples_on_one_texel(mode, deterministic):
+    torch.use_deterministic_algorithms(deterministic)
+    grid, upstream = torch.zeros(1, 1400, 1500, 2), torch.full((1, 1, 1400, 1500), 0.1)
+    total = with_gradients(ours, torch.ones(1, 1, 3, 3), grid, upstream, mode=mode)[1][0, 0, 1, 1]
+    assert float(total) == pytest.approx(210_000, rel=1e-5)
+
+
+@pytest.mark.parametrize("padding_mode", PADDING_MODES)
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_wild_grids_on_extents_of_one(mode, padding_mode):
+    values = torch.tensor([math.nan, math.inf, -math.inf, 1e30, -3e9, 0])
+    grid, options = (
+        torch.cartesian_prod(values, values).view(1, 6, 6, 2).expand(2, -1, -1, -1).contiguous(),
+        {"mode": mode, "padding_mode": padding_mode},
+    )
+    for aligned in (False, True):
+        out, by_image, _ = with_gradients(
+            ours, torch.ones(2, 5, 1, 1), grid, align_corners=aligned, **options
+        )
+        assert torch.equal(out[0, 0].isnan(), grid[0].isnan().any(-1))
+        assert by_image.isfinite().all() and out[0, 0, 5, 5] == 1
+        assert padding_mode == "zeros" or (out[..., 1:, 1:] == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "points"),
+    [((0, 2, 3, 3), (0, 4, 4, 2)), ((1, 0, 3, 3), (1, 4, 4, 2)), ((1, 2, 3, 3), (1, 0, 4, 2))],
+)
+def test_empty_tensors(shape, points):
+    out, by_image, by_grid = with_gradients(ours, torch.ones(shape), torch.ones(points))
+    assert (out.shape, by_image.shape, by_grid.shape) == (shape[:2] + points[1:3], shape, points)
+    assert not by_image.any() and not by_grid.any()
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_over_two_billion_texels():
+    if torch.cuda.mem_get_info()[0] < 20 * 2**30:
+        pytest.skip("needs 20 GiB of device memory")
+    image = torch.zeros(1, 1, 1300, 1300, 1300, dtype=torch.float16)
+    image[0, 0, -1, -1, -1], corner = 3, torch.ones(1, 1, 1, 1, 3, dtype=torch.float16)
+    out, by_image, _ = with_gradients(ours, image, corner, corner[..., 0, None], align_corners=True)
+    assert (float(out), float(by_image[0, 0, -1, -1, -1])) == (3, 1)
