@@ -1,5 +1,6 @@
 """Whole calls of `nt.ndimage` against CuPy's, with CuPy arrays in and out."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -102,6 +103,15 @@ def small_calls() -> Iterator[Row]:
                 name, data, amount, order=order, timer=partial(microseconds, count=100)
             )
             yield row(f"`{name}`, 512², order {order}", times, unit="µs")
+    # The library remembers recent maps, so a new one for each call costs more.
+    amounts = itertools.cycle([(3.3 + step / 1000, -7.6) for step in range(1000)])
+
+    def shifted(function: Callable[..., Any], **mode: str) -> Any:
+        return function(data, next(amounts), order=1, **mode)
+
+    theirs = (partial(shifted, cupys("shift"), mode=mode) for mode in CUPY_MODES)
+    mine, *others = microseconds(partial(shifted, ndimage.shift), *theirs, count=100)
+    yield row("`shift`, 512², order 1, by a new amount each time", [mine, min(others)], unit="µs")
 
 
 def other_cases() -> Iterator[Row]:

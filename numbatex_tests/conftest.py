@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,9 @@ from numbatex_tests.support import HAS_GPU, SIMULATED
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# JAX would take most of the GPU's memory from the tests that run beside its own.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 NEEDS = {
     "gpu": (HAS_GPU, "needs an NVIDIA GPU"),

@@ -70,15 +70,12 @@ class Call:
     def mode(self, given: str) -> str:
         return str(self._input._method.mode) if self._is_prepared else given
 
-    def run(
-        self,
-        where: Affine | tuple[View, ...],
-        shape: Shape,
-        order: Any,
-        mode: Any,
-        cval: Any,
-        prefilter: Any,
-    ) -> Any:
+    def view(self, array: Any) -> View:
+        return self.space.view(array)
+
+    def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
+        """The options are the order, the mode, the constant and whether to prefilter."""
+        order, mode, cval, prefilter = options
         space, given = self.space, self._given
         if self._is_prepared:
             method = _prepared_method(given, order, mode, cval)

@@ -11,12 +11,17 @@ import numpy as np
 from numbatex.handle import Device
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call
+from numbatex.ndimage.direct import call_for
 from numbatex.ndimage.mappings import Affine
 from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
 
 
 def _per_axis(name: str, given: Any, rank: int) -> tuple[float, ...]:
+    if type(given) is float:
+        return (given,) * rank
+    if type(given) is tuple and len(given) == rank and {float, int}.issuperset(map(type, given)):
+        return tuple(map(float, given))
     values = kinds.small_on_host(given)
     if isinstance(values, float | int) or not np.iterable(values):
         return (float(values),) * rank
@@ -36,9 +41,9 @@ def _coordinate_views(call: Call, coordinates: Any) -> tuple[View, ...]:
     for array in coordinates if is_sequence else [coordinates]:
         kinds.refuse_gradient(array)
     if is_sequence:
-        views = tuple(map(call.space.view, coordinates))
+        views = tuple(map(call.view, coordinates))
     else:
-        whole = call.space.view(coordinates)
+        whole = call.view(coordinates)
         if whole.ndim < 2:
             raise RuntimeError(f"coordinates of shape {whole.shape} need an axis for the result.")
         views = tuple(whole[axis,] for axis in range(whole.shape[0]))
@@ -82,7 +87,7 @@ def map_coordinates(
         holds the result of :func:`spline_filter` already.
     :returns: An array with the shape of one coordinate.
     """
-    with Call(input, output, device, stream) as call:
+    with call_for(input, output, device, stream, coordinates) as call:
         views = _coordinate_views(call, coordinates)
         return call.run(views, views[0].shape if views else (), order, mode, cval, prefilter)
 
@@ -138,7 +143,7 @@ def affine_transform(
 
     The other arguments and the result are those of :func:`map_coordinates`.
     """
-    with Call(input, output, device, stream) as call:
+    with call_for(input, output, device, stream) as call:
         if output_shape is None:
             output_shape = output.shape if outputs.is_array(output) else call.shape
         shape = tuple(map(operator.index, output_shape))
@@ -167,7 +172,7 @@ def shift(
 
     The other arguments are those of :func:`map_coordinates`. The result has the input's shape.
     """
-    with Call(input, output, device, stream) as call:
+    with call_for(input, output, device, stream) as call:
         affine = _shifting(_per_axis("shift", shift, len(call.shape)))
         return call.run(affine, call.shape, order, mode, cval, prefilter)
 
@@ -205,7 +210,7 @@ def zoom(
 
     The other arguments are those of :func:`map_coordinates`. Each extent of the result is rounded.
     """
-    with Call(input, output, device, stream) as call:
+    with call_for(input, output, device, stream) as call:
         affine, shape = _zooming(
             call.shape, _per_axis("zoom", zoom, len(call.shape)), bool(grid_mode)
         )
@@ -276,7 +281,7 @@ def rotate(
 
     The other arguments are those of :func:`map_coordinates`.
     """
-    with Call(input, output, device, stream) as call:
+    with call_for(input, output, device, stream) as call:
         degrees = float(kinds.small_on_host(angle))
         if not math.isfinite(degrees):
             raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")

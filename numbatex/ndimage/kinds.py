@@ -17,6 +17,7 @@ class Kind(NamedTuple):
 
 
 _NUMPY, _CUPY = Kind("numpy", False), Kind("cupy", True)
+_ON_HOST = (float, int, np.ndarray)
 
 
 def refuse_gradient(array: Any) -> None:
@@ -66,7 +67,7 @@ def as_dtype(dtype: object) -> np.dtype:
 
 def small_on_host(given: Any) -> Any:
     """A matrix or another parameter. If it is on a GPU, this waits for it."""
-    if type(given) in (float, int, np.ndarray):
+    if isinstance(given, _ON_HOST):
         return given
     if isinstance(given, list | tuple):
         return [small_on_host(item) for item in given]

@@ -28,14 +28,14 @@ class Affine(NamedTuple):
     def diagonal(
         cls, factors: Sequence[float], before: Sequence[float], offset: float = 0.0
     ) -> "Affine":
-        axes = range(len(factors))
-        rows = tuple(tuple(factors[i] if i == j else 0.0 for j in axes) for i in axes)
-        return cls(rows, (offset,) * len(rows), tuple(before))
+        zeros = (0.0,) * len(factors)
+        rows = [(*zeros[:axis], factor, *zeros[axis + 1 :]) for axis, factor in enumerate(factors)]
+        return cls(tuple(rows), (offset,) * len(rows), tuple(before))
 
     def is_identity(self, axis: int) -> bool:
         row = self.rows[axis]
-        is_unit = axis < len(row) and row[axis] == 1 and row.count(0) == len(row) - 1
-        return is_unit and self.offsets[axis] + self.before[axis] == 0
+        is_unit = axis < len(row) and row[axis] == 1 and self.offsets[axis] + self.before[axis] == 0
+        return is_unit and row.count(0) == len(row) - 1
 
     def at(self, leading: Shape) -> "Affine":
         """The map of the output's other axes, at one index of its leading ones."""
@@ -68,17 +68,23 @@ def in_fixed_point(affine: Affine, shape: Shape) -> tuple[int, list[int]] | None
 
     Integers cost little on any GPU, and are about a hundred times as precise as float32 here.
     """
-    rows, error = [], 0.0
-    for offset, row in zip(affine.offsets, affine.rows):
-        exact = [offset + sum(b * m for b, m in zip(affine.before, row)), *row]
-        if not sum(abs(m) * n for m, n in zip(exact, (1, *shape))) < 2**30:
-            return None
-        rows.append(rounded := [round(m * _ONE) for m in exact])
-        error = max(
-            error, sum(abs(m * _ONE - r) * n for m, r, n in zip(exact, rounded, (1, *shape)))
-        )
-    if error > _MOST_SLACK:
+    numbers, error = list[int](), 0.0
+    try:
+        for offset, row in zip(affine.offsets, affine.rows):
+            rounded, reach, slip = [], 0.0, 0.0
+            for factor, before, extent in zip(row, affine.before, shape):
+                rounded.append(whole := round(scaled := factor * _ONE))
+                offset += before * factor
+                reach += abs(factor) * extent
+                slip += abs(scaled - whole) * extent
+            numbers += round(scaled := offset * _ONE), *rounded
+            error = max(error, slip + abs(scaled - round(scaled)))
+            if reach + abs(offset) >= 2**30 or error > _MOST_SLACK:
+                return None
+    except (OverflowError, ValueError):  # A number is infinite or NaN.
         return None
     # Raised by its greatest error, a position that should be whole lies at or just past it.
     bias = math.ceil(error)
-    return 2 * bias, [n for offset, *row in rows for n in (offset + bias, *row)]
+    for first in range(0, len(numbers), len(shape) + 1):
+        numbers[first] += bias
+    return 2 * bias, numbers

@@ -1,8 +1,8 @@
 """Filling an output from a source, by an affine map or by given coordinates."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,6 @@ class Method(NamedTuple):
         return Method(self.order, self.mode, (self.cval.real, self.cval.imag)[part], self.prefilter)
 
 
-@lru_cache(256)
 def moving_axes(
     affine: Affine | None, method: Method, given: Shape, shape: Shape
 ) -> tuple[bool, ...]:
@@ -48,11 +47,12 @@ def moving_axes(
     if affine is None or 0 in given:
         return (True,) * len(given)
     interpolates = method.prefilter or method.order <= 1
-    return tuple(
+    moving = [
         axis not in affine.fixed_axes
         and not (interpolates and affine.is_identity(axis) and shape[axis] <= extent)
         for axis, extent in enumerate(given)
-    )
+    ]
+    return tuple(moving)
 
 
 def coefficients(space: Workspace, source: View, method: Method, moving: Sequence[bool]) -> View:
@@ -65,7 +65,7 @@ def coefficients(space: Workspace, source: View, method: Method, moving: Sequenc
     )
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """Of the source, which is an array or a texture, and of the output."""
 
     given: Shape
@@ -75,30 +75,60 @@ class _Form(NamedTuple):
     result: np.dtype
 
 
+class _Family(NamedTuple):
+    """What the calls of one form have in common, whatever their maps are."""
+
+    #: By the kind of positions.
+    shader: Callable[[str], OwnShader]
+    boundary: boundaries.Boundary
+    constant: int
+    allows_fixed_point: bool
+
+
 @lru_cache(256)
-def _kernel(
-    form: _Form, affine: Affine | None, method: Method, moving: tuple[bool, ...], is_negative: bool
-) -> tuple[OwnShader, Int64s]:
+def _family(form: Form, method: Method, moving: tuple[bool, ...], is_negative: bool) -> _Family:
     """``is_negative`` tells a constant of -0.0 from one of 0.0, which the cache would not."""
     order, narrow = method.order * any(moving), max(form.given) < 2**30
-    work = splines.work_dtype(
-        form.dtype if order else max(form.dtype, form.result, key=splines.work_dtype)
-    )
-    boundary, positions, slack, numbers = boundaries.MODES[method.mode], GIVEN, 0, list[int]()
-    if affine is not None:
-        affine = affine.padded([method.padding * moves for moves in moving])
-        # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
-        fixed = (
-            narrow and order and work == np.float32 and mappings.in_fixed_point(affine, form.shape)
-        )
-        positions = FIXED_POINT if fixed else DOUBLE
-        slack, numbers = fixed or (0, list(mappings.in_double(affine)))
-        boundary = boundary._replace(outside=boundaries.KEPT) if affine.stays_inside else boundary
-    if 0 in form.given:
-        boundary = boundaries.MODES["constant"]
-    extras = Extras(splines.constant_bits(method.cval.real, work), method.padding, slack)
-    plan = Resampling(order, moving, positions, work, form.result, narrow)
-    return kernels.resampler(plan, form.is_texture), Int64s((*boundary, *extras, *numbers))
+    widest = form.dtype if order else max(form.dtype, form.result, key=splines.work_dtype)
+    work = splines.work_dtype(widest)
+
+    @cache
+    def shader(positions: str) -> OwnShader:
+        plan = Resampling(order, moving, positions, work, form.result, narrow)
+        return kernels.resampler(plan, form.is_texture)
+
+    boundary = boundaries.MODES["constant" if 0 in form.given else method.mode]
+    # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
+    allows_fixed_point = narrow and order > 0 and work == np.float32
+    constant = splines.constant_bits(method.cval.real, work)
+    return _Family(shader, boundary, constant, allows_fixed_point)
+
+
+def kernel(
+    form: Form, affine: Affine | None, method: Method, moving: tuple[bool, ...]
+) -> tuple[OwnShader, Int64s]:
+    """The shader for one call, and the numbers that it takes."""
+    family = _family(form, method, moving, math.copysign(1, method.cval.real) < 0)
+    boundary, padding = family.boundary, method.padding
+    if affine is None:
+        return family.shader(GIVEN), Int64s((*boundary, *Extras(family.constant, padding, 0)))
+    if padding:
+        affine = affine.padded([padding * moves for moves in moving])
+    if affine.stays_inside and 0 not in form.given:
+        boundary = boundary._replace(outside=boundaries.KEPT)
+    fixed = family.allows_fixed_point and mappings.in_fixed_point(affine, form.shape)
+    slack, numbers = fixed or (0, mappings.in_double(affine))
+    header = *boundary, *Extras(family.constant, padding, slack)
+    return family.shader(FIXED_POINT if fixed else DOUBLE), Int64s((*header, *numbers))
+
+
+def is_worth_a_texture(
+    given: Shape, shape: Shape, is_affine: bool, order: int, moving: Sequence[bool]
+) -> bool:
+    count, available = math.prod(shape), math.prod(given)
+    if count < _WORTH_A_TEXTURE or not (order and available and all(moving)):
+        return False
+    return (is_affine or order > 1) and (len(given) <= 2 or count >= available / 2)
 
 
 def fastest_form(
@@ -110,10 +140,7 @@ def fastest_form(
     shape: Shape,
 ) -> Any:
     """The source itself, or a texture of it."""
-    count, available = math.prod(shape), math.prod(source.shape)
-    if count < _WORTH_A_TEXTURE or not (order and available and all(moving)):
-        return source
-    if (affine is None and order == 1) or (source.ndim > 2 and count < available / 2):
+    if not is_worth_a_texture(source.shape, shape, affine is not None, order, moving):
         return source
     return space.texture(source, affine.rows_crossed() if affine else 0, order) or source
 
@@ -133,6 +160,6 @@ def resample(
             resample(space, source, part, method, moving, out[index])
         return
     affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
-    form = _Form(source.shape, source.dtype, not hasattr(source, "strides"), out.shape, out.dtype)
-    shader, numbers = _kernel(form, affine, method, moving, math.copysign(1, method.cval.real) < 0)
+    form = Form(source.shape, source.dtype, not hasattr(source, "strides"), out.shape, out.dtype)
+    shader, numbers = kernel(form, affine, method, moving)
     shader.run(space.stream, (source, coordinates, numbers), out)

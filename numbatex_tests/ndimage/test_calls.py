@@ -112,8 +112,7 @@ def test_with_no_gpu_it_uses_the_cpu():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["cupy", "torch", "jax.numpy", "numba"])
-def test_the_same_kind_comes_out(library, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_the_same_kind_comes_out(library):
     module = pytest.importorskip(library)
     makers = {"torch": lambda a: module.tensor(a, device="cuda"), "numba": cuda.to_device}
     make = makers.get(library) or module.asarray
@@ -188,3 +187,21 @@ def test_host_input_that_does_not_fit_names_the_cpu():
             np.broadcast_to(np.float32(1), (side, side)), [1, 1], output_shape=(2, 2)
         )
     assert ndimage.shift(DATA, 1).shape == DATA.shape
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize(("shape", "dtype"), [((40, 48), "u1"), ((1536, 1536), "f4")])
+def test_calls_with_every_default_left_alone(library, shape, dtype, request):
+    module = request.getfixturevalue(library)
+    place = module.asarray if library == "cupy" else lambda a: module.asarray(a, device="cuda")
+    data = (np.random.default_rng(0).random(shape) * 99).astype(dtype)
+    points = np.random.default_rng(1).random((2, 9, 7), np.float32) * 60 - 5
+    for name, amount in (("rotate", 30), ("shift", (1.25, -3)), ("map_coordinates", points)):
+        for cval in (0.0, 7):
+            given = place(amount) if amount is points else amount
+            found = getattr(ndimage, name)(place(data), given, order=1, cval=cval)
+            found = found.get() if library == "cupy" else found.cpu().numpy()
+            expected = getattr(theirs, name)(data, amount, order=1, cval=cval)
+            assert found.dtype == dtype
+            assert_allclose(found * 1.0, expected, atol=1 if dtype == "u1" else 0.01)

@@ -1,0 +1,128 @@
+"""A short cut for the commonest small call, whose time is mostly that of Python.
+
+It takes a CuPy or PyTorch array, needs no temporary, and leaves the result, the device and the
+stream to their defaults. So it has nothing to order, to copy or to keep alive.
+"""
+
+import math
+import sys
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbatex.handle import SIMULATED, Device
+from numbatex.launch.arguments import Int64s
+from numbatex.ndimage import resampler
+from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call
+from numbatex.ndimage.mappings import Affine
+from numbatex.ndimage.prepared import checked_method
+from numbatex.ndimage.resampler import Form, Method
+from numbatex.ndimage.workspace import MOST_AXES
+from numbatex.runtime import interop, streams
+from numbatex.runtime.views import View
+from numbatex.shaders.own import OwnShader
+from numbatex.spec.geometry import Shape
+
+#: The types of options that can be part of a cache's key.
+_PLAIN = frozenset((int, float, str, bool, type(ORDER), type(MODE), type(CVAL)))
+
+
+def _home(array: Any) -> tuple[str, int] | None:
+    """The library and the GPU of an array that a shader can read as it is."""
+    kind: Any = type(array)
+    library = streams.library_of_type(kind)
+    if library == "cupy":
+        data = array.data
+        is_aligned = not math.gcd(data.ptr, *array.strides) % array.dtype.itemsize
+        return (library, data.device_id) if is_aligned and _real(array.dtype) is not None else None
+    if library == "torch" and array.is_cuda and not (array.requires_grad or array.is_neg()):
+        return (library, array.get_device()) if _real(array.dtype) is not None else None
+    return None
+
+
+@lru_cache(64)
+def _real(dtype: object) -> np.dtype | None:
+    """The dtype of either library as NumPy's, if it is a native one for real numbers."""
+    name = str(dtype).removeprefix("torch.")
+    return (
+        np.dtype(name) if name.startswith(("float", "int", "uint")) and hasattr(np, name) else None
+    )
+
+
+@lru_cache(256)
+def _method(order: Any, mode: str, cval: float, sign: float, prefilter: Any) -> Method:
+    return checked_method(order, mode, cval, prefilter, np.dtype(float))
+
+
+class _Launch(NamedTuple):
+    shader: OwnShader
+    numbers: Int64s
+    #: The shader for a texture over the input, where that is quicker.
+    gathering: OwnShader | None
+
+
+@lru_cache(256)
+def _launch(form: Form, affine: Affine | None, method: Method, sign: float) -> _Launch | None:
+    """None where the call needs a temporary. ``sign`` tells a constant of -0.0 from one of 0.0."""
+    given, shape = form.given, form.shape
+    if method.filters or not (given and 0 < len(shape) <= MOST_AXES and min(*given, *shape) > 0):
+        return None
+    moving, gathering = resampler.moving_axes(affine, method, given, shape), None
+    if resampler.is_worth_a_texture(given, shape, affine is not None, method.order, moving):
+        if len(given) != 2:
+            return None
+        gathering = resampler.kernel(form._replace(is_texture=True), affine, method, moving)[0]
+    return _Launch(*resampler.kernel(form, affine, method, moving), gathering)
+
+
+def _in_place(picture: Any) -> Any:
+    from numbatex.host.gpu.context import current_context
+    from numbatex.ndimage import gpu_textures
+
+    context, view = current_context(), interop.device_view(picture, streams.DEFAULT)
+    return view and view.device == context.device and gpu_textures.in_place(context, view)
+
+
+class _DirectCall(Call):
+    def __init__(self, input: Any, library: str) -> None:
+        self._input, self._library, self._is_prepared = input, library, False
+        self.shape = tuple(input.shape)
+
+    def __enter__(self) -> Call:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        return
+
+    def view(self, array: Any) -> View:
+        return interop.as_view(array, streams.DEFAULT)
+
+    def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
+        given, (order, mode, cval, prefilter), launch = self._input, options, None
+        affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
+        if type(order) is not float and _PLAIN.issuperset(map(type, options)):
+            dtype, sign = _real(given.dtype), isinstance(cval, str) or math.copysign(1, cval)
+            form = tuple.__new__(Form, (self.shape, dtype, False, shape, dtype))
+            launch = _launch(form, affine, _method(order, mode, cval, sign, prefilter), sign)
+        if launch is None:
+            with Call(given, None, None, None) as call:
+                return call.run(where, shape, *options)
+        if self._library == "cupy":
+            out = sys.modules["cupy"].ndarray(shape, given.dtype)
+        else:
+            out = given.new_empty(shape)
+        shader, numbers, gathering = launch
+        if gathering and (texture := _in_place(given)):
+            shader, given = gathering, texture
+        shader.run(streams.current(self._library), (given, coordinates, numbers), out)
+        return out
+
+
+def call_for(
+    input: Any, output: Any, device: Device, stream: object, coordinates: Any = None
+) -> Call:
+    home = output is device is stream is None and not SIMULATED and _home(input)
+    if home and (coordinates is None or _home(coordinates) == home):
+        return _DirectCall(input, home[0])
+    return Call(input, output, device, stream)
