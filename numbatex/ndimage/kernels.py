@@ -38,21 +38,27 @@ def _interpolating(plan: Resampling) -> Callable[..., Any]:
     return interpolate
 
 
-@cache
-def resampler(plan: Resampling, from_texture: bool) -> OwnShader:
-    """It takes the source, a tuple of any coordinate arrays, and the numbers."""
-    if plan.order:
-        # A gather reads four taps, and a load costs about half as much as one.
-        reads = (plan.order + 1) ** sum(plan.moving) // (4 if from_texture else 2)
-        return OwnShader(
-            _interpolating(plan), max(reads, 2), plan.work == np.float64 or plan.positions == DOUBLE
-        )
-    nearest = intrinsic_of(resampling.nearest, plan)
+def _calling(rule: Callable[..., Any], plan: Resampling) -> Callable[..., Any]:
+    whole = intrinsic_of(rule, plan)
 
     def pick(at: Any, source: Any, coordinates: Any, numbers: Any) -> Any:
-        return nearest(at, source, coordinates, numbers)
+        return whole(at, source, coordinates, numbers)
 
-    return OwnShader(pick, 2, plan.work == np.float64 or plan.positions == DOUBLE)
+    return pick
+
+
+@cache
+def resampler(plan: Resampling, from_texture: bool, has_interior: bool) -> OwnShader:
+    """It takes the source, a tuple of any coordinate arrays, and the numbers."""
+    # A gather reads four taps, and a load costs about half as much as one.
+    reads = max((plan.order + 1) ** sum(plan.moving) // (4 if from_texture else 2), 2)
+    is_short = has_interior and plan.order <= 1 and 0 < sum(plan.moving) <= 3
+    return OwnShader(
+        _interpolating(plan) if plan.order else _calling(resampling.nearest, plan),
+        reads,
+        plan.work == np.float64 or plan.positions == DOUBLE,
+        shortcut=_calling(resampling.shortcut, plan) if is_short else None,
+    )
 
 
 @cache

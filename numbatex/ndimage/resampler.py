@@ -95,7 +95,8 @@ def _family(form: Form, method: Method, moving: tuple[bool, ...], is_negative: b
     @cache
     def shader(positions: str) -> OwnShader:
         plan = Resampling(order, moving, positions, work, form.result, narrow)
-        return kernels.resampler(plan, form.is_texture)
+        has_interior = order <= 1 and all(n > 1 for n, moves in zip(form.given, moving) if moves)
+        return kernels.resampler(plan, form.is_texture, has_interior)
 
     boundary = boundaries.MODES["constant" if 0 in form.given else method.mode]
     # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.

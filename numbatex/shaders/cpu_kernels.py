@@ -110,8 +110,8 @@ class CpuKernels(Specialisations):
     def _compile_loop(self, rank: int, out: Any, arguments: Types) -> Any:
         compilation, stored = self._compilation, (out,) * (out is not None)
         scope = {"store": intrinsics.store, "__name__": __name__}
-        scope["element"] = compilation.compiled(self.function)
-        exec(frames.loop_source(rank, len(arguments), bool(stored)), scope)
+        scope |= self._callees()
+        exec(frames.loop_source(rank, len(arguments), bool(stored), "shortcut" in scope), scope)
         signature = types.UniTuple(types.int64, rank), types.int64, types.int64, *stored, *arguments
         options = {"nogil": True, "fastmath": self.settings.fastmath}
         loop = numba.njit(**options, **_OPTIONS)(compilation.adopted(scope["loop"]))

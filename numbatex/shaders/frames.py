@@ -102,7 +102,7 @@ def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
     return lines, THREADS, at
 
 
-def source(frame: Frame, ranks: Sequence[int], stores: bool) -> str:
+def source(frame: Frame, ranks: Sequence[int], stores: bool, has_shortcut: bool = False) -> str:
     """The kernel ``frame``, for a function ``element``.
 
     ``ranks`` has each argument's count of extents, which is 0 unless it is a texture or a surface.
@@ -114,15 +114,17 @@ def source(frame: Frame, ranks: Sequence[int], stores: bool) -> str:
     queries = (f"extents_of(a{i})[{axis}]" for i, rank in enumerate(ranks) for axis in range(rank))
     lines[:0] = [f"assume_equal({query}, extents[{k}])" for k, query in enumerate(queries)]
 
-    def computed(name: str, position: str) -> str:
+    def computed(name: str, position: str, is_short: bool = False) -> str:
         index = f"({', '.join(at)},)".format(position)
-        return f"    at{name} = {index}; value{name} = element(at{name}{names})"
+        call = f", done{name} = shortcut" if is_short else " = element"
+        return f"    at{name} = {index}; value{name}{call}(at{name}{names})"
 
     if frame.per_thread > 1:
         lines.append(f"if start + {step * each[-1]} < end:")
-        lines += [computed(str(k), f"start + {step * k}") for k in each]
-        lines += [f"    store(out, at{k}, value{k})" for k in each if stores]
-        lines.append("    return")
+        lines += [computed(str(k), f"start + {step * k}", has_shortcut) for k in each]
+        lines.append(f"    if {' & '.join(f'done{k}' for k in each) if has_shortcut else True}:")
+        lines += [f"        store(out, at{k}, value{k})" for k in each if stores]
+        lines.append("        return")
         lines.append("while start < end:")
     else:
         lines.append("if start < end:")
@@ -131,13 +133,13 @@ def source(frame: Frame, ranks: Sequence[int], stores: bool) -> str:
     return "\n    ".join([f"def frame(shape, first, extents{', out' * stores}{names}):", *lines])
 
 
-def loop_source(rank: int, count: int, stores: bool) -> str:
+def loop_source(rank: int, count: int, stores: bool, has_shortcut: bool = False) -> str:
     """The CPU's function ``loop``, which makes the elements from ``start`` to ``stop`` in order."""
     names, outer = (
         "".join(f", a{i}" for i in range(count)),
         [f"i{axis}" for axis in range(rank - 1)],
     )
-    call = f"element(at{names})"
+    call = f"value if done else element(at{names})" if has_shortcut else f"element(at{names})"
     lines = [
         "while start < stop:",
         "    row, first = divmod(start, shape[-1])",
@@ -148,6 +150,7 @@ def loop_source(rank: int, count: int, stores: bool) -> str:
         "    end = min(shape[-1], first + stop - start)",
         "    for x in range(max(first, 0), end):",  # The compiler then knows that x has no sign.
         f"        at = ({', '.join([*outer, 'x'])},)",
+        *[f"        value, done = shortcut(at{names})"] * has_shortcut,
         f"        store(out, at, {call})" if stores else f"        {call}",
         "    start += end - first",
     ]

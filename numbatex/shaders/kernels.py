@@ -83,11 +83,11 @@ class ShaderKernels(Specialisations):
         """``out`` is None for a function that returns nothing."""
         compilation, stored = self._compilation, (out,) * (out is not None)
         scope = {"cuda": cuda, "np": np, "store": intrinsics.store, "__name__": __name__}
-        scope["element"] = compilation.compiled(self.function)
+        scope |= self._callees()
         scope["index"] = np.int64 if frame.wide else _index
         scope["extents_of"] = intrinsics.extents_of
         scope["assume_equal"], ranks = _assume_equal, list(map(extent_count, arguments))
-        exec(frames.source(frame, ranks, bool(stored)), scope)
+        exec(frames.source(frame, ranks, bool(stored), "shortcut" in scope), scope)
         extents = types.BaseTuple.from_types([types.int32] * sum(ranks))
         sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 3)
         # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.

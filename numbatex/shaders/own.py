@@ -20,9 +20,10 @@ class OwnShader:
     """It is compiled under the simulator too, where it runs on the CPU."""
 
     def __init__(
-        self, function: Callable[..., Any], reads: int, double: bool = False, resident: int = 0
+        self, function: Callable[..., Any], reads: int, double: bool = False, **tuning: Any
     ) -> None:
-        settings = Settings(double, None, False, True, reads, resident)
+        """``tuning`` has any of the later fields of :class:`Settings`."""
+        settings = Settings(double, None, False, True, reads, **tuning)
         self._arguments = cast(FunctionType, function), settings
 
     @cached_property

@@ -1,6 +1,6 @@
 """The options of ``@nt.shader``."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Settings(NamedTuple):
     reads: int | None = None
     #: Likewise, the blocks that should fit on a multiprocessor at once.
     resident_blocks: int = 0
+    #: A form of the library's own function with no branch, so that the reads of a thread's
+    #: elements overlap. It returns the result, and a flag that is 0 where the function must run.
+    shortcut: Any = None
 
     def scalar_dtype(self, given: np.dtype) -> np.dtype:
         """The type that a number has within the shader, when it is passed as an argument."""

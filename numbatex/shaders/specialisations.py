@@ -33,7 +33,8 @@ class Specialisations:
         key = (make.__name__, *arguments)
         with self.target.dialect.module("core.compiler_lock").global_compiler_lock:
             if key not in self._made:
-                on_disk = repr((key, self.settings))
+                settings = self.settings._replace(shortcut=bool(self.settings.shortcut))
+                on_disk = repr((key, settings))
                 made = self._disk.load(on_disk) if self.settings.cache else None
                 if made is None:
                     with with_readable_errors(self.function.__name__, self.target.dialect):
@@ -43,6 +44,11 @@ class Specialisations:
                 self._made[key] = made
         result: Made = self._made[key]
         return result
+
+    def _callees(self) -> dict[str, Any]:
+        """The shader's own functions, by the names that a frame calls them."""
+        functions = {"element": self.function, "shortcut": self.settings.shortcut}
+        return {name: self._compilation.compiled(f) for name, f in functions.items() if f}
 
     def _type(self, rank: int, arguments: Types) -> tuple[Result | None, int]:
         at = types.UniTuple(types.int64, rank)

@@ -99,8 +99,9 @@ def by_taps(plan: Sampling, deposit: Callable[..., None]) -> OwnShader:
 
 
 @cache
-def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> OwnShader:
-    return OwnShader(tiles.by_tiles(plan, deposit), 1, resident=3)
+def by_tiles(plan: Sampling, deposit: Callable[..., None], has_one_channel: bool) -> OwnShader:
+    resident = 4 if has_one_channel or plan.axes == 2 else 2
+    return OwnShader(tiles.by_tiles(plan, deposit, has_one_channel), 1, resident_blocks=resident)
 
 
 def _restore_lost(at: Any, totals: Any, lost: Any, any_lost: Any, threads: Any) -> None:

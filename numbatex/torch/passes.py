@@ -116,7 +116,8 @@ class _Backward:
             count, *extents = self._samples
             blocks = Int64s(-(-n // side) for n, side in zip(extents, tiles.BLOCKS[plan.axes]))
             threads = count * math.prod(blocks) * THREADS
-            kernels.by_tiles(plan, deposit).run(self._stream, (*given, blocks), None, (threads,))
+            shader = kernels.by_tiles(plan, deposit, self._image.shape[1] == 1)
+            shader.run(self._stream, (*given, blocks), None, (threads,))
         else:
             kernels.by_taps(plan, deposit).run(self._stream, given, None, self._samples)
 

@@ -24,20 +24,24 @@ BLOCKS = {2: (1, 16, 16), 3: (8, 8, 16)}
 #: gradients in its block, and so depends on none that land further away than this.
 _ROOM, _LONGEST = 8192, 32
 _WARPS, _EVERY_LANE, _NOWHERE = THREADS // 32, 0xFFFFFFFF, 2**30
-_to_integer = intrinsic_of(grids.nearest_int32)
+_WARP_BITS = _WARPS.bit_length() - 1
+_to_integer, _lesser = intrinsic_of(grids.nearest_int32), intrinsic_of(grids.lesser_int32)
 
 
-def _least_in_warp(value: Any) -> Any:
-    for step in range(5):
-        value = min(value, cuda.shfl_xor_sync(_EVERY_LANE, np.int32(value), 1 << step))
+# No branch on the lane may lie between shuffles. The compiler would copy them into both of its
+# sides, and CUDA 13's assembler then lets one side overwrite a register that the warp shares.
+
+
+def _least_in_lanes(value: Any, bits: Any) -> Any:
+    for step in range(bits):
+        value = _lesser(value, cuda.shfl_xor_sync(_EVERY_LANE, np.int32(value), 1 << step))
     return np.int32(value)
 
 
 def _sum_in_block(value: Any, parts: Any) -> Any:
     for step in range(5):
         value += cuda.shfl_xor_sync(_EVERY_LANE, value, 1 << step)
-    if cuda.laneid == 0:
-        parts[cuda.threadIdx.x >> 5] = value
+    parts[np.uint32(cuda.threadIdx.x >> 5)] = value
     cuda.syncthreads()
     total = parts[0]
     for warp in range(1, _WARPS):
@@ -50,7 +54,9 @@ def _quotient(index: Any, inverse: Any) -> Any:
     return np.int32((np.float32(np.int32(index)) + 0.5) * inverse)
 
 
-def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None]:
+def by_tiles(
+    plan: Sampling, deposit: Callable[..., None], has_one_channel: bool
+) -> Callable[..., None]:
     """A shader over all of its blocks' threads. ``blocks`` counts those along z, y and x."""
     locate, upstream = intrinsic_of(grids.locate, plan), intrinsic_of(grids.upstream)
     axes, (depth, height, width) = plan.axes, BLOCKS[plan.axes]
@@ -84,9 +90,10 @@ def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None
         return weight
 
     def add_inside(arrays: Any, image: Any, plane: Any, texel: Any, value: Any, bound: Any) -> None:
-        z, y, x = texel
-        if 0 <= z < image.shape[2] and 0 <= y < image.shape[3] and 0 <= x < image.shape[4]:
-            deposit(arrays, (plane, z, y, x), value, bound)
+        z, y, x = np.uint32(texel[0]), np.uint32(texel[1]), np.uint32(texel[2])
+        depth, height, width = image.shape[2:]
+        if (z < np.uint32(depth)) & (y < np.uint32(height)) & (x < np.uint32(width)):
+            deposit(arrays, (np.uint64(plane), z, y, x), value, bound)
 
     def add_each_tap(arrays: Any, image: Any, plane: Any, place: Any, value: Any) -> None:
         (x, y, z), fractions, _ = place
@@ -99,7 +106,7 @@ def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None
     def scatter(
         at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, aligned: Any, blocks: Any
     ) -> None:
-        tile, box = shared_array(np.int32, room), shared_array(np.int32, 6)
+        tile, ends = shared_array(np.int32, room), shared_array(np.int32, (6, _WARPS))
         parts = shared_array(np.float32, (2, _WARPS))
         thread = cuda.threadIdx.x
         rest, left = divmod(np.uint64(cuda.blockIdx.x), np.uint64(np.uint32(blocks[2])))
@@ -111,8 +118,6 @@ def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None
             np.int64(top) * height,
             np.int64(left) * width,
         )
-        if thread < 6:
-            box[thread] = _NOWHERE
 
         floors = cuda.local.array((count, 3), np.int32)
         fractions = cuda.local.array((count, 3), np.float32)
@@ -123,28 +128,30 @@ def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None
             for axis in range(axes):
                 fractions[k, axis] = own_fractions[axis]
 
-        cuda.syncthreads()
-        for axis in range(axes):
-            lowest = negated_highest = _NOWHERE
+        # The lowest floor along each axis, and then the negated highest.
+        box = cuda.local.array(6, np.int32)
+        for end in range(2 * axes):
+            least, sign = _NOWHERE, 1 if end < axes else -1
             for k in range(count):
-                lowest = min(lowest, floors[k, axis] if is_live[k] else _NOWHERE)
-                negated_highest = min(negated_highest, -floors[k, axis] if is_live[k] else _NOWHERE)
-            lowest, negated_highest = _least_in_warp(lowest), _least_in_warp(negated_highest)
-            if cuda.laneid == 0:
-                cuda.atomic.min(box, axis, lowest)
-                cuda.atomic.min(box, 3 + axis, negated_highest)
+                least = _lesser(least, sign * floors[k, end % axes] if is_live[k] else _NOWHERE)
+            ends[end, np.uint32(thread >> 5)] = _least_in_lanes(least, 5)
         cuda.syncthreads()
+        for end in range(2 * axes):
+            box[end] = _least_in_lanes(ends[end, thread & _WARPS - 1], _WARP_BITS)
         if box[0] == _NOWHERE:
             return
         x0, y0, z0 = box[0], box[1], box[2] if axes == 3 else 0
-        across, down, deep = 2 - box[3] - x0, 2 - box[4] - y0, 2 - box[5] - z0 if axes == 3 else 1
+        across, down = 2 - box[axes] - x0, 2 - box[axes + 1] - y0
+        deep = 2 - box[5] - z0 if axes == 3 else 1
         fits = max(across, down, deep) <= _LONGEST and across * down * deep <= room
         size = np.int32(across * down * deep if fits else 0)
-        for i in range(thread, size, THREADS):
+        i = thread
+        while np.int32(i) < size:
             tile[np.uint32(i)] = 0
+            i += THREADS
 
         values = cuda.local.array(count, np.float32)
-        for channel in range(image.shape[1]):
+        for channel in range(1 if has_one_channel else image.shape[1]):
             plane, total = first[0] * image.shape[1] + channel, 0.0
             for k in range(count):
                 values[k] = upstream(gradient, sample_at(first, k), channel) if is_live[k] else 0
@@ -170,7 +177,8 @@ def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None
                         cuda.atomic.add(tile, np.uint32(i), units)
             cuda.syncthreads()
             per_row, per_plane = 1 / np.float32(np.int32(across)), 1 / np.float32(np.int32(down))
-            for i in range(thread, size, THREADS):
+            i = thread
+            while np.int32(i) < size:
                 units = tile[np.uint32(i)]
                 if units != 0:
                     tile[np.uint32(i)] = 0
@@ -178,5 +186,6 @@ def by_tiles(plan: Sampling, deposit: Callable[..., None]) -> Callable[..., None
                     layer = _quotient(row, per_plane)
                     texel = z0 + layer, y0 + row - layer * down, x0 + i - row * across
                     add_inside(arrays, image, plane, texel, np.float32(units) * unit, total)
+                i += THREADS
 
     return scatter

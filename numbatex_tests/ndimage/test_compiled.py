@@ -28,7 +28,7 @@ SLICED = nt.texture_type("3d", "f4", sliced=True)
 )
 def test_only_the_positions_of_order_0_need_float64(order, positions, source, count):
     shader = kernels.resampler(
-        Resampling(order, (True,) * 3, positions, F32, F32, True), source is SLICED
+        Resampling(order, (True,) * 3, positions, F32, F32, True), source is SLICED, True
     )
     coordinates = types.Tuple([VOLUME] * 3 * (positions == GIVEN))
     ptx = own_ptx(shader, (64, 64, 64), (source, coordinates, types.UniTuple(types.int64, count)))

@@ -20,7 +20,11 @@ ARRAYS = {
 @pytest.mark.parametrize("cc", ARCHITECTURES[:2])
 @pytest.mark.parametrize(("axes", "deposit"), list(zip((2, 3, 3), ARRAYS)))
 def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
-    shader = kernels.by_tiles(Sampling("bilinear", "zeros", axes, np.dtype("f4"), True), deposit)
+    shader = kernels.by_tiles(
+        Sampling("bilinear", "zeros", axes, np.dtype("f4"), True),
+        deposit,
+        deposit is deposits.with_compensation,
+    )
     arguments = (
         IMAGE,
         IMAGE,
@@ -31,3 +35,4 @@ def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
     )
     ptx = own_ptx(shader, (1024,), arguments, cc)
     assert "atom.shared" in ptx and ".f64" not in ptx and ".local" not in ptx
+    assert ptx.count("shfl.") == 2 * axes * (5 + 3) + 5  # None has been copied into a branch.

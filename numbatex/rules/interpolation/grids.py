@@ -197,3 +197,7 @@ def footprint(
 
 def nearest_int32(p: Program, value: Value) -> Value:
     return p.compute("rint", value).to(np.dtype("i4"))
+
+
+def lesser_int32(p: Program, first: Value, second: Value) -> Value:
+    return p.compute("min", first.to(np.dtype("i4")), second.to(np.dtype("i4")))

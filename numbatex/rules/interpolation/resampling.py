@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.ir.program import F32, F64, I32, I64, U8, U32, ArrayValue, HandleValue, Program, Value
+from numbatex.ir.program import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    U32,
+    ArrayValue,
+    Comparison,
+    HandleValue,
+    Program,
+    Value,
+)
 from numbatex.rules import arrays, textures
 from numbatex.rules.interpolation import boundaries
 from numbatex.rules.interpolation.bases import SPLINES
@@ -247,6 +259,34 @@ def finish(plan: Resampling, p: Program, value: Value) -> Value:
     if result.kind == "b":
         return p.compute("abs", value).to(U8)
     return p.where(value, "gt", 0, value + 0.5, value - 0.5).to(result)
+
+
+def shortcut(
+    plan: Resampling, p: Program, at: Values, source: Source, coordinates: Any, numbers: Values
+) -> tuple[Value, Value]:
+    """Order 0 or 1 with no branch, and a flag that is set unless the boundary's taps are needed.
+
+    Each moving axis must have two elements or more, since the first two are read for any position
+    that is not in the interior.
+    """
+    index, fractions, is_interior, total = locate(plan, p, at, source, coordinates, numbers)
+    inside, safe = list[Comparison](), list(index)
+    for axis, size in enumerate(_sizes(p, source)):
+        if plan.moving[axis]:
+            i, t = index[axis], fractions[axis]
+            inside += [(i, "ge", 0), (p.where(t, "gt", 0, i + 1, i), "lt", size.to(i.dtype))]
+            place = i if plan.order else p.where(t, "ge", 0.5, i + 1, i)
+            is_array = isinstance(source, ArrayValue)
+            safe[axis] = p.where(is_interior, "ne", 0, place, 0) if is_array else place
+    cuts = p.all_hold([(_header(numbers)[0].outside, "eq", boundaries.CUT)])
+    is_done = p.where(p.all_hold(inside), "ne", 0, is_interior, cuts)
+    outside = _constant(numbers, plan.work)
+    if plan.order:
+        part = p.constant(0, U32)
+        value = add_part(plan, False, p, total, source, tuple(safe), fractions, numbers, part)
+        return finish(plan, p, p.where(is_interior, "ne", 0, value, outside)), is_done
+    value = finish(plan, p, _read(p, source, list(map(unsigned, safe))))
+    return p.where(is_interior, "ne", 0, value, finish(plan, p, outside)), is_done
 
 
 def nearest(
