@@ -120,6 +120,10 @@ class Closable(Generic[HeldResource]):
         self.close()
 
 
+def in_simulated_kernel() -> bool:
+    return hasattr(threading.current_thread(), "blockIdx")
+
+
 def not_an_argument(thing: object) -> str:
     """The message for a ``Closable`` that is no handle, and was passed to a kernel."""
     return (
@@ -147,7 +151,7 @@ class Handle(Closable[NumberedResource]):
     #: What ``launch.arguments`` has worked out about it.
     _launch_form: Any = None
     # Without this, Python would iterate through __getitem__, which never runs out.
-    __iter__: ClassVar[None] = None
+    __iter__: ClassVar[Any] = None
 
     @classmethod
     def _from_resource(cls, resource: NumberedResource, description: Description) -> Self:
@@ -183,7 +187,7 @@ class Handle(Closable[NumberedResource]):
         raise TypeError(self._description.not_a_number())
 
     def __int__(self) -> int:
-        if hasattr(threading.current_thread(), "blockIdx"):  # This is a simulated kernel.
+        if in_simulated_kernel():
             self._refuse_as_number()
         return self._number
 

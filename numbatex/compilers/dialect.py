@@ -171,6 +171,10 @@ class Dialect:
         """The type of a program's result."""
         if isinstance(symbol, Value | ComplexValue):
             return self.scalar_type(symbol.dtype)
+        if isinstance(symbol, Constant):
+            if isinstance(symbol.value, np.dtype):
+                return self.types.DType(self.scalar_type(symbol.value))
+            return self.types.literal(symbol.value)
         if isinstance(symbol, HandleValue):
             return self.handle_type(symbol.description)
         if isinstance(symbol, tuple) and is_texel(symbol):

@@ -9,6 +9,7 @@ import numpy as np
 
 from numbatex.compilers.dialect import Dialect
 from numbatex.ir import ptx
+from numbatex.ir.kinds import Constant
 from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.opcodes.arrays import by_address
 from numbatex.ir.program import (
@@ -70,6 +71,8 @@ class Emitter(ABC):
             return self.from_register(kind, registers[symbol])
         if isinstance(symbol, ComplexValue):
             return self.complex(kind, registers[symbol.real], registers[symbol.imag])
+        if isinstance(symbol, Constant):
+            return self.constant(kind, symbol.value)
         if isinstance(symbol, HandleValue):
             return self.handle(kind, registers[symbol.value])
         return (
@@ -135,6 +138,9 @@ class Emitter(ABC):
             self.store(place, part.dtype, self._registers[part])
         return []
 
+    def _power(self, step: Step) -> list[Any]:
+        return [self.power(*(self._registers[value] for value in step.inputs))]
+
     def _branch(self, step: Step) -> list[Any]:
         then, otherwise = (partial(self._block, block) for block in step.options)
         if step.inputs[0] in self._known_to_be_zero:  # With opt=False, nothing else would drop it.
@@ -176,6 +182,14 @@ class Emitter(ABC):
         otherwise: Callable[[], list[Any]],
     ) -> list[Any]:
         """Each function emits one side, and returns its registers."""
+
+    @abstractmethod
+    def power(self, base: Any, exponent: Any) -> Any:
+        """A call of the platform's ``pow``, for two registers of one float type."""
+
+    @abstractmethod
+    def constant(self, kind: Any, value: Any) -> Any:
+        """An integer or a dtype that the type ``kind`` holds too."""
 
     @abstractmethod
     def flag(self, value: bool) -> Any: ...

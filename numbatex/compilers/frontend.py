@@ -1,13 +1,14 @@
 """Typing and lowering of every operation, for any compiler that supplies a :class:`Backend`."""
 
 import inspect
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from numbatex.compilers import rewrites
+from numbatex.compilers import rewrites, set_loops
 from numbatex.compilers.dialect import Dialect
 from numbatex.compilers.emitter import Emitter
 from numbatex.device.advice import advise
@@ -54,8 +55,8 @@ class Frontend:
         self.templates = self.dialect.module("typing.templates")
         #: Each registered function's parameters, and those of them that are folded.
         self._constants: dict[Any, tuple[tuple[str, ...], ...]] = {
-            shared_array: (("dtype", "shape"), ("shape",)),
-            dynamic_shared_array: (("dtype", "shape", "offset"), ("shape", "offset")),
+            shared_array: (("dtype", "shape", "alignment"),) * 2,
+            dynamic_shared_array: (("dtype", "shape", "offset"),) * 2,
         }
 
     def _register_function(self, function: Any, operation: Operation) -> None:
@@ -75,11 +76,13 @@ class Frontend:
         for function, operation in OPERATORS.items():
             self._operator(function, operation)
         self._attributes()
+        self._keep_texels_from_array_operators()
         self.backend.lower_texel_cast(self._lower_texel_cast)
         self._function(shared_array, partial(self._shared_type, static_layout), self._lower_static)
         typer = partial(self._shared_type, dynamic_layout)
         self._function(dynamic_shared_array, typer, self._lower_dynamic)
         rewrites.register(self.dialect, self._constants)
+        set_loops.register(self.dialect)
 
     @contextmanager
     def _as_typing_errors(self) -> Iterator[None]:
@@ -160,22 +163,49 @@ class Frontend:
             "tuple": types.BaseTuple,
             "number": types.Number,
             "boolean": types.Boolean,
+            "array": types.Array,
             "any": types.Type,
         }
-        patterns = [[classes[name] for name in pattern] for pattern in operation.patterns]
+
+        def matches(given: Any, name: str) -> bool:
+            if name != "texels":
+                return isinstance(given, classes[name])
+            is_tuple = isinstance(given, types.BaseTuple) and len(given) > 0
+            return is_tuple and all(isinstance(item, dialect.TexelType) for item in given)
 
         class Template(self.templates.AbstractTemplate):  # type: ignore[name-defined]
             key = function
 
             def generic(self, args: Any, kws: Any) -> Any:
-                if any(len(p) == len(args) and all(map(isinstance, args, p)) for p in patterns):
+                known = operation.patterns + operation.refused
+                if not kws and any(
+                    len(p) == len(args) and all(map(matches, args, p)) for p in known
+                ):
                     result = frontend._result_type(operation, args)
                     return frontend.templates.signature(result, *args)
                 return None
 
         self.backend.typing_registry.register_global(function, types.Function(Template))
-        for pattern in patterns:
-            self.backend.lower_call(function, pattern, partial(self._lower, operation))
+        for pattern in operation.patterns:
+            kinds = [classes["tuple" if name == "texels" else name] for name in pattern]
+            self.backend.lower_call(function, kinds, partial(self._lower, operation))
+
+    def supply_row_stores(self) -> None:
+        operation = Operation("assignment", arithmetic.store_row, ("array", "index", "texel"))
+        for index in (self.types.Integer, self.types.Tuple, self.types.UniTuple):
+            kinds = [self.types.Array, index, self.dialect.TexelType]
+            self.backend.lower_call(operator.setitem, kinds, partial(self._lower, operation))
+
+    def _keep_texels_from_array_operators(self) -> None:
+        """Numba's typing of ``row += texel`` crashes, which would hide our own refusal."""
+        rules = self.dialect.module("typing.npydecl").NumpyRulesInplaceArrayOperator
+        original, texel = rules.generic, self.dialect.TexelType
+
+        def generic(template: Any, args: Any, kws: Any) -> Any:
+            has_texel = any(isinstance(given, texel) for given in args)
+            return None if has_texel else original(template, args, kws)
+
+        rules.generic = generic
 
     def _attributes(self) -> None:
         frontend = self

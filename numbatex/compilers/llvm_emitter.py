@@ -67,6 +67,9 @@ class LLVMEmitter(Emitter):
                 phi.add_incoming(register, block)
         return merged
 
+    def constant(self, kind: Any, value: Any) -> Any:
+        return INT64(value) if isinstance(value, int) else self.context.get_dummy_value()
+
     def flag(self, value: bool) -> Any:
         return ir.IntType(32)(int(value))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba_cuda_mlir import lowering_utilities as utilities
 from numba_cuda_mlir._mlir import ir
-from numba_cuda_mlir._mlir.dialects import arith, builtin, llvm, memref, scf, vector
+from numba_cuda_mlir._mlir.dialects import arith, builtin, llvm, math, memref, scf, vector
 from numba_cuda_mlir._mlir.dialects import complex as complex_dialect
 from numba_cuda_mlir.array_storage import ArrayStorageLayout
 
@@ -96,6 +96,12 @@ class MLIREmitter(Emitter):
             with ir.InsertionPoint(block):
                 scf.YieldOp(side())
         return list(choice.results)
+
+    def power(self, base: Any, exponent: Any) -> Any:
+        return math.powf(base, exponent)
+
+    def constant(self, kind: Any, value: Any) -> Any:
+        return _int64(value) if isinstance(value, int) else kind.dtype
 
     def flag(self, value: bool) -> Any:
         return arith.constant(ir.Type.parse("i32"), int(value))

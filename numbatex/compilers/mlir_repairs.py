@@ -1,15 +1,16 @@
 """Edits of typed IR that let numba-cuda-mlir treat fetched values as numba-cuda does.
 
 In subscripts, stores, atomics, comparisons with floats and tuples, it converts a number without
-knowing whether it has a sign, though it gets assignments right. And it can loop over a tuple, or
-index it by a variable, only if that has no names. So such operands are first assigned to a variable
-of the right type.
+knowing whether it has a sign, though it gets assignments right. And it can loop over a tuple,
+slice it, store it or index it by a variable only if that has no names. So such operands are first
+assigned to a variable of the right type.
 """
 
 import operator
 from typing import Any
 
 from numbatex.compilers.dialect import Dialect
+from numbatex.ir.texel import NO_ROW_ARITHMETIC, TEXELS
 
 _COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
 
@@ -68,9 +69,17 @@ class _Editor:
         items = [self._assigned(item, kind.dtype) for item in self._items(variable)]
         return self._assigned(self.ir.Expr.build_tuple(items, variable.loc), kind)
 
+    def _row(self, variable: Any) -> Any:
+        """A slice of a texel as a texel again, since only ours can fill a row of an array."""
+        given = self._type(variable)
+        if type(given) is not self.types.UniTuple or given.count not in TEXELS:
+            return variable
+        kind = self.dialect.texel_type(self.dialect.dtype_of(given.dtype), given.count)
+        return self._assigned(self.ir.Expr.build_tuple(self._items(variable), variable.loc), kind)
+
     def _store(self, node: Any) -> None:
         if isinstance(array := self._type(node.target), self.types.Array):
-            node.value = self._number(node.value, array.dtype)
+            node.value = self._row(self._number(node.value, array.dtype))
             if isinstance(node, self.ir.SetItem):
                 node.index = self._index(node.index)
         elif isinstance(node.index, str):
@@ -105,8 +114,19 @@ class _Editor:
                 exact = self.types.float32 if narrow else self.types.float64
                 node.lhs = self._unsigned(node.lhs, exact)
                 node.rhs = self._unsigned(node.rhs, exact)
+        elif node.op in ("binop", "inplace_binop"):
+            sides = self._type(node.lhs), self._type(node.rhs)
+            kinds = self.types.Array, self.dialect.TexelType
+            if all(any(isinstance(side, kind) for side in sides) for kind in kinds):
+                raise self.dialect.module("core.errors").TypingError(
+                    NO_ROW_ARITHMETIC, loc=node.loc
+                )
         elif node.op == "call":
             self._call(node)
+
+    def _is_slice_of_texel(self, node: Any) -> bool:
+        is_slice = getattr(node, "op", None) == "static_getitem" and isinstance(node.index, slice)
+        return is_slice and isinstance(self._type(node.value), self.dialect.TexelType)
 
     def repaired(self, statement: Any) -> list[Any]:
         self.before = []
@@ -120,6 +140,10 @@ class _Editor:
                 statement.value = self._texel(value, kind)
             elif isinstance(value, self.ir.Expr) and value.op == "cast":
                 value.value = self._texel(value.value, kind)
+            elif self._is_slice_of_texel(value):
+                statement.value = self.ir.Expr.build_tuple(
+                    self._items(value.value)[value.index], value.loc
+                )
             elif isinstance(value, self.ir.Expr):
                 self._expression(value)
         return [*self.before, statement]

@@ -108,3 +108,5 @@ with contracts.refusing_on_failure(
 ):
     check_contracts()
     Frontend(NumbaCuda()).register()
+    _printing = DIALECT.module("printimpl")
+    _printing.print_item.register(DIALECT.TexelType)(_printing.tuple_print_impl)

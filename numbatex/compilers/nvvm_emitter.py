@@ -37,6 +37,12 @@ class NVVMEmitter(LLVMEmitter):
             return [self.builder.extract_value(call, i) for i in range(len(outputs))]
         return [call] * len(outputs)
 
+    def power(self, base: Any, exponent: Any) -> Any:
+        signature = ir.FunctionType(base.type, [base.type] * 2)
+        name = "__nv_powf" if base.type == ir.FloatType() else "__nv_pow"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, [base, exponent])
+
     def architecture(self) -> int:
         flags = targetconfig.ConfigStack.top_or_none()
         major, minor = getattr(flags, "compute_capability", None) or _NEWEST

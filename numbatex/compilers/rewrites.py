@@ -1,10 +1,8 @@
-"""Two passes over a function's IR: folding constant arguments, and adding up shared memory."""
+"""Passes over a function's IR: folding constant arguments, and checks that need all of it."""
 
 import contextlib
-import math
-import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
@@ -12,108 +10,41 @@ from typing import Any
 import numpy as np
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.device.shared import shared_array
+from numbatex.compilers.folding import Folder, NotConstantError
+from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
-from numbatex.handle import Handle, handles_in
-from numbatex.rules.shared import require_static_total, static_layout
-
-_PURE_CALLS = (int, abs, min, max, len, pow, tuple, math.ceil, math.floor)
+from numbatex.ir.texel import row_mismatch
+from numbatex.rules.shared import require_loadable, require_static_total, static_layout
 
 
-class NotConstantError(Exception):
-    pass
+def _row_length(folder: Folder, statement: Any, typemap: Any) -> int | None:
+    """That of the row which a store fills, if the array's shape is written in the function."""
+    array, index = typemap[statement.target.name], getattr(statement, "index_var", statement.index)
+    index = typemap[index.name] if index is not None else None
+    items = list(index) if isinstance(index, folder.types.BaseTuple) else [index]
+    if len(items) + 1 != getattr(array, "ndim", 0) or not all(
+        isinstance(item, folder.types.Integer) for item in items
+    ):
+        return None
+    with contextlib.suppress(KeyError, AttributeError, IndexError, NotConstantError):
+        call = folder.function.get_definition(statement.target)
+        callee = folder.value(call.func)
+        is_numbas = callee.__name__ == "array" and callee.__module__.startswith("numba")
+        if is_numbas or callee in (shared_array, dynamic_shared_array):
+            shape = dict(call.kws).get("shape") or call.args[0 if is_numbas else 1]
+            return int(folder.value(shape)[-1])
+    return None
 
 
-class Folder:
-    """Evaluates variables that have one definition, made of constants."""
-
-    def __init__(self, dialect: Dialect, function: Any) -> None:
-        self.ir, self.types, self.function = dialect.module("core.ir"), dialect.types, function
-
-    def value(self, variable: Any) -> Any:
-        try:
-            return self._evaluate(self.function.get_definition(variable))
-        except (KeyError, AttributeError, IndexError, TypeError, ArithmeticError) as error:
-            raise NotConstantError from error
-
-    def _evaluate(self, node: Any) -> Any:
-        if isinstance(node, self.ir.Const | self.ir.Global | self.ir.FreeVar):
-            return node.value
-        match getattr(node, "op", None):
-            case "getattr":
-                return getattr(self.value(node.value), node.attr)
-            case "build_tuple":
-                return tuple(map(self.value, node.items))
-            case "exhaust_iter":
-                return tuple(self.value(node.value))
-            case "static_getitem":
-                return self.value(node.value)[node.index]
-            case "getitem":
-                return self.value(node.value)[self._number(node.index)]
-            case "unary":
-                return node.fn(self._number(node.value))
-            case "binop" | "inplace_binop":
-                apply = node.fn if node.op == "binop" else node.immutable_fn
-                return apply(self._number(node.lhs), self._number(node.rhs))
-            case "call" if not node.kws and node.vararg is None:
-                return self._call(self.value(node.func), [self._number(a) for a in node.args])
-        raise NotConstantError
-
-    def _number(self, variable: Any) -> Any:
-        value = self.value(variable)
-        return int(value) if isinstance(value, np.integer) else value  # NumPy's would overflow.
-
-    def _call(self, callee: Any, arguments: list[Any]) -> Any:
-        if isinstance(callee, self.types.Integer):
-            callee = np.dtype(callee.name).type
-        casts = isinstance(callee, type) and issubclass(callee, np.integer)
-        if not casts and not any(callee is pure for pure in _PURE_CALLS):
-            raise NotConstantError
-        return callee(*arguments)
-
-    def calls(self, block: Any) -> Iterator[tuple[Any, Any]]:
-        """Each assignment of a call's result, with the function that it calls."""
-        for statement in block.find_insts(self.ir.Assign):
-            if isinstance(statement.value, self.ir.Expr) and statement.value.op == "call":
-                try:
-                    yield statement, self.value(statement.value.func)
-                except NotConstantError:
-                    continue
-
-    def captured_handles(self, block: Any) -> Iterator[Handle[Any]]:
-        """Handles among the globals, closure variables and module attributes that a block reads."""
-        for node in (statement.value for statement in block.find_insts(self.ir.Assign)):
-            if isinstance(node, self.ir.Global | self.ir.FreeVar):
-                yield from handles_in(node.value)
-            elif getattr(node, "op", None) == "getattr":
-                with contextlib.suppress(NotConstantError):
-                    if isinstance(owner := self.value(node.value), ModuleType):
-                        yield from handles_in(vars(owner).get(node.attr))
-
-    def literal(self, variable: Any, block: Any, before: Any) -> Any:
-        """A new variable in which each constant integer or string is a literal."""
-        try:
-            return self._define(self.value(variable), block, before)
-        except NotConstantError:
-            return variable
-
-    def _define(self, value: Any, block: Any, before: Any) -> Any:
-        ir, loc = self.ir, before.loc
-        if isinstance(value, tuple):
-            node = ir.Expr.build_tuple([self._define(v, block, before) for v in value], loc)
-        elif isinstance(value, int | np.integer) and type(value) is not bool:
-            node = ir.Const(operator.index(value), loc)
-        elif isinstance(value, str):
-            node = ir.Const(value, loc)
-        elif isinstance(value, type | np.dtype | self.types.Type):
-            node = ir.Global("dtype", value, loc)
-        else:
-            raise NotConstantError
-        variable = block.scope.redefine("$numbatex_constant", loc)
-        position = next(i for i, statement in enumerate(block.body) if statement is before)
-        block.body.insert(position, ir.Assign(node, variable, loc))
-        self.function._definitions[variable.name] = [node]
-        return variable
+def _check_record(dialect: Dialect, folder: Folder, variable: Any) -> None:
+    """Numba fails to type some records, before any rule of ours could say why."""
+    try:
+        if isinstance(dtype := folder.value(variable), np.dtype):
+            require_loadable("shared_array", dtype)
+    except NotConstantError:
+        return
+    except KernelMisuseError as error:
+        raise dialect.module("core.errors").TypingError(str(error), loc=variable.loc) from None
 
 
 def register(
@@ -139,7 +70,7 @@ def register(
                 dialect.refuse_captured(handle._description)
             for statement, callee in list(folder.calls(block)):
                 if isinstance(callee, FunctionType):
-                    self._fold(folder, block, statement, *constants.get(callee, ((), ())))
+                    self._fold(function, block, statement, *constants.get(callee, ((), ())))
             return False  # The block was edited in place, and needs no second visit.
 
         @cached_property
@@ -156,20 +87,41 @@ def register(
             )
             return any(str(name).partition(".")[0] == "numbatex" for name in names)
 
-        def _fold(self, folder: Folder, block: Any, statement: Any, *names: Any) -> None:
+        def _fold(self, function: Any, block: Any, statement: Any, *names: Any) -> None:
             (parameters, folded), call = names, statement.value
-            if folded:  # Numba's own record is stale after a starred tuple.
-                build = dialect.module("core.ir_utils").build_definitions
-                folder.function._definitions = build(folder.function.blocks)
+            if not folded:
+                return
+            build = dialect.module("core.ir_utils").build_definitions
+            function._definitions = build(function.blocks)  # It is stale after a starred tuple.
+            folder = Folder(dialect, function, getattr(self.state, "args", None) or ())
 
             def replaced(name: str, variable: Any) -> Any:
+                if name == "dtype" and parameters[0] == name:
+                    _check_record(dialect, folder, variable)
                 return folder.literal(variable, block, statement) if name in folded else variable
 
             call.args = [*map(replaced, parameters, call.args), *call.args[len(parameters) :]]
             call.kws = [(name, replaced(name, variable)) for name, variable in call.kws]
+            folder.drop_workings()
+            function._definitions = build(function.blocks)
 
     if dialect.is_cpu:
         return
+
+    @rewrites.register_rewrite("after-inference")
+    class CheckRows(Pass):
+        """Numba compares the lengths at run time, and ends the thread without a word."""
+
+        def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+            ir = dialect.module("core.ir")
+            for statement in block.find_insts((ir.SetItem, ir.StaticSetItem)):
+                texel = typemap[statement.value.name]
+                if isinstance(texel, dialect.TexelType):
+                    length = _row_length(Folder(dialect, function), statement, typemap)
+                    if length not in (None, texel.count):
+                        message = row_mismatch(texel.count, length)
+                        raise dialect.module("core.errors").TypingError(message, loc=statement.loc)
+            return False
 
     @rewrites.register_rewrite("after-inference")
     class AddUpSharedMemory(Pass):

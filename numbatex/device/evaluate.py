@@ -1,5 +1,6 @@
 """Run an operation on Python values, by the same rules that give its PTX."""
 
+import math
 import operator
 import threading
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from numbatex.handle import CPU, SIMULATED, Handle, TextureHandle
 from numbatex.ir import scalars
 from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Program, Symbol, Value
 from numbatex.ir.python import PythonWriter
-from numbatex.ir.texel import is_texel
+from numbatex.ir.texel import is_texel, row_mismatch
 from numbatex.rules.operations import FUNCTIONS, OPERATORS, Operation
 
 #: Types that say all there is to know about an argument's kind.
@@ -29,6 +30,15 @@ class SetMember(TextureHandle[Any]):
     @property
     def shape(self) -> tuple[int, ...]:
         return self._resource.layout.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    ndim, dtype, channels = (
+        property(lambda self, name=name: self._description.attributes[name])  # type: ignore[misc]
+        for name in ("ndim", "dtype", "channels")
+    )
 
     @property
     def itemsize(self) -> int:
@@ -159,4 +169,6 @@ def subscript(handle: Handle[Any], index: Any) -> Any:
 
 
 def assign(handle: Handle[Any], index: Any, value: Any) -> None:
+    if getattr(value, "ndim", 0) == 1 and len(value) != handle._description.channels:
+        raise ValueError(row_mismatch(handle._description.channels, len(value)))
     simulate(operator.setitem, handle, index, value)

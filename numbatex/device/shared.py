@@ -17,7 +17,9 @@ class BlockMemory(Protocol):
 
     dynamic: np.ndarray
 
-    def static_array(self, frame: FrameType, dtype: np.dtype, shape: Shape) -> Any: ...
+    def static_array(
+        self, frame: FrameType, dtype: np.dtype, shape: Shape, alignment: int
+    ) -> Any: ...
 
     def dynamic_array(
         self, frame: FrameType, dtype: np.dtype, shape: Shape, offset: int
@@ -35,15 +37,17 @@ def current_block(caller: str) -> BlockMemory:
     return manager.shared_memory
 
 
-def shared_array(dtype: Any, shape: Any) -> Any:
-    """One uninitialised buffer per block, for each place where this call is written.
+def shared_array(dtype: Any, shape: Any, alignment: int | None = None) -> Any:
+    """One uninitialised buffer per block, for each call in the source code.
 
-    ``shape`` is a constant expression, or a tuple of them. The dtype comes first, unlike in
-    ``cuda.shared.array``.
+    :param dtype: Any dtype, or an aligned record. It comes first, unlike in ``cuda.shared.array``.
+    :param shape: A constant expression, or a tuple of them.
+    :param alignment: The least alignment of the buffer in bytes, as a constant power of two.
+    :returns: A C-ordered array. An index outside it is undefined, and the sanitizer reports it.
     """
     block = current_block("shared_array")
-    layout: Any = shared.static_layout(kind_of(dtype, True), kind_of(shape, True))
-    array = block.static_array(sys._getframe(1), layout.dtype, layout.shape)
+    layout: Any = shared.static_layout(*(kind_of(v, True) for v in (dtype, shape, alignment)))
+    array = block.static_array(sys._getframe(1), layout.dtype, layout.shape, layout.alignment)
     block.require_static_fit()
     return array
 

@@ -1,13 +1,14 @@
 """CUDA arrays: memory in the layout that the texture units read fastest."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, NoReturn, SupportsIndex, TypeVar
+from typing import Any, ClassVar, Literal, NoReturn, SupportsIndex, SupportsInt, TypeVar
 
 import numpy as np
 
 from numbatex.handle import CPU, Closable, Device
 from numbatex.host.backend import AnyContext, AnyLevel, Level
-from numbatex.host.contexts import OnDevice
+from numbatex.host.contexts import OnDevice, gpu_context
 from numbatex.runtime import interop, streams
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
@@ -30,6 +31,16 @@ class TexelAttributes:
     def shape(self) -> Shape:
         """Extents in NumPy order, without the channels."""
         return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        """The length of ``shape``."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of texels on level 0."""
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> np.dtype:
@@ -75,6 +86,17 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         layout = array_layout(shape, dtype, channels, layered, cubemap, levels)
         with OnDevice(device) as context:
             self._show(Level(context.zeros(layout)))
+
+    @classmethod
+    def from_handle(cls, handle: SupportsInt, *, owner: object = None) -> "CudaArray":
+        """Wrap another library's array on the current GPU, with no copy.
+
+        :param handle: A ``CUarray`` or a ``cudaArray_t``, or its address as an integer. Its shape
+            and its format are read from the driver.
+        :param owner: An object to keep alive for as long as numbatex or a kernel uses the array.
+            numbatex never frees the array itself.
+        """
+        return array_of(Level(gpu_context().wrapped(_array_address(handle), owner)))
 
     def _show(self, level: AnyLevel) -> "CudaArray":
         self._hold(level)
@@ -236,6 +258,19 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}CudaArray({self._layout})>"
+
+
+def _array_address(handle: Any) -> int:
+    if isinstance(handle, float | bool | Closable) or not isinstance(handle, SupportsInt):
+        raise TypeError(
+            f"handle={handle!r} is not a CUarray: pass its address, such as .ptr of CuPy's "
+            "CUDAarray or .handle of cuda.core's array, and pass the object itself as owner=."
+        )
+    if not streams.is_pointer(address := int(handle)):
+        raise ValueError(
+            f"handle={address} is not the address of a CUarray: pass that of a live one."
+        )
+    return address
 
 
 def _copy_between(

@@ -35,6 +35,9 @@ class Memory:
 class Storage(Memory, ABC):
     """A CUDA array with all its levels."""
 
+    #: Whether it has the driver's flag for surfaces.
+    takes_surfaces = True
+
     @abstractmethod
     def driver_handle(self, level: int | None) -> int: ...
 
@@ -153,6 +156,13 @@ class Context(ABC, Generic[S]):
 
     @abstractmethod
     def zeros(self, layout: Layout) -> S: ...
+
+    def wrapped(self, handle: int, owner: object) -> S:
+        """Another library's array."""
+        raise TypeError(
+            "a CUarray belongs to a real GPU, and Numba's simulator has none: make a CudaArray, "
+            "and fill it by copy_from."
+        )
 
     @abstractmethod
     def filled(self, layout: Layout, source: View, srgb: bool, stream: Stream) -> Level[S]:

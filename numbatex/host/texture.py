@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Generic, NoReturn, Self, TypeVar, Unpack, cast
 
 from numbatex.device.evaluate import assign, subscript
-from numbatex.handle import Device, Handle, NumberedResource, SurfaceHandle, TextureHandle
+from numbatex.errors import KernelMisuseError
+from numbatex.handle import (
+    Device,
+    Handle,
+    NumberedResource,
+    SurfaceHandle,
+    TextureHandle,
+    in_simulated_kernel,
+)
 from numbatex.host import linear
 from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refuse_storage_options
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
@@ -17,6 +25,7 @@ from numbatex.spec.limits import Limits, require_fit
 from numbatex.spec.sampler import (
     OPTIONS,
     Address,
+    AddressMode,
     Color,
     Filter,
     ReadMode,
@@ -40,6 +49,7 @@ class _ArrayHandle(TexelAttributes, Handle[NumberedResource]):
     __setitem__ = assign
 
 
+OptionValue = TypeVar("OptionValue")
 Sampling = tuple[Sampler, description.Description]
 
 
@@ -59,6 +69,22 @@ def _as_slices(volume: Layout, limits: Limits) -> Layout:
     fix = "Leave sliced=True out, or put a shorter axis first"
     require_fit("a sliced texture", volume.shape, limits.texture["2d_layered"], limits, fix)
     return replace(volume, geometry=GEOMETRIES["2d_layered"])
+
+
+class _Option(Generic[OptionValue]):
+    """The sampler's option of this name, which is read-only."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, texture: "Texture", owner: type | None = None) -> OptionValue:
+        return cast(OptionValue, self if texture is None else texture._option(self._name))
+
+    def __set__(self, texture: "Texture", value: NoReturn) -> None:
+        raise AttributeError(
+            f"a texture's {self._name} cannot change. Make another over the same memory, as in "
+            f"nt.Texture(tex.array, {self._name}={value!r})."
+        )
 
 
 class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
@@ -81,6 +107,9 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     :param sliced: Keep a volume as a stack of 2D layers, which ``nt.interp`` reads several times
         as fast as a 3D array. ``tex3D`` cannot read it, and it has no mipmaps.
 
+    The host can read each of those options back as an attribute. There, ``address`` has one mode
+    for each axis, and ``border_color`` one number for each channel.
+
     .. code-block:: python
 
         @cuda.jit
@@ -91,6 +120,20 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
 
         shift[grid, block](nt.Texture(image, filter="linear"), out, 0.25)
     """
+
+    _sampler: Sampler
+    filter = _Option[Filter]()
+    address = _Option[tuple[AddressMode, ...]]()
+    normalized_coords = _Option[bool]()
+    read = _Option[ReadMode]()
+    srgb = _Option[bool]()
+    border_color = _Option[tuple[float, ...] | complex]()
+    mip_filter = _Option[Filter]()
+    lod_bias = _Option[float]()
+    lod_range = _Option[tuple[float, float] | None]()
+    max_anisotropy = _Option[int]()
+    seamless = _Option[bool]()
+    sliced = _Option[bool]()
 
     @checks.suggesting_keywords
     def __new__(
@@ -145,8 +188,16 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     def _with_sampler(cls, memory: AnyLevel | LinearMemory, sampling: Sampling, array: Any) -> Self:
         sampler, kind = sampling
         self = cls._from_resource(memory.context.texture(memory, sampler), kind)
-        self._layout, self._array = memory.layout, array
+        self._layout, self._array, self._sampler = memory.layout, array, sampler
         return self
+
+    def _option(self, name: str) -> Any:
+        if in_simulated_kernel():
+            raise KernelMisuseError(
+                f"a texture's .{name} can be read only on the host: pass it as an argument."
+            )
+        value = getattr(self._sampler, name)
+        return complex(*value) if name == "border_color" and self._layout.is_complex else value
 
     @property
     def array(self) -> CudaArray | Any:
@@ -241,6 +292,11 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
     @classmethod
     def _over(cls, array: CudaArray) -> Self:
         layout, level = array._layout, array._resource
+        if not level.storage.takes_surfaces:
+            raise ValueError(
+                f"{array} was made without the flag for surfaces. Have its library make it with "
+                "CUDA_ARRAY3D_SURFACE_LDST (cudaArraySurfaceLoadStore), or copy its texels."
+            )
         kind = description.of_surface(layout.geometry, layout.user_dtype, layout.user_channels)
         self = cls._from_resource(level.context.surface(level), kind)
         self._layout, self._array = layout, array

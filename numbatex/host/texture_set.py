@@ -1,7 +1,7 @@
 """Many textures as one kernel argument."""
 
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 import numpy as np
 
@@ -66,8 +66,9 @@ class TextureSet(Handle[Table]):
     """Any number of textures of one type and any sizes, passed to a kernel as one argument.
 
     There, ``textures[i]`` is a texture like any other, ``i`` may differ between threads, and
-    ``len(textures)`` works. An index outside the set, a negative one included, gives a texture of
-    one texel that reads zero. The set goes on working after its members are closed or dropped.
+    ``len(textures)`` and ``for tex in textures`` work. An index outside the set, a negative one
+    included, gives a texture of one texel that reads zero. The set goes on working after its
+    members are closed or dropped.
     """
 
     _count: int
@@ -91,6 +92,9 @@ class TextureSet(Handle[Table]):
 
     def __len__(self) -> int:
         return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(self._count))
 
     __getitem__ = subscript
     __setitem__ = assign

@@ -1,4 +1,4 @@
-"""Straight-line programs: what an operation becomes once its arguments' kinds are known.
+"""Programs: what an operation becomes once its arguments' kinds are known.
 
 A rule is a Python function that is run once on symbolic arguments. The steps that it records are
 handed to a compiler's emitter, or turned into Python by ``ir.python``.

@@ -75,6 +75,11 @@ def rint(a: float) -> float:
     return math.copysign(round(a), a) if math.isfinite(a) else a
 
 
+def power(a: float, b: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(np.power(a, b))
+
+
 def float32(number: Any) -> float:
     return ctypes.c_float(number).value
 
@@ -105,7 +110,8 @@ def memory_at(address: SupportsInt, kind: type[np.generic], count: int) -> np.nd
 
 INTEGERS = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
 COMPILABLE: list[Callable[..., object]] = [divide, least, greatest, unit, floor_fma, floor_fma32]
-_FUNCTIONS = [*COMPILABLE, fma, fma32, floor, rint, float32, float16, reinterpret, memory_at]
+_FUNCTIONS = [*COMPILABLE, fma, fma32, floor, rint, power, float32, float16]
+_FUNCTIONS += [reinterpret, memory_at]
 #: Everything by the name that the opcodes use, but ``atomic_add``, which depends on who runs them.
 NAMES: dict[str, object] = {
     **{function.__name__: function for function in _FUNCTIONS},

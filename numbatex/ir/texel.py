@@ -3,6 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+NO_ROW_ARITHMETIC = (
+    "an array and a texel have no arithmetic together. For a row of channels, loop over them, as "
+    "in `for c in range(len(t)): image[y, x, c] += t[c]`."
+)
+NO_TUPLE_ARITHMETIC = (
+    "a plain tuple, such as a slice of a texel, has no arithmetic. Make it a texel first, as in "
+    "nt.texel(*t[:3]) * 0.5."
+)
+
 
 class Texel2(NamedTuple):
     x: Any
@@ -23,6 +32,13 @@ class Texel4(NamedTuple):
 
 
 TEXELS: dict[int, Any] = {2: Texel2, 3: Texel3, 4: Texel4}
+
+
+def row_mismatch(channels: int, length: object) -> str:
+    return (
+        f"a texel of {channels} channels does not fit a row of {length} elements. Give the array's "
+        "last axis one element for each channel, or store a slice such as t[:3]."
+    )
 
 
 def is_texel(value: object) -> bool:

@@ -1,6 +1,7 @@
 """The table of everything that a kernel can call. Back ends read it, and know no entry by name."""
 
 import inspect
+import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ class Operation:
     constants: tuple[str, ...] = ()
     #: For Python's own functions and operators, the argument classes for which it is ours.
     patterns: tuple[tuple[str, ...], ...] = ()
+    #: Those for which the rule only explains why nothing compiles.
+    refused: tuple[tuple[str, ...], ...] = ()
 
     def trace(self, kinds: tuple[Kind, ...]) -> Program:
         return trace(self.name, self.rule, self.parameters, kinds)
@@ -74,27 +77,72 @@ _TEXEL_PAIRS = (
 )
 
 
+_TEXEL_TRIPLES = tuple(
+    triple for triple in itertools.product(("texel", "number"), repeat=3) if "texel" in triple
+)
+_MISTAKES = ("tuple", "number"), ("number", "tuple"), ("array", "texel"), ("texel", "array")
+#: Python's binary operators that texels have, by their names in ``operator``.
+BINARY = {
+    "add": ("+", "add"),
+    "sub": ("-", "sub"),
+    "mul": ("*", "mul"),
+    "truediv": ("/", "div"),
+    "floordiv": ("//", "floor_divide"),
+    "mod": ("%", "remainder"),
+    "pow": ("**", "power"),
+    "lshift": ("<<", "shift_left"),
+    "rshift": (">>", "shift_right"),
+    "and": ("&", "and"),
+    "or": ("|", "or"),
+    "xor": ("^", "xor"),
+}
+
+
 def _binary(symbol: str, opcode: str) -> Operation:
     rule = partial(arithmetic.binary, opcode)
-    return Operation(f"{symbol} on a texel", rule, ("left", "right"), patterns=_TEXEL_PAIRS)
+    return Operation(f"{symbol} on a texel", rule, ("left", "right"), (), _TEXEL_PAIRS, _MISTAKES)
+
+
+def _unary(symbol: str, opcode: str) -> Operation:
+    rule = partial(arithmetic.unary, opcode)
+    return Operation(f"{symbol} on a texel", rule, ("texel",), (), (("texel",),))
+
+
+def _extreme(name: str) -> Operation:
+    rule = partial(arithmetic.extreme, name)
+    patterns = ("texel",), *_TEXEL_PAIRS, *_TEXEL_TRIPLES
+    return Operation(f"{name} of a texel", rule, tuple("abc"), (), patterns)
 
 
 def _on_handle(name: str, rule: Rule, *more: str) -> Operation:
     return Operation(name, rule, ("handle", *more), patterns=(("handle", *("any" for _ in more)),))
 
 
+_SUMS = ("texel",), ("texel", "number"), ("texels",), ("texels", "any")
 OPERATORS: dict[Callable[..., Any], Operation] = {
     operator.getitem: _on_handle("subscript", subscripts.get, "index"),
     operator.setitem: _on_handle("assignment", subscripts.assign, "index", "value"),
     len: _on_handle("len", subscripts.length),
-    operator.neg: Operation("- on a texel", arithmetic.negative, ("texel",), (), (("texel",),)),
-    **dict.fromkeys((operator.add, operator.iadd), _binary("+", "add")),
-    **dict.fromkeys((operator.sub, operator.isub), _binary("-", "sub")),
-    **dict.fromkeys((operator.mul, operator.imul), _binary("*", "mul")),
-    **dict.fromkeys((operator.truediv, operator.itruediv), _binary("/", "div")),
+    operator.neg: _unary("-", "neg"),
+    operator.pos: _unary("+", ""),
+    operator.invert: _unary("~", "invert"),
+    abs: _unary("abs", "abs"),
+    min: _extreme("min"),
+    max: _extreme("max"),
+    sum: Operation("sum", arithmetic.total, ("items", "start"), (), _SUMS),
+    **{
+        getattr(operator, f"__{prefix}{name}__"): _binary(*BINARY[name])
+        for name in BINARY
+        for prefix in ("", "i")
+    },
 }
 
 ATTRIBUTES = {
     "shape": _on_handle(".shape", subscripts.shape),
+    "size": _on_handle(".size", subscripts.size),
     "itemsize": _on_handle(".itemsize", subscripts.itemsize),
+    **{
+        name: _on_handle(f".{name}", partial(subscripts.static, name))
+        for name in ("ndim", "dtype", "channels")
+    },
 }

@@ -1,7 +1,7 @@
 """The arguments of ``shared_array`` and ``dynamic_shared_array``."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -10,6 +10,7 @@ from numbatex.errors import KernelMisuseError
 from numbatex.ir.kinds import Constant, Group, Kind, words
 from numbatex.spec.limits import STATIC_SHARED_BYTES, WIDEST_ACCESS
 
+_MOST_ALIGNMENT = 1024
 _LARGER = "use nt.dynamic_shared_array with nt.allow_dynamic_shared"
 
 
@@ -18,6 +19,8 @@ class SharedLayout:
     dtype: np.dtype
     #: None stands for an extent that is known only at run time.
     shape: tuple[int | None, ...]
+    #: What ``alignment=`` asks for.
+    least_alignment: int = 1
 
     @property
     def nbytes(self) -> int:
@@ -26,7 +29,9 @@ class SharedLayout:
     @property
     def alignment(self) -> int:
         """Of a static buffer: as wide as costs no padding, so that accesses can be merged."""
-        return max(_alignment(self.dtype), math.gcd(self.nbytes, WIDEST_ACCESS))
+        return max(
+            self.least_alignment, _alignment(self.dtype), math.gcd(self.nbytes, WIDEST_ACCESS)
+        )
 
 
 def _refuse(name: str, message: str) -> NoReturn:
@@ -68,11 +73,42 @@ def _layout(name: str, dtype: Kind, shape: Kind) -> SharedLayout:
             f"shape {extents} is not positive: every extent must be at least 1. For memory "
             "sized at the launch, give nt.dynamic_shared_array the shape that you need.",
         )
+    require_loadable(name, element, 0 if extents == (1,) * len(extents) else element.itemsize)
     return SharedLayout(element, extents)
 
 
-def static_layout(dtype: Kind, shape: Kind) -> SharedLayout:
-    layout = _layout("shared_array", dtype, shape)
+def require_loadable(name: str, dtype: np.dtype, *offsets: int) -> None:
+    """``offsets`` are the steps by which an element or a field lies past the buffer's start."""
+    if dtype.subdtype and dtype.base.kind == "b":
+        _refuse(name, "a record's field is an array of bools, which Numba cannot load. Use uint8.")
+    if dtype.subdtype:
+        require_loadable(name, dtype.base, *offsets, dtype.base.itemsize)
+    elif dtype.fields:
+        for field, offset, *_ in dtype.fields.values():
+            require_loadable(name, field, *offsets, offset)
+    elif math.gcd(*offsets) % dtype.alignment:
+        _refuse(
+            name,
+            f"the record is packed, so its field of {dtype} is misaligned, and a GPU would fault "
+            "on it. Make the dtype with np.dtype([...], align=True).",
+        )
+
+
+def _checked_alignment(layout: SharedLayout, given: Kind) -> SharedLayout:
+    if given == Constant(None):
+        return layout
+    number = _integer("shared_array", "alignment", given)
+    if number is None or not 0 < number <= _MOST_ALIGNMENT or number & number - 1:
+        _refuse(
+            "shared_array",
+            f"alignment must be a constant power of two up to {_MOST_ALIGNMENT}, got "
+            f"{words(given)}. It counts bytes.",
+        )
+    return replace(layout, least_alignment=number)
+
+
+def static_layout(dtype: Kind, shape: Kind, alignment: Kind) -> SharedLayout:
+    layout = _checked_alignment(_layout("shared_array", dtype, shape), alignment)
     if None in layout.shape:
         _refuse(
             "shared_array",

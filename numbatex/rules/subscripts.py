@@ -1,7 +1,9 @@
 """Subscripts and attributes of handles, in NumPy order and in elements."""
 
+import functools
 from collections.abc import Sequence
 
+from numbatex.ir.kinds import Constant
 from numbatex.ir.program import F32, I32, I64, U64, HandleValue, Program, Symbol, Value
 from numbatex.rules import addressing, arguments, surfaces, textures
 from numbatex.rules.surfaces import FAR_LAYER, capped
@@ -73,8 +75,7 @@ def assign(p: Program, handle: HandleValue, index: Symbol, value: Symbol) -> Non
             "over the same memory: nt.Surface(tex.array)."
         )
     where = surface_position(p, handle, _indices(p, handle, index))
-    data = surfaces.texel_data(p, handle, value)
-    surfaces.store(p, handle, where, data, "zero")
+    surfaces.store(p, handle, where, surfaces.texel_data(p, handle, value), "zero")
 
 
 def length(p: Program, handle: HandleValue) -> Value:
@@ -95,6 +96,15 @@ def shape(p: Program, handle: HandleValue) -> tuple[Value, ...]:
     extents += [p.constant(6, I32)] if geometry.cubemap else []
     extents += [textures.extent(p, handle, axis) for axis in reversed(range(geometry.axes))]
     return tuple(extent.to(I64) for extent in extents)
+
+
+def size(p: Program, handle: HandleValue) -> Value:
+    return functools.reduce(Value.__mul__, shape(p, handle))
+
+
+def static(name: str, p: Program, handle: HandleValue) -> Constant:
+    _require_texels(p, handle)
+    return Constant(handle.description.attributes[name])
 
 
 def itemsize(p: Program, handle: HandleValue) -> Value:

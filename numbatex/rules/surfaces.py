@@ -6,9 +6,20 @@ from typing import Literal, get_args
 import numpy as np
 
 from numbatex.ir.kinds import Constant
-from numbatex.ir.program import F32, I32, U32, U64, HandleValue, Program, Symbol, Value
+from numbatex.ir.program import (
+    F32,
+    I32,
+    I64,
+    U32,
+    U64,
+    ArrayValue,
+    HandleValue,
+    Program,
+    Symbol,
+    Value,
+)
 from numbatex.ir.texel import packed
-from numbatex.rules import arguments
+from numbatex.rules import arguments, arrays
 from numbatex.rules.textures import as_texel
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Geometry
@@ -56,10 +67,30 @@ def converted(p: Program, value: Symbol, format: Format) -> list[Value]:
     return [item.to(dtype) for item in arguments.numbers(p, "the value", value, count, fix)]
 
 
+def _row(p: Program, surf: HandleValue, row: ArrayValue) -> list[Value]:
+    """A row's length is known only at run time. A wrong one traps, as no kernel can raise."""
+    dtype, count = own_format(surf)
+
+    def trap() -> list[Value]:
+        geometry, zeros = surf.description.geometry, [p.constant(0, dtype)] * count
+        where = [p.constant(0, I32)] * (bool(geometry.outer) + geometry.axes)
+        where[bool(geometry.outer)] = p.constant(-WIDEST_ACCESS, I32)
+        store(p, surf, where, zeros, "trap")
+        return zeros
+
+    def read() -> list[Value]:
+        first = [p.constant(0, I64)]
+        return [arrays.load(p, row, first, (c,))[0].to(dtype) for c in range(count)]
+
+    return p.branch(p.all_hold([(arrays.extent(p, row, 0), "eq", count)]), read, trap)
+
+
 def texel_data(p: Program, surf: HandleValue, value: Symbol) -> list[Value]:
     """A value in the surface's own format."""
     if surf.description.is_complex:
         return [part.to(F32) for part in arguments.parts(p, "the value", value, True)]
+    if isinstance(value, ArrayValue) and value.kind.ndim == 1 and value.kind.dtype.kind != "c":
+        return _row(p, surf, value)
     return converted(p, value, own_format(surf))
 
 

@@ -48,10 +48,13 @@ def _is_readable(address: int) -> bool:
         os.close(writer)
 
 
+def is_pointer(address: int) -> bool:
+    """Whether the driver could follow a number as one of its handles, and not crash."""
+    return 0 < address < 2**64 and address % 8 == 0 and _is_readable(address)
+
+
 def _checked_address(address: int) -> int:
-    # The driver follows any other number as a pointer.
-    is_pointer = 0 < address < 2**64 and address % 8 == 0
-    if not 0 <= address <= PER_THREAD and not (is_pointer and _is_readable(address)):
+    if not 0 <= address <= PER_THREAD and not is_pointer(address):
         raise ValueError(
             f"stream={address} is not a stream's address, and streams have no numbers: pass the "
             "stream object itself, None for the current stream, or 0 for the default one."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 #: On a simulated thread, the name of the function of ``cuda.atomic`` that it is inside.
 ATOMIC_FLAG = "numbatex_in_atomic"
-_LIBRARIES = ("numbatex", "numba", "numpy")
+LIBRARIES = ("numbatex", "numba", "numpy")
 
 
 class Access(NamedTuple):
@@ -34,13 +34,9 @@ def current_atomic() -> str:
 def current_access(verb: str) -> Access:
     thread: Any = threading.current_thread()
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
         frame = frame.f_back
     if current_atomic():
         verb = ATOMIC
     place = frame.f_code.co_filename, frame.f_lineno
     return Access(tuple(thread.blockIdx), tuple(thread.threadIdx), *place, verb)
-
-
-def in_kernel() -> bool:
-    return hasattr(threading.current_thread(), "blockIdx")

@@ -1,10 +1,19 @@
 """Run a block's threads one at a time, in a fixed order, so that a verdict is reproducible."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from numbatex.errors import SanitizerError
+from numbatex.sanitizer import barriers
+from numbatex.sanitizer.access import current_access
+
+#: A thread lets the others run after this many reads, in case it is spinning on a flag.
+_READS_PER_TURN = 256
+#: A turn is idle if it reads no more than this many values, and the last one read the same.
+_SPINNING_READS = 4
+#: No thread is taken to be making progress after this many idle turns in a row.
+_MOST_IDLE_TURNS = 1024
 
 
 class Abandoned(BaseException):
@@ -20,6 +29,9 @@ class Turns:
         self._go: dict[threading.Thread, threading.Semaphore] = {}
         self._state = ""
         self._error: BaseException | None = None
+        self._reads = self._idle_turns = 0
+        self._seen: set[Hashable] = set()
+        self._seen_before: dict[threading.Thread, set[Hashable]] = {}
 
     def body(self, function: Callable[[], None]) -> None:
         """What each thread runs."""
@@ -44,9 +56,31 @@ class Turns:
         self._handed_back.release()
         self._wait()
 
+    def note_read(self, what: Hashable) -> None:
+        self._reads += 1
+        self._seen.add(what)
+
+    def note_progress(self) -> None:
+        self._idle_turns = 0
+
+    def give_way_if_due(self) -> None:
+        if self._reads < _READS_PER_TURN:
+            return
+        thread, seen, self._seen, self._reads = threading.current_thread(), self._seen, set(), 0
+        is_idle = len(seen) <= _SPINNING_READS and seen == self._seen_before.get(thread)
+        self._seen_before[thread], self._idle_turns = seen, (self._idle_turns + 1) * is_idle
+        if self._idle_turns > _MOST_IDLE_TURNS:
+            raise SanitizerError(
+                f"endless wait for a value that no thread of the block changes: "
+                f"{current_access('reads')}. Blocks run in no set order, so one must not wait for "
+                "another: use two launches."
+            )
+        self.pause("ready")
+
     def run(self, threads: list[Any]) -> None:
         self._go = {thread: threading.Semaphore(0) for thread in threads}
         ready, waiting = list(threads), list[Any]()
+        ended: list[Any] = []
         try:
             while ready:
                 thread = ready.pop(0)
@@ -56,11 +90,15 @@ class Turns:
                 self._handed_back.acquire()
                 if self._error is not None:
                     self._fail(self._error, thread)
-                if self._state != "ended":
-                    (waiting if self._state == "barrier" else ready).append(thread)
+                {"ready": ready, "barrier": waiting, "ended": ended}[self._state].append(thread)
+                if self._state != "ready":
+                    self._reads = self._idle_turns = 0
+                    self._seen = set()
                 if not ready:
+                    if waiting:
+                        barriers.require_agreement(waiting, ended)
                     self._on_barrier()
-                    ready, waiting = sorted(waiting, key=threads.index), []
+                    ready, waiting, ended = sorted(waiting, key=threads.index), [], []
         except BaseException as error:
             self._error = error
             for go in self._go.values():

@@ -1,5 +1,6 @@
 """Shared memory that remembers, byte by byte, who touched it since the last barrier."""
 
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from numbatex.errors import OutOfBoundsError, SanitizerError
 from numbatex.sanitizer.access import ATOMIC, Access, current_access, current_atomic
+from numbatex.sanitizer.order import Order
 
 _CONFLICTS = {
     "reads": ("writes", ATOMIC),
@@ -26,8 +28,9 @@ class SharedAccesses:
     """The accesses of one block's threads to its shared memory."""
 
     def __init__(self) -> None:
-        #: By verb and byte address, the first access by each of the first two threads.
-        self._accesses: dict[str, dict[int, list[Access]]] = {verb: {} for verb in _CONFLICTS}
+        #: By verb, byte address and thread: the last such access, and the thread's time then.
+        self._accesses: dict[str, dict[int, dict[int, tuple[Access, int]]]]
+        self._accesses, self.order = {verb: {} for verb in _CONFLICTS}, Order()
         self._written: set[int] = set()
         self._unwritten_read: SanitizerError | None = None
 
@@ -35,18 +38,18 @@ class SharedAccesses:
         return CheckedArray(array, Origin(self, array, name))
 
     def touch(self, origin: "Origin", addresses: list[int], verb: str) -> None:
-        access = current_access(verb)
+        thread: Any = threading.current_thread()
+        access, own = current_access(verb), thread.thread_id
+        record = access, self.order.now(own)
         for address in addresses:
             for other_verb in _CONFLICTS[access.verb]:
-                for other in self._accesses[other_verb].get(address, ()):
-                    if other.thread != access.thread:
+                for number, (other, time) in self._accesses[other_verb].get(address, {}).items():
+                    if not self.order.precedes(number, time, own):
                         raise SanitizerError(
                             f"data race on {origin.element(address)}: {other}, and {access}, with "
                             "no barrier between. Put cuda.syncthreads() there, or use cuda.atomic."
                         )
-            seen = self._accesses[access.verb].setdefault(address, [])
-            if not seen or (len(seen) == 1 and seen[0].thread != access.thread):
-                seen.append(access)
+            self._accesses[access.verb].setdefault(address, {})[own] = record
             if verb == "writes" or current_atomic() == "exch":  # It is also the atomic store.
                 self._written.add(address)
             elif address not in self._written and self._unwritten_read is None:
@@ -61,6 +64,7 @@ class SharedAccesses:
             raise self._unwritten_read
         for accesses in self._accesses.values():
             accesses.clear()
+        self.order.barrier()
 
 
 class Origin:
@@ -160,7 +164,10 @@ class CheckedArray(NDArrayOperatorsMixin):
         part = self._part(index, "reads")
         if part is None:
             return self._whole("reads", index)[index]
-        return part if part._array.ndim or part._array.dtype.names else part._whole("reads", ())[()]
+        if part._array.ndim or part._array.dtype.names:
+            return part
+        thread: Any = threading.current_thread()
+        return thread.has_read(part._array.ctypes.data, part._whole("reads", ())[()])
 
     def __setitem__(self, index: Any, value: Any) -> None:
         value, part = plain(value), self._part(index, "writes")
@@ -188,6 +195,12 @@ class CheckedArray(NDArrayOperatorsMixin):
 
     def _wrapped(self, result: np.ndarray) -> Any:
         if np.may_share_memory(result, self._array):
+            if not result.flags.aligned:
+                raise SanitizerError(
+                    f"misaligned view of {self._origin.name} as {result.dtype}, whose address must "
+                    f"be a multiple of {result.dtype.alignment}: {current_access('views')}. Start "
+                    "the slice at such a multiple, and give shared_array that alignment=."
+                )
             return CheckedArray(result, self._origin)
         self._whole("reads")
         return result

@@ -136,7 +136,10 @@ class ShaderRules:
     def substitute(self, callee: Any, arguments: Sequence[Any]) -> Any:
         """What to call in place of a built-in function, for arguments that have been settled."""
         key, first = getattr(callee, "typing_key", None), arguments[0] if arguments else None
-        found = intrinsics.ON_TUPLES.get(key) if isinstance(first, types.BaseTuple) else None
+        has_numbers = isinstance(first, types.BaseTuple) and not any(
+            isinstance(item, self.dialect.TexelType) for item in first
+        )
+        found = intrinsics.ON_TUPLES.get(key) if has_numbers else None
         if len(arguments) == 1 and isinstance(first, types.Integer | types.Float):
             found = intrinsics.ALWAYS.get(key)
         if len(arguments) == 1 and first in (types.float32, types.complex64) and not self.fastmath:

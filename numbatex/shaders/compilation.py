@@ -15,7 +15,7 @@ from numba.core.errors import TypingError
 from numba.cuda.core import errors
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.compilers.rewrites import Folder, NotConstantError
+from numbatex.compilers.folding import Folder, NotConstantError
 from numbatex.ir.program import all_steps
 from numbatex.rules.operations import FUNCTIONS
 from numbatex.shaders import arithmetic, weak
@@ -100,7 +100,8 @@ class _Pass:
     """A rewrite for either compiler, which leaves every function but a shader's alone."""
 
     def __init__(self, state: Any) -> None:
-        found = _compilation_of.get(state.func_id.func)
+        # An inner function has no identity. It is rewritten later, as part of the outer one.
+        found = hasattr(state, "func_id") and _compilation_of.get(state.func_id.func)
         self.state, self.compilation, self._done = state, found() if found else None, False
 
     def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:

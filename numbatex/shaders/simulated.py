@@ -14,6 +14,7 @@ from numbatex.runtime import streams
 from numbatex.shaders import host_arguments, intrinsics, outputs
 from numbatex.shaders.outputs import Options, Result
 from numbatex.shaders.settings import Settings
+from numbatex.simulator import builtins
 from numbatex.spec.geometry import Shape
 
 
@@ -49,7 +50,7 @@ def _leaves(given: tuple[object, ...]) -> Iterator[object]:
 class SimulatedShader:
     def __init__(self, function: FunctionType, settings: Settings, on_cpu: bool) -> None:
         self._on_cpu = on_cpu
-        self._element, self._settings = cuda.jit(function, device=True), settings
+        self._function, self._settings = function, settings
 
     def _argument(self, given: Any) -> Any:
         if isinstance(given, tuple):
@@ -91,10 +92,12 @@ class SimulatedShader:
         """All are computed before any is stored, so an error leaves ``out`` as it was."""
         arguments, values, errors = self._argument(given), list[Any](), list[Exception]()
 
+        element = cuda.jit(builtins.for_shader(self._function, {}), device=True)
+
         def loop(handles: object) -> None:
             integers.state.in_shader = True
             try:
-                values.extend(self._element(at, *arguments) for at in np.ndindex(shape))
+                values.extend(element(at, *arguments) for at in np.ndindex(shape))
             except Exception as error:  # The simulator would put its thread's index in front.
                 errors.append(error)
 

@@ -1,7 +1,6 @@
 """Every change that numbatex makes to Numba's simulator, which has no hooks."""
 
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -14,54 +13,14 @@ from numbatex.device.kinds import kind_of
 from numbatex.device.shared import current_block
 from numbatex.errors import KernelMisuseError
 from numbatex.handle import Handle, closables_in, not_an_argument
+from numbatex.ir.texel import is_texel, row_mismatch
 from numbatex.sanitizer import switch
-from numbatex.sanitizer.access import ATOMIC_FLAG, in_kernel
+from numbatex.sanitizer.access import ATOMIC_FLAG, current_atomic
 from numbatex.sanitizer.coherence import Coherence
-from numbatex.sanitizer.schedule import Turns
-from numbatex.sanitizer.shared_memory import SharedAccesses, plain
-from numbatex.simulator.shared import BlockMemory
-
-#: A thread that spins on an atomic lets the others run after this many.
-_ATOMICS_PER_TURN = 256
-_POLLING_SECONDS = 1e-5
-
-
-class _Launch:
-    """The launch in progress. The simulator runs one at a time."""
-
-    dynamic_bytes = 0
-    allowed_bytes = 0
-    coherence: Coherence | None = None
-
-
-class _FreeThread(kernel.BlockThread):
-    def is_alive(self) -> bool:
-        """The simulator asks in a busy loop, which would take half of the interpreter's time."""
-        if not self.syncthreads_blocked:
-            self.join(_POLLING_SECONDS)
-        return super().is_alive()
-
-
-class _OrderedThread(kernel.BlockThread):
-    atomics = 0
-
-    def syncthreads(self) -> None:
-        self._manager.turns.pause("barrier")
-
-
-class _BlockManager(kernel.BlockManager):
-    def run(self, grid_point: tuple[int, ...], *arguments: Any) -> None:
-        sizes = _Launch.dynamic_bytes, _Launch.allowed_bytes
-        if _Launch.coherence is None:
-            self.shared_memory = BlockMemory(*sizes)
-            super().run(grid_point, *arguments)
-            return
-        accesses = SharedAccesses()
-        self.shared_memory = BlockMemory(*sizes, accesses)
-        self.turns = Turns(accesses.barrier)
-        body = partial(self.turns.body, lambda: self._f(*arguments))
-        points = (point[::-1] for point in np.ndindex(*self._block_dim[::-1]))
-        self.turns.run([_OrderedThread(body, self, grid_point, p, self._debug) for p in points])
+from numbatex.sanitizer.shared_memory import CheckedArray, plain, unwrapped
+from numbatex.simulator import builtins, warps
+from numbatex.simulator.threads import BlockManager, FreeThread, Launch, OrderedThread, current
+from numbatex.spec.limits import WIDEST_ACCESS
 
 
 def _resources(arguments: tuple[Any, ...]) -> Iterator[Any]:
@@ -73,19 +32,20 @@ def _resources(arguments: tuple[Any, ...]) -> Iterator[Any]:
 
 
 def _launch(original: Callable[..., Any], self: Any, *arguments: Any) -> Any:
+    self.fn = builtins.for_kernel(self.fn)
     if self._device or kernel._kernel_context:
         return original(self, *arguments)
     resources = list(_resources(arguments))  # A closed handle raises here, as on a GPU.
-    _Launch.dynamic_bytes = self.dynshared_size
-    _Launch.allowed_bytes = getattr(self, "_numbatex_dynamic_shared", 0)
+    Launch.dynamic_bytes = self.dynshared_size
+    Launch.allowed_bytes = getattr(self, "_numbatex_dynamic_shared", 0)
     if not switch.enabled():
         return original(self, *arguments)
-    coherence = _Launch.coherence = Coherence(resources)
+    coherence = Launch.coherence = Coherence(resources)
     try:
         original(self, *arguments)
         coherence.verify()
     finally:
-        _Launch.coherence = None
+        Launch.coherence = None
         coherence.restore()
 
 
@@ -94,26 +54,52 @@ def _configure(original: Callable[..., Any], self: Any, configuration: Any) -> A
     return original(self, configuration)
 
 
+def _place(array: Any, index: Any) -> Any:
+    """An element's address, however the array was sliced or wrapped."""
+    memory = array._array if isinstance(array, CheckedArray) else unwrapped(array)
+    items = index if isinstance(index, tuple) else (index,)
+    steps = (int(i) % n * stride for i, n, stride in zip(items, memory.shape, memory.strides))
+    return memory.ctypes.data + sum(steps)
+
+
+def _read(original: Callable[..., Any], self: Any, index: Any) -> Any:
+    value = original(self, index)
+    if isinstance(value, np.number | np.bool_) and isinstance(thread := current(), OrderedThread):
+        return thread.has_read(str(index), value)
+    return value
+
+
 def _assign(original: Callable[..., Any], self: Any, index: Any, value: Any) -> None:
+    if is_texel(value) and (shape := np.shape(self._ary[index]))[-1:] not in ((), (len(value),)):
+        raise ValueError(row_mismatch(len(value), shape[-1]))
     original(self, index, plain(value))
-    if _Launch.coherence is not None and in_kernel():
-        _Launch.coherence.note_assignment(self._ary, index)
+    if Launch.coherence is not None and isinstance(thread := current(), OrderedThread):
+        Launch.coherence.note_assignment(self._ary, index)
+        if not current_atomic():
+            thread._manager.turns.note_progress()
 
 
 def _atomic(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
     if isinstance(target := arguments[1], Handle):
         raise KernelMisuseError(target._description.no_atomics())
-    thread = threading.current_thread()
-    if not isinstance(thread, _OrderedThread):
+    if not isinstance(thread := current(), OrderedThread):
         return original(*arguments)
-    thread.atomics += 1
-    if thread.atomics % _ATOMICS_PER_TURN == 0:
-        thread._manager.turns.pause("ready")
+    thread._manager.turns.give_way_if_due()
     setattr(thread, ATOMIC_FLAG, name)
     try:
-        return original(*arguments)
+        before = original(*arguments)
     finally:
         setattr(thread, ATOMIC_FLAG, "")
+    if len(arguments) > 3:  # Otherwise some were passed by keyword.
+        swaps = name == "exch" or (name in ("cas", "compare_and_swap") and before == arguments[-2])
+        place = _place(target, () if name == "compare_and_swap" else arguments[2])
+        thread._manager.order.atomic(thread.thread_id, place, swaps)
+    return before
+
+
+def _fence(module: object) -> None:
+    if isinstance(thread := current(), OrderedThread):
+        thread._manager.order.fence(thread.thread_id)
 
 
 def _numba_shared_array(self: Any, shape: Any, dtype: Any, alignment: Any = None) -> Any:
@@ -123,7 +109,7 @@ def _numba_shared_array(self: Any, shape: Any, dtype: Any, alignment: Any = None
     extents = tuple(map(int, np.atleast_1d(shape)))
     if extents == (0,):
         return block.dynamic_array(frame, element, (len(block.dynamic) // element.itemsize,), 0)
-    return block.static_array(frame, element, extents)
+    return block.static_array(frame, element, extents, max(alignment or 0, WIDEST_ACCESS))
 
 
 def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
@@ -138,11 +124,15 @@ def allow_dynamic_shared(simulated: Any, nbytes: int) -> None:
 
 
 def install() -> None:
-    kernel.BlockManager, kernel.BlockThread = _BlockManager, _FreeThread
+    kernel.BlockManager, kernel.BlockThread = BlockManager, FreeThread
     kernelapi.FakeCUDAShared.array = _numba_shared_array
     _wrap(kernel.FakeCUDAKernel, "__call__", _launch)
     _wrap(kernel.FakeCUDAKernel, "__getitem__", _configure)
+    _wrap(FakeCUDAArray, "__getitem__", _read)
     _wrap(FakeCUDAArray, "__setitem__", _assign)
+    fences = dict.fromkeys(("threadfence", "threadfence_block", "threadfence_system"), _fence)
+    for name, function in (warps.FUNCTIONS | fences).items():
+        setattr(kernelapi.FakeCUDAModule, name, function)
     for name in vars(kernelapi.FakeCUDAAtomic).copy():
         if not name.startswith("_"):
             _wrap(kernelapi.FakeCUDAAtomic, name, partial(_atomic, name))

@@ -12,7 +12,7 @@ from numbatex.errors import KernelMisuseError, OutOfBoundsError
 from numbatex.rules.shared import require_static_total
 from numbatex.sanitizer.shared_memory import SharedAccesses, unwrapped
 from numbatex.spec.geometry import Shape
-from numbatex.spec.limits import STATIC_SHARED_BYTES
+from numbatex.spec.limits import STATIC_SHARED_BYTES, WIDEST_ACCESS
 
 #: Every float reads as NaN, and every integer as -1 or its largest value.
 POISON = 0xFF
@@ -26,6 +26,13 @@ def call_site(frame: FrameType) -> Hashable:
     return id(frame.f_code), frame.f_lasti
 
 
+def _poisoned(nbytes: int, alignment: int) -> np.ndarray:
+    """Bytes with exactly that alignment, so that nothing wider works here by luck."""
+    memory = np.full(nbytes + 2 * alignment, POISON, np.uint8)
+    start = (alignment - memory.ctypes.data) % (2 * alignment)
+    return memory[start : start + nbytes]
+
+
 class _Records(np.recarray):
     def __setitem__(self, index: Any, value: Any) -> None:
         super().__setitem__(index, unwrapped(value))
@@ -35,7 +42,7 @@ class BlockMemory:
     def __init__(
         self, dynamic_bytes: int, allowed_bytes: int, checks: SharedAccesses | None = None
     ) -> None:
-        self.dynamic, self._checks = np.full(dynamic_bytes, POISON, np.uint8), checks
+        self.dynamic, self._checks = _poisoned(dynamic_bytes, WIDEST_ACCESS), checks
         self.allowed_bytes = allowed_bytes
         self._static: dict[Hashable, Any] = {}
         self._static_bytes = 0
@@ -46,13 +53,13 @@ class BlockMemory:
             return self._checks.watched(array, name)
         return array.view(_Records) if array.dtype.fields else array
 
-    def static_array(self, frame: FrameType, dtype: np.dtype, shape: Shape) -> Any:
+    def static_array(self, frame: FrameType, dtype: np.dtype, shape: Shape, alignment: int) -> Any:
         key = call_site(frame), dtype, shape
         with self._lock:
             if key not in self._static:
                 nbytes = dtype.itemsize * math.prod(shape)
                 name = f"the shared array made at {frame.f_code.co_filename}:{frame.f_lineno}"
-                array = np.ndarray(shape, dtype, np.full(nbytes, POISON, np.uint8))
+                array = np.ndarray(shape, dtype, _poisoned(nbytes, alignment))
                 self._static[key] = self._for_kernel(array, name)
                 self._static_bytes += nbytes
             return self._static[key]

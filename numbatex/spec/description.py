@@ -1,7 +1,7 @@
 """What a kernel knows about a handle when it is compiled. Anything else may vary at run time."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,12 @@ class Description(NamedTuple):
     @property
     def fetched_dtype(self) -> np.dtype:
         return np.dtype("float32") if returns_floats(self.dtype, self.read) else self.dtype
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those of a texture or a surface that are constants in a kernel."""
+        dtype, channels = (formats.COMPLEX64, 1) if self.is_complex else (self.dtype, self.channels)
+        return {"ndim": self.geometry.rank, "dtype": dtype, "channels": channels}
 
     def not_a_number(self) -> str:
         """The message for a handle that is used as a number or as an array."""

@@ -63,8 +63,9 @@ def arithmetic():
         ("rint", 1, (F32, F64)),
         ("fma floor_fma", 3, (F32, F64)),
         ("fma_unit", 3, (F32,)),
-        ("or", 2, (U32, U64)),
-        ("modulo", 2, (I64,)),
+        ("or and xor", 2, (U32, U64)),
+        ("modulo floor_quotient shift_left shift_right", 2, (I64,)),
+        ("power", 2, (F32,)),
     ]:
         for opcode, dtype in itertools.product(opcodes.split(), dtypes):
             yield rule(opcode, partial(compute, opcode), *[dtype] * count)

@@ -76,7 +76,7 @@ def test_a_prepared_input(shape, dtype, order, mode, device):
     volume = ndimage.prepare(given := placed(data.copy()), order, mode, 5)
     options = {"order": order, "mode": mode, "cval": 5}
     expected = theirs.rotate(data, 25, (-1, -2), **options)
-    given[...] = 0
+    given[:] = 0
     for each in (volume, copy.deepcopy(volume), pickle.loads(pickle.dumps(volume))):
         found = ndimage.rotate(each, 25, (-1, -2), prefilter=False)
         assert (type(found), found.dtype) == (type(given), dtype)

@@ -35,6 +35,7 @@ STATEMENTS = [
     ("return nt.interp.linear(a, 0.75, address='border', border_color=0.5)", 3.5),
     ("return (t[0] * 0.5).y + t[0].x * u", 125.0),
     ("return (t[0] if w else (0, 0.5))[1] + u", 200.25),
+    ("def inner(v): return v * 0.5\n return inner(w)", 3.5),
     ("return at[1] - 1", -1),
     ("c = t[0]\n return c.x - c.y", -100),
     ("return -t[0].y + abs(t[0].x - 101)", -199),

@@ -62,6 +62,7 @@ class Driver:
         self.memory, self.pinned = {}, {}
         #: By handle. An array is its bytes by depth, row and offset.
         self.arrays, self.chains, self.objects, self.events = {}, {}, {}, {}
+        self.descriptors = {}
         self._numbers, self._thread = itertools.count(1), threading.local()
         self._lock = threading.RLock()
 
@@ -239,7 +240,11 @@ class Driver:
         if self.used + depth * height * row > self.capacity:
             return Status.CUDA_ERROR_OUT_OF_MEMORY
         self.arrays[array := next(self._numbers)] = np.full((depth, height, row), 0xFF, np.uint8)
+        self.descriptors[array] = shape
         return array
+
+    def cuArray3DGetDescriptor(self, array):
+        return self.descriptors[int(array)]
 
     def cuArrayDestroy(self, array):
         del self.arrays[array]

@@ -167,3 +167,14 @@ def test_a_large_converting_copy_is_one_kernel_that_follows_the_memory(
     ((_, plan),) = driver.launches
     assert (plan.texels, plan.adjacent, plan.order[0]) == (4, adjacent, order)
     assert plan.width == (4 if adjacent else 1)
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_another_librarys_array_is_described_and_never_freed(driver, geometry, monkeypatch):
+    monkeypatch.setattr("numbatex.runtime.streams.is_pointer", bool)
+    shape, options = GEOMETRIES[geometry]
+    theirs = nt.CudaArray(shape, np.int16, channels=2, **options)
+    with nt.CudaArray.from_handle(theirs.handle, owner=theirs) as ours:
+        assert repr(ours) == repr(theirs)
+    nt.free_unused()
+    assert not theirs.copy_to_host().any()

@@ -65,7 +65,9 @@ class _CheckHandles(rewrites.Rewrite):
     """Refuses a GPU's handles, and has a parallel function raise for a trap in one of its loops."""
 
     def __init__(self, state: Any) -> None:
-        self._arguments, self._is_parallel = state.args, state.flags.auto_parallel.enabled
+        # An inner function that is about to be inlined has neither.
+        self._arguments, flags = state.get("args"), state.get("flags")
+        self._is_parallel = flags and flags.auto_parallel.enabled
 
     def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
         for index, argument in enumerate(self._arguments or ()):

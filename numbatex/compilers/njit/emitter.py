@@ -33,6 +33,10 @@ class NjitEmitter(LLVMEmitter):
     def architecture(self) -> int:
         return 0
 
+    def power(self, base: Any, exponent: Any) -> Any:
+        function = self.builder.module.declare_intrinsic("llvm.pow", [base.type])
+        return self.builder.call(function, [base, exponent])
+
     def to_register(self, dtype: np.dtype, value: Any) -> Any:
         if not isinstance(value.type, ir.LiteralStructType):
             return super().to_register(dtype, value)

@@ -21,6 +21,7 @@ from numbatex.host.gpu import (
     transfers,
 )
 from numbatex.host.gpu.device import Gpu
+from numbatex.host.gpu.foreign import ForeignStorage
 from numbatex.host.gpu.ordering import Ordered
 from numbatex.host.gpu.reaper import Owned
 from numbatex.host.gpu.resources import GpuLevel, Storage
@@ -65,6 +66,10 @@ class GpuContext(backend.Context[Storage]):
                 Transfer(level, True, stream).fill_with_zeros(zeros, _ZEROS_BYTES)
             work.finish()
         return storage
+
+    def wrapped(self, handle: int, owner: object) -> Storage:
+        with RelaxedCapture():
+            return ForeignStorage(self, self.gpu, handle, owner)
 
     def _require_in_range(self, source: View, dtype: np.dtype, stream: int) -> None:
         if source.dtype == dtype or not formats.may_overflow(source.dtype, dtype):

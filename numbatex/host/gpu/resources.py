@@ -21,7 +21,7 @@ from numbatex.spec.limits import can_back_surface, can_gather, require_array_fit
 from numbatex.spec.sampler import Sampler, returns_floats
 
 
-def _format(dtype: np.dtype) -> Any:
+def driver_format(dtype: np.dtype) -> Any:
     bits = 8 * dtype.itemsize
     floating = "HALF" if bits == 16 else "FLOAT"
     name = {"f": floating, "i": f"SIGNED_INT{bits}", "u": f"UNSIGNED_INT{bits}"}[dtype.kind]
@@ -55,7 +55,7 @@ def _array_description(layout: Layout, gpu: Gpu) -> tuple[Any, str]:
     shape.Width = width
     shape.Height = height if geometry.axes > 1 else 0
     shape.Depth = depth if geometry.axes > 2 or geometry.outer else 0
-    shape.Format, shape.NumChannels = _format(layout.dtype), layout.stored_channels
+    shape.Format, shape.NumChannels = driver_format(layout.dtype), layout.stored_channels
     shape.Flags = (
         cu.CUDA_ARRAY3D_LAYERED * geometry.layered
         | cu.CUDA_ARRAY3D_CUBEMAP * geometry.cubemap
@@ -67,22 +67,27 @@ def _array_description(layout: Layout, gpu: Gpu) -> tuple[Any, str]:
 
 class Storage(backend.Storage):
     def __init__(self, context: backend.AnyContext, gpu: Gpu, layout: Layout) -> None:
-        self.context, self.gpu, self.layout = context, gpu, layout
-        (shape, what), nbytes, levels = (
-            _array_description(layout, gpu),
-            layout.nbytes,
-            layout.levels,
-        )
+        shape, what = _array_description(layout, gpu)
+        nbytes, levels = layout.nbytes, layout.levels
         gpu.reaper.keep_within_bound()
         if levels == 1:
             handle = gpu.allocate(what, nbytes, cu.cuArray3DCreate, shape)
         else:
             handle = gpu.allocate(what, nbytes, cu.cuMipmappedArrayCreate, shape, levels)
         destroy = cu.cuArrayDestroy if levels == 1 else cu.cuMipmappedArrayDestroy
-        self.owned = Owned(gpu.reaper, destroy, handle, (int(handle), nbytes))
-        self.arrays = [handle]
+        owned = Owned(gpu.reaper, destroy, handle, (int(handle), nbytes))
+        self._adopt(context, gpu, layout, owned, shape.Flags)
         if levels > 1:
             self.arrays = [call(cu.cuMipmappedArrayGetLevel, handle, i) for i in range(levels)]
+
+    def _adopt(
+        self, context: backend.AnyContext, gpu: Gpu, layout: Layout, owned: Owned, flags: int
+    ) -> None:
+        self.context, self.gpu, self.layout, self.owned = context, gpu, layout, owned
+        self.arrays, self.takes_surfaces = (
+            [owned.handle],
+            bool(flags & cu.CUDA_ARRAY3D_SURFACE_LDST),
+        )
         self._surfaces: dict[int, Owned] = {}
         #: By ``srgb``, the launches that make the levels.
         self.mip_launches: dict[bool, list[PreparedLaunch]] = {}
@@ -122,7 +127,7 @@ def _texture_resource(source: GpuLevel | LinearMemory) -> Any:
         memory.height, memory.width = layout.shape
         memory.pitchInBytes = source.pitch
     memory.devPtr = source.view.pointer
-    memory.format, memory.numChannels = _format(layout.dtype), layout.channels
+    memory.format, memory.numChannels = driver_format(layout.dtype), layout.channels
     return resource
 
 

@@ -16,7 +16,7 @@ from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import shifted, slabs
-from numbatex.spec.limits import WIDEST_ACCESS, can_back_surface
+from numbatex.spec.limits import WIDEST_ACCESS
 
 #: From this size on, a kernel's speed is worth its compilation.
 _KERNEL_BYTES = 64 << 20
@@ -98,7 +98,7 @@ class Transfer:
         (x, y, z), (width, height, depth) = run.position, run.extents
         start, row = x * itemsize, width * itemsize
         aligned = math.gcd(start, row, pointer, *run.pitches) % WIDEST_ACCESS == 0
-        if not aligned or not can_back_surface(level.storage.layout, self.gpu.limits):
+        if not aligned or not level.storage.takes_surfaces:
             return False
         key, chunks = (copies.rows, level.layout.geometry.name, self.writes), row // WIDEST_ACCESS
         surface, origin = level.storage.own_surface(level.first), (start // WIDEST_ACCESS, y, z)
@@ -124,8 +124,8 @@ class Transfer:
     def _on_device(self, origin: Shape, view: DeviceView) -> None:
         if self.direct(origin, view):
             return
-        layout, whole = self.level.layout, self.level.storage.layout
-        if view.nbytes >= _CONVERTING_BYTES and can_back_surface(whole, self.gpu.limits):
+        layout = self.level.layout
+        if view.nbytes >= _CONVERTING_BYTES and self.level.storage.takes_surfaces:
             conversions.copy(self.level, self.writes, origin, view, self.stream)
             return
         for slab, scratch in self._through_scratch(view.shape[:-1]):

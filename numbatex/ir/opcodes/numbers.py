@@ -20,7 +20,7 @@ def _typed(expression: str, step: Step, args: Operands) -> str:
 
 def _arithmetic_ptx(step: Step, out: Operands, args: Operands) -> str:
     dtype, opcode = step.outputs[0].dtype, step.opcode
-    if opcode in ("shl", "shr", "or"):
+    if opcode in ("shl", "shr", "or", "and", "xor"):
         return f"{opcode}.b{8 * dtype.itemsize} {out[0]}, {', '.join(args)};"
     if dtype.kind == "f":
         # Without a rounding mode, ptxas may fuse steps and the simulator's bits would differ.
@@ -53,6 +53,8 @@ for _name, _signature, _expression in (
     ("fma_unit", "a, b, c -> the same within 0 to 1, with NaN as 0", "unit(FMA({}, {}, {}))"),
     ("shl", "a, count -> shifted bits", "{} << {}"),
     ("or", "a, b -> the bits of either", "{} | {}"),
+    ("and", "a, b -> the bits of both", "{} & {}"),
+    ("xor", "a, b -> the bits of just one", "{} ^ {}"),
 ):
     OPCODES[_name] = Opcode(_signature, _arithmetic_ptx, partial(_typed, _expression))
 OPCODES["shr"] = Opcode("a, count -> shifted bits", _arithmetic_ptx, _shift_right_python)
@@ -90,6 +92,41 @@ def _modulo_ptx(step: Step, out: Operands, args: Operands) -> str:
 
 
 OPCODES["modulo"] = Opcode("index, period -> remainder", _modulo_ptx, partial(_typed, "{} % {}"))
+
+
+def _floor_quotient_ptx(step: Step, out: Operands, args: Operands) -> str:
+    a, b = args
+    return (
+        f"{{ .reg .pred p; .reg .s64 q, r; div.s64 q, {a}, {b}; mul.lo.s64 r, q, {b}; "
+        f"setp.ne.s64 p, r, {a}; xor.b64 r, {a}, {b}; setp.lt.and.s64 p, r, 0, p; "
+        f"@p sub.s64 q, q, 1; mov.b64 {out[0]}, q; }}"
+    )
+
+
+OPCODES["floor_quotient"] = Opcode(
+    "a, b -> a // b of int64, where b is not 0", _floor_quotient_ptx, partial(_typed, "{} // {}")
+)
+
+
+def _shift_ptx(instruction: str, step: Step, out: Operands, args: Operands) -> str:
+    count = f".reg .u32 n; cvt.sat.u32.u64 n, {args[1]};"
+    return f"{{ {count} {instruction} {out[0]}, {args[0]}, n; }}"
+
+
+for _name, _instruction, _expression in (
+    ("shift_left", "shl.b64", "{0} << {1} if 0 <= {1} < 64 else 0"),
+    ("shift_right", "shr.s64", "{0} >> ({1} if 0 <= {1} < 64 else 63)"),
+):
+    OPCODES[_name] = Opcode(
+        "a, count -> an int64 times or over 2**count, where a negative count is a huge one",
+        partial(_shift_ptx, _instruction),
+        partial(_typed, _expression),
+    )
+OPCODES["power"] = Opcode(
+    "a, b -> a**b of floats, whose last bits differ between back ends",
+    None,
+    partial(_typed, "power({}, {})"),
+)
 
 
 def _convert_ptx(step: Step, out: Operands, args: Operands) -> str:
