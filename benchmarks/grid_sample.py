@@ -11,6 +11,8 @@ from benchmarks.workloads import optional, random_turns
 
 torch = optional("torch", "PyTorch")
 functional = torch.nn.functional
+#: A row of its result crosses few rows of the input, where the steep one's crosses many.
+ROTATION = optional("scipy.spatial.transform", "SciPy").Rotation.random(random_state=1).as_matrix()
 
 
 def grids(shape: tuple[int, ...]) -> dict[str, Any]:
@@ -25,7 +27,8 @@ def grids(shape: tuple[int, ...]) -> dict[str, Any]:
     smooth = (affine(torch.eye(axes)) + bumps.movedim(1, -1) * 8 / shape[-1]).contiguous()
     return {
         "a smooth field": smooth,
-        "a rotation": affine(random_turns()[0] if axes == 3 else torch.eye(2)),
+        "a rotation": affine(ROTATION[:axes, :axes]),
+        "a steep rotation": affine(random_turns()[0][:axes, :axes]),
         "scattered points": torch.rand(smooth.shape, device="cuda", generator=generator) * 2 - 1,
     }
 
@@ -98,7 +101,10 @@ def run() -> Iterator[Row]:
             memory.append(
                 Row(f"Peak memory, 256³, {name}", peak(calls[0]), "PyTorch", peak(calls[1]), "MiB")
             )
+    ours, theirs = wall_times(*both_sides(volume, "a steep rotation", ""))
+    yield Row("256³, a steep rotation, forward", ours, "PyTorch", theirs)
     for name, shape, field in (
+        ("256³", volume, "a steep rotation"),
         ("256³", volume, "scattered points"),
         ("(32, 64, 128, 128)", (32, 64, 128, 128), "a smooth field"),
     ):

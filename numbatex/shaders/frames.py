@@ -125,6 +125,8 @@ def source(frame: Frame, ranks: Sequence[int], stores: bool, has_shortcut: bool 
         lines.append(f"    if {' & '.join(f'done{k}' for k in each) if has_shortcut else True}:")
         lines += [f"        store(out, at{k}, value{k})" for k in each if stores]
         lines.append("        return")
+        if has_shortcut:
+            lines.append(f"    end = start + {step * each[-1]} + 1")
         lines.append("while start < end:")
     else:
         lines.append("if start < end:")

@@ -74,11 +74,17 @@ class GpuShader:
             queue.run(reading, stream, partial(_launch, launches, values))
         return out
 
-    def launch(self, given: tuple[object, ...], out: Any, options: Options, stream: int) -> None:
-        """A call that orders no streams and makes no array."""
+    def launches(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[_Launches, list[object]]:
         reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
-        _launch((self._plans.get(key) or self._plan(key, out, options))[1], reading.values, stream)
+        return (self._plans.get(key) or self._plan(key, out, options))[1], reading.values
+
+    def launch(self, given: tuple[object, ...], out: Any, options: Options, stream: int) -> None:
+        """A call that orders no streams and makes no array."""
+        launches, values = self.launches(given, out, options)
+        _launch(launches, values, stream)
 
     def _fill_new_array(
         self, queue: Queue, new: _NewArray, given: tuple[object, ...], stream: object

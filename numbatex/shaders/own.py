@@ -16,6 +16,10 @@ if TYPE_CHECKING:  # Each is imported when its device is first used.
 _NO_OPTIONS = Options(None, None, None)
 
 
+def _options(shape: Shape | None, channel_axis: int | None) -> Options:
+    return _NO_OPTIONS if shape is channel_axis is None else Options(shape, None, channel_axis)
+
+
 class OwnShader:
     """It is compiled under the simulator too, where it runs on the CPU."""
 
@@ -47,10 +51,18 @@ class OwnShader:
         channel_axis: int | None = None,
     ) -> None:
         """With no stream it runs on the CPU. Give ``out``, or ``shape`` if it returns nothing."""
-        options = (
-            _NO_OPTIONS if shape is channel_axis is None else Options(shape, None, channel_axis)
-        )
+        options = _options(shape, channel_axis)
         if stream is None:
             self._cpu.call(given, out, options, None)
         else:
             self._gpu.launch(given, out, options, stream)
+
+    def launches(
+        self,
+        given: tuple[object, ...],
+        out: Any,
+        shape: Shape | None = None,
+        channel_axis: int | None = None,
+    ) -> tuple[Any, list[Any]]:
+        """What :meth:`run` would launch on the GPU, and the values of its parameters."""
+        return self._gpu.launches(given, out, _options(shape, channel_axis))

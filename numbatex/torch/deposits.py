@@ -1,11 +1,11 @@
 """The ways in which a shader adds a value into the gradient of one texel.
 
-Each takes its arrays, the texel's index, the value, and a bound: the sum of the magnitudes of the
-upstream gradients that the value was made from. They are compiled under a shader's rules.
+They are compiled under a shader's rules.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -19,14 +19,25 @@ CELL_BITS = 3
 _BIAS = 2000
 
 
-def plainly(arrays: Any, index: Any, value: Any, bound: Any) -> None:
-    cuda.atomic.add(arrays[0], index, value)
+class Deposit(NamedTuple):
+    #: It takes the arrays, the texel's index and the value, and returns the sum before it or 0.
+    add: Callable[..., Any]
+    #: It takes the same, then what ``add`` returned, and then a bound: the sum of the magnitudes of
+    #: the upstream gradients that the value was made from. Where ``add`` gave 0 it does nothing.
+    settle: Callable[..., None]
 
 
-def with_compensation(arrays: Any, index: Any, value: Any, bound: Any) -> None:
+def _add(arrays: Any, index: Any, value: Any) -> Any:
+    return cuda.atomic.add(arrays[0], index, value)
+
+
+def _leave(arrays: Any, index: Any, value: Any, before: Any, bound: Any) -> None:
+    return
+
+
+def _compensate(arrays: Any, index: Any, value: Any, before: Any, bound: Any) -> None:
     """Where very many samples meet, what each addition rounds off is summed apart."""
     totals, lost, lost_bits, any_lost = arrays
-    before = cuda.atomic.add(totals, index, value)
     if _HARMLESS * bound < abs(before) < math.inf:
         error = value - ((before + value) - before)
         if 0 < abs(error) < math.inf:
@@ -45,27 +56,34 @@ def _carry(totals: Any, lost: Any, lost_bits: Any, index: Any) -> None:
         cuda.atomic.add(lost, index, (before - ((before + value) - kept)) + (value - kept))
 
 
-def cell_of(index: Any) -> Any:
-    return index[0], index[1] >> CELL_BITS, index[2] >> CELL_BITS, index[3] >> CELL_BITS
+def cells_reached(indices: Any, extent: Any) -> Any:
+    """The first cell along an axis that holds any of the taps, and the one after the last."""
+    low, high = max(min(indices), 0), min(max(indices), extent - 1)
+    return low >> CELL_BITS, (high >> CELL_BITS) + 1 if low <= high else 0
 
 
-def note_exponent(arrays: Any, index: Any, value: Any, bound: Any) -> None:
+def note_exponent(exponents: Any, cell: Any, bound: Any) -> None:
     """The first of the two deterministic passes."""
-    exponents, cell = arrays[0], cell_of(index)
     exponent = math.frexp(bound)[1] + _BIAS
-    if bound < math.inf and exponents[cell] < exponent:
+    if exponents[cell] < exponent:
         cuda.atomic.max(exponents, cell, exponent)
 
 
 def shift_at(exponents: Any, index: Any, digits: Any) -> Any:
     """The power of two by which a texel's values are scaled into integers."""
-    return digits + _BIAS - exponents[cell_of(index)]
+    cell = index[0], index[1] >> CELL_BITS, index[2] >> CELL_BITS, index[3] >> CELL_BITS
+    return digits + _BIAS - exponents[cell]
 
 
-def in_integers(arrays: Any, index: Any, value: Any, bound: Any) -> None:
+def _add_integers(arrays: Any, index: Any, value: Any) -> Any:
     """The second. Neither integers nor infinities depend on the order of their additions."""
     exponents, sums, totals, digits = arrays
     if abs(value) < math.inf:
         cuda.atomic.add(sums, index, round(math.ldexp(value, shift_at(exponents, index, digits))))
     else:
         cuda.atomic.add(totals, index, value)
+    return 0.0
+
+
+PLAIN, COMPENSATED = Deposit(_add, _leave), Deposit(_add, _compensate)
+IN_INTEGERS = Deposit(_add_integers, _leave)

@@ -12,7 +12,7 @@ from numbatex.rules.interpolation.grids import Sampling
 from numbatex.rules.operations import intrinsic_of
 from numbatex.shaders.own import OwnShader
 from numbatex.torch import tiles
-from numbatex.torch.deposits import shift_at
+from numbatex.torch.deposits import Deposit, cells_reached, note_exponent, shift_at
 
 #: The texels that each thread of a last pass takes, a whole grid's width apart.
 TEXELS_PER_THREAD = 32
@@ -76,9 +76,9 @@ def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
 
 
 @cache
-def by_taps(plan: Sampling, deposit: Callable[..., None]) -> OwnShader:
+def by_taps(plan: Sampling, deposit: Deposit) -> OwnShader:
     locate, footprint = intrinsic_of(grids.locate, plan), intrinsic_of(grids.footprint, plan)
-    upstream = intrinsic_of(grids.upstream)
+    upstream, (add, settle) = intrinsic_of(grids.upstream), deposit
 
     def scatter(at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, aligned: Any) -> None:
         (xs, across), (ys, down), (zs, deep) = footprint(
@@ -91,17 +91,38 @@ def by_taps(plan: Sampling, deposit: Callable[..., None]) -> OwnShader:
                     for i in range(len(xs)):
                         weight = deep[k] * down[j] * across[i]
                         if value != 0 and weight != 0:
-                            deposit(
-                                arrays, (plane, zs[k], ys[j], xs[i]), value * weight, abs(value)
-                            )
+                            index, part = (plane, zs[k], ys[j], xs[i]), value * weight
+                            settle(arrays, index, part, add(arrays, index, part), abs(value))
 
     return _shader(scatter, plan)
 
 
 @cache
-def by_tiles(plan: Sampling, deposit: Callable[..., None], has_one_channel: bool) -> OwnShader:
+def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> OwnShader:
     resident = 4 if has_one_channel or plan.axes == 2 else 2
     return OwnShader(tiles.by_tiles(plan, deposit, has_one_channel), 1, resident_blocks=resident)
+
+
+@cache
+def exponents(plan: Sampling) -> OwnShader:
+    """It finds the largest upstream gradient that reaches each cell of texels."""
+    locate, footprint = intrinsic_of(grids.locate, plan), intrinsic_of(grids.footprint, plan)
+    upstream = intrinsic_of(grids.upstream)
+
+    def note(at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any) -> None:
+        place = locate(at, image, grid, aligned)
+        (xs, _), (ys, _), (zs, _) = footprint(image, place, aligned)
+        deep, down = cells_reached(zs, image.shape[2]), cells_reached(ys, image.shape[3])
+        across = cells_reached(xs, image.shape[4])
+        for c in range(image.shape[1]):
+            bound, plane = abs(upstream(gradient, at, c)), at[0] * image.shape[1] + c
+            if place[3] and 0 < bound < math.inf:
+                for z in range(*deep):
+                    for y in range(*down):
+                        for x in range(*across):
+                            note_exponent(cells, (plane, z, y, x), bound)
+
+    return _shader(note, plan)
 
 
 def _restore_lost(at: Any, totals: Any, lost: Any, any_lost: Any, threads: Any) -> None:

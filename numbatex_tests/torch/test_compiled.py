@@ -11,9 +11,9 @@ from numbatex_tests.shaders.test_compiled import own_ptx
 
 IMAGE, TEXELS = (types.Array(types.float32, rank, "C") for rank in (5, 4))
 ARRAYS = {
-    deposits.plainly: [TEXELS],
-    deposits.with_compensation: [TEXELS, TEXELS, TEXELS.copy(types.int32), types.float32[::1]],
-    deposits.in_integers: [TEXELS.copy(types.int32), TEXELS.copy(types.int64), TEXELS, types.int64],
+    deposits.PLAIN: [TEXELS],
+    deposits.COMPENSATED: [TEXELS, TEXELS, TEXELS.copy(types.int32), types.float32[::1]],
+    deposits.IN_INTEGERS: [TEXELS.copy(types.int32), TEXELS.copy(types.int64), TEXELS, types.int64],
 }
 
 
@@ -23,16 +23,9 @@ def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
     shader = kernels.by_tiles(
         Sampling("bilinear", "zeros", axes, np.dtype("f4"), True),
         deposit,
-        deposit is deposits.with_compensation,
+        deposit is deposits.COMPENSATED,
     )
-    arguments = (
-        IMAGE,
-        IMAGE,
-        IMAGE,
-        types.Tuple(ARRAYS[deposit]),
-        types.int64,
-        types.UniTuple(types.int64, 3),
-    )
-    ptx = own_ptx(shader, (1024,), arguments, cc)
+    arguments = IMAGE, IMAGE, IMAGE, types.Tuple(ARRAYS[deposit]), types.int64
+    ptx = own_ptx(shader, (1, 8, 64, 64), arguments, cc)
     assert "atom.shared" in ptx and ".f64" not in ptx and ".local" not in ptx
     assert ptx.count("shfl.") == 2 * axes * (5 + 3) + 5  # None has been copied into a branch.

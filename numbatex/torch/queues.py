@@ -1,0 +1,105 @@
+"""Where a pass's allocations and launches go: to the CPU at once, or into a list for the GPU.
+
+A small call's time is mostly Python's. So the GPU's list is made once for each form of tensors, and
+a call only allocates, fills in the addresses and launches.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from cuda.bindings import driver as cu
+from torch import Tensor
+
+from numbatex.rules.interpolation.grids import BFLOAT16
+from numbatex.runtime.driver import call
+from numbatex.runtime.views import DeviceView, View, packed_strides
+from numbatex.shaders.own import OwnShader
+from numbatex.spec.geometry import Shape
+
+DTYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("float16", "float32", "float64", "int32", "int64")
+}
+DTYPES[torch.bfloat16] = BFLOAT16
+#: While a list is made, the bits of an address from this one up count the tensors, from 1.
+_TENSOR_BIT = 52
+
+
+class Form(NamedTuple):
+    shape: Shape
+    #: In elements.
+    strides: Shape
+    dtype: Any
+
+
+class Queue:
+    """The CPU's. Tensors are named by their place: first the given ones, and then the new ones."""
+
+    on_gpu = False
+
+    def __init__(self, *given: Tensor) -> None:
+        self.tensors = list(given)
+        self.forms = [Form(tuple(t.shape), t.stride(), t.dtype) for t in given]
+
+    def new(self, shape: Shape, dtype: Any, zeroed: bool = False) -> int:
+        self.forms.append(Form(shape, packed_strides(shape, 1), dtype))
+        self._allocate(shape, dtype, zeroed)
+        return len(self.forms) - 1
+
+    def _allocate(self, shape: Shape, dtype: Any, zeroed: bool) -> None:
+        like = self.tensors[0]
+        self.tensors.append((like.new_zeros if zeroed else like.new_empty)(shape, dtype=dtype))
+
+    def view(self, place: int, depth_axis: int = 0, dtype: Any = None) -> View:
+        """A 2D image or grid gets one z, at ``depth_axis``. ``dtype`` reinterprets the bits."""
+        form = self.forms[place]
+        known, shape = DTYPES[dtype or form.dtype], list(form.shape)
+        strides = [stride * known.itemsize for stride in form.strides]
+        if depth_axis and len(shape) == 4:
+            shape.insert(depth_axis, 1)
+            strides.insert(depth_axis, 0)
+        return self._memory(place, tuple(shape), tuple(strides), known)
+
+    def _memory(self, place: int, shape: Shape, strides: Shape, dtype: np.dtype) -> View:
+        memory = self.tensors[place].detach().view(getattr(torch, dtype.name))
+        return np.lib.stride_tricks.as_strided(memory.numpy(), shape, strides)
+
+    def run(self, shader: OwnShader, *arguments: Any, **options: Any) -> None:
+        shader.run(None, *arguments, **options)
+
+
+class GpuList(Queue):
+    """It keeps no tensor, and can be played on any that have the given ones' forms."""
+
+    on_gpu = True
+
+    def __init__(self, *given: Tensor) -> None:
+        super().__init__(*given)
+        self.tensors = []
+        self._allocations: list[tuple[Shape, Any, int]] = []
+        self._launches: list[tuple[Any, Shape, list[tuple[int, int]]]] = []
+
+    def _allocate(self, shape: Shape, dtype: Any, zeroed: bool) -> None:
+        self._allocations.append((shape, dtype, zeroed * math.prod(shape) * dtype.itemsize // 4))
+
+    def _memory(self, place: int, shape: Shape, strides: Shape, dtype: np.dtype) -> View:
+        return DeviceView(place + 1 << _TENSOR_BIT, shape, strides, dtype)
+
+    def run(self, shader: OwnShader, *arguments: Any, **options: Any) -> None:
+        launches, values = shader.launches(*arguments, **options)
+        sources = [divmod(value, 1 << _TENSOR_BIT) for value in values]
+        self._launches += [(packed.run, sizes, sources) for packed, sizes in launches]
+
+    def play(self, stream: int, *given: Tensor) -> Tensor:
+        """Returns the first new tensor. The others go back to PyTorch's stream-ordered pool."""
+        made, addresses = [], [0, *(tensor.data_ptr() for tensor in given)]
+        for shape, dtype, words in self._allocations:
+            made.append(tensor := given[0].new_empty(shape, dtype=dtype))
+            addresses.append(address := tensor.data_ptr())
+            if words:
+                call(cu.cuMemsetD32Async, address, 0, words, stream)
+        for run, sizes, sources in self._launches:
+            run(sizes, 0, stream, [addresses[place] + offset for place, offset in sources])
+        return made[0]
