@@ -1,34 +1,25 @@
-"""CT: Radon transform and cone-beam FDK.
+"""CT: projection, cone-beam reconstruction and iterative reconstruction.
 
-The hardware's filter does the interpolation of both: along each ray through a pair of slices, and
-on the detector, whose views are the layers of one texture. Slabs of the volume can go to the
-workers of a dask cluster.
+The hardware's filter interpolates along each ray of a Radon transform, and on the detector for the
+Feldkamp-Davis-Kress (FDK) reconstruction, whose slabs can go to a dask cluster. One slice is also
+reconstructed iteratively, with two backprojectors: the projector's exact adjoint, and a quicker one
+that reads a texture.
 """
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numba import cuda
 from numpy import float32
-from scipy import fft, ndimage
+from scipy import fft
 
 import numbatex as nt
 from examples.support import cli, cluster, pictures
 from examples.support.launch import SIMULATED, covering, device_name, in_quads, timed
+from examples.support.phantom import centres, densities, error_where_uniform, line_integrals
 from examples.support.result import Check, Result
 
-#: A head after Shepp and Logan's, within ±1: added density, semi-axes, centre, degrees about z.
-PHANTOM = [
-    (1.0, (0.72, 0.92, 0.82), (0, 0, 0), 0),
-    (-0.7, (0.65, 0.84, 0.75), (0, 0.01, 0), 0),
-    (-0.3, (0.11, 0.31, 0.3), (0.24, 0, 0), 18),
-    (-0.3, (0.15, 0.39, 0.34), (-0.24, 0, 0), -18),
-    (0.25, (0.19, 0.21, 0.4), (0, -0.5, -0.1), 0),
-    (0.4, (0.05, 0.05, 0.12), (0, -0.12, 0), 0),
-    (0.4, (0.08, 0.05, 0.12), (-0.1, 0.62, 0), 0),
-    (0.4, (0.04, 0.07, 0.12), (0.1, 0.62, 0), 0),
-]
 SOURCE = float32(6)  # From the axis. The detector is scaled to pass through the axis.
 BATCH = 8  # Slices for each thread, which share the work of finding their detector column.
 HALF, ONE = float32(0.5), float32(1)
@@ -81,36 +72,61 @@ def backproject(views, directions, lowest, spacing, out):
                         out[first + k, j, i] = totals[k]
 
 
-def centres(count: int) -> np.ndarray:
-    return (2 * np.arange(count) + 1) / count - 1
+@cuda.jit(device=True)
+def on_ray(directions, view, ray, step, side):
+    """The position of one sample of a parallel ray, in pixels."""
+    cos, sin, centre = directions[view, 0], directions[view, 1], HALF * float32(side)
+    u, t = float32(ray) + HALF - centre, float32(step) + HALF - centre
+    return centre - u * sin + t * cos, centre + u * cos + t * sin
+
+
+@nt.launcher
+@cuda.jit
+def find_residuals(image, directions, measured, out):
+    """What each ray lacks, per sample and per view."""
+    views, side = measured.shape
+    first_ray, first_view = cuda.grid(2)
+    for view in range(first_view, views, cuda.gridsize(2)[1]):
+        for ray in range(first_ray, side, cuda.gridsize(2)[0]):
+            total = float32(0)
+            for step in range(side):
+                x, y = on_ray(directions, view, ray, step, side)
+                total += nt.interp.linear(image, x, y, address="border")
+            out[view, ray] = (measured[view, ray] - total) / float32(side * views)
+
+
+@nt.launcher
+@cuda.jit
+def add_by_adjoint(residuals, directions, image):
+    """The projector's exact transpose: each ray adds to the pixels that it read, atomically."""
+    views, side = residuals.shape
+    first_ray, first_view = cuda.grid(2)
+    for view in range(first_view, views, cuda.gridsize(2)[1]):
+        for ray in range(first_ray, side, cuda.gridsize(2)[0]):
+            for step in range(side):
+                x, y = on_ray(directions, view, ray, step, side)
+                nt.interp.linear_adjoint(image, residuals[view, ray], x, y, address="border")
+
+
+@nt.launcher
+@cuda.jit
+def add_by_texture(residuals, directions, image):
+    """Each pixel reads its ray in every view. That is near the transpose, and needs no atomics."""
+    side = len(image)
+    centre, (left, top) = HALF * float32(side), in_quads(cuda.grid(2))
+    for j in range(top, side, cuda.gridsize(2)[1]):
+        for i in range(left, side, cuda.gridsize(2)[0]):
+            x, y, total = float32(i) + HALF - centre, float32(j) + HALF - centre, float32(0)
+            # Only the inscribed circle is in every view.
+            for view in range(len(directions) if x * x + y * y < centre * centre else 0):
+                u = centre + y * directions[view, 0] - x * directions[view, 1]
+                total += nt.tex2D(residuals, u, float32(view) + HALF)
+            image[j, i] += total
 
 
 def unit_vectors(count: int, degrees: float) -> np.ndarray:
     angles = np.radians(np.arange(count) * degrees / count)
     return np.column_stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
-
-
-def in_unit_balls(x: np.ndarray, y: np.ndarray, z: np.ndarray, moved: bool) -> Iterator[tuple]:
-    """Points (``moved``) or directions, in each frame that makes an ellipsoid the unit ball."""
-    for _, (a, b, c), centre, degrees in PHANTOM:
-        cos, sin = float(np.cos(np.radians(degrees))), float(np.sin(np.radians(degrees)))
-        p, q, r = (value - moved * middle for value, middle in zip((x, y, z), centre))
-        yield (p * cos + q * sin) / a, (q * cos - p * sin) / b, r / c
-
-
-def densities(heights: np.ndarray, side: int) -> np.ndarray:
-    z, y, x = np.ix_(heights, centres(side), centres(side))
-    balls = zip(PHANTOM, in_unit_balls(x, y, z, True))
-    return sum(part[0] * (p * p + q * q < 1 - r * r) for part, (p, q, r) in balls)
-
-
-def line_integrals(start: tuple, direction: tuple) -> np.ndarray:
-    """The phantom's exact integrals along lines, with ``direction`` as the unit of length."""
-    total = 0
-    for part, p, d in zip(PHANTOM, in_unit_balls(*start, True), in_unit_balls(*direction, False)):
-        pp, pd, dd = (a[0] * b[0] + a[1] * b[1] + a[2] * b[2] for a, b in [(p, p), (p, d), (d, d)])
-        total = total + 2 * part[0] * np.sqrt(np.maximum(pd * pd - dd * (pp - 1), 0)) / dd
-    return total
 
 
 def filtered_scan(side: int, directions: np.ndarray) -> np.ndarray:
@@ -159,6 +175,32 @@ def project(side: int, count: int) -> tuple[np.ndarray, float, Check]:
     return sinograms[..., 0], seconds, Check("Radon, mean relative error", error, 1.5 / side)
 
 
+def iterate(side: int, sweeps: int, exact: bool) -> tuple[np.ndarray, float]:
+    """One slice by SART (Andersen and Kak, 1984), and the time of one backprojection."""
+    count, subsets = side // 8 * 12, 12
+    directions, u = unit_vectors(count, 180), centres(side)
+    cos, sin = directions.T.astype(float)[..., None]
+    measured = (line_integrals((-u * sin, u * cos, 0), (cos, sin, 0)) * side / 2).astype(np.float32)
+    batches = [
+        [cuda.to_device(each[first::subsets].copy()) for each in (directions, measured)]
+        for first in np.random.default_rng(0).permutation(subsets)
+    ]
+    residuals = nt.pitched_array((count // subsets, side), np.float32)
+    texture = nt.Texture.from_pitched(residuals, filter="linear", address="border")
+
+    def add(directions: Any, image: Any) -> None:
+        if exact:
+            add_by_adjoint[covering(*residuals.shape)](residuals, directions, image)
+        else:
+            add_by_texture[covering(side, side)](texture, directions, image)
+
+    image, spare = (cuda.to_device(np.zeros((side, side), np.float32)) for _ in range(2))
+    for some_directions, some_measured in batches * sweeps:
+        find_residuals[covering(*residuals.shape)](image, some_directions, some_measured, residuals)
+        add(some_directions, image)
+    return image.copy_to_host(), timed(lambda: add(some_directions, spare))
+
+
 def run(
     side: int = 64 if SIMULATED else 256, scheduler: str | None = None, workers: int | None = None
 ) -> Result:
@@ -173,10 +215,7 @@ def run(
     sinogram, seconds, radon_check = project(side, count)
     seconds += max(time for _, time, _ in slabs)
 
-    # Any reconstruction blurs edges, so densities are compared where they are uniform.
-    truth = densities(heights, side)
-    uniform = ndimage.morphological_gradient(truth, size=(1 if SIMULATED else 3, 3, 3)) == 0
-    error = np.abs(volume - truth)[uniform & (truth > 0.1)].mean()
+    error = error_where_uniform(volume, densities(heights, side), (1 if SIMULATED else 3, 3, 3))
     limit = 0.005 + 0.5 / side  # FDK is approximate away from the source's plane, at any size.
     checks = [radon_check, Check("FDK, mean error in density", error, limit)]
     images = {
@@ -185,6 +224,13 @@ def run(
     }
     if not SIMULATED:
         images["FDK, along the axis"] = pictures.false_colour(volume[:, side // 2], "bone")
+    pixels, sweeps = (24, 1) if SIMULATED else (side, 6)
+    for name, exact in (("the exact adjoint", True), ("a texture", False)):
+        image, step_seconds = iterate(pixels, sweeps, exact)
+        error = error_where_uniform(image, densities(np.zeros(1), pixels)[0], (3, 3))
+        what = f"iterative with {name} ({step_seconds * 1e3:.3g} ms per backprojection)"
+        checks.append(Check(f"{what}, mean error in density", error, 0.01 + 1.5 / pixels))
+        images[f"iterative, with {name}"] = pictures.false_colour(image, "bone")
     work = f"{count} views of {side}², to two sinograms and {len(volume)} slices"
     if scheduler or workers:
         work += f" in {len(slabs)} slabs (on {', '.join(name for _, _, name in slabs)})"

@@ -7,34 +7,26 @@ mip level, which blurs; with anisotropy it takes several taps along the footprin
 import math
 
 import numpy as np
-from numba import cuda
-from numpy import float32
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import SIMULATED, covering, in_quads, timed
+from examples.support.launch import SIMULATED, timed
 from examples.support.result import Check, Result
 
-HALF = float32(0.5)
-#: The floor's turn, times the eye's height. A repeat of the pattern, two squares, is the unit.
-COS, SIN = float32(1.6 * math.cos(0.35)), float32(1.6 * math.sin(0.35))
+#: The floor's rotation, times the eye's height. A repeat of the pattern, two squares, is the unit.
+COS, SIN = 1.6 * math.cos(0.35), 1.6 * math.sin(0.35)
 DARK, LIGHT = np.array([0.006, 0.02, 0.07]), np.array([0.9, 0.8, 0.6])
 
 
-@cuda.jit
-def look(floor, out):
-    """The horizon is the picture's top edge, and the focal length its height."""
-    height, width = out.shape
-    left, top = in_quads(cuda.grid(2))
-    across, down = cuda.gridsize(2)
-    for j in range(top, height, down):
-        for i in range(left, width, across):
-            drop = float32(j) + HALF
-            x, z = (float32(i) + HALF - HALF * float32(width)) / drop, float32(height) / drop
-            u, v = x * COS - z * SIN, x * SIN + z * COS
-            # How u and v change from this pixel to the next, rightward and downward.
-            rightward, downward = (COS / drop, SIN / drop), (-u / drop, -v / drop)
-            out[j, i] = nt.tex2DGrad(floor, u, v, rightward, downward)
+@nt.shader(cache=True)
+def look(at, floor, side):
+    """The horizon is the picture's top edge, and the focal length is its side."""
+    drop = at[0] + 0.5
+    x, z = (at[1] + 0.5 - side / 2) / drop, side / drop
+    u, v = x * COS - z * SIN, x * SIN + z * COS
+    # These say how u and v change from this pixel to the next, rightward and downward.
+    rightward, downward = (COS / drop, SIN / drop), (-u / drop, -v / drop)
+    return nt.tex2DGrad(floor, u, v, rightward, downward)
 
 
 def supersampled(side: int, samples: int = 12) -> np.ndarray:
@@ -67,7 +59,7 @@ def run() -> Result:
     images, errors, seconds = {}, [], 0.0
     for name, options in samplers.items():
         floor = nt.Texture(array, address="wrap", normalized_coords=True, **common, **options)
-        seconds += timed(lambda floor=floor: look[covering(side, side)](floor, out))
+        seconds += timed(lambda floor=floor: look(floor, side, out=out))
         light = out.array.copy_to_host()
         images[name] = pictures.to_image(light)
         errors.append(np.sqrt(np.mean((light - truth) ** 2)))

@@ -8,45 +8,30 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from numba import cuda
-from numpy import float32
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import SIMULATED, covering, in_quads, timed
+from examples.support.launch import by_device, timed
 from examples.support.result import Check, Result
 
 Environment = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 #: The eye is at the origin and looks along +z, with y up. The ball's radius is 1.
-BALL = float32(0.75), float32(0.1), float32(3)
-ZERO, HALF, ONE, TWO = float32(0), float32(0.5), float32(1), float32(2)
+BALL = 0.75, 0.1, 3.0
 
 
-@cuda.jit(device=True)
-def trace(sky, x, y):
-    z = ONE / math.sqrt(x * x + y * y + ONE)
-    x, y = x * z, y * z
-    a, b, c = BALL
+@nt.shader(cache=True)
+def reflect(at, sky, height, width):
+    x, y = (at[1] + 0.5 - width / 2) / height, 0.5 - (at[0] + 0.5) / height
+    z = 1 / math.sqrt(x * x + y * y + 1)
+    (x, y), (a, b, c) = (x * z, y * z), BALL
     closest = x * a + y * b + z * c
-    inside = ONE + closest * closest - (a * a + b * b + c * c)
-    if inside > ZERO:
+    inside = 1 + closest**2 - (a * a + b * b + c * c)
+    if inside > 0:  # The ray hits the ball, and is reflected about the normal there.
         cosine = math.sqrt(inside)
-        t, push = closest - cosine, TWO * cosine
+        t, push = closest - cosine, 2 * cosine
         x, y, z = x + push * (t * x - a), y + push * (t * y - b), z + push * (t * z - c)
     return nt.texCubemap(sky, x, y, z)
-
-
-@cuda.jit
-def reflect(sky, out):
-    height, width = out.shape
-    pixel = ONE / float32(height)
-    left, top = in_quads(cuda.grid(2))
-    across, down = cuda.gridsize(2)
-    for j in range(top, height, down):
-        for i in range(left, width, across):
-            x = (float32(i) + HALF - HALF * float32(width)) * pixel
-            out[j, i] = trace(sky, x, HALF - (float32(j) + HALF) * pixel)
 
 
 def step(values: np.ndarray, width: float) -> np.ndarray:
@@ -106,7 +91,7 @@ def photograph(
     """The picture, the time taken, and each pixel's difference from the environment's formula."""
     sky, width = cubemap(environment, side), height * 8 // 5
     out = nt.Surface(nt.CudaArray((height, width), np.float16, channels=3))
-    seconds = timed(lambda: reflect[covering(height, width)](sky, out))
+    seconds = timed(lambda: reflect(sky, height, width, out=out))
     light = out.array.copy_to_host()
 
     rows, columns = np.mgrid[:height, :width] + 0.5
@@ -121,7 +106,7 @@ def photograph(
 
 
 def run() -> Result:
-    side, height = (512, 160) if SIMULATED else (1024, 1000)
+    side, height = by_device(gpu=(1024, 1000), cpu=(768, 640), simulator=(512, 160))
     light, seconds, errors = photograph(lake, side, height)
     *_, seams = photograph(compass, 16, 40)
     checks = [

@@ -7,72 +7,60 @@ opacity. With no volume, this draws an orbital of hydrogen.
 import math
 
 import numpy as np
-from numba import cuda
-from numpy import float32
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import SIMULATED, covering, in_quads, timed
+from examples.support.launch import SIMULATED, by_device, timed
 from examples.support.result import Check, Result
 
-ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
 #: Toward the light, by the distance over which shading compares densities.
-LIGHT = float32(0.002), float32(-0.007), float32(0.007)
+LIGHT = 0.002, -0.007, 0.007
 LEVELS = 256
 
 
-@cuda.jit(device=True)
-def along(start, direction, t):
-    x, y, z = start
-    return x + t * direction[0], y + t * direction[1], z + t * direction[2]
-
-
-@cuda.jit(device=True)
-def crossing(start, direction):
-    """The distances at which a ray is between 0 and 1 on one axis."""
-    inverse = ONE / (direction if direction != ZERO else float32(1e-9))
-    a, b = -start * inverse, (ONE - start) * inverse
-    return min(a, b), max(a, b)
-
-
-@cuda.jit(device=True)
-def march(volume, table, eye, ray, step, extinction):
+@nt.shader(cache=True)
+def render(at, volume, table, camera, side, step, extinction):
     """The light that one ray gathers, with its opacity in the fourth channel."""
-    near, far = ZERO, float32(1e9)
-    for axis in range(3):
-        enter, leave = crossing(eye[axis], ray[axis])
-        near, far = max(near, enter), min(far, leave)
-    total, t = nt.texel(0, 0, 0, 0), near + HALF * step
-    while t < far and total.w < float32(0.995):
+    eye, ray = camera[0], ray_through(at, camera, side)
+    near, far = crossing(eye, ray)
+    total, t = nt.texel(0, 0, 0, 0), near + step / 2
+    while t < far and total.w < 0.995:
         x, y, z = along(eye, ray, t)
         density = nt.tex3D(volume, x, y, z)
         t += step
-        if density == ZERO:
+        if density == 0:
             continue
-        r, g, b, a = nt.tex1D(table, density * float32(LEVELS - 1) + HALF)
-        if a > ZERO:
+        r, g, b, a = nt.tex1D(table, density * (LEVELS - 1) + 0.5)
+        if a > 0:
             # One more fetch shades it: a surface faces the light if density falls that way.
             fall = density - nt.tex3D(volume, x + LIGHT[0], y + LIGHT[1], z + LIGHT[2])
-            lit = min(max(float32(0.4) + float32(9) * fall / density, float32(0.1)), float32(1.6))
-            share = (ONE - total.w) * (ONE - math.exp(-a * extinction * step))
-            total = total + nt.texel(r * lit, g * lit, b * lit, 1) * share
+            lit = min(max(0.4 + 9 * fall / density, 0.1), 1.6)
+            share = (1 - total.w) * (1 - math.exp(-a * extinction * step))
+            total += nt.texel(r * lit, g * lit, b * lit, 1) * share
     return total
 
 
-@cuda.jit
-def render(volume, table, camera, stretch, step, extinction, out):
-    eye, forward, right, below = camera
-    height, width = out.shape
-    left, top = in_quads(cuda.grid(2))
-    across, down = cuda.gridsize(2)
-    for j in range(top, height, down):
-        for i in range(left, width, across):
-            u = (float32(i) + HALF - HALF * float32(width)) / float32(height)
-            v = (float32(j) + HALF) / float32(height) - HALF
-            x, y, z = along(along(forward, right, u), below, v)
-            unit = ONE / math.sqrt(x * x + y * y + z * z)
-            ray = x * unit * stretch[0], y * unit * stretch[1], z * unit * stretch[2]
-            out[j, i] = march(volume, table, eye, ray, step, extinction)
+def along(start, direction, t):
+    return start[0] + t * direction[0], start[1] + t * direction[1], start[2] + t * direction[2]
+
+
+def ray_through(at, camera, side):
+    """A pixel's direction, as the change of normalized coordinates per unit of distance."""
+    _, forward, right, below, stretch = camera
+    u, v = (at[1] + 0.5) / side - 0.5, (at[0] + 0.5) / side - 0.5
+    x, y, z = along(along(forward, right, u), below, v)
+    unit = 1 / math.sqrt(x * x + y * y + z * z)
+    return x * unit * stretch[0], y * unit * stretch[1], z * unit * stretch[2]
+
+
+def crossing(eye, ray):
+    """The distances at which a ray enters and leaves the unit cube."""
+    near, far = 0.0, 1e9
+    for axis in range(3):
+        inverse = 1 / (ray[axis] if ray[axis] != 0 else 1e-9)
+        a, b = -eye[axis] * inverse, (1 - eye[axis]) * inverse
+        near, far = max(near, min(a, b)), min(far, max(a, b))
+    return near, far
 
 
 def draw_orbital(side: int) -> np.ndarray:
@@ -116,10 +104,10 @@ def photograph(
     stretch = max(volume.shape) / np.array(volume.shape[::-1], np.float32)
     vectors = camera_vectors(distance)
     vectors[0] = 0.5 + vectors[0] * stretch
-    camera = tuple(map(tuple, vectors.astype(np.float32)))
-    how = camera, tuple(stretch), float32(1 / steps), float32(extinction)
+    camera = tuple(map(tuple, [*vectors.tolist(), stretch.tolist()]))
+    how = camera, side, 1 / steps, float(extinction)
     out = nt.Surface(nt.CudaArray((side, side), np.float16, channels=4))
-    seconds = timed(lambda: render[covering(side, side)](tex, colours, *how, out))
+    seconds = timed(lambda: render(tex, colours, *how, out=out))
     return out.array.copy_to_host().astype(np.float32), seconds
 
 
@@ -139,19 +127,19 @@ def check_ball(side: int, steps: int, radius: float = 0.45, extinction: float = 
 
 
 def run(volume: np.ndarray | None = None) -> Result:
-    side, steps = (96, 48) if SIMULATED else (1024, 1000)
+    side, steps = by_device(gpu=(1024, 1000), cpu=(512, 300), simulator=(96, 48))
     distance = 2.2 if volume is None else 3.6
     if volume is None:
-        volume = draw_orbital(96 if SIMULATED else 384)
+        volume = draw_orbital(by_device(gpu=384, cpu=256, simulator=96))
     light, seconds = photograph(volume, transfer_function(), side, steps, 120, distance)
     backdrop = np.float32([0.003, 0.004, 0.012])
     image = pictures.to_image(light[..., :3] + (1 - light[..., 3:]) * backdrop)
     work = f"{side}² rays through {' × '.join(map(str, volume.shape))} voxels"
-    check = check_ball(12, 128) if SIMULATED else check_ball(256, steps)
+    check = check_ball(12, 128) if SIMULATED else check_ball(side // 4, steps)
     return Result([image], work, seconds, [check])
 
 
 if __name__ == "__main__":
     parser = cli.parser(__doc__, "rendered.png")
-    parser.add_argument("volume", nargs="?", help="a 3D .npy array of any real dtype")
+    parser.add_argument("volume", nargs="?", help=cli.VOLUME_HELP)
     cli.main(run, parser)

@@ -4,43 +4,28 @@ The hardware gives the first two from a 3D texture. nt.interp.cubic adds a B-spl
 through the samples once they are prefiltered. The picture is one slice of each result.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from numba import cuda
-from numpy import float32
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import SIMULATED, covering, in_quads, timed
+from examples.support.launch import by_device, on_device, on_host, timed
 from examples.support.result import Check, Result
 
 
-@cuda.jit(device=True)
-def dot(row, x, y, z):
-    return row[0] * float32(x) + row[1] * float32(y) + row[2] * float32(z) + row[3]
+@nt.shader(cache=True)
+def by_spline(at, tex, to_x, to_y, to_z):
+    return nt.interp.cubic(tex, dot(to_x, at), dot(to_y, at), dot(to_z, at))
 
 
-def resampler(sample: Callable[..., Any]) -> Any:
-    @cuda.jit
-    def resample(tex, to_x, to_y, to_z, out):
-        depth, height, width = out.shape
-        left, top, front = cuda.grid(3)
-        left, top = in_quads((left, top))  # It matters most to the spline, with 64 fetches.
-        across, down, back = cuda.gridsize(3)
-        for z in range(front, depth, back):
-            for y in range(top, height, down):
-                for x in range(left, width, across):
-                    u, v, w = dot(to_x, x, y, z), dot(to_y, x, y, z), dot(to_z, x, y, z)
-                    out[z, y, x] = sample(tex, u, v, w)
-
-    return resample
+@nt.shader(cache=True)
+def by_hardware(at, tex, to_x, to_y, to_z):
+    return nt.tex3D(tex, dot(to_x, at), dot(to_y, at), dot(to_z, at))
 
 
-by_hardware, by_spline = resampler(nt.tex3D), resampler(nt.interp.cubic)
+def dot(row, at):
+    return row[0] * at[0] + row[1] * at[1] + row[2] * at[2] + row[3]
 
 
 def draw_volume(side: int = 48) -> np.ndarray:
@@ -52,8 +37,8 @@ def draw_volume(side: int = 48) -> np.ndarray:
 
 def tilted_view(source: tuple[int, ...], target: tuple[int, ...], zoom: float) -> np.ndarray:
     """The 3 × 4 matrix from an output index to a source index, both in the order z, y, x."""
-    turn = Rotation.from_euler("xy", [20, 12], degrees=True).as_matrix()
-    matrix = turn * max(source[1:]) / (zoom * max(target[1:]))
+    rotation = Rotation.from_euler("xy", [20, 12], degrees=True).as_matrix()
+    matrix = rotation * max(source[1:]) / (zoom * max(target[1:]))
     shift = (np.array(source) - 1) / 2 - matrix @ (np.array(target) - 1) / 2
     return np.column_stack([matrix, shift])
 
@@ -69,11 +54,11 @@ def error_from_scipy(volume: np.ndarray, view: np.ndarray, result: np.ndarray, o
 
 def run(volume: np.ndarray | None = None) -> Result:
     volume, zoom = (draw_volume(), 1.2) if volume is None else (volume, 1)
-    shape = (1, 96, 96) if SIMULATED else (128, 512, 512)
+    shape = by_device(gpu=(128, 512, 512), cpu=(4, 512, 512), simulator=(1, 96, 96))
     view = tilted_view(volume.shape, shape, zoom)
-    # Texel centres are at i + 0.5, mirroring needs coordinates from 0 to 1, and x comes first.
+    # Texel centres are at i + 0.5, and mirroring needs coordinates from 0 to 1.
     rows = (view + [0, 0, 0, 0.5]) / np.array(volume.shape)[:, None]
-    to_z, to_y, to_x = (tuple(row[[2, 1, 0, 3]]) for row in rows.astype(np.float32))
+    to_z, to_y, to_x = map(tuple, rows.tolist())
 
     samples = nt.to_cuda_array(volume)
     coefficients = nt.interp.prefilter(samples, address="mirror")
@@ -83,13 +68,12 @@ def run(volume: np.ndarray | None = None) -> Result:
         ("linear", by_hardware, nt.Texture(samples, filter="linear", **options), 1, 0.015),
         ("cubic", by_spline, nt.Texture(coefficients, sliced=True, **options), 3, 0.001),
     ]
-    out = cuda.device_array(shape, np.float32)
-    grid = covering(shape[1], shape[2], shape[0] / 8)
+    out = on_device(np.empty(shape, np.float32))
 
     images, checks, seconds = {}, [], 0.0
-    for name, kernel, tex, order, limit in methods:
-        seconds += timed(lambda k=kernel, tex=tex: k[grid](tex, to_x, to_y, to_z, out))
-        result = out.copy_to_host()
+    for name, shader, tex, order, limit in methods:
+        seconds += timed(lambda shader=shader, tex=tex: shader(tex, to_x, to_y, to_z, out=out))
+        result = on_host(out)
         images[name] = pictures.false_colour(result[shape[0] // 2], "magma")
         error = error_from_scipy(volume, view, result, order)
         checks.append(Check(f"{name}, largest difference from SciPy", error, limit))
@@ -100,5 +84,5 @@ def run(volume: np.ndarray | None = None) -> Result:
 
 if __name__ == "__main__":
     parser = cli.parser(__doc__, "resampled.png")
-    parser.add_argument("volume", nargs="?", help="a 3D .npy array of any real dtype")
+    parser.add_argument("volume", nargs="?", help=cli.VOLUME_HELP)
     cli.main(run, parser)

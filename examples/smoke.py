@@ -19,6 +19,7 @@ from examples.support.result import Check, Result
 HALF = float32(0.5)
 
 
+@nt.launcher
 @cuda.jit
 def advect(flow, smoke, sources, time, dt, kept, out):
     """Positions, and time, run from 0 to 1. Each pixel takes the smoke from upstream of it."""

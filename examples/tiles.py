@@ -99,7 +99,7 @@ def run(picture: np.ndarray | None = None, sigma: float = 1.5 if SIMULATED else 
 
 if __name__ == "__main__":
     parser = cli.parser(__doc__, "tiles.png")
-    parser.add_argument("picture", nargs="?", help="any picture that Pillow reads")
+    parser.add_argument("picture", nargs="?", help=cli.PICTURE_HELP)
     # At 13 the buffers take 61 KiB, and the smallest GPUs have 64.
     parser.add_argument("--sigma", type=cli.between(0.1, 13), help="the blur's width in pixels")
     cli.main(run, parser)

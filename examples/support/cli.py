@@ -10,10 +10,13 @@ from typing import Any
 
 from examples import FELL_BACK
 from examples.support import files
-from examples.support.launch import device_name
-from examples.support.result import Result
+from examples.support.inputs import load_picture, load_volume
+from examples.support.launch import SIMULATED, device_name
+from examples.support.result import Result, UnavailableError
 
-LOADERS = {"picture": files.load_picture, "volume": files.load_volume}
+LOADERS = {"picture": load_picture, "volume": load_volume}
+PICTURE_HELP = "a TIFF, or any picture that Pillow reads"
+VOLUME_HELP = "a 3D .npy array or a TIFF stack, of any real dtype"
 
 
 def parser(description: str | None, output: str) -> argparse.ArgumentParser:
@@ -42,6 +45,9 @@ def plain_errors() -> Iterator[None]:
         yield
     except files.UserError as error:
         sys.exit(f"error: {error}")
+    except UnavailableError as reason:
+        print(f"Skipped: {reason}")
+        sys.exit()
 
 
 def load_inputs(options: dict[str, Any], outputs: list[Path]) -> dict[str, Any]:
@@ -53,10 +59,9 @@ def load_inputs(options: dict[str, Any], outputs: list[Path]) -> dict[str, Any]:
 
 
 def announce() -> None:
-    if FELL_BACK:
-        print("No GPU found: running a small size on the simulator.", flush=True)
-    else:
-        print(f"Running on {device_name()}.", flush=True)
+    where = "a small size on the simulator" if SIMULATED else f"on {device_name()}"
+    print(f"No GPU found: running {where}." if FELL_BACK else f"Running {where}.")
+    print("Compiling takes some seconds the first time, and later runs reuse it.", flush=True)
 
 
 def report(result: Result, output: Path) -> None:

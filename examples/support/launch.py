@@ -1,15 +1,19 @@
-"""Laying out and timing kernels that loop over their pixels with the grid's stride."""
+"""Where the examples run, how their kernels are laid out, and their timing."""
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 from numba import config, cuda
 
 import numbatex as nt
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
+ON_CPU = not SIMULATED and os.environ.get("NUMBATEX_DEVICE") == "cpu"
 
 # Checks and small inputs launch small grids. This is set on import so that dask's workers have it.
 warnings.filterwarnings("ignore", ".*Grid size")
@@ -34,16 +38,30 @@ def covering(height: float, width: float, depth: float = 1) -> tuple[tuple[int, 
     return (math.ceil(width / 16), math.ceil(height / 8), math.ceil(depth)), (16, 8)
 
 
+def by_device(gpu: Any, cpu: Any, simulator: Any) -> Any:
+    """The size that suits where this runs."""
+    return simulator if SIMULATED else cpu if ON_CPU else gpu
+
+
+def on_device(array: np.ndarray) -> Any:
+    return array if ON_CPU else cuda.to_device(array)
+
+
+def on_host(array: Any) -> np.ndarray:
+    return array if ON_CPU else array.copy_to_host()
+
+
 def timed(work: Callable[[], object]) -> float:
-    """The seconds that ``work`` takes. On a GPU it runs twice, as the first run compiles."""
+    """The seconds that ``work`` takes. Unless it is simulated, a first run compiles it."""
+    wait = (lambda: None) if ON_CPU else cuda.synchronize
     if not SIMULATED:
         work()
-    cuda.synchronize()
+    wait()
     start = time.perf_counter()
     work()
-    cuda.synchronize()
+    wait()
     return time.perf_counter() - start
 
 
 def device_name() -> str:
-    return "the simulator" if SIMULATED else nt.limits().name
+    return "the simulator" if SIMULATED else "the CPU" if ON_CPU else nt.limits().name

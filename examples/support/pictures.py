@@ -38,7 +38,8 @@ def from_light(light: np.ndarray, dtype: type = np.uint8, premultiplied: bool = 
 
 
 def to_image(light: np.ndarray, dtype: type = np.uint8) -> Image.Image:
-    picture = from_light(light, dtype)
+    is_grey = np.atleast_3d(light).shape[2] == 1  # Pillow has 16 bits for nothing else.
+    picture = from_light(light, dtype if is_grey else np.uint8)
     return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
 
 
@@ -48,9 +49,10 @@ def false_colour(values: np.ndarray, colormap: str) -> Image.Image:
 
 def shrunk(picture: np.ndarray, side: int) -> np.ndarray:
     """The picture, scaled down if need be to fit a square."""
-    image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    image.thumbnail((side, side), reducing_gap=None)
-    return np.atleast_3d(np.asarray(image))
+    bands = [Image.fromarray(picture[..., c]) for c in range(picture.shape[2])]
+    for band in bands:
+        band.thumbnail((side, side), reducing_gap=None)
+    return np.dstack(bands)
 
 
 def panels(images: dict[str, Image.Image], height: int = 384, gap: int = 6) -> Image.Image:

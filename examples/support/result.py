@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from PIL import Image
 
 
+class UnavailableError(Exception):
+    """The example needs a library that is not installed."""
+
+
 @dataclass(frozen=True)
 class Check:
     """How far a result is from an independent answer, and how far it may be."""

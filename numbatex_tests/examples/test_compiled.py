@@ -1,6 +1,6 @@
 """The examples' kernels compile with no GPU, and practise what the manual teaches."""
 
-import re
+import inspect
 
 import pytest
 
@@ -21,23 +21,13 @@ def texture(geometry, dtype, channels=1, **options):
 def signatures():
     real, plain = types.float32, {"normalized_coords": False}
     line, table, volume = real[::1], real[:, ::1], real[:, :, ::1]
-    triple, row = types.UniTuple(real, 3), types.UniTuple(real, 4)
-    rgb, rgba = (nt.surface_type("2d", "float16", channels=n) for n in (3, 4))
-    colours = texture("2d", "uint8", 3, read="normalized", address="wrap")
-    mirrored = texture("3d", "float32", address="mirror")
+    rgb, plane = nt.surface_type("2d", "float16", channels=3), real[:, :]
     return {
         "ct.backproject": (texture("2d_layered", "float32", **plain), table, real, real, volume),
         "ct.radon": (texture("2d", "float16", 2, **plain), table, volume),
-        "floor.look": (colours, rgb),
-        "mirror_ball.reflect": (texture("cubemap", "float16", 3), rgb),
-        "render.render": (
-            texture("3d", "uint8", read="normalized"),
-            texture("1d", "uint8", 4, read="normalized", **plain),
-            *(types.UniTuple(triple, 4), triple, real, real, rgba),
-        ),
-        "resample.by_hardware": (mirrored, row, row, row, volume),
-        "resample.by_spline": (mirrored, row, row, row, volume),
-        "rotate.warp": (colours, rgb, real, real, real),
+        "ct.find_residuals": (table, table, table, plane),
+        "ct.add_by_adjoint": (plane, table, table),
+        "ct.add_by_texture": (texture("2d", "float32", **plain), table, table),
         "smoke.advect": (
             texture("3d", "float16", 2),
             texture("2d", "float16", 3),
@@ -54,9 +44,32 @@ def test_kernels_compile_without_float64():
 
     for name, signature in signatures().items():
         module, kernel = name.split(".")
-        function = getattr(pytest.importorskip(f"examples.{module}"), kernel).py_func
-        ptx = compile_ptx(function, signature)
-        # The exception is libdevice's reduction of huge angles, on a path that never runs.
-        wide = [] if name == "rotate.warp" else re.findall(r"\S+\.f64\b", ptx)
-        assert not wide, name
-        assert not re.findall(r"(?:add|sub|div|fma|sqrt)\S*\.f64\b", ptx), name
+        launched = getattr(pytest.importorskip(f"examples.{module}"), kernel)
+        function = inspect.unwrap(launched)
+        assert ".f64" not in compile_ptx(function, signature), name
+
+
+def test_shaders_compile_without_float64():
+    from examples import floor, fourier_slices, mirror_ball, render, resample, rotate
+    from numbatex_tests.shaders.test_compiled import compiled
+
+    real, whole = types.float32, types.int64
+    colours = texture("2d", "uint8", 3, read="normalized", address="wrap")
+    rows, rotations = [types.UniTuple(real, 4)] * 3, real[:, :, ::1]
+    bytes_ = [texture(g, "uint8", n, read="normalized") for g, n in (("3d", 1), ("1d", 4))]
+    spectrum, waves = nt.texture_type("3d", "c8", sliced=True), types.complex64[:, :, ::1]
+    for shader, rank, arguments in [
+        (floor.look, 2, (colours, whole)),
+        (fourier_slices.extract, 3, (spectrum, rotations)),
+        (fourier_slices.insert, 3, (waves, rotations, waves, rotations)),
+        (mirror_ball.reflect, 2, (texture("cubemap", "float16", 3), whole, whole)),
+        (
+            render.render,
+            2,
+            (*bytes_, types.UniTuple(types.UniTuple(real, 3), 5), whole, real, real),
+        ),
+        (resample.by_hardware, 3, (texture("3d", "float32", address="mirror"), *rows)),
+        (resample.by_spline, 3, (texture("3d", "float32", address="mirror", sliced=True), *rows)),
+        (rotate.warp, 2, (colours, real, real, real)),
+    ]:
+        assert ".f64" not in compiled(shader._function, arguments, (64,) * rank)[2], shader

@@ -10,12 +10,11 @@ from PIL import Image
 import numbatex as nt
 from examples import mirror_ball, smoke, tiles
 from examples.__main__ import NAMES
+from examples.support.fallback import KERNEL_EXAMPLES
 from examples.support.launch import in_quads
 from examples.support.result import Check
 from numbatex_tests.examples.support import FOLDER, run_here, run_module
-from numbatex_tests.support import random_texels
-
-pytestmark = pytest.mark.backend
+from numbatex_tests.support import HAS_GPU, SIMULATED, random_texels
 
 
 class Page(HTMLParser):
@@ -45,6 +44,10 @@ def test_the_gallery_lists_every_example():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_example(name, tmp_path):
+    if name == "registration":
+        pytest.importorskip("torch")
+    if name in KERNEL_EXAMPLES and not (SIMULATED or HAS_GPU):
+        pytest.skip("it would be simulated, as it is under NUMBA_ENABLE_CUDASIM=1")
     output = run_module(f"examples.{name}", cwd=tmp_path)
     assert ") ok" in output and "FAILED" not in output
     (saved,) = tmp_path.iterdir()
@@ -53,11 +56,20 @@ def test_example(name, tmp_path):
         assert (getattr(image, "n_frames", 1) > 10) == (name == "smoke")
 
 
-def test_with_no_gpu_an_example_says_so_and_simulates(picture, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "where"), [("rotate", "on the CPU"), ("tiles", "a small size on the simulator")]
+)
+def test_with_no_gpu_an_example_says_where_it_runs(name, where, picture, tmp_path):
     hidden = {"CUDA_VISIBLE_DEVICES": "-1", "NUMBA_ENABLE_CUDASIM": None}
-    output = run_module("examples.rotate", picture, cwd=tmp_path, **hidden)
-    assert output.startswith("No GPU found: running a small size on the simulator.\n")
-    assert (tmp_path / "rotated.png").exists()
+    output = run_module(f"examples.{name}", picture, "-o", "a.png", cwd=tmp_path, **hidden)
+    assert output.startswith(f"No GPU found: running {where}.\nCompiling")
+    assert (tmp_path / "a.png").exists()
+
+
+def test_without_pytorch_registration_is_skipped_in_one_line(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
+    output = run_module("examples", "registration", cwd=tmp_path)
+    assert "[1/1] registration: skipped, as this example needs PyTorch" in output
 
 
 def test_the_page_has_working_links_and_keeps_file_names_as_text(picture, tmp_path):
@@ -66,11 +78,13 @@ def test_the_page_has_working_links_and_keeps_file_names_as_text(picture, tmp_pa
     folder = tmp_path / "gallery"
     page = Page(folder / "index.html")
     assert shlex.quote(str(picture)) in page.text
+    assert "@nt.shader(cache=True)\ndef warp(" in page.text
     assert {"rotate.png", "tiles.png", "tiles.py.html"} <= set(page.links)
     assert all((folder / link).is_file() for link in page.links)
     assert (FOLDER / "tiles.py").read_text(encoding="utf-8") in Page(folder / "tiles.py.html").text
 
 
+@pytest.mark.backend
 @pytest.mark.parametrize("name", ["tiles", "__main__"])
 def test_a_wrong_result_fails_loudly(name, picture, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -84,12 +98,14 @@ def test_nan_fails_a_check():
     assert not Check("error", np.nan, 1).passed
 
 
+@pytest.mark.backend
 def test_the_seam_check_sees_seams(monkeypatch):
     texture = nt.Texture
     monkeypatch.setattr(nt, "Texture", lambda *a, **k: texture(*a, **k | {"seamless": False}))
     assert mirror_ball.photograph(mirror_ball.compass, 16, 40)[2].max() > 0.01
 
 
+@pytest.mark.backend
 def test_a_blur_that_needs_more_than_48_kib():
     assert tiles.run(random_texels((3, 5, 1), "uint8"), sigma=13).passed
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from examples import render, resample
-from examples.support import files
+from examples.support import inputs
 from numbatex_tests.examples.support import run_here
 from numbatex_tests.support import random_texels
 
@@ -78,14 +78,14 @@ def test_positive_degrees_turn_anticlockwise():
     Image.fromarray(GREY[:, :6]).save("in.png")
     assert run_here("rotate", "in.png", "--degrees", 90) is None
     np.testing.assert_allclose(
-        files.load_picture("rotated.png")[..., 0], np.rot90(GREY[:, :6]), atol=1
+        inputs.load_picture("rotated.png")[..., 0], np.rot90(GREY[:, :6]), atol=1
     )
 
 
 def test_a_large_sixteen_bit_picture():
     Image.fromarray(np.full((4, 600), 40000, np.uint16)).save("in.png")
     assert run_here("rotate", "in.png", "--address", "clamp") is None
-    assert abs(files.load_picture("rotated.png").astype(int) - 40000).max() <= 1
+    assert abs(inputs.load_picture("rotated.png").astype(int) - 40000).max() <= 1
     assert run_here("tiles", "in.png") is None
 
 
@@ -98,7 +98,7 @@ def test_volumes_of_any_real_dtype(dtype, order):
         extremes = (np.finfo if volume.dtype.kind == "f" else np.iinfo)(volume.dtype)
         volume[marks], volume[~marks] = extremes.max, extremes.min
     np.save("in.npy", np.asarray(volume, order=order))
-    loaded = files.load_volume("in.npy")
+    loaded = inputs.load_volume("in.npy")
     assert loaded.dtype == np.float32 and np.array_equal(loaded, marks)
 
 
@@ -108,13 +108,13 @@ def test_volumes_of_any_real_dtype(dtype, order):
 )
 def test_masked_and_constant_volumes(values, expected):
     np.save("in.npy", [[values]])
-    assert files.load_volume("in.npy").ravel().tolist() == expected
+    assert inputs.load_volume("in.npy").ravel().tolist() == expected
 
 
 @pytest.mark.parametrize("shape", [(9, 14, 20), (1, 2, 3)])
 def test_a_volume_is_resampled(shape):
     np.save("in.npy", random_texels(shape, "int16"))
-    assert resample.run(files.load_volume("in.npy")).passed
+    assert resample.run(inputs.load_volume("in.npy")).passed
 
 
 def test_a_volume_keeps_its_proportions():
@@ -156,6 +156,7 @@ BAD_FILES = [
     ("header.npy", lambda path: cut(path, 0.005), "truncated"),
     ("objects.npy", lambda path: np.save(path, np.full((1, 1, 1), None)), "numbers"),
     ("complex.npy", lambda path: np.save(path, np.ones((2, 2, 2), complex)), "real numbers"),
+    *((f"a.{e}", lambda p: p.write_text("PK"), ".npy and TIFF") for e in ("npz", "nii.gz", "mrc")),
     ("flat.npy", lambda path: np.save(path, np.ones((2, 2))), "3D"),
     ("nothing.npy", lambda path: np.save(path, np.ones((0, 2, 2))), "3D"),
     ("long.npy", lambda path: np.save(path, np.ones((1, 1, 100_000), bool)), "too large"),
@@ -165,7 +166,9 @@ BAD_FILES = [
 @pytest.mark.parametrize(("name", "make", "words"), BAD_FILES, ids=[bad[0] for bad in BAD_FILES])
 def test_a_bad_file_gets_one_line(name, make, words, tmp_path, capfd):
     make(tmp_path / name)
-    message = run_here("render" if name.endswith(".npy") else "rotate", name, "-o", "out.png")
+    message = run_here(
+        "render" if name.endswith((".npy", "z", ".mrc")) else "rotate", name, "-o", "out.png"
+    )
     assert name in message and words in message and "\n" not in message
     assert capfd.readouterr() == ("", "") and not (tmp_path / "out.png").exists()
 
@@ -179,7 +182,7 @@ def test_no_output_overwrites_an_input(link, output, tmp_path):
     source = output if link is os.replace else "in.png"
     command = ["rotate"] if output == "rotated.png" else ["__main__", "--picture"]
     assert "would overwrite" in run_here(*command, source)
-    assert np.array_equal(files.load_picture(source), RGB)
+    assert np.array_equal(inputs.load_picture(source), RGB)
 
 
 def test_an_output_through_a_folder_that_is_not_there_yet():

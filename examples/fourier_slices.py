@@ -1,0 +1,104 @@
+"""Fourier slices for cryo-EM.
+
+The Fourier transform of a projection is a central slice of the volume's transform. One shader
+extracts slices from a complex texture. Another adds them back through the adjoint, which
+reconstructs the volume.
+"""
+
+import numpy as np
+from scipy import fft
+from scipy.spatial.transform import Rotation
+
+import numbatex as nt
+from examples.support import cli, pictures
+from examples.support.launch import SIMULATED, by_device, on_device, on_host, timed
+from examples.support.result import Check, Result
+
+
+@nt.shader(cache=True)
+def extract(at, spectrum, rotations):
+    x, y, z = frequency(at, rotations, spectrum.shape[0])
+    return nt.interp.linear(spectrum, x, y, z)
+
+
+@nt.shader(cache=True)
+def insert(at, slices, rotations, sums, weights):
+    x, y, z = frequency(at, rotations, len(sums))
+    nt.interp.linear_adjoint(sums, slices[at], x, y, z, address="border")
+    nt.interp.linear_adjoint(weights, 1, x, y, z, address="border")
+
+
+def frequency(at, rotations, side):
+    """Where a slice's element lies in the spectrum, whose zero is the centre of texel side // 2."""
+    (number, row, column), zero = at, side // 2 + 0.5
+    matrix, u, v = rotations[number], column - side // 2, row - side // 2
+    x, y = matrix[0, 0] * u + matrix[0, 1] * v, matrix[1, 0] * u + matrix[1, 1] * v
+    return zero + x, zero + y, zero + matrix[2, 0] * u + matrix[2, 1] * v
+
+
+def atoms() -> np.ndarray:
+    """x, y and z of a ring of seven helices, within ±0.4 of the box."""
+    unit, step = np.mgrid[:7, :24].reshape(2, -1)
+    ring = 0.17 + 0.004 * step + 0.06 * np.exp(0.9j * step)
+    across = ring * np.exp(2j * np.pi * unit / 7 + 0.03j * step)
+    return np.column_stack([across.real, across.imag, 0.02 * (step - 11.5)])
+
+
+def gaussians(centres: np.ndarray, side: int, width: float) -> np.ndarray:
+    """A unit mass at each centre, in a padded box of any rank. Centres are in voxels, x first."""
+    offsets = np.arange(side) - side // 2 - centres.T[::-1, :, None]
+    *outer, last = np.exp(-0.5 * (offsets / width) ** 2) / (width * np.sqrt(2 * np.pi))
+    rows = outer[0] if len(outer) == 1 else outer[0][:, :, None] * outer[1][:, None]
+    return np.tensordot(rows, last, (0, 0))
+
+
+def centred(transform, data: np.ndarray) -> np.ndarray:
+    return fft.fftshift(transform(fft.ifftshift(data), workers=-1))
+
+
+def run() -> Result:
+    box, count = by_device(gpu=(128, 1500), cpu=(64, 600), simulator=(8, 40))
+    side, centres, width = 2 * box, atoms() * box, max(box / 50, 1)  # Padding makes slices finer.
+    density = gaussians(centres, side, width)
+    # Linear interpolation of a spectrum multiplies the volume by this, so it is divided out.
+    z, y, x = np.ix_(*[np.sinc((np.arange(side) - box) / side) ** 2] * 3)
+    spectrum = centred(fft.fftn, (density / (x * y * z)).astype(np.float32))
+    texture = nt.Texture(spectrum, sliced=True, address="border")
+    matrices = Rotation.random(count, random_state=0).as_matrix()
+    rotations = on_device(matrices.astype(np.float32))
+
+    slices = on_device(np.empty((count, side, side), np.complex64))
+    sums, weights = (on_device(np.zeros(spectrum.shape, dtype)) for dtype in ("c8", "f4"))
+    seconds = timed(lambda: extract(texture, rotations, out=slices))
+    # Timing inserts every slice twice, which doubles the weights too.
+    seconds += timed(lambda: insert(slices, rotations, sums, weights, shape=slices.shape))
+    mean = on_host(sums) / np.maximum(on_host(weights), 1e-3)
+    volume = centred(fft.ifftn, mean).real / (x * y * z)
+
+    inner, first = slice(box // 2, -box // 2), on_host(slices[0])
+    projection = centred(fft.ifftn, first).real[inner, inner]
+    exact = gaussians(centres @ matrices[0, :, :2], side, width)[inner, inner]
+    volume, density = volume[inner, inner, inner], density[inner, inner, inner]
+    errors = [
+        np.linalg.norm(a - b) / np.linalg.norm(b)
+        for a, b in [(projection, exact), (volume, density)]
+    ]
+    checks = [
+        Check(
+            "a projection's relative error from the formula", errors[0], 0.1 if SIMULATED else 0.02
+        ),
+        # A weighted mean is biased by a few percent where slices crowd, near the origin.
+        Check("the reconstruction's relative error", errors[1], 0.15 if SIMULATED else 0.05),
+    ]
+    power, top = np.log1p(abs(first)), volume.sum(axis=0)
+    images = {
+        "one slice of the spectrum": pictures.false_colour(power / power.max(), "magma"),
+        "its projection": pictures.false_colour(projection / projection.max(), "bone"),
+        "the reconstruction, from above": pictures.false_colour(top / top.max(), "bone"),
+    }
+    work = f"{count} slices of {side}², extracted from and inserted into {side}³"
+    return Result([pictures.panels(images, 512)], work, seconds, checks)
+
+
+if __name__ == "__main__":
+    cli.main(run, cli.parser(__doc__, "fourier_slices.png"))
