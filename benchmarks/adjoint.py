@@ -12,7 +12,7 @@ import numbatex as nt
 from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.shaders import transformed
-from benchmarks.workloads import VOLUME, Rotation, cupy, random_turns, require_agreement
+from benchmarks.workloads import VOLUME, Rotation, cupy, random_rotations, require_agreement
 
 
 def linear_weights(t):
@@ -76,7 +76,7 @@ def run() -> Iterator[Row]:
         (nt.interp.cubic_adjoint, cubic_weights),
     ):
         splats = by_adjoint(adjoint), by_hand(weights)
-        for which, turns in (("random", random_turns()), ("gentle", [None])):
+        for which, turns in (("random", random_rotations()), ("gentle", [None])):
             ours, theirs = np.mean([measure(Rotation(VOLUME, t), *splats) for t in turns], axis=0)
             work = f"`interp.{adjoint.__name__}`, 512³, {which}"
             yield Row(work, ours, "`cuda.atomic.add`", theirs)

@@ -152,9 +152,29 @@ def copies(torch: Any) -> Iterator[Row]:
         yield Row(f"{work}, made and dropped", ours, "CuPy's texture", theirs, "µs")
 
 
+def in_a_graph(torch: Any, steps: int = 100) -> Row:
+    tex, out = nt.Texture(np.ones((64, 64), np.float32)), torch.zeros(64, 64, device="cuda")
+
+    def loop() -> None:
+        for _ in range(steps):
+            shifted(tex, 0.25, out=out)
+
+    loop()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        loop()
+    out.zero_()
+    graph.replay()
+    require_agreement("A replayed graph", cupy().asarray(out), 1.0, 0)
+    ours, plain = (time / steps for time in microseconds(graph.replay, loop, count=10))
+    return Row(
+        "A shader call on 64², replayed from a CUDA graph", ours, "with no graph", plain, "µs"
+    )
+
+
 def run() -> Iterator[Row]:
     torch = optional("torch", "PyTorch")
     yield from launches(torch)
+    yield in_a_graph(torch)
     yield from copies(torch)
     # The first compile of a process loads the compiler, whichever of the two it is.
     kernel, shader = 1e3 * np.median(np.reshape(printed_numbers(FIRST_CALLS), (-1, 2))[1:], axis=0)

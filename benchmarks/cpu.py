@@ -15,7 +15,7 @@ import numbatex as nt
 from benchmarks import shaders
 from benchmarks.harness import Row
 from benchmarks.host_timing import printed_numbers
-from benchmarks.workloads import fixed_turn, require_agreement
+from benchmarks.workloads import fixed_rotation, require_agreement
 
 FIRST_FETCH = """
 import time, numpy as np, numbatex as nt
@@ -60,7 +60,7 @@ def compared(
 
 
 def volumes(side: int = 128) -> Iterator[Row]:
-    data, turn = np.random.default_rng(0).random((side,) * 3, np.float32), fixed_turn(3)
+    data, turn = np.random.default_rng(0).random((side,) * 3, np.float32), fixed_rotation(3)
     centred = np.indices(data.shape).reshape(3, -1) - (side - 1) / 2
     # Every point is inside, so that neither side can skip any.
     points = (turn @ centred * 0.55 + (side - 1) / 2).astype(np.float32).reshape(3, *data.shape)
@@ -79,7 +79,7 @@ def volumes(side: int = 128) -> Iterator[Row]:
 
 
 def ready_made(side: int = 128) -> Iterator[Row]:
-    data, turn = np.random.default_rng(0).random((side,) * 3, np.float32), fixed_turn(3)
+    data, turn = np.random.default_rng(0).random((side,) * 3, np.float32), fixed_rotation(3)
     centre = np.full(3, (side - 1) / 2)
     for order in (1, 3):
         arguments = data, turn, centre - turn @ centre
@@ -91,7 +91,7 @@ def ready_made(side: int = 128) -> Iterator[Row]:
 
 
 def picture(side: int = 2048) -> Iterator[Row]:
-    data, turn = np.random.default_rng(0).random((side, side), np.float32), fixed_turn(2)
+    data, turn = np.random.default_rng(0).random((side, side), np.float32), fixed_rotation(2)
     tex, centre = nt.Texture(data, filter="linear", device="cpu"), np.full(2, (side - 1) / 2)
     ours = partial(shaders.rotate_picture(nt.tex2D), tex, *turn[0], shape=data.shape)
     theirs = partial(

@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks.calls import microseconds
 from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
-from benchmarks.workloads import optional, random_turns
+from benchmarks.workloads import optional, random_rotations
 
 torch = optional("torch", "PyTorch")
 functional = torch.nn.functional
@@ -28,7 +28,7 @@ def grids(shape: tuple[int, ...]) -> dict[str, Any]:
     return {
         "a smooth field": smooth,
         "a rotation": affine(ROTATION[:axes, :axes]),
-        "a steep rotation": affine(random_turns()[0][:axes, :axes]),
+        "a steep rotation": affine(random_rotations()[0][:axes, :axes]),
         "scattered points": torch.rand(smooth.shape, device="cuda", generator=generator) * 2 - 1,
     }
 
@@ -72,6 +72,12 @@ def both_sides(
     return [ours, theirs]
 
 
+def as_graph(call: Callable[[], Any]) -> Callable[[], Any]:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        call()
+    return graph.replay
+
+
 def peak(call: Callable[[], Any]) -> float:
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -110,6 +116,8 @@ def run() -> Iterator[Row]:
     ):
         ours, theirs = wall_times(*both_sides(shape, field, both))
         yield Row(f"{name}, {field}, with both gradients", ours, "PyTorch", theirs)
-    ours, theirs = microseconds(*both_sides((1, 1, 96, 96, 96), "a smooth field", both), count=100)
-    yield Row("96³, a smooth field, with both gradients", ours, "PyTorch", theirs, "µs")
+    small = both_sides((1, 1, 96, 96, 96), "a smooth field", both)
+    for name, calls in (("", small), (", in a CUDA graph", list(map(as_graph, small)))):
+        ours, theirs = microseconds(*calls, count=100)
+        yield Row(f"96³, a smooth field, with both gradients{name}", ours, "PyTorch", theirs, "µs")
     yield from memory

@@ -16,7 +16,7 @@ from numba import cuda
 import numbatex as nt
 from benchmarks.harness import Row, Skipped
 from benchmarks.host import SIZES
-from benchmarks.workloads import noise, random_turns
+from benchmarks.workloads import noise, random_rotations
 from numbatex.host.gpu import staging
 from numbatex.host.gpu.current import current_gpu
 from numbatex.ndimage import gpu_textures
@@ -78,7 +78,7 @@ def resampling(name: str, shape: tuple[int, ...]) -> Iterator[Row]:
         turn = partial(
             nt.ndimage.affine_transform,
             data,
-            random_turns()[0],
+            random_rotations()[0],
             output=out,
             order=order,
             mode="nearest",

@@ -15,7 +15,7 @@ from benchmarks.workloads import (
     VOLUME,
     Rotation,
     poisoned,
-    random_turns,
+    random_rotations,
     require_agreement,
 )
 from numbatex.interp import cubic, cubic_fast, linear
@@ -41,6 +41,6 @@ def run() -> Iterator[Row]:
         (VOLUME, 3, (*CUBIC_3D, Case(cubic_fast))),
     ):
         yield from rows(shape, f"CuPy, order {order}", partial(cupy_rotation, order=order), *cases)
-    for which, turns in (("random", random_turns()), ("gentle", [None])):
+    for which, turns in (("random", random_rotations()), ("gentle", [None])):
         exact, hardware = np.mean([exact_and_hardware(Rotation(VOLUME, t)) for t in turns], axis=0)
         yield Row(f"Rotate 512³, {which}, {LINEAR_3D[0].name}", exact, "our own `tex3D`", hardware)

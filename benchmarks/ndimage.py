@@ -15,9 +15,9 @@ from benchmarks.workloads import (
     PICTURE,
     VOLUME,
     cupy,
-    fixed_turn,
+    fixed_rotation,
     noise,
-    random_turns,
+    random_rotations,
     smooth_field,
 )
 from numbatex import ndimage
@@ -61,7 +61,7 @@ def rotation(data: Any, turn: np.ndarray, given: Any = None, **options: Any) -> 
     return timed("A rotation", ours, theirs, 1.5 if data.dtype.kind == "u" else 0.02)
 
 
-def turn_by(radians: float) -> np.ndarray:
+def rotation_by(radians: float) -> np.ndarray:
     return np.array([[np.cos(radians), -np.sin(radians)], [np.sin(radians), np.cos(radians)]])
 
 
@@ -73,17 +73,19 @@ def large_rotations() -> Iterator[Row]:
     data = noise(PICTURE)
     for radians in (0.1, 0.5, 1.3):
         work = f"`affine_transform`, 8192², order 1, by {radians} radians"
-        yield row(work, rotation(data, turn_by(radians), order=1), plotted=radians == 0.5)
+        yield row(work, rotation(data, rotation_by(radians), order=1), plotted=radians == 0.5)
     data = noise(VOLUME)
     for order in (1, 3):
         work = f"`affine_transform`, 512³, order {order}, random rotations"
         yield row(
-            work, np.mean([rotation(data, t, order=order) for t in random_turns()], 0), plotted=True
+            work,
+            np.mean([rotation(data, t, order=order) for t in random_rotations()], 0),
+            plotted=True,
         )
         volume = ndimage.prepare(data, order)
         filtered = data if order == 1 else cupys("spline_filter")(data, output=np.float32)
         times = [
-            rotation(filtered, t, volume, order=order, prefilter=False) for t in random_turns()
+            rotation(filtered, t, volume, order=order, prefilter=False) for t in random_rotations()
         ]
         yield row(f"{work}, after `prepare`", np.mean(times, 0), plotted=True)
 
@@ -133,7 +135,7 @@ def other_cases() -> Iterator[Row]:
     ):
         yield row(
             f"`affine_transform`, {work}, order {order}",
-            rotation(data, fixed_turn(data.ndim), order=order),
+            rotation(data, fixed_rotation(data.ndim), order=order),
         )
     colours = (noise((2048, 2048, 3)) * 255).astype(np.uint8)
     for name, amount in (("rotate", 30.0), ("zoom", (1.5, 1.5, 1))):

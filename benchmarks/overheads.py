@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import statistics
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,6 +39,16 @@ for function, source in (fetch, tex), (fetch, tex), (load, array):
     start = time.perf_counter()
     cuda.jit(function)[1, 1](source, out)
     print(time.perf_counter() - start)
+"""
+
+FIRST_RESAMPLING = """
+import time, numpy as np
+from numba import cuda
+from numbatex import ndimage
+data = cuda.to_device(np.ones((160, 160, 160), np.float32))
+start = time.perf_counter()
+ndimage.affine_transform(data, np.eye(3)[::-1] * 0.9, order={order})
+print(time.perf_counter() - start)
 """
 
 SIMULATED_FETCH = """
@@ -93,5 +104,11 @@ def run() -> Iterator[Row]:
         first, later, plain = (1e3 * s for s in printed_numbers(FIRST_CALLS.format(module=module)))
         yield Row(f"A kernel's first call, {name}", later, "with a load for the fetch", plain)
         yield Row(f"The first such call of a process, {name}", first)
+    for order in (1, 3):
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("compiled", "loaded from the disk cache"):
+                program = FIRST_RESAMPLING.format(order=order)
+                (seconds,) = printed_numbers(program, NUMBA_CACHE_DIR=cache)
+                yield Row(f"The first 3D `affine_transform`, order {order}, {state}", 1e3 * seconds)
     fetch = 1e6 * printed_numbers(SIMULATED_FETCH, NUMBA_ENABLE_CUDASIM="1")[0]
     yield Row("A bilinear fetch in the simulator", fetch, unit="µs")

@@ -16,7 +16,7 @@ from benchmarks.workloads import (
     Launch,
     Rotation,
     poisoned,
-    random_turns,
+    random_rotations,
     require_agreement,
     size_name,
 )
@@ -68,7 +68,9 @@ def rows(shape: tuple[int, ...], peer_name: str, peer: Peer, *cases: Case) -> It
 
     timings = [("", fixed)]
     if len(shape) == 3:
-        drawn = np.mean([measure(Rotation(shape, turn), peer, cases) for turn in random_turns()], 0)
+        drawn = np.mean(
+            [measure(Rotation(shape, turn), peer, cases) for turn in random_rotations()], 0
+        )
         timings = [(", random", drawn), (", gentle", fixed)]
     for index, case in enumerate(cases):
         for which, times in timings:

@@ -82,8 +82,8 @@ def size_name(shape: tuple[int, ...]) -> str:
     return f"{shape[0]}{'²' if len(shape) == 2 else '³'}"
 
 
-def fixed_turn(rank: int) -> np.ndarray:
-    """A turn by 0.5 radians, and in 3D by 0.4 and 0.3 about the other axes."""
+def fixed_rotation(rank: int) -> np.ndarray:
+    """A rotation by 0.5 radians, and in 3D by 0.4 and 0.3 about the other axes."""
     turn = np.eye(rank)
     for (i, j), angle in zip(((0, 1), (1, 2), (0, 2)), (0.5, 0.4, 0.3)):
         if j < rank:
@@ -100,20 +100,20 @@ def smooth_field(side: int) -> Any:
     return index + 4 * cp.sin(cp.roll(index, 1, axis=0) * np.float32(6 * np.pi / side))
 
 
-def random_turns(count: int = 8) -> list[np.ndarray]:
-    """Turns in 3D, drawn uniformly from all that there are."""
+def random_rotations(count: int = 8) -> list[np.ndarray]:
+    """Rotations in 3D, drawn uniformly from all that there are."""
     q, r = np.linalg.qr(np.random.default_rng(0).standard_normal((count, 3, 3)))
     q *= np.sign(r.diagonal(axis1=1, axis2=2))[:, None]
     return list(q * np.sign(np.linalg.det(q))[:, None, None])
 
 
 class Rotation:
-    """Noise, turned about its centre."""
+    """Noise, rotated about its centre."""
 
     def __init__(self, shape: tuple[int, ...], turn: np.ndarray | None = None) -> None:
         self.shape, self.rank, self.name = shape, len(shape), f"Rotate {size_name(shape)}"
         self.data = noise(shape)
-        turn = fixed_turn(self.rank) if turn is None else turn
+        turn = fixed_rotation(self.rank) if turn is None else turn
         centre = (np.array(shape) - 1) / 2
         #: From output indices to input indices, in NumPy order.
         self.matrix = np.column_stack([turn, centre - turn @ centre])

@@ -224,9 +224,9 @@ def run(
     }
     if not SIMULATED:
         images["FDK, along the axis"] = pictures.false_colour(volume[:, side // 2], "bone")
-    pixels, sweeps = (24, 1) if SIMULATED else (side, 6)
+    pixels = 24 if SIMULATED else side
     for name, exact in (("the exact adjoint", True), ("a texture", False)):
-        image, step_seconds = iterate(pixels, sweeps, exact)
+        image, step_seconds = iterate(pixels, pixels // 20, exact)
         error = error_where_uniform(image, densities(np.zeros(1), pixels)[0], (3, 3))
         what = f"iterative with {name} ({step_seconds * 1e3:.3g} ms per backprojection)"
         checks.append(Check(f"{what}, mean error in density", error, 0.01 + 1.5 / pixels))

@@ -13,6 +13,7 @@ from numba import cuda
 import numbatex as nt
 from numbatex import installation
 from numbatex.handle import SIMULATED
+from numbatex.host import contexts
 
 _PACKAGES = ("numba", "numba-cuda", "numba-cuda-mlir", "llvmlite", "numpy", "cuda-bindings")
 
@@ -31,7 +32,7 @@ def _print_versions() -> None:
 
 
 def _check_fetch() -> bool:
-    limits = dict(vars(nt.limits()))
+    limits = dict(vars(contexts.gpu_context().limits))
     print(f"GPU: {limits.pop('name')}{' (simulated)' * SIMULATED}")
     for name, value in limits.items():
         rows = value.items() if isinstance(value, Mapping) else [("", value)]
@@ -40,7 +41,9 @@ def _check_fetch() -> bool:
     out = cuda.to_device(np.zeros(1, np.float32))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")
-        cuda.jit(_midpoint)[1, 1](nt.Texture(np.array([10, 20], np.float32), filter="linear"), out)
+        cuda.jit(_midpoint)[1, 1](
+            nt.Texture(np.array([10, 20], np.float32), filter="linear", device="cuda"), out
+        )
     (value,) = out.copy_to_host()
     print(f"A fetch halfway from 10 to 20 gave {value}: {'OK' if value == 15 else 'WRONG'}")
     return bool(value == 15)
@@ -56,9 +59,10 @@ def _check_compile() -> bool:
 
 def _check() -> bool:
     try:
-        nt.limits()
+        contexts.gpu_context()
     except nt.DriverError:
-        print("No GPU found. Set NUMBA_ENABLE_CUDASIM=1 to run kernels on the simulator.")
+        print("No GPU found. Set NUMBATEX_DEVICE=cpu to run shaders and numba.njit functions on")
+        print("the CPU, or NUMBA_ENABLE_CUDASIM=1 to run @cuda.jit kernels on the simulator.")
         return _check_compile()
     return _check_fetch()
 

@@ -4,7 +4,7 @@ import importlib
 
 ADVICE = (
     'Install them through one of numbatex\'s extras: pip install ".[cu13]" in a checkout, or '
-    '".[cu12]" with a driver older than CUDA 13.'
+    '".[cu12]" with a driver older than CUDA 13. To run on the CPU alone, ".[cpu]" is enough.'
 )
 
 

@@ -1,37 +1,67 @@
 """The manual's code runs, and the manual covers the library."""
 
+import importlib.util
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
 import numbatex as nt
 from numbatex.compilers.contracts import WORKING_VERSIONS
-from numbatex_tests.support import run_python
+from numbatex_tests.support import HAS_GPU, SIMULATED, run_python
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
 PAGES = {
-    page.name: "\n".join(blocks)
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if (blocks := BLOCK.findall(page.read_text("utf-8")))
+    page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 }
+PROGRAMS = {
+    page.name: "\n".join(BLOCK.findall(text)) for page, text in PAGES.items() if BLOCK.search(text)
+}
+#: These need neither a GPU nor the simulator.
+ON_CPU = "tutorial.md", "ndimage.md", "torch.md"
 
 
-@pytest.mark.backend
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_a_pages_blocks_run_as_one_program(name, tmp_path, monkeypatch):
+    if "import torch" in PROGRAMS[name] and not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch")
+    if name == "recipes.md" and not HAS_GPU:
+        pytest.skip("needs an NVIDIA GPU")
+    if not (HAS_GPU or SIMULATED or name in ON_CPU):
+        pytest.skip("needs an NVIDIA GPU or NUMBA_ENABLE_CUDASIM=1")
+    if name == "tutorial.md" and not HAS_GPU:
+        monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
+        monkeypatch.setenv("NUMBATEX_DEVICE", "cpu")
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "page.py"
-    script.write_text(PAGES[name] + "\nprint('ran')", "utf-8")
+    script.write_text(PROGRAMS[name] + "\nprint('ran')", "utf-8")
     assert run_python(script).endswith("ran")
 
 
 def test_the_reference_has_every_public_name():
-    listed = re.findall(r":: (?:numbatex\.)?(\w+)$", (ROOT / "docs/reference.md").read_text(), re.M)
-    assert set(nt.__all__) - set(listed) == {"__version__"}
+    listed = set(re.findall(r"`(\w+)[`(]", PAGES[ROOT / "docs/reference.md"]))
+    assert {*nt.__all__, *nt.interp.__all__, *nt.ndimage.__all__, "grid_sample"} <= listed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_reads_without_sphinx(page):
+    assert "```{" not in PAGES[page]
+    for target in re.findall(r"\]\(([^)#]+)[#)]", PAGES[page]):
+        assert (page.parent / target).exists()
+
+
+def test_the_gallery_quotes_each_example_as_it_is():
+    quotes = re.findall(
+        r"\(\.\./(examples/\w+\.py)\).*?```py\n(.*?)\n```", PAGES[ROOT / "docs/gallery.md"], re.S
+    )
+    assert len(quotes) == len(list(ROOT.glob("examples/[a-z]*.py")))
+    for path, quote in quotes:
+        source = (ROOT / path).read_text("utf-8")
+        assert any(textwrap.indent(quote, "    " * depth) in source for depth in range(4)), path
 
 
 def test_the_compilers_page_has_the_versions_that_errors_name():
-    page = (ROOT / "docs/compilers.md").read_text("utf-8")
+    page = PAGES[ROOT / "docs/compilers.md"]
     assert all(f"`{versions}`" in page for versions in WORKING_VERSIONS.values())

@@ -70,7 +70,7 @@ def cubic(
 ) -> Any:
     """The cubic B-spline of the texels, which passes through data after :func:`prefilter`.
 
-    The arguments and the result are those of :func:`linear`.
+    The arguments, the result and what lies outside are those of :func:`linear`.
     """
     return simulate(cubic, tex, x, y, z, layer, address, border_color)
 
@@ -79,7 +79,12 @@ def cubic(
 def cubic_fast(
     tex: AnyTexture, x: Real, y: Real = None, z: Real = None, layer: Layer = None
 ) -> Any:
-    """:func:`cubic` with the hardware's 8-bit weights, on a texture with ``filter="linear"``."""
+    """An approximation of :func:`cubic` from a few fetches, with the hardware's 8-bit weights.
+
+    :param tex: A texture with ``filter="linear"``. Outside it, its address modes apply. The
+        coordinates are as for :func:`linear`.
+    :returns: A float32, a complex64, or a texel of float32 channels.
+    """
     return simulate(cubic_fast, tex, x, y, z, layer)
 
 
@@ -96,7 +101,7 @@ def catmull_rom(
 ) -> Any:
     """A cubic that passes through the texels with no prefilter.
 
-    The arguments and the result are those of :func:`linear`.
+    The arguments, the result and what lies outside are those of :func:`linear`.
     """
     return simulate(catmull_rom, tex, x, y, z, layer, address, border_color)
 
@@ -112,7 +117,13 @@ def linear_and_gradient(
     address: Address = _CLAMP,
     border_color: Number = _ZERO,
 ) -> Any:
-    """A tuple of :func:`linear` and its derivative by each coordinate, as that was passed."""
+    """:func:`linear`, with its derivatives with respect to the position.
+
+    :param tex: A texture or a plain array. It, the coordinates, and what lies outside are as for
+        :func:`linear`.
+    :returns: The tuple ``(value, d/dx, ...)``. Each derivative is per unit of that coordinate as it
+        was passed, so it is larger for normalized coordinates.
+    """
     return simulate(linear_and_gradient, tex, x, y, z, layer, address, border_color)
 
 
@@ -127,7 +138,13 @@ def cubic_and_gradient(
     address: Address = _CLAMP,
     border_color: Number = _ZERO,
 ) -> Any:
-    """A tuple of :func:`cubic` and its derivative by each coordinate, as that was passed."""
+    """:func:`cubic`, with its derivatives with respect to the position.
+
+    :param tex: A texture or a plain array. It, the coordinates, and what lies outside are as for
+        :func:`linear`.
+    :returns: The tuple ``(value, d/dx, ...)``. Each derivative is per unit of that coordinate as it
+        was passed, so it is larger for normalized coordinates.
+    """
     return simulate(cubic_and_gradient, tex, x, y, z, layer, address, border_color)
 
 
@@ -143,9 +160,12 @@ def linear_adjoint(
 ) -> None:
     """Add ``value``, times each weight that :func:`linear` would use, into ``array`` atomically.
 
-    This is the transpose of :func:`linear` with ``border_color=0``: its gradient with respect to
-    the texels. ``array`` holds floats or complex numbers, and the coordinates and ``address`` are
-    as for :func:`linear`. Under ``"border"``, what falls outside the array is dropped.
+    :param array: A plain array of floats or complex numbers, with one axis for each coordinate.
+    :param value: The number to spread. If it is the gradient of a result of :func:`linear`, then
+        ``array`` receives the gradient with respect to the texels.
+    :param x: The position along the last axis, as for :func:`linear`. ``y`` and ``z`` follow.
+    :param address: A constant mode, or one for each axis. Under ``"border"``, what falls outside
+        the array is dropped. The other modes add it to the element that a read would use.
     """
     simulate(linear_adjoint, array, value, x, y, z, address)
 
@@ -160,7 +180,11 @@ def cubic_adjoint(
     *,
     address: Address = "clamp",
 ) -> None:
-    """The transpose of :func:`cubic`, with the arguments of :func:`linear_adjoint`."""
+    """Add ``value``, times each weight that :func:`cubic` would use, into ``array`` atomically.
+
+    The arguments are those of :func:`linear_adjoint`. Under ``"border"``, what falls outside the
+    array is dropped.
+    """
     simulate(cubic_adjoint, array, value, x, y, z, address)
 
 
@@ -174,5 +198,9 @@ def catmull_rom_adjoint(
     *,
     address: Address = "clamp",
 ) -> None:
-    """The transpose of :func:`catmull_rom`, with the arguments of :func:`linear_adjoint`."""
+    """Add ``value``, times each weight of :func:`catmull_rom`, into ``array`` atomically.
+
+    The arguments are those of :func:`linear_adjoint`. Under ``"border"``, what falls outside the
+    array is dropped.
+    """
     simulate(catmull_rom_adjoint, array, value, x, y, z, address)

@@ -55,7 +55,11 @@ def shared_array(dtype: Any, shape: Any, alignment: int | None = None) -> Any:
 def dynamic_shared_array(dtype: Any, shape: Any, offset: Any = 0) -> Any:
     """A view that starts ``offset`` bytes into the launch's dynamic shared memory.
 
-    The shape and the offset may be known only at run time.
+    :param dtype: Any dtype, or an aligned record.
+    :param shape: An integer or a tuple of them, which may be known only at run time.
+    :param offset: A multiple of the dtype's alignment, which may also be known only then.
+    :returns: A C-ordered array. What lies past the launch's bytes is undefined on a GPU, and raises
+        in the simulator.
     """
     block = current_block("dynamic_shared_array")
     layout: Any = shared.dynamic_layout(*(kind_of(value, True) for value in (dtype, shape, offset)))

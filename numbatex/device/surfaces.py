@@ -18,7 +18,15 @@ from numbatex.spec.geometry import GEOMETRIES
 
 @intrinsic(read, GEOMETRIES["1d"], constants=("dtype",))
 def surf1Dread(surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: Any = None) -> Any:
-    """Read from a 1D surface; ``x`` counts bytes."""
+    """Read one texel of a 1D surface.
+
+    :param surf: A 1D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surf1Dread, surf, x, boundary, constant(dtype))
 
 
@@ -26,7 +34,15 @@ def surf1Dread(surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: A
 def surf1Dwrite(
     value: Any, surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> None:
-    """Write to a 1D surface; ``x`` counts bytes."""
+    """Write one texel of a 1D surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A 1D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surf1Dwrite, value, surf, x, boundary, constant(dtype))
 
 
@@ -34,7 +50,16 @@ def surf1Dwrite(
 def surf2Dread(
     surf: AnySurface, x: Index, y: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
-    """Read from a 2D surface; ``x`` counts bytes."""
+    """Read one texel of a 2D surface.
+
+    :param surf: A 2D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surf2Dread, surf, x, y, boundary, constant(dtype))
 
 
@@ -42,7 +67,16 @@ def surf2Dread(
 def surf2Dwrite(
     value: Any, surf: AnySurface, x: Index, y: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> None:
-    """Write to a 2D surface; ``x`` counts bytes."""
+    """Write one texel of a 2D surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A 2D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surf2Dwrite, value, surf, x, y, boundary, constant(dtype))
 
 
@@ -50,7 +84,17 @@ def surf2Dwrite(
 def surf3Dread(
     surf: AnySurface, x: Index, y: Index, z: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
-    """Read from a 3D surface; ``x`` counts bytes."""
+    """Read one texel of a 3D surface.
+
+    :param surf: A 3D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param z: The slice.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surf3Dread, surf, x, y, z, boundary, constant(dtype))
 
 
@@ -64,7 +108,17 @@ def surf3Dwrite(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
-    """Write to a 3D surface; ``x`` counts bytes."""
+    """Write one texel of a 3D surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A 3D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param z: The slice.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surf3Dwrite, value, surf, x, y, z, boundary, constant(dtype))
 
 
@@ -72,7 +126,16 @@ def surf3Dwrite(
 def surf1DLayeredread(
     surf: AnySurface, x: Index, layer: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
-    """Read from one layer of a layered 1D surface; ``x`` counts bytes."""
+    """Read one texel of a layered 1D surface.
+
+    :param surf: A layered 1D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param layer: The layer.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surf1DLayeredread, surf, x, layer, boundary, constant(dtype))
 
 
@@ -85,7 +148,16 @@ def surf1DLayeredwrite(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
-    """Write to one layer of a layered 1D surface; ``x`` counts bytes."""
+    """Write one texel of a layered 1D surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A layered 1D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param layer: The layer.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surf1DLayeredwrite, value, surf, x, layer, boundary, constant(dtype))
 
 
@@ -98,7 +170,17 @@ def surf2DLayeredread(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> Any:
-    """Read from one layer of a layered 2D surface; ``x`` counts bytes."""
+    """Read one texel of a layered 2D surface.
+
+    :param surf: A layered 2D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param layer: The layer.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surf2DLayeredread, surf, x, y, layer, boundary, constant(dtype))
 
 
@@ -112,7 +194,17 @@ def surf2DLayeredwrite(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
-    """Write to one layer of a layered 2D surface; ``x`` counts bytes."""
+    """Write one texel of a layered 2D surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A layered 2D surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param layer: The layer.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surf2DLayeredwrite, value, surf, x, y, layer, boundary, constant(dtype))
 
 
@@ -125,7 +217,17 @@ def surfCubemapread(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> Any:
-    """Read from one face of a cubemap surface; ``x`` counts bytes."""
+    """Read one texel of a cubemap surface.
+
+    :param surf: A cubemap surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param face: The face, from 0 to 5.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surfCubemapread, surf, x, y, face, boundary, constant(dtype))
 
 
@@ -139,7 +241,17 @@ def surfCubemapwrite(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
-    """Write to one face of a cubemap surface; ``x`` counts bytes."""
+    """Write one texel of a cubemap surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A cubemap surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param face: The face, from 0 to 5.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surfCubemapwrite, value, surf, x, y, face, boundary, constant(dtype))
 
 
@@ -152,7 +264,17 @@ def surfCubemapLayeredread(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> Any:
-    """Read from face ``layerFace = 6 * cube + face`` of a layered cubemap; ``x`` counts bytes."""
+    """Read one texel of a layered cubemap surface.
+
+    :param surf: A layered cubemap surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param layerFace: ``6 * cube + face``.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` reads zero.
+    :param dtype: Another dtype, or ``(dtype, n)``, to read the bytes as.
+    :returns: A number, or a texel if there are several channels.
+    """
     return simulate(surfCubemapLayeredread, surf, x, y, layerFace, boundary, constant(dtype))
 
 
@@ -166,5 +288,15 @@ def surfCubemapLayeredwrite(
     boundary: Boundary = "trap",
     dtype: Any = None,
 ) -> None:
-    """Write to face ``layerFace = 6 * cube + face`` of a layered cubemap; ``x`` counts bytes."""
+    """Write one texel of a layered cubemap surface.
+
+    :param value: One number for each channel. Floats truncate and saturate on the way to integers.
+    :param surf: A layered cubemap surface.
+    :param x: The offset within the row in **bytes**: the column times ``surf.itemsize``.
+    :param y: The row.
+    :param layerFace: ``6 * cube + face``.
+    :param boundary: Outside the surface, ``"trap"`` faults, ``"clamp"`` uses the nearest texel, and
+        ``"zero"`` writes nothing.
+    :param dtype: Another dtype, or ``(dtype, n)``, to write the bytes as.
+    """
     simulate(surfCubemapLayeredwrite, value, surf, x, y, layerFace, boundary, constant(dtype))

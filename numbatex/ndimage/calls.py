@@ -11,6 +11,7 @@ from numbatex.ndimage.mappings import Affine
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.prepared import Prepared, checked_method
 from numbatex.ndimage.resampler import Method
+from numbatex.ndimage.workspace import MOST_AXES
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
@@ -29,7 +30,7 @@ class _Constant(Omitted, float): ...
 ORDER, MODE, CVAL = _Order(3), _Mode("constant"), _Constant(0.0)
 
 
-def _prepared_method(prepared: Prepared, *given: Any) -> Method:
+def prepared_method(prepared: Prepared, *given: Any) -> Method:
     own = prepared._method
     for name, value, fixed in zip(own._fields, given, own):
         is_same = value == fixed or (value != value and fixed != fixed)
@@ -78,7 +79,7 @@ class Call:
         order, mode, cval, prefilter = options
         space, given = self.space, self._given
         if self._is_prepared:
-            method = _prepared_method(given, order, mode, cval)
+            method = prepared_method(given, order, mode, cval)
         else:
             method = checked_method(order, mode, cval, prefilter, given.dtype)
         if not self.shape or not shape:
@@ -99,9 +100,13 @@ class Call:
             # Coefficients are a copy, but a second part's are made after the first is written.
             is_copied = method.filters and any(moving) and len(parts) == 1
             reads = coordinates if is_copied else (source, *coordinates)
-        for index, out in enumerate(
-            views.parts_of(result.target(*reads)) if 0 not in shape else ()
-        ):
+        if 0 in shape:
+            return result.finish()
+        target, is_linear = result.target(*reads), method.order <= 1 and len(shape) <= MOST_AXES
+        if len(parts) == 2 and is_linear and not isinstance(parts[0], Handle):
+            resampler.resample_pair(space, parts, affine or coordinates, method, moving, target)
+            return result.finish()
+        for index, out in enumerate(views.parts_of(target)):
             own, part = method.of_part(index), parts[index]
             if not self._is_prepared:
                 part = resampler.coefficients(space, part, own, moving)

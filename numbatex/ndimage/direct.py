@@ -1,22 +1,24 @@
-"""A short cut for the commonest small call, whose time is mostly that of Python.
+"""A short cut for the commonest calls, which spares them most of Python's time.
 
-It takes a CuPy or PyTorch array, needs no temporary, and leaves the result, the device and the
-stream to their defaults. So it has nothing to order, to copy or to keep alive.
+It takes a CuPy or PyTorch array or one that was prepared, needs no temporary, and leaves the
+result, the device and the stream to their defaults. So it has nothing to order, copy or keep alive.
 """
 
+import importlib
 import math
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.handle import SIMULATED, Device
+from numbatex.handle import SIMULATED, Device, Handle
+from numbatex.host import contexts
 from numbatex.launch.arguments import Int64s
 from numbatex.ndimage import resampler
-from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call
+from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call, prepared_method
 from numbatex.ndimage.mappings import Affine
-from numbatex.ndimage.prepared import checked_method
+from numbatex.ndimage.prepared import Prepared, checked_method
 from numbatex.ndimage.resampler import Form, Method
 from numbatex.ndimage.workspace import MOST_AXES
 from numbatex.runtime import interop, streams
@@ -77,11 +79,51 @@ def _launch(form: Form, affine: Affine | None, method: Method, sign: float) -> _
 
 
 def _in_place(picture: Any) -> Any:
-    from numbatex.host.gpu.context import current_context
-    from numbatex.ndimage import gpu_textures
+    context: Any = contexts.gpu_context()
+    view = interop.device_view(picture, streams.DEFAULT)
+    return view and view.device == context.device and _gpu_textures().in_place(context, view)
 
-    context, view = current_context(), interop.device_view(picture, streams.DEFAULT)
-    return view and view.device == context.device and gpu_textures.in_place(context, view)
+
+@cache
+def _gpu_textures() -> Any:
+    return importlib.import_module("numbatex.ndimage.gpu_textures")
+
+
+def _new(library: str, shape: Shape, dtype: Any, device: int) -> Any:
+    module = sys.modules[library]
+    if library == "cupy":
+        return module.ndarray(shape, dtype)
+    return module.empty(shape, dtype=getattr(module, dtype.name), device=device)
+
+
+@lru_cache(256)
+def _prepared_launch(form: Form, affine: Affine, method: Method, sign: float) -> Any:
+    return resampler.kernel(form, affine, method, (True,) * len(form.given))
+
+
+class _PreparedCall(Call):
+    """For a prepared input that is one texture."""
+
+    def __init__(self, input: Prepared) -> None:
+        self._input, self._is_prepared, self.shape = input, True, input.shape
+
+    def __enter__(self) -> Call:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        return
+
+    def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
+        given = self._input
+        if not (isinstance(where, Affine) and 0 < len(shape) <= MOST_AXES and min(shape) > 0):
+            with Call(given, None, None, None) as call:
+                return call.run(where, shape, *options)
+        (texture,), method = given._resource.parts, prepared_method(given, *options[:3])
+        form = Form(texture.shape, texture.dtype, True, shape, given.dtype)
+        shader, numbers = _prepared_launch(form, where, method, math.copysign(1, method.cval.real))
+        out = _new(given._kind.library, shape, given.dtype, given.device)
+        shader.run(streams.current(given._kind.library), (texture, (), numbers), out)
+        return out
 
 
 class _DirectCall(Call):
@@ -103,7 +145,7 @@ class _DirectCall(Call):
         affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
         if type(order) is not float and _PLAIN.issuperset(map(type, options)):
             dtype, sign = _real(given.dtype), isinstance(cval, str) or math.copysign(1, cval)
-            form = tuple.__new__(Form, (self.shape, dtype, False, shape, dtype))
+            form = tuple.__new__(Form, (self.shape, dtype, False, shape, dtype, False))
             launch = _launch(form, affine, _method(order, mode, cval, sign, prefilter), sign)
         if launch is None:
             with Call(given, None, None, None) as call:
@@ -119,10 +161,22 @@ class _DirectCall(Call):
         return out
 
 
+def _is_one_texture(prepared: Prepared) -> bool:
+    """And whether it belongs to CuPy or PyTorch on the current GPU."""
+    (library, on_gpu, is_bfloat16), held = prepared._kind, prepared._held
+    if library not in ("cupy", "torch") or not on_gpu or is_bfloat16 or held is None:
+        return False
+    is_texture = len(held.parts) == 1 and isinstance(held.parts[0], Handle)
+    return is_texture and held.context is contexts.gpu_context()
+
+
 def call_for(
     input: Any, output: Any, device: Device, stream: object, coordinates: Any = None
 ) -> Call:
-    home = output is device is stream is None and not SIMULATED and _home(input)
+    has_defaults = output is device is stream is None and not SIMULATED
+    if has_defaults and type(input) is Prepared and coordinates is None and _is_one_texture(input):
+        return _PreparedCall(input)
+    home = has_defaults and _home(input)
     if home and (coordinates is None or _home(coordinates) == home):
         return _DirectCall(input, home[0])
     return Call(input, output, device, stream)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.rules.interpolation import resampling
-from numbatex.rules.interpolation.resampling import DOUBLE, Resampling
+from numbatex.rules.interpolation.resampling import DOUBLE, GIVEN, Resampling
 from numbatex.rules.operations import intrinsic_of
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.spline import Window
@@ -47,18 +47,41 @@ def _calling(rule: Callable[..., Any], plan: Resampling) -> Callable[..., Any]:
     return pick
 
 
+def _paired(part: Callable[..., Any]) -> Callable[..., Any]:
+    def both(at: Any, sources: Any, coordinates: Any, numbers: Any) -> Any:
+        real = part(at, sources[0], coordinates, numbers[0])
+        return real, part(at, sources[1], coordinates, numbers[1])
+
+    return both
+
+
+def _paired_shortcut(part: Callable[..., Any]) -> Callable[..., Any]:
+    def both(at: Any, sources: Any, coordinates: Any, numbers: Any) -> Any:
+        real, is_done = part(at, sources[0], coordinates, numbers[0])
+        return (real, part(at, sources[1], coordinates, numbers[1])[0]), is_done
+
+    return both
+
+
 @cache
-def resampler(plan: Resampling, from_texture: bool, has_interior: bool) -> OwnShader:
-    """It takes the source, a tuple of any coordinate arrays, and the numbers."""
+def resampler(
+    plan: Resampling, from_texture: bool, has_interior: bool, is_paired: bool = False
+) -> OwnShader:
+    """It takes the source, a tuple of any coordinate arrays, and the numbers.
+
+    For both parts of complex data at once, it takes a pair of sources and a pair of numbers.
+    """
     # A gather reads four taps, and a load costs about half as much as one.
     reads = max((plan.order + 1) ** sum(plan.moving) // (4 if from_texture else 2), 2)
     is_short = has_interior and plan.order <= 1 and 0 < sum(plan.moving) <= 3
-    return OwnShader(
-        _interpolating(plan) if plan.order else _calling(resampling.nearest, plan),
-        reads,
-        plan.work == np.float64 or plan.positions == DOUBLE,
-        shortcut=_calling(resampling.shortcut, plan) if is_short else None,
-    )
+    function = _interpolating(plan) if plan.order else _calling(resampling.nearest, plan)
+    shortcut = _calling(resampling.shortcut, plan) if is_short else None
+    if is_paired:
+        function, shortcut, reads = _paired(function), shortcut and _paired_shortcut(shortcut), 8
+    double = plan.work == np.float64 or plan.positions == DOUBLE
+    # Given coordinates need more registers than four elements would otherwise be allowed.
+    resident = 4 if plan.positions == GIVEN and reads <= 4 and not double else 0
+    return OwnShader(function, reads, double, shortcut=shortcut, resident_blocks=resident)
 
 
 @cache

@@ -13,6 +13,7 @@ from numbatex.ndimage.mappings import Affine
 from numbatex.ndimage.workspace import MOST_AXES, Workspace
 from numbatex.rules.interpolation import boundaries
 from numbatex.rules.interpolation.resampling import DOUBLE, FIXED_POINT, GIVEN, Extras, Resampling
+from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
@@ -73,6 +74,7 @@ class Form(NamedTuple):
     is_texture: bool
     shape: Shape
     result: np.dtype
+    is_paired: bool = False
 
 
 class _Family(NamedTuple):
@@ -96,7 +98,7 @@ def _family(form: Form, method: Method, moving: tuple[bool, ...], is_negative: b
     def shader(positions: str) -> OwnShader:
         plan = Resampling(order, moving, positions, work, form.result, narrow)
         has_interior = order <= 1 and all(n > 1 for n, moves in zip(form.given, moving) if moves)
-        return kernels.resampler(plan, form.is_texture, has_interior)
+        return kernels.resampler(plan, form.is_texture, has_interior, form.is_paired)
 
     boundary = boundaries.MODES["constant" if 0 in form.given else method.mode]
     # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
@@ -164,3 +166,19 @@ def resample(
     form = Form(source.shape, source.dtype, not hasattr(source, "strides"), out.shape, out.dtype)
     shader, numbers = kernel(form, affine, method, moving)
     shader.run(space.stream, (source, coordinates, numbers), out)
+
+
+def resample_pair(
+    space: Workspace,
+    sources: Sequence[View],
+    where: Affine | tuple[View, ...],
+    method: Method,
+    moving: tuple[bool, ...],
+    out: View,
+) -> None:
+    """Complex data in one pass, since a pass for each part would move all of the memory twice."""
+    affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
+    parts = views.as_parts(views.channels_last(out, None))
+    form = Form(sources[0].shape, sources[0].dtype, False, out.shape, parts.dtype, True)
+    (shader, real), (_, imag) = (kernel(form, affine, method.of_part(i), moving) for i in (0, 1))
+    shader.run(space.stream, (tuple(sources), coordinates, (real, imag)), parts, channel_axis=-1)

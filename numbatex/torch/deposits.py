@@ -62,11 +62,8 @@ def cells_reached(indices: Any, extent: Any) -> Any:
     return low >> CELL_BITS, (high >> CELL_BITS) + 1 if low <= high else 0
 
 
-def note_exponent(exponents: Any, cell: Any, bound: Any) -> None:
-    """The first of the two deterministic passes."""
-    exponent = math.frexp(bound)[1] + _BIAS
-    if exponents[cell] < exponent:
-        cuda.atomic.max(exponents, cell, exponent)
+def exponent_of(bound: Any) -> Any:
+    return math.frexp(bound)[1] + _BIAS
 
 
 def shift_at(exponents: Any, index: Any, digits: Any) -> Any:
@@ -76,7 +73,7 @@ def shift_at(exponents: Any, index: Any, digits: Any) -> Any:
 
 
 def _add_integers(arrays: Any, index: Any, value: Any) -> Any:
-    """The second. Neither integers nor infinities depend on the order of their additions."""
+    """Neither integers nor infinities depend on the order of their additions."""
     exponents, sums, totals, digits = arrays
     if abs(value) < math.inf:
         cuda.atomic.add(sums, index, round(math.ldexp(value, shift_at(exponents, index, digits))))

@@ -6,13 +6,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numba import cuda
 
 from numbatex.rules.interpolation import grids
 from numbatex.rules.interpolation.grids import Sampling
 from numbatex.rules.operations import intrinsic_of
 from numbatex.shaders.own import OwnShader
 from numbatex.torch import tiles
-from numbatex.torch.deposits import Deposit, cells_reached, note_exponent, shift_at
+from numbatex.torch.deposits import Deposit, cells_reached, exponent_of, shift_at
 
 #: The texels that each thread of a last pass takes, a whole grid's width apart.
 TEXELS_PER_THREAD = 32
@@ -103,11 +104,20 @@ def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> OwnShad
     return OwnShader(tiles.by_tiles(plan, deposit, has_one_channel), 1, resident_blocks=resident)
 
 
+def _past_the_cache(array: Any, index: Any) -> Any:
+    """A multiprocessor's own cache would not show what atomics have done since it was filled."""
+    return cuda.ldcg(array, index)
+
+
+def _plainly(array: Any, index: Any) -> Any:
+    return array[index]
+
+
 @cache
-def exponents(plan: Sampling) -> OwnShader:
-    """It finds the largest upstream gradient that reaches each cell of texels."""
+def exponents(plan: Sampling, on_gpu: bool) -> OwnShader:
+    """The first deterministic pass finds the largest upstream gradient that reaches each cell."""
     locate, footprint = intrinsic_of(grids.locate, plan), intrinsic_of(grids.footprint, plan)
-    upstream = intrinsic_of(grids.upstream)
+    upstream, read = intrinsic_of(grids.upstream), _past_the_cache if on_gpu else _plainly
 
     def note(at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any) -> None:
         place = locate(at, image, grid, aligned)
@@ -117,10 +127,12 @@ def exponents(plan: Sampling) -> OwnShader:
         for c in range(image.shape[1]):
             bound, plane = abs(upstream(gradient, at, c)), at[0] * image.shape[1] + c
             if place[3] and 0 < bound < math.inf:
+                exponent = exponent_of(bound)
                 for z in range(*deep):
                     for y in range(*down):
                         for x in range(*across):
-                            note_exponent(cells, (plane, z, y, x), bound)
+                            if read(cells, (plane, z, y, x)) < exponent:
+                                cuda.atomic.max(cells, (plane, z, y, x), exponent)
 
     return _shader(note, plan)
 
@@ -129,7 +141,8 @@ def _restore_lost(at: Any, totals: Any, lost: Any, any_lost: Any, threads: Any) 
     """It runs over ``threads``, and its arrays are flat."""
     if any_lost[0]:
         for i in range(at[0], len(totals), threads):
-            totals[i] += lost[i]
+            if lost[i] != 0:
+                totals[i] += lost[i]
 
 
 restore_lost = OwnShader(_restore_lost, 1)

@@ -90,7 +90,7 @@ class _Pass:
         # Every sample could add to one texel, and a cubic's clamped taps add up to under 4.
         digits = 60 - math.prod(self._samples[1:]).bit_length()
         given = *self._views, exponents, self._aligned
-        queue.run(kernels.exponents(self._plan), given, None, self._samples)
+        queue.run(kernels.exponents(self._plan, queue.on_gpu), given, None, self._samples)
         self._scatter(deposits.IN_INTEGERS, exponents, sums, totals, digits)
         queue.run(kernels.from_integers(self._plan), (exponents, sums, totals, digits), totals)
 

@@ -200,7 +200,8 @@ def test_calls_with_every_default_left_alone(library, shape, dtype, request):
     for name, amount in (("rotate", 30), ("shift", (1.25, -3)), ("map_coordinates", points)):
         for cval in (0.0, 7):
             given = place(amount) if amount is points else amount
-            found = getattr(ndimage, name)(place(data), given, order=1, cval=cval)
+            source = ndimage.prepare(place(data), 1, cval=cval) if cval else place(data)
+            found = getattr(ndimage, name)(source, given, order=1, cval=cval)
             found = found.get() if library == "cupy" else found.cpu().numpy()
             expected = getattr(theirs, name)(data, amount, order=1, cval=cval)
             assert found.dtype == dtype

@@ -41,3 +41,13 @@ def test_the_prefilter():
         own_ptx(kernels.prefilter(3, Window(32, 12)), (64, 2, 64), arguments).count("st.global")
         == 32
     )
+
+
+def test_both_parts_of_complex_data():
+    shader = kernels.resampler(
+        Resampling(1, (True,) * 2, FIXED_POINT, F32, F32, True), False, True, True
+    )
+    pairs = [
+        types.UniTuple(kind, 2) for kind in (types.float32[:, :], types.UniTuple(types.int64, 13))
+    ]
+    assert ".f64" not in own_ptx(shader, (64, 64), (pairs[0], types.Tuple([]), pairs[1]))

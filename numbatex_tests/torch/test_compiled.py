@@ -29,3 +29,9 @@ def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
     ptx = own_ptx(shader, (1, 8, 64, 64), arguments, cc)
     assert "atom.shared" in ptx and ".f64" not in ptx and ".local" not in ptx
     assert ptx.count("shfl.") == 2 * axes * (5 + 3) + 5  # None has been copied into a branch.
+
+
+def test_the_search_for_exponents_reads_past_the_cache():
+    shader = kernels.exponents(Sampling("bicubic", "reflection", 2, np.dtype("f4"), True), True)
+    arguments = IMAGE, IMAGE, IMAGE, TEXELS.copy(types.int32), types.int64
+    assert "ld.global.cg" in own_ptx(shader, (1, 8, 64, 64), arguments)
