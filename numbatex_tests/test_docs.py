@@ -48,7 +48,8 @@ def test_the_reference_has_every_public_name():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_reads_without_sphinx(page):
     assert "```{" not in PAGES[page]
-    for target in re.findall(r"\]\(([^)#]+)[#)]", PAGES[page]):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", PAGES[page], flags=re.S)
+    for target in re.findall(r"\]\(([^)#]+)[#)]", prose):
         assert (page.parent / target).exists()
 
 

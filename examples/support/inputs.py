@@ -97,7 +97,7 @@ def _tiff_pixels(page: tifffile.TiffPage) -> np.ndarray:
         colour = (
             ((top - colour[..., :3]) * (1 - colour[..., 3:] / top)).round().astype(colour.dtype)
         )
-    share = alpha / (np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else 1)
+    share = alpha.astype(float) / (np.iinfo(alpha.dtype).max if alpha.dtype.kind in "iu" else 1)
     if has_alpha and page.extrasamples[0].name == "ASSOCALPHA":
         colour = (colour / np.maximum(share, 1e-6)).clip(0, top).round().astype(colour.dtype)
     alpha = np.round(np.nan_to_num(share).clip(0, 1) * top).astype(colour.dtype)

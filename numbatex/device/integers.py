@@ -14,7 +14,11 @@ class StoredInteger(int):
     """A value read from a texel or an array. It knows its dtype, but computes as Python's do."""
 
     dtype: np.dtype
-    __array_ufunc__ = None  # NumPy would take it for an int64, and so widen a float32 beside it.
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        """NumPy would take it for an int64, and so widen a float32 beside it."""
+        plain = (int(x) if isinstance(x, StoredInteger) else x for x in operands)
+        return getattr(ufunc, method)(*plain, **options)
 
 
 def _method(apply: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Any, Any], Any]:

@@ -113,9 +113,15 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     return by_channel
 
 
+def _is_small_integer(number: object) -> bool:
+    return isinstance(number, np.integer) and number.itemsize < 8
+
+
 def _sum(items: Any, *start: Any, **options: Any) -> Any:
     # A shader adds channels by its own rules, which its integers follow here already.
     adds_channels = is_texel(items) and not integers.state.in_shader
+    if type(items) is _Slice:  # A compiler widens small integers before it adds them.
+        items = [np.int64(x) if _is_small_integer(x) else x for x in items]
     adds_texels = isinstance(items, tuple) and items and all(map(is_texel, items))
     if (adds_channels or adds_texels) and not options:
         return simulate(sum, items, *start)

@@ -94,6 +94,7 @@ def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1, device: Dev
     Its rows are padded. Unlike other strided Numba arrays, it can be filled by ``copy_to_device``.
     With ``device="cpu"`` it is a NumPy array.
     """
+    formats.refuse_three_channels("pitched_array", channels)
     with OnDevice(device) as context:
         return _padded(context, shape, dtype, channels)
 

@@ -93,7 +93,7 @@ class Call:
             parts: list[Any] = [
                 p if isinstance(p, Handle) else space.view(p) for p in given._resource.parts
             ]
-            moving, reads = (True,) * len(self.shape), coordinates
+            moving, reads = resampler.prepared_axes(affine, method, len(self.shape)), coordinates
         else:
             parts = views.parts_of(source := space.usable(given))
             moving = resampler.moving_axes(affine, method, self.shape, shape)

@@ -98,7 +98,8 @@ def _new(library: str, shape: Shape, dtype: Any, device: int) -> Any:
 
 @lru_cache(256)
 def _prepared_launch(form: Form, affine: Affine, method: Method, sign: float) -> Any:
-    return resampler.kernel(form, affine, method, (True,) * len(form.given))
+    moving = resampler.prepared_axes(affine, method, len(form.given))
+    return resampler.kernel(form, affine, method, moving)
 
 
 class _PreparedCall(Call):

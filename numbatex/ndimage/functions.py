@@ -224,8 +224,8 @@ def zoom(
 
 
 def _cosine_and_sine(degrees: float) -> tuple[float, float]:
-    """They are exact at each quarter turn."""
-    quarters = round(degrees / 90)
+    """They are exact at multiples of 90 degrees. Halves round away from zero, as SciPy's do."""
+    quarters = int(degrees / 90 + math.copysign(0.5, degrees))
     rest = math.radians(degrees - 90 * quarters)
     cos, sin = math.cos(rest), math.sin(rest)
     return ((cos, sin), (-sin, cos), (-cos, -sin), (sin, -cos))[quarters % 4]

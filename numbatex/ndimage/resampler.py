@@ -56,6 +56,12 @@ def moving_axes(
     return tuple(moving)
 
 
+def prepared_axes(affine: Affine | None, method: Method, rank: int) -> tuple[bool, ...]:
+    """All move, as all were filtered. With no prefilter, taps would blend a rotation's planes."""
+    fixed = affine.fixed_axes if affine and method.order > 1 and not method.prefilter else ()
+    return tuple(axis not in fixed for axis in range(rank))
+
+
 def coefficients(space: Workspace, source: View, method: Method, moving: Sequence[bool]) -> View:
     axes = [axis for axis, moves in enumerate(moving) if moves]
     if not (method.filters and axes) or 0 in source.shape:

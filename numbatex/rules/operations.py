@@ -127,6 +127,7 @@ OPERATORS: dict[Callable[..., Any], Operation] = {
     operator.pos: _unary("+", ""),
     operator.invert: _unary("~", "invert"),
     abs: _unary("abs", "abs"),
+    pow: _binary(*BINARY["pow"]),
     min: _extreme("min"),
     max: _extreme("max"),
     sum: Operation("sum", arithmetic.total, ("items", "start"), (), _SUMS),

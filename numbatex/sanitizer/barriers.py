@@ -10,7 +10,7 @@ from numbatex.sanitizer.access import LIBRARIES
 
 #: The file and the line of each of the user's calls, from the kernel's own inwards.
 Site = tuple[tuple[str, int], ...]
-_ONLY_RETURNING = {"LOAD_CONST", "RETURN_CONST", "RETURN_VALUE", "NOP"}
+_ONLY_RETURNING = {"LOAD_CONST", "RETURN_CONST", "RETURN_VALUE", "NOP", "POP_TOP"}
 _FIX = "Every thread that has not returned must reach the same barrier: move it out of the branch."
 
 

@@ -1,12 +1,15 @@
 """Run a block's threads one at a time, in a fixed order, so that a verdict is reproducible."""
 
+import dis
+import sys
 import threading
 from collections.abc import Callable, Hashable
+from types import FrameType
 from typing import Any
 
 from numbatex.errors import SanitizerError
 from numbatex.sanitizer import barriers
-from numbatex.sanitizer.access import current_access
+from numbatex.sanitizer.access import LIBRARIES, current_access
 
 #: A thread lets the others run after this many reads, in case it is spinning on a flag.
 _READS_PER_TURN = 256
@@ -18,6 +21,19 @@ _MOST_IDLE_TURNS = 1024
 
 class Abandoned(BaseException):
     """Unwinds a thread after another has failed."""
+
+
+def _is_in_while_loop(frame: FrameType | None) -> bool:
+    """Whether the user's code is, at any depth. A ``for`` loop ends whatever it reads."""
+    if frame is None or frame.f_globals.get("__name__") == "threading":
+        return False
+    if frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES:
+        steps = [s for s in dis.get_instructions(frame.f_code) if s.opname != "EXTENDED_ARG"]
+        for jump in (s for s in steps if "JUMP_BACKWARD" in s.opname):
+            head = next(s for s in steps if s.offset >= jump.argval)
+            if head.opname != "FOR_ITER" and head.offset <= frame.f_lasti <= jump.offset:
+                return True
+    return _is_in_while_loop(frame.f_back)
 
 
 class Turns:
@@ -69,7 +85,7 @@ class Turns:
         thread, seen, self._seen, self._reads = threading.current_thread(), self._seen, set(), 0
         is_idle = len(seen) <= _SPINNING_READS and seen == self._seen_before.get(thread)
         self._seen_before[thread], self._idle_turns = seen, (self._idle_turns + 1) * is_idle
-        if self._idle_turns > _MOST_IDLE_TURNS:
+        if self._idle_turns > _MOST_IDLE_TURNS and _is_in_while_loop(sys._getframe()):
             raise SanitizerError(
                 f"endless wait for a value that no thread of the block changes: "
                 f"{current_access('reads')}. Blocks run in no set order, so one must not wait for "

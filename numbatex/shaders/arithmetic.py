@@ -26,8 +26,7 @@ _OPERATORS = {getattr(operator, f"__{i}{name}__").__name__ for name in _BINARY f
 _OPERATORS |= {"neg", "pos", "invert"}
 _COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 _BUILTINS = (abs, min, max, pow, divmod, round, float, complex, int, bool)
-#: These take integers as they are, where the rest of `math` and of NumPy's ufuncs take floats.
-_EXACT = (math.floor, math.ceil, math.trunc, np.abs, np.minimum, np.maximum, np.sign)
+_ROUNDINGS = (math.floor, math.ceil, math.trunc)
 _DIVISIONS = (operator.truediv, operator.itruediv)
 _POWERS = (operator.pow, operator.ipow, pow)
 _VARYING_READS = (operator.getitem, "getiter")
@@ -37,6 +36,13 @@ _SCALARS = types.Number | types.Boolean | Weak
 
 def _is_mathematics(key: object) -> bool:
     return getattr(key, "__module__", None) in ("math", "cmath") or isinstance(key, np.ufunc)
+
+
+def _takes_integers(key: object) -> bool:
+    """The rest of ``math`` and of NumPy's ufuncs take only floats."""
+    if isinstance(key, np.ufunc):
+        return any(loop.startswith(np.dtype(np.int64).char) for loop in key.types)
+    return key in _ROUNDINGS
 
 
 def _is_arithmetic(key: Any) -> bool:
@@ -114,14 +120,14 @@ class ShaderRules:
 
     def _operands(self, key: Any, given: Sequence[Any]) -> list[Any]:
         needs_floats = key in (*_DIVISIONS, float, complex) or (
-            _is_mathematics(key) and key not in _EXACT
+            _is_mathematics(key) and not _takes_integers(key)
         )
         if not needs_floats and not any(map(_is_inexact, given)):
             keeps = key in _COMPARISONS or all(isinstance(k, types.Boolean) for k in given)
             return list(given) if keeps else [self._common(given)] * len(given)
         # Beside literals alone, int(0.999999999) and 0.1 == 0.1000000001 need every digit.
         only_literals = all(isinstance(kind, types.Literal) or _is_known(kind) for kind in given)
-        gives_float = needs_floats or key not in (*_COMPARISONS, *_EXACT, int, bool, round)
+        gives_float = needs_floats or key not in (*_COMPARISONS, *_ROUNDINGS, int, bool, round)
         double = self.double or any(map(_holds_double, given)) or only_literals > gives_float
         operands = [_inexact(_is_complex(kind), double) for kind in given]
         counts = key in (math.ldexp, round) or (

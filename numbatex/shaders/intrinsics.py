@@ -39,12 +39,18 @@ def _complex_exp(z: Any) -> Any:
     return math.exp(z.real) * complex(math.cos(z.imag), math.sin(z.imag))
 
 
+def _calling(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: function(x)
+
+
 #: With one argument these give an integer, or keep its precision. Numba's own versions do not.
 ALWAYS: dict[object, Callable[..., Any]] = {
     float: _of_one_number(shading.unchanged),
     **{f: _of_one_number(shading.whole, f.__name__) for f in (math.floor, math.ceil, math.trunc)},
     round: _of_one_number(shading.whole, "round"),
 }
+# numba-cuda lacks these three common ufuncs.
+ALWAYS |= {np.sqrt: _calling(math.sqrt), np.exp: _calling(math.exp), np.abs: _calling(abs)}
 #: CUDA's own versions of these hold float64 instructions, even for a float32 argument.
 IN_SINGLE_PRECISION: dict[object, Callable[..., Any]] = {
     getattr(module, name): _of_one_number(rule)

@@ -13,6 +13,7 @@ from numba.cuda.cudadrv import driver
 
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.device.advice import advise
+from numbatex.errors import KernelMisuseError
 from numbatex.shaders import frames, intrinsics
 from numbatex.shaders.frames import Frame
 from numbatex.shaders.specialisations import Specialisations, Types
@@ -73,7 +74,15 @@ class _Gpu(Target):
         return cuda.jit(function, device=True, forceinline=True, fastmath=fastmath, debug=False)
 
     def return_type(self, dispatcher: Any, arguments: Types) -> Any:
-        return dispatcher.compile_device(arguments).signature.return_type
+        try:
+            return dispatcher.compile_device(arguments).signature.return_type
+        except KeyError as error:  # This is how numba-cuda says that it lacks a ufunc.
+            if not isinstance(missing := error.args[0], np.ufunc):
+                raise
+            raise KernelMisuseError(
+                f"np.{missing.__name__} does not compile for a GPU. Use an operator, or the "
+                "function of that meaning in math."
+            ) from None
 
 
 class ShaderKernels(Specialisations):

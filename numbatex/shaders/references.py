@@ -61,9 +61,20 @@ def _direct_references(function: FunctionType) -> Iterator[Reference]:
                 module, value = None, cells[name].cell_contents
             elif module and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 value = getattr(module, name, None)
+            place = f'File "{code.co_filename}", line {step.positions and step.positions.lineno}'
             if value is not _MISSING:
-                line = step.positions and step.positions.lineno
-                yield Reference(name, value, module, f'File "{code.co_filename}", line {line}')
+                yield Reference(name, value, module, place)
+            if isinstance(owner, ModuleType) and module is None:
+                # The module is given another name, so any attribute in the code may be its own.
+                for attribute in filter(vars(owner).__contains__, code.co_names):
+                    yield Reference(attribute, vars(owner)[attribute], owner, place)
+
+
+def _source_of(value: object) -> object:
+    """The Python function behind one that ``njit``, ``cuda.jit`` or ``vectorize`` has made."""
+    if isinstance(value, ModuleType | FunctionType):
+        return value
+    return getattr(value, "py_func", None) or getattr(value, "__wrapped__", value)
 
 
 def functions_and_references(shader: FunctionType) -> Iterator[FunctionType | Reference]:
@@ -73,8 +84,7 @@ def functions_and_references(shader: FunctionType) -> Iterator[FunctionType | Re
         yield (function := pending.pop())
         for reference in _direct_references(function):
             yield reference
-            value = reference.value
-            inner = value if isinstance(value, ModuleType) else getattr(value, "py_func", value)
+            inner = _source_of(reference.value)
             if isinstance(inner, FunctionType) and is_users(inner) and inner not in seen:
                 seen.add(inner)
                 pending.append(inner)

@@ -49,8 +49,10 @@ class Weak(types.Type):
         is_wide_enough = isinstance(other, types.Complex) or (
             isinstance(other, types.Float) and not self.is_complex
         )
-        is_alike = other == Weak(self.is_complex)
-        return Conversion.safe if is_wide_enough or is_alike else None
+        if is_wide_enough or other == Weak(self.is_complex):
+            return Conversion.safe
+        is_whole = isinstance(other, types.Integer | types.Boolean)
+        return Conversion.unsafe if is_whole and not self.is_complex else None
 
 
 def _typeof(value: complex, context: Any) -> Weak:

@@ -133,6 +133,8 @@ def install() -> None:
     fences = dict.fromkeys(("threadfence", "threadfence_block", "threadfence_system"), _fence)
     for name, function in (warps.FUNCTIONS | fences).items():
         setattr(kernelapi.FakeCUDAModule, name, function)
+    for name in ("popc", "clz", "brev"):
+        _wrap(kernelapi.FakeCUDAModule, name, warps.on_bits)
     for name in vars(kernelapi.FakeCUDAAtomic).copy():
         if not name.startswith("_"):
             _wrap(kernelapi.FakeCUDAAtomic, name, partial(_atomic, name))

@@ -106,8 +106,18 @@ def _vote(name: str, count: Callable[[dict[int, Any], int], Any]) -> Callable[..
     return lambda module, mask, value: count(*_meet(name, mask, value))
 
 
-def _bits(values: dict[int, Any], test: Callable[[Any], object]) -> np.int32:
-    return np.uint32(sum(1 << lane for lane in values if test(values[lane]))).view(np.int32)
+class Mask(np.int64):
+    """An int32 that widens in arithmetic, as a compiled one does. NumPy's would overflow."""
+
+
+def _bits(values: dict[int, Any], test: Callable[[Any], object]) -> Mask:
+    return Mask(np.uint32(sum(1 << lane for lane in values if test(values[lane]))).view(np.int32))
+
+
+def on_bits(original: Callable[..., int], module: object, value: Any) -> int:
+    """Numba's simulator counts the digits of a negative number's magnitude, and not its bits."""
+    width = 32 if isinstance(value, Mask) else 8 * getattr(value, "itemsize", 8)
+    return original(module, int(value) % 2**width)
 
 
 _SHUFFLES = {

@@ -82,7 +82,9 @@ def test_interpolation_takes_the_least_fetches_and_no_float64(name, geometry, fe
 def test_a_sliced_texture_takes_only_gathers(name, gathers, mode):
     tex = nt.texture_type("3d", "f4", sliced=True, address=mode)
     ptx = ptx_of(f"out[0] = nt.interp.{name}(h, out[1], out[2], out[3])", tex)
-    assert [text[:4] for text in UNIT_INSTRUCTION.findall(ptx)] == ["tld4"] * gathers
+    # Where every tap is in the border, one fetch of its colour replaces the gathers.
+    expected = ["tld4"] * gathers + ["tex."] * (mode == "border")
+    assert [text[:4] for text in UNIT_INSTRUCTION.findall(ptx)] == expected
     assert "0 bytes stack frame" in assemble(ptx)
 
 

@@ -55,6 +55,8 @@ TEXELS = [
     ("f // 2", "takes integers, and got floats"),
     ("t & 0.5", "takes integers, and got floats"),
     ("sum(t), sum(u, 5), sum(f)", (605, -125, 8.75)),
+    ("sum(t[:3]), sum(u[2:], -5)", (350, -131)),
+    ("pow(t, 2)", (40000, 10000, 2500, 65025)),
     ("sum((t, u))", (193, 103, -78, 257)),
     ("sum((t, u, f), 1)", (195.5, 102, -68, 258.25)),
     ("print(t, f); 1", 1),

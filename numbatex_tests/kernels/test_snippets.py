@@ -31,8 +31,8 @@ def arguments(device):
 
 
 def function_of(snippet, expected, is_shader=False):
-    if MLIR and re.search("zip|enumerate", snippet):
-        pytest.skip("numba-cuda-mlir has neither zip nor enumerate")
+    if MLIR and re.search(r"zip|enumerate|sum\(t\[", snippet):
+        pytest.skip("numba-cuda-mlir has no zip, no enumerate, and no sum of a plain tuple")
     *steps, last = re.split(r"\n|; (?![^\n]*\n)", snippet)
     lines = ["t, u, f = tt[0, 0], ut[0, 0], ft[0, 0]", *steps, f"value = {last}"]
     count = len(expected) if isinstance(expected, tuple) else 0

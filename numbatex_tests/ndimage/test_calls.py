@@ -89,6 +89,13 @@ def test_a_prepared_input(shape, dtype, order, mode, device):
         ndimage.shift(volume, 1)
 
 
+@pytest.mark.parametrize("axes", [(0, 1), (0, 2), (1, 2)])
+def test_a_prepared_input_with_no_prefilter_keeps_its_planes_apart(axes, device):
+    data = np.random.default_rng(0).random((9, 33, 34), np.float32)
+    found = ndimage.rotate(ndimage.prepare(placed(data), prefilter=False), 25, axes)
+    assert_allclose(on_host(found), theirs.rotate(data, 25, axes, prefilter=False), atol=1e-5)
+
+
 def test_a_stored_pickle_of_a_prepared_input(device):
     volume = pickle.loads((STORED / "version2-prepared.pickle").read_bytes())
     expected = theirs.shift(np.float32([[1, 5, 2], [7, 3, 4]]), 0.3, mode="nearest")

@@ -50,6 +50,11 @@ def test_a_lock_orders_what_it_guards(lock, take):
     [
         (["if t > 1: return", SYNC, "out[t] = 1"], [1, 1, 0, 0]),
         (["if t < 2:", f" {SYNC}", " out[t] = 1", "else:", " return"], [1, 1, 0, 0]),
+        (
+            ["for i in range(4):", f" {SYNC}", " if i == t:", "  out[t] = i", "  return"],
+            [0, 1, 2, 3],
+        ),
+        (["if t: return", "out[0] = sum(out[1] + 1 for _ in range(270_000))"], [270_000, 0, 0, 0]),
         (["while t < 3 and out[t + 1] == 0: pass", "out[t] = 4 - t"], [4, 3, 2, 1]),
         (["v = nt.shared_array(np.uint8, 5, 4)[:4].view(np.int32)", "out[t] = v.size"], [1] * 4),
         (

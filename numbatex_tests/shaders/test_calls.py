@@ -3,6 +3,7 @@
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import numbatex as nt
+from numbatex.shaders import references
 from numbatex_tests.shaders.support import STATEMENTS, function_of
 from numbatex_tests.support import SIMULATED, define, on_host, placed, random_texels, run_python
 
@@ -263,6 +265,16 @@ def test_threads_and_shared_memory_are_refused_in_a_function_that_is_called(use)
     inner = define(f"def inner(): return {use}", "inner", cuda=cuda)
     with pytest.raises(TypeError, match=r"^a shader cannot use .*@cuda\.jit"):
         nt.shader(lambda at: inner())(shape=1)
+
+
+@pytest.mark.parametrize("body", ["alias = module; return alias.GAIN", "return module.scale(1.0)"])
+def test_a_caches_key_follows_what_the_shader_reaches(body):
+    module = ModuleType("settings")
+    exec("import numba\n@numba.vectorize\ndef scale(x): return x * GAIN", vars(module))
+    function, keys = define(f"def shader(at): {body}", "shader", module=module), []
+    for module.GAIN in (1.0, 2.0, 1.0):
+        keys.append(references.digest(function))
+    assert keys[0] == keys[2] != keys[1]
 
 
 def test_a_shader_pickles():

@@ -160,3 +160,8 @@ def test_the_disk_cache_knows_closures_and_the_functions_that_are_called(tmp_pat
         assert (
             [kernels(value).result(1, ())[0].dtype for value in (1, 0.5)] == dtypes == ["i8", "f4"]
         )
+
+
+def test_a_ufunc_that_a_gpu_lacks_is_named():
+    with pytest.raises(TypeError, match=r"np\.remainder does not compile for a GPU"):
+        compiled(function_of("return np.mod(u, 2)"), ARGUMENTS)

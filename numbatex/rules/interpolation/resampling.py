@@ -90,7 +90,8 @@ def _read(
 ) -> Value:
     if isinstance(source, ArrayValue):
         return arrays.load(p, source, index, offsets)[0]
-    *layer, y, x = (i.to(I32) for i in index)
+    moved = itertools.zip_longest(index, offsets)
+    *layer, y, x = (i.to(I32) + k if k else i.to(I32) for i, k in moved)
     return textures.fetch_by_index(p, textures.layers_of(source), [*layer, x, y])[0]
 
 
@@ -225,7 +226,7 @@ def add_part(
     keys = [key[::-1] for key in itertools.product(offsets, repeat=len(inner))]
     if at_edge:
         taps = {key: [edge_tap(key)] for key in keys}
-    elif isinstance(source, HandleValue):
+    elif isinstance(source, HandleValue) and all(plan.moving[-2:]):
         taps = _gathered_taps(p, source, centre, offsets, len(inner))
     else:
         start = list(map(unsigned, centre))
