@@ -1,5 +1,6 @@
 """Whole calls of `numbatex.torch.grid_sample` against PyTorch's own."""
 
+import gc
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -79,6 +80,7 @@ def as_graph(call: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def peak(call: Callable[[], Any]) -> float:
+    gc.collect()  # Garbage that was freed during the call would lower its peak.
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call()

@@ -53,8 +53,10 @@ def fma32(a: float, b: float, c: float) -> float:
 def floor_fma(a: float, b: float, c: float) -> float:
     total = a * b + c
     whole = floor(total)
-    # Rounding may have carried the sum up to a whole number.
-    return whole - 1 if whole == total and (a * b - total) + c < 0 else whole
+    if whole == total and (a * b - total) + c < 0:
+        # Rounding has carried the sum up to a whole number. Past 2**53, the next is over 1 away.
+        return whole - greatest(1.0, abs(whole) * (2.0**-53 + 2.0**-69))
+    return whole
 
 
 def floor_fma32(a: float, b: float, c: float) -> float:

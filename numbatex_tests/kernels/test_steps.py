@@ -42,6 +42,12 @@ def evaluated(rule, *numbers):
         (lambda p, a: p.compute("shr", a, 28), [np.int32(-1)], 15),
         (lambda p, a, b: p.compute("or", a, b), [np.uint32(9), np.uint32(3)], 11),
         (lambda p, a: p.compute("floor_fma", a, 1, -0.5), [np.float32(2**24)], 2**24 - 1),
+        (
+            lambda p, a: p.compute("floor_fma", a, 1, -0.5),
+            [np.float32(-(2**70))],
+            -(2.0**70 + 2**47),
+        ),
+        (lambda p, a: p.compute("floor_fma", a, 1, -0.5), [np.float64(2**70)], 2.0**70 - 2**17),
         (lambda p, a: p.all_hold([(a, "ne", a), (1, "ne", a)]), [np.float32("nan")], 1),
         (lambda p, a: p.all_hold([(a, "lt", 1), (a, "below", 9)]), [np.int32(-1)], 0),
     ],
