@@ -71,8 +71,31 @@ class Call:
     def mode(self, given: str) -> str:
         return str(self._input._method.mode) if self._is_prepared else given
 
-    def view(self, array: Any) -> View:
-        return self.space.view(array)
+    def positions(self, coordinates: Any) -> tuple[Any, Shape]:
+        """A view for each axis, and their shape. A sequence of arrays is not stacked."""
+        is_sequence = isinstance(coordinates, list | tuple)
+        for array in coordinates if is_sequence else [coordinates]:
+            kinds.refuse_gradient(array)
+        if is_sequence:
+            views = tuple(map(self.space.view, coordinates))
+        else:
+            whole = self.space.view(coordinates)
+            if whole.ndim < 2:
+                raise RuntimeError(
+                    f"coordinates of shape {whole.shape} need an axis for the result."
+                )
+            views = tuple(whole[axis,] for axis in range(whole.shape[0]))
+        if any(view.dtype.kind == "c" for view in views):
+            raise TypeError("coordinates are complex: pass real numbers.")
+        if len(views) != len(self.shape):
+            raise RuntimeError(
+                f"there are {len(views)} coordinates, and the input has {len(self.shape)} axes."
+            )
+        if len({view.shape for view in views}) > 1:
+            raise ValueError(
+                f"the coordinates have shapes {[v.shape for v in views]}, which must agree."
+            )
+        return views, views[0].shape if views else ()
 
     def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
         """The options are the order, the mode, the constant and whether to prefilter."""

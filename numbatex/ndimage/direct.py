@@ -21,9 +21,10 @@ from numbatex.ndimage.mappings import Affine
 from numbatex.ndimage.prepared import Prepared, checked_method
 from numbatex.ndimage.resampler import Form, Method
 from numbatex.ndimage.workspace import MOST_AXES
-from numbatex.runtime import interop, streams
+from numbatex.runtime import interop, streams, views
 from numbatex.runtime.views import View
 from numbatex.shaders.own import OwnShader
+from numbatex.spec.formats import part_dtype
 from numbatex.spec.geometry import Shape
 
 #: The types of options that can be part of a cache's key.
@@ -37,19 +38,22 @@ def _home(array: Any) -> tuple[str, int] | None:
     if library == "cupy":
         data = array.data
         is_aligned = not math.gcd(data.ptr, *array.strides) % array.dtype.itemsize
-        return (library, data.device_id) if is_aligned and _real(array.dtype) is not None else None
-    if library == "torch" and array.is_cuda and not (array.requires_grad or array.is_neg()):
-        return (library, array.get_device()) if _real(array.dtype) is not None else None
+        return (
+            (library, data.device_id) if is_aligned and _native(array.dtype) is not None else None
+        )
+    if library == "torch" and array.is_cuda:
+        if array.requires_grad or array.is_neg() or array.is_conj():
+            return None
+        return (library, array.get_device()) if _native(array.dtype) is not None else None
     return None
 
 
 @lru_cache(64)
-def _real(dtype: object) -> np.dtype | None:
-    """The dtype of either library as NumPy's, if it is a native one for real numbers."""
+def _native(dtype: object) -> Any:
+    """The dtype of either library as NumPy's, or None unless it is a native one for numbers."""
     name = str(dtype).removeprefix("torch.")
-    return (
-        np.dtype(name) if name.startswith(("float", "int", "uint")) and hasattr(np, name) else None
-    )
+    is_number = name.startswith(("float", "int", "uint", "complex"))
+    return np.dtype(name) if is_number and hasattr(np, name) else None
 
 
 @lru_cache(256)
@@ -59,7 +63,8 @@ def _method(order: Any, mode: str, cval: float, sign: float, prefilter: Any) -> 
 
 class _Launch(NamedTuple):
     shader: OwnShader
-    numbers: Int64s
+    #: Complex data has numbers for each of its two parts.
+    numbers: Int64s | tuple[Int64s, Int64s]
     #: The shader for a texture over the input, where that is quicker.
     gathering: OwnShader | None
 
@@ -71,6 +76,12 @@ def _launch(form: Form, affine: Affine | None, method: Method, sign: float) -> _
     if method.filters or not (given and 0 < len(shape) <= MOST_AXES and min(*given, *shape) > 0):
         return None
     moving, gathering = resampler.moving_axes(affine, method, given, shape), None
+    if form.dtype.kind == "c":
+        if method.order > 1:
+            return None
+        part = part_dtype(form.dtype)
+        pair = form._replace(dtype=part, result=part, is_paired=True)
+        return _Launch(*resampler.paired_kernel(pair, affine, method, moving), None)
     if resampler.is_worth_a_texture(given, shape, affine is not None, method.order, moving):
         if len(given) != 2:
             return None
@@ -138,27 +149,41 @@ class _DirectCall(Call):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         return
 
-    def view(self, array: Any) -> View:
-        return interop.as_view(array, streams.DEFAULT)
+    def positions(self, coordinates: Any) -> tuple[Any, Shape]:
+        """The shader takes all of them as one array."""
+        shape = tuple(coordinates.shape)
+        if (
+            len(shape) > 1
+            and shape[0] == len(self.shape)
+            and _native(coordinates.dtype).kind != "c"
+        ):
+            return coordinates, shape[1:]
+        with Call(self._input, None, None, None) as call:
+            return call.positions(coordinates)  # It says what is wrong with them.
 
-    def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
+    def run(self, where: Any, shape: Shape, *options: Any) -> Any:
         given, (order, mode, cval, prefilter), launch = self._input, options, None
-        affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
+        affine, coordinates = (where, ()) if type(where) is Affine else (None, where)
         if type(order) is not float and _PLAIN.issuperset(map(type, options)):
-            dtype, sign = _real(given.dtype), isinstance(cval, str) or math.copysign(1, cval)
+            dtype, sign = _native(given.dtype), isinstance(cval, str) or math.copysign(1, cval)
             form = tuple.__new__(Form, (self.shape, dtype, False, shape, dtype, False))
             launch = _launch(form, affine, _method(order, mode, cval, sign, prefilter), sign)
         if launch is None:
             with Call(given, None, None, None) as call:
-                return call.run(where, shape, *options)
+                return call.run(affine or call.positions(where)[0], shape, *options)
         if self._library == "cupy":
             out = sys.modules["cupy"].ndarray(shape, given.dtype)
         else:
             out = given.new_empty(shape)
-        shader, numbers, gathering = launch
+        (shader, numbers, gathering), stream = launch, streams.current(self._library)
+        if type(numbers) is not Int64s:
+            parts, target = (interop.as_view(array, streams.DEFAULT) for array in (given, out))
+            arguments = tuple(views.parts_of(parts)), coordinates, numbers
+            shader.run(stream, arguments, resampler.as_pairs(target), channel_axis=-1)
+            return out
         if gathering and (texture := _in_place(given)):
             shader, given = gathering, texture
-        shader.run(streams.current(self._library), (given, coordinates, numbers), out)
+        shader.run(stream, (given, coordinates, numbers), out)
         return out
 
 

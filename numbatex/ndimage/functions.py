@@ -10,10 +10,9 @@ import numpy as np
 
 from numbatex.handle import Device
 from numbatex.ndimage import kinds, outputs
-from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call
+from numbatex.ndimage.calls import CVAL, MODE, ORDER
 from numbatex.ndimage.direct import call_for
 from numbatex.ndimage.mappings import Affine
-from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
 
 
@@ -33,31 +32,6 @@ def _per_axis(name: str, given: Any, rank: int) -> tuple[float, ...]:
             f"{name}={given!r} does not fit: pass one number, or one for each of {rank} axes."
         )
     return tuple(map(float, numbers))
-
-
-def _coordinate_views(call: Call, coordinates: Any) -> tuple[View, ...]:
-    """A view for each axis. A sequence of arrays is read as it is, with no copy to stack them."""
-    is_sequence = isinstance(coordinates, list | tuple)
-    for array in coordinates if is_sequence else [coordinates]:
-        kinds.refuse_gradient(array)
-    if is_sequence:
-        views = tuple(map(call.view, coordinates))
-    else:
-        whole = call.view(coordinates)
-        if whole.ndim < 2:
-            raise RuntimeError(f"coordinates of shape {whole.shape} need an axis for the result.")
-        views = tuple(whole[axis,] for axis in range(whole.shape[0]))
-    if any(view.dtype.kind == "c" for view in views):
-        raise TypeError("coordinates are complex: pass real numbers.")
-    if len(views) != len(call.shape):
-        raise RuntimeError(
-            f"there are {len(views)} coordinates, and the input has {len(call.shape)} axes."
-        )
-    if len({view.shape for view in views}) > 1:
-        raise ValueError(
-            f"the coordinates have shapes {[v.shape for v in views]}, which must agree."
-        )
-    return views
 
 
 def map_coordinates(
@@ -88,8 +62,7 @@ def map_coordinates(
     :returns: An array with the shape of one coordinate.
     """
     with call_for(input, output, device, stream, coordinates) as call:
-        views = _coordinate_views(call, coordinates)
-        return call.run(views, views[0].shape if views else (), order, mode, cval, prefilter)
+        return call.run(*call.positions(coordinates), order, mode, cval, prefilter)
 
 
 def _checked_affine(matrix: Any, offset: Any, rank: int, shape: Shape) -> Affine:

@@ -67,7 +67,7 @@ def _paired_shortcut(part: Callable[..., Any]) -> Callable[..., Any]:
 def resampler(
     plan: Resampling, from_texture: bool, has_interior: bool, is_paired: bool = False
 ) -> OwnShader:
-    """It takes the source, a tuple of any coordinate arrays, and the numbers.
+    """It takes the source, any coordinates, and the numbers.
 
     For both parts of complex data at once, it takes a pair of sources and a pair of numbers.
     """

@@ -131,6 +131,19 @@ def kernel(
     return family.shader(FIXED_POINT if fixed else DOUBLE), Int64s((*header, *numbers))
 
 
+def paired_kernel(
+    form: Form, affine: Affine | None, method: Method, moving: tuple[bool, ...]
+) -> tuple[OwnShader, tuple[Int64s, Int64s]]:
+    """The same for both parts of complex data."""
+    (shader, real), (_, imag) = (kernel(form, affine, method.of_part(i), moving) for i in (0, 1))
+    return shader, (real, imag)
+
+
+def as_pairs(out: View) -> View:
+    """Complex elements as two channels."""
+    return views.as_parts(views.channels_last(out, None))
+
+
 def is_worth_a_texture(
     given: Shape, shape: Shape, is_affine: bool, order: int, moving: Sequence[bool]
 ) -> bool:
@@ -184,7 +197,7 @@ def resample_pair(
 ) -> None:
     """Complex data in one pass, since a pass for each part would move all of the memory twice."""
     affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
-    parts = views.as_parts(views.channels_last(out, None))
+    parts = as_pairs(out)
     form = Form(sources[0].shape, sources[0].dtype, False, out.shape, parts.dtype, True)
-    (shader, real), (_, imag) = (kernel(form, affine, method.of_part(i), moving) for i in (0, 1))
-    shader.run(space.stream, (tuple(sources), coordinates, (real, imag)), parts, channel_axis=-1)
+    shader, numbers = paired_kernel(form, affine, method, moving)
+    shader.run(space.stream, (tuple(sources), coordinates, numbers), parts, channel_axis=-1)

@@ -27,6 +27,13 @@ def load(
     return list(p.emit("array_load", [array.value, *index], part_dtypes(array), offsets))
 
 
+def load_if(
+    p: Program, array: ArrayValue, index: Sequence[Value], flag: Value, offsets: Offsets
+) -> Value:
+    """Zero unless ``flag`` is set, and then the index may be outside. See the opcode's limits."""
+    return p.emit("array_load_if", [array.value, *index, flag], part_dtypes(array), offsets)[0]
+
+
 def store(
     p: Program,
     array: ArrayValue,

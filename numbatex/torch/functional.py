@@ -42,6 +42,10 @@ class _Eager(torch.autograd.Function):
         return *passes.backward(gradient, input, grid, ctx.options, for_input, for_grid), None
 
 
+#: The Python half of `apply` serves only function transforms, which take another route here.
+_apply_eagerly = super(torch.autograd.Function, _Eager).apply
+
+
 def _autocast(input: Tensor, grid: Tensor) -> list[Tensor]:
     """On the CPU, PyTorch casts to float32. On a GPU, it casts to the wider of the two types."""
     keeps = input.is_cuda and input.dtype == grid.dtype
@@ -55,7 +59,7 @@ def _check(input: Tensor, grid: Tensor) -> None:
         problem = "the input and the grid must both have 4 axes, or both 5"
     elif points[0] != given[0] or points[-1] != len(given) - 2:
         problem = f"the grid must have the input's batch size, and a last axis of {len(given) - 2}"
-    elif not all(extent > 0 for extent in given[2:]):
+    elif given[2] == 0 or given[3] == 0 or given[-1] == 0:
         problem = "no spatial axis of the input may be empty"
     elif input.device != grid.device or not (input.is_cuda or input.is_cpu or input.is_meta):
         problem = (
@@ -85,7 +89,7 @@ def _sample(input: Tensor, grid: Tensor, options: Options) -> Any:
     if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
         return operators.forward(input, grid, *options)
     if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
-        return _Eager.apply(input, grid, options)
+        return _apply_eagerly(input, grid, options)
     return passes.forward(input, grid, options)
 
 

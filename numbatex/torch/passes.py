@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from cuda.bindings import driver as cu
 from torch import Tensor
 
 from numbatex.host import contexts
@@ -18,7 +19,7 @@ from numbatex.torch.queues import DTYPES, GpuList, Queue
 
 _IMAGE, _GRID, _GRADIENT = range(3)
 _MOST_LISTS = 1024
-_lists: dict[tuple[object, ...], GpuList] = {}
+_lists: dict[tuple[object, ...], list[GpuList]] = {}
 
 
 class Options(NamedTuple):
@@ -95,37 +96,53 @@ class _Pass:
         queue.run(kernels.from_integers(self._plan), (exponents, sums, totals, digits), totals)
 
 
-def _results(methods: Sequence[Callable[[_Pass], None]], options: Options, *given: Tensor) -> Any:
+Methods = tuple[Callable[[_Pass], None], ...]
+_FORWARD = (_Pass.sample,)
+
+
+def _new_lists(methods: Methods, options: Options, given: Sequence[Tensor]) -> list[GpuList]:
+    lists = [GpuList(*given) for _ in methods]
+    for method, steps in zip(methods, lists):
+        method(_Pass(steps, options))
+    return lists
+
+
+def _results(methods: Methods, options: Options, *given: Tensor) -> list[Tensor]:
     """Each result is finished before the next is allocated, which keeps the peak memory low."""
-    if any(tensor.is_neg() for tensor in given):
-        given = tuple(tensor.resolve_neg() for tensor in given)
-    index, results = given[0].get_device(), []
+    index, addresses = given[0].get_device(), [0]
+    forms: list[object] = []
+    for tensor in given:
+        if tensor.is_neg():
+            return _results(methods, options, *(tensor.resolve_neg() for tensor in given))
+        forms += tensor.shape, tensor.stride(), tensor.dtype
+        addresses.append(tensor.data_ptr())
     if index < 0:
-        for method in methods:
-            method(_Pass(queue := Queue(*given), options))
-            results.append(queue.tensors[len(given)])
-        return results
-    context = contexts.gpu_context()
-    if context.device != index:
-        with contexts.OnDevice(index):
+        return [_on_cpu(method, options, given) for method in methods]
+    if torch._C._cuda_getDevice() != index:
+        with torch.cuda.device(index):
             return _results(methods, options, *given)
+    key = cu.cuCtxGetId(None)[1], index, methods, options, *forms
+    if (lists := _lists.get(key)) is None:
+        # A thread's first call may be what makes the context current, and so gives it a number.
+        if contexts.gpu_context().device != index or cu.cuCtxGetId(None)[1] != key[0]:
+            with contexts.OnDevice(index):
+                return _results(methods, options, *given)
+        if len(_lists) >= _MOST_LISTS:
+            _lists.clear()
+        lists = _lists[key] = _new_lists(methods, options, given)
     stream = torch._C._cuda_getCurrentRawStream(index)
-    form = context, options, *[(t.shape, t.stride(), t.dtype) for t in given]
-    for method in methods:
-        if (steps := _lists.get(key := (method, form))) is None:
-            method(_Pass(steps := GpuList(*given), options))
-            if len(_lists) >= _MOST_LISTS:
-                _lists.clear()
-            _lists[key] = steps
-        results.append(steps.play(stream, *given))
-    return results
+    return [steps.play(stream, addresses) for steps in lists]
+
+
+def _on_cpu(method: Callable[[_Pass], None], options: Options, given: Sequence[Tensor]) -> Tensor:
+    method(_Pass(queue := Queue(*given), options))
+    return queue.tensors[len(given)]
 
 
 def forward(image: Tensor, grid: Tensor, options: Options) -> Tensor:
     if not (image.numel() and grid.numel()):
         return image.new_empty((*image.shape[:2], *grid.shape[1:-1]))
-    result: Tensor = _results([_Pass.sample], options, image, grid)[0]
-    return result
+    return _results(_FORWARD, options, image, grid)[0]
 
 
 def backward(
@@ -134,11 +151,13 @@ def backward(
     by_image = by_grid = None
     if gradient.numel():
         is_deterministic = torch._C._get_deterministic_algorithms()
-        methods = [_Pass.for_image_in_integers if is_deterministic else _Pass.for_image] * for_image
-        methods += [_Pass.for_grid] * (for_grid and options.mode != "nearest")
-        results = iter(_results(methods, options, image, grid, gradient))
-        by_image = next(results).to(image.dtype) if for_image else None
-        by_grid = next(results, None)
+        scatter = _Pass.for_image_in_integers if is_deterministic else _Pass.for_image
+        has_slopes = for_grid and options.mode != "nearest"
+        methods = (scatter,) * for_image + (_Pass.for_grid,) * has_slopes
+        results = _results(methods, options, image, grid, gradient)
+        by_image, by_grid = results[0] if for_image else None, results[-1] if has_slopes else None
+        if by_image is not None and by_image.dtype != image.dtype:
+            by_image = by_image.to(image.dtype)
     if for_image and by_image is None:
         by_image = image.new_zeros(image.shape)
     if for_grid and by_grid is None:

@@ -25,6 +25,9 @@ DTYPES = {
 DTYPES[torch.bfloat16] = BFLOAT16
 #: While a list is made, the bits of an address from this one up count the tensors, from 1.
 _TENSOR_BIT = 52
+#: Inductor's allocator, for the current GPU. It goes round the dispatcher, and unlike `empty` it
+#: does not fill the memory with NaN in deterministic mode.
+_allocate_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class Form(NamedTuple):
@@ -78,11 +81,11 @@ class GpuList(Queue):
     def __init__(self, *given: Tensor) -> None:
         super().__init__(*given)
         self.tensors = []
-        self._allocations: list[tuple[Shape, Any, int]] = []
+        self._allocations: list[tuple[Form, int]] = []
         self._launches: list[tuple[Any, Shape, list[tuple[int, int]]]] = []
 
     def _allocate(self, shape: Shape, dtype: Any, zeroed: bool) -> None:
-        self._allocations.append((shape, dtype, zeroed * math.prod(shape) * dtype.itemsize // 4))
+        self._allocations.append((self.forms[-1], zeroed * math.prod(shape) * dtype.itemsize // 4))
 
     def _memory(self, place: int, shape: Shape, strides: Shape, dtype: np.dtype) -> View:
         return DeviceView(place + 1 << _TENSOR_BIT, shape, strides, dtype)
@@ -92,11 +95,14 @@ class GpuList(Queue):
         sources = [divmod(value, 1 << _TENSOR_BIT) for value in values]
         self._launches += [(packed.run, sizes, sources) for packed, sizes in launches]
 
-    def play(self, stream: int, *given: Tensor) -> Tensor:
-        """Returns the first new tensor. The others go back to PyTorch's stream-ordered pool."""
-        made, addresses = [], [0, *(tensor.data_ptr() for tensor in given)]
-        for shape, dtype, words in self._allocations:
-            made.append(tensor := given[0].new_empty(shape, dtype=dtype))
+    def play(self, stream: int, given: list[int]) -> Tensor:
+        """Returns the first new tensor. The others go back to PyTorch's stream-ordered pool.
+
+        ``given`` holds 0, and then the address of each given tensor.
+        """
+        made, addresses = [], given.copy()
+        for form, words in self._allocations:
+            made.append(tensor := _allocate_on_gpu(*form))
             addresses.append(address := tensor.data_ptr())
             if words:
                 call(cu.cuMemsetD32Async, address, 0, words, stream)

@@ -200,9 +200,15 @@ def move_or_add(p, array, i, j):
     return p.branch(inside, move, add)[0]
 
 
+def next_or_zero(p, array, i):
+    is_inside = p.all_hold([(i.to(I64) + 1, "below", arrays.extent(p, array, 0))])
+    return arrays.load_if(p, array, [i], is_inside, (1,))
+
+
 def array_steps():
     for dtype in ("f2", "f4", "c16"):
         yield rule("move or add", move_or_add, Array(np.dtype(dtype), 2), I32, I32)
+    yield rule("next or zero", next_or_zero, Array(F32, 1), I32)
 
 
 GROUPS = [

@@ -77,6 +77,20 @@ def test_array_steps_within_a_branch(dtype):
     assert sides.copy_to_host().tolist() == [2, 1, 0, 0]
 
 
+@pytest.mark.backend
+@pytest.mark.parametrize("dtype", ["uint16", "float32", "float64"])
+def test_a_load_that_is_skipped_gives_zero(dtype):
+    step = as_intrinsic(snapshots.next_or_zero, "array", "i")
+
+    @cuda.jit
+    def kernel(array, out):
+        out[cuda.threadIdx.x] = step(array, np.int32(cuda.threadIdx.x - 2))
+
+    out = cuda.device_array(5)
+    kernel[1, 5](cuda.to_device(np.arange(5, 10, dtype=dtype))[1:4], out)
+    assert out.copy_to_host().tolist() == [0, 6, 7, 8, 0]
+
+
 def test_loads_and_stores_by_address_in_python():
     swapped, data = memory.Element(np.dtype(">i2"), aligned=False), np.array([-2, 0], ">i2")
 

@@ -198,11 +198,14 @@ def test_host_input_that_does_not_fit_names_the_cpu():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["cupy", "torch"])
-@pytest.mark.parametrize(("shape", "dtype"), [((40, 48), "u1"), ((1536, 1536), "f4")])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((40, 48), "u1"), ((40, 48), "c8"), ((1536, 1536), "f4")]
+)
 def test_calls_with_every_default_left_alone(library, shape, dtype, request):
     module = request.getfixturevalue(library)
     place = module.asarray if library == "cupy" else lambda a: module.asarray(a, device="cuda")
-    data = (np.random.default_rng(0).random(shape) * 99).astype(dtype)
+    data = np.random.default_rng(0).random(shape) * 99
+    data = (data + 1j * data[::-1] if dtype == "c8" else data).astype(dtype)
     points = np.random.default_rng(1).random((2, 9, 7), np.float32) * 60 - 5
     for name, amount in (("rotate", 30), ("shift", (1.25, -3)), ("map_coordinates", points)):
         for cval in (0.0, 7):
@@ -213,3 +216,6 @@ def test_calls_with_every_default_left_alone(library, shape, dtype, request):
             expected = getattr(theirs, name)(data, amount, order=1, cval=cval)
             assert found.dtype == dtype
             assert_allclose(found * 1.0, expected, atol=1 if dtype == "u1" else 0.01)
+    for bad, error in ((points[:1], RuntimeError), (points + 0j, TypeError)):
+        with pytest.raises(error, match="coordinates"):
+            ndimage.map_coordinates(place(data), place(bad), order=1)

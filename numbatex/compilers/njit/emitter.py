@@ -84,6 +84,15 @@ class NjitEmitter(LLVMEmitter):
     def _array_is_global(self, step: Step) -> list[Any]:
         return [self.flag(True)]
 
+    def _array_load_if(self, step: Step) -> list[Any]:
+        (address, flag), dtype = map(self._input, step.inputs), step.outputs[0].dtype
+        return self.branch(
+            flag,
+            [dtype],
+            lambda: [self.load(self._pointer(address, 0, dtype), dtype)],
+            lambda: [register_type(dtype)(0)],
+        )
+
     def _array_atomic_add(self, step: Step) -> list[Any]:
         (address, flag, *parts), dtype = map(self._input, step.inputs), step.inputs[-1].dtype
         with self.builder.if_then(self.builder.icmp_unsigned("!=", flag, flag.type(0))):

@@ -56,6 +56,29 @@ OPCODES["array_store"] = Opcode(
 )
 
 
+def _load_if_ptx(step: Step, out: Operands, args: Operands) -> str:
+    (address, flag), bits = args, f"b{8 * step.outputs[0].dtype.itemsize}"
+    return (
+        f"{{ .reg .pred p; .reg .u64 place; setp.ne.u32 p, {flag}, 0; "
+        f"cvta.to.global.u64 place, {address}; mov.{bits} {out[0]}, 0; "
+        f"@p ld.global.nc.{bits} {out[0]}, [place]; }}"
+    )
+
+
+def _load_if_python(step: Step, args: Operands) -> str:
+    element, (flag,) = _element(step, args)
+    return f"load({element}) if {flag} else {step.outputs[0].dtype}(0)"
+
+
+OPCODES["array_load_if"] = Opcode(
+    "array, indices, flag -> real element of 16 bits or more, or 0 if the flag is not set; "
+    "offsets. The array is in global memory, and the kernel does not write it",
+    _load_if_ptx,
+    _load_if_python,
+    Effects.EARLY_OUTPUTS,
+)
+
+
 def _atomic_add_ptx(step: Step, out: Operands, args: Operands) -> str:
     """Local memory has no atomics and needs none, as no other thread can reach it."""
     (address, flag, *parts), dtype = args, step.inputs[-1].dtype

@@ -61,8 +61,10 @@ OPCODES["shr"] = Opcode("a, count -> shifted bits", _arithmetic_ptx, _shift_righ
 
 
 def _floor_fma_ptx(step: Step, out: Operands, args: Operands) -> str:
-    # Rounding down first keeps the sum from crossing a whole number.
     name, result = ptx_type(step.outputs[0].dtype), out[0]
+    if [value.immediate for value in step.inputs] == [None, 1, 0]:
+        return f"cvt.rmi.{name}.{name} {result}, {args[0]};"
+    # Rounding down first keeps the sum from crossing a whole number.
     return f"fma.rm.{name} {result}, {', '.join(args)}; cvt.rmi.{name}.{name} {result}, {result};"
 
 

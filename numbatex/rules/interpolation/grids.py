@@ -41,11 +41,14 @@ class Sampling(NamedTuple):
         return self.dtype if self.dtype.itemsize == 8 else F32
 
 
-def _number(p: Program, array: ArrayValue, index: Values, offsets: tuple[int, ...] = ()) -> Value:
-    (value,) = arrays.load(p, array, index, offsets)
+def _widened(p: Program, value: Value) -> Value:
     if value.dtype == BFLOAT16:
         return p.compute("shl", value.to(U32), 16).bits_as(F32)
     return value.to(np.result_type(value.dtype, F32))
+
+
+def _number(p: Program, array: ArrayValue, index: Values, offsets: tuple[int, ...] = ()) -> Value:
+    return _widened(p, arrays.load(p, array, index, offsets)[0])
 
 
 def stored(plan: Sampling, p: Program, value: Value) -> Value:
@@ -101,16 +104,21 @@ def locate(
     return floors, fractions, slopes, p.all_hold([(value, "eq", value) for value in given])
 
 
+def _moves_taps(plan: Sampling) -> bool:
+    """Whether taps are brought inside. Otherwise those outside are zero, or have no weight."""
+    return plan.mode == "bicubic" and plan.padding_mode != "zeros"
+
+
 def _taps(
     plan: Sampling, p: Program, floor: Value, size: Value, aligned: Value
 ) -> dict[int, Value]:
-    """Each offset's index. Only under "zeros" can it be outside."""
+    """Each offset's index."""
     offsets = _BASES[plan.mode].offsets if plan.mode in _BASES else range(1)
     if plan.mode == "bicubic" and plan.padding_mode == "reflection":
         boundary = boundaries.MODES["reflect"]._replace(shortfall=aligned * 2)
         run = boundaries.repeated(p, boundary, floor.to(I64) - 1, len(offsets), size.to(I64))
         return {k: index.to(size.dtype) for k, index in zip(offsets, run)}
-    mode = "border" if plan.padding_mode == "zeros" else "clamp"
+    mode = "clamp" if _moves_taps(plan) else "border"
     return {k: addressing.resolve(p, mode, floor + k, size) for k in offsets}
 
 
@@ -123,16 +131,19 @@ def _sums(
     aligned: Value,
     gradient: bool,
 ) -> list[Value]:
-    sizes, taps = _sizes(plan, p, image), Taps()
+    sizes, taps, no_z = _sizes(plan, p, image), Taps(), p.constant(0, I64)
     axes = [_taps(plan, p, floor, size, aligned) for floor, size in zip(place[0], sizes)]
+    # Where any tap is inside, the last one's index has no sign.
+    reach = max(axes[0])
+    last = [*(unsigned(floor + reach) for floor in place[0]), no_z][2::-1]
     for key in (key[::-1] for key in itertools.product(*reversed(axes))):
         index = [axis[k] for axis, k in zip(axes, key)]
-        inside = [addressing.resolve(p, "clamp", i, size) for i, size in zip(index, sizes)]
-        where = [*map(unsigned, inside), p.constant(0, I64)][2::-1]
-        value = _number(p, image, (*plane, *where))
-        if plan.padding_mode == "zeros":
-            flag = p.all_hold([(i, "below", size) for i, size in zip(index, sizes)])
-            value = p.where(flag, "ne", 0, value, 0)
+        if _moves_taps(plan):
+            value = _number(p, image, (*plane, *[*map(unsigned, index), no_z][2::-1]))
+        else:
+            flag = p.all_hold([(i, "below", size) for i, size in zip(index, sizes)][::-1])
+            offsets = 0, 0, *[*(k - reach for k in key), 0][2::-1]
+            value = _widened(p, arrays.load_if(p, image, (*plane, *last), flag, offsets))
         taps[key] = [value]
     if plan.mode == "nearest":
         return [value, *[p.constant(0, plan.work)] * plan.axes]

@@ -6,6 +6,7 @@ then any coefficients of an affine map. Floats among them are passed as their bi
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,7 +45,8 @@ class Extras(NamedTuple):
     constant: Any
     #: The elements that have been put before the data on each axis.
     padding: Any
-    #: A fixed-point fraction up to this is the rounding of the coefficients, and counts as 0.
+    #: The rounding of the coefficients can add this much to a fixed-point fraction. It is taken
+    #: off again, down to 0, so that a whole position stays whole.
     slack: Any
 
 
@@ -97,9 +99,18 @@ def _read(
 
 def floor_and_fraction(p: Program, position: Value, narrow: bool) -> tuple[Value, Value]:
     """A position's floor and fraction. One that is NaN counts as far below the array."""
-    far, floor = 2.0**30 if narrow else 2.0**61, p.compute("floor_fma", position, 1, 0)
-    index = p.compute("min", p.compute("max", floor, -far), far).to(I32 if narrow else I64)
-    return index, p.compute("max", position - floor, 0)
+    far = 2.0**30 if narrow else 2.0**61
+    position = p.compute("min", p.compute("max", position, -far), far)
+    floor = p.compute("floor_fma", position, 1, 0)
+    return floor.to(I32 if narrow else I64), position - floor
+
+
+def _given(p: Program, coordinates: Any, at: Values, axes: int) -> list[Value]:
+    """The coordinates are an array for each axis, or one array that stacks those."""
+    if not isinstance(coordinates, ArrayValue):
+        return [arrays.load(p, array, at)[0] for array in coordinates]
+    index, rest = (p.constant(0, I64), *at), (0,) * len(at)
+    return [arrays.load(p, coordinates, index, (axis, *rest))[0] for axis in range(axes)]
 
 
 def _position(
@@ -107,7 +118,7 @@ def _position(
 ) -> list[tuple[Value, Value]]:
     _, extras, coefficients = _header(numbers)
     if plan.positions == GIVEN:
-        given = (arrays.load(p, array, at)[0] for array in coordinates)
+        given = _given(p, coordinates, at, len(plan.moving))
         exact = (value.to(np.result_type(value.dtype, F32)) for value in given)
         pairs = [
             floor_and_fraction(p, value, plan.narrow and value.dtype == F32) for value in exact
@@ -125,8 +136,8 @@ def _position(
         # A thread's elements differ along y or z, and share all the terms that come before those.
         for axis in sorted(range(len(at)), key=lambda axis: (len(at) - axis) % 4):
             total = total + at[axis] * row[axis]
-        low = total.to(U32)
-        fraction = p.where(low, "le", extras.slack.to(U32), 0, low.to(F32) * 2.0**-FRACTION_BITS)
+        low, slack, unit = total.to(U32).to(F32), extras.slack.to(U32).to(F32), 2.0**-FRACTION_BITS
+        fraction = p.compute("fma_unit", low, unit, slack * -unit)
         pairs.append((p.compute("shr", total, FRACTION_BITS).to(I32), fraction))
     return pairs
 
@@ -271,16 +282,21 @@ def shortcut(
     that is not in the interior.
     """
     index, fractions, is_interior, total = locate(plan, p, at, source, coordinates, numbers)
-    inside, safe = list[Comparison](), list(index)
+    inside, safe, parts = list[Comparison](), list(index), []
     for axis, size in enumerate(_sizes(p, source)):
         if plan.moving[axis]:
             i, t = index[axis], fractions[axis]
-            inside += [(i, "ge", 0), (p.where(t, "gt", 0, i + 1, i), "lt", size.to(i.dtype))]
+            inside.append((i, "below", size.to(i.dtype)))
+            parts.append(t.to(F32))
             place = i if plan.order else p.where(t, "ge", 0.5, i + 1, i)
             is_array = isinstance(source, ArrayValue)
             safe[axis] = p.where(is_interior, "ne", 0, place, 0) if is_array else place
-    cuts = p.all_hold([(_header(numbers)[0].outside, "eq", boundaries.CUT)])
-    is_done = p.where(p.all_hold(inside), "ne", 0, is_interior, cuts)
+    # Beyond the interior, only a position right on an axis's last element escapes being cut off.
+    may_escape = p.all_hold([*inside, (functools.reduce(operator.mul, parts), "eq", 0)])
+    is_cut = p.all_hold(
+        [(_header(numbers)[0].outside, "eq", boundaries.CUT), (may_escape, "eq", 0)]
+    )
+    is_done = p.compute("or", is_interior, is_cut)
     outside = _constant(numbers, plan.work)
     if plan.order:
         part = p.constant(0, U32)
