@@ -8,7 +8,7 @@ from numba import cuda
 
 import numbatex as nt
 from benchmarks.harness import Row
-from benchmarks.host_timing import printed_numbers, wall_times
+from benchmarks.host_timing import loop_times, printed_numbers, wall_times
 from benchmarks.workloads import cupy, noise, optional, require_agreement
 
 CALLS = 1000
@@ -54,14 +54,7 @@ def shifted(at, tex, dx):
 
 
 def microseconds(*calls: Callable[[], object], count: int = CALLS) -> list[float]:
-    def loop(call: Callable[[], object]) -> Callable[[], None]:
-        def repeat() -> None:
-            for _ in range(count):
-                call()
-
-        return repeat
-
-    return [1e3 * total / count for total in wall_times(*map(loop, calls), rounds=5)]
+    return [1e3 * time for time in loop_times(*calls, count=count)]
 
 
 def cupy_texture(data: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.calls import microseconds
 from benchmarks.harness import Row
-from benchmarks.host_timing import wall_times
+from benchmarks.host_timing import loop_times, wall_times
 from benchmarks.workloads import optional, random_rotations
 
 torch = optional("torch", "PyTorch")
@@ -98,13 +98,10 @@ def run() -> Iterator[Row]:
         for field in ("a smooth field", "a rotation"):
             calls, work = both_sides(volume, field, wanted, deterministic), f"256³, {field}, {name}"
             ours, theirs = wall_times(*calls)
-            yield Row(
-                work,
-                ours,
-                "PyTorch",
-                theirs,
-                plotted="smooth" in field and name.count(",") + (wanted == "grid") == 0,
-            )
+            plotted = "smooth" in field and wanted != "grid" and not deterministic
+            yield Row(work, ours, "PyTorch", theirs, plotted=plotted)
+            ours, theirs = loop_times(*calls)
+            yield Row(f"{work}, in a loop", ours, "PyTorch", theirs)
         if wanted == both:
             memory.append(
                 Row(f"Peak memory, 256³, {name}", peak(calls[0]), "PyTorch", peak(calls[1]), "MiB")

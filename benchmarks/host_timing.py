@@ -25,6 +25,19 @@ def wall_times(*functions: Callable[[], object], rounds: int = 9) -> list[float]
     return [statistics.median(times[1:]) for times in samples]
 
 
+def loop_times(*calls: Callable[[], object], count: int = 10) -> list[float]:
+    """The milliseconds per call in a loop, where the host queues one while the GPU runs another."""
+
+    def loop(call: Callable[[], object]) -> Callable[[], None]:
+        def repeat() -> None:
+            for _ in range(count):
+                call()
+
+        return repeat
+
+    return [total / count for total in wall_times(*map(loop, calls), rounds=5)]
+
+
 def printed_numbers(source: str, **environment: str) -> list[float]:
     """Run a program in a fresh interpreter, and read what it prints."""
     done = subprocess.run(

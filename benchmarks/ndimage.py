@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.calls import microseconds
 from benchmarks.harness import Row
-from benchmarks.host_timing import wall_times
+from benchmarks.host_timing import loop_times, wall_times
 from benchmarks.peers import CUPY_MODES
 from benchmarks.workloads import (
     PICTURE,
@@ -47,18 +47,20 @@ def timed(
     """Our time in the default mode, and CuPy's in the fastest of its own."""
     require_close(work, ours(), theirs(), tolerance)
     forms = [partial(theirs, mode=mode) for mode in CUPY_MODES]
-    mine, *others = (timer or partial(wall_times, rounds=3))(ours, *forms)
+    mine, *others = (timer or wall_times)(ours, *forms)
     return [mine, min(others)]
 
 
-def rotation(data: Any, turn: np.ndarray, given: Any = None, **options: Any) -> list[float]:
+def rotation(
+    data: Any, turn: np.ndarray, given: Any = None, timer: Any = None, **options: Any
+) -> list[float]:
     """``given`` is a prepared input, whose coefficients are then ``data``."""
     centre = (np.array(data.shape) - 1) / 2
     matrix = np.column_stack([turn, centre - turn @ centre])
     # Each side gets the matrix where it is quickest: ours on the host, and CuPy's on the device.
     theirs = partial(cupys("affine_transform"), data, cupy().asarray(matrix, np.float32), **options)
     ours = partial(ndimage.affine_transform, data if given is None else given, matrix, **options)
-    return timed("A rotation", ours, theirs, 1.5 if data.dtype.kind == "u" else 0.02)
+    return timed("A rotation", ours, theirs, 1.5 if data.dtype.kind == "u" else 0.02, timer)
 
 
 def rotation_by(radians: float) -> np.ndarray:
@@ -74,6 +76,8 @@ def large_rotations() -> Iterator[Row]:
     for radians in (0.1, 0.5, 1.3):
         work = f"`affine_transform`, 8192², order 1, by {radians} radians"
         yield row(work, rotation(data, rotation_by(radians), order=1), plotted=radians == 0.5)
+        looped = rotation(data, rotation_by(radians), timer=loop_times, order=1)
+        yield row(f"{work}, in a loop", looped)
     data = noise(VOLUME)
     for order in (1, 3):
         work = f"`affine_transform`, 512³, order {order}, random rotations"
@@ -122,8 +126,11 @@ def other_cases() -> Iterator[Row]:
         ("a smooth field", smooth_field(256)),
         ("scattered points", noise((3, *volume.shape)) * 255),
     ):
-        times = same_call("map_coordinates", volume, field, order=1)
-        yield row(f"`map_coordinates`, 256³, order 1, {name}", times, plotted="smooth" in name)
+        call = partial(same_call, "map_coordinates", volume, field, order=1)
+        work = f"`map_coordinates`, 256³, order 1, {name}"
+        yield row(work, call(), plotted="smooth" in name)
+        if "smooth" in name:
+            yield row(f"{work}, in a loop", call(timer=loop_times))
     for work, data, order in (
         ("4096² uint8", (picture * 255).astype(np.uint8), 1),
         ("4096² complex64", picture + 1j * picture.T, 1),

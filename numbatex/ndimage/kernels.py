@@ -79,8 +79,9 @@ def resampler(
     if is_paired:
         function, shortcut, reads = _paired(function), shortcut and _paired_shortcut(shortcut), 8
     double = plan.work == np.float64 or plan.positions == DOUBLE
-    # Given coordinates need more registers than four elements would otherwise be allowed.
-    resident = 4 if plan.positions == GIVEN and reads <= 4 and not double else 0
+    # Four elements need more registers than they would otherwise be allowed.
+    needs_more = plan.positions == GIVEN or from_texture
+    resident = (4 if plan.positions == GIVEN else 5) * (needs_more and reads <= 4 and not double)
     return OwnShader(function, reads, double, shortcut=shortcut, resident_blocks=resident)
 
 

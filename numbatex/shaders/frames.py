@@ -80,7 +80,9 @@ def _tiled(frame: Frame) -> tuple[list[str], int, list[str]]:
         lines.append(f"{axis} = index(first[{i}] + cuda.blockIdx.{axis})")
         if axis == "z" and frame.rank > 3:
             lines.append(f"groups = np.uint64(index(shape[1] - 1)) // {frame.reach('z')} + 1")
-            lines.append("n, z = index(np.uint64(z) // groups), np.uint64(z) % groups")
+            # The division takes some thirty instructions, and a batch of one has no need of it.
+            lines.append("n = index(np.uint64(z) // groups if shape[0] > 1 else np.uint64(0))")
+            lines.append("z = z - n * np.int64(groups)")
         lines.append(f"{axis} = index({axis} * {frame.reach(axis)} + {_within_block(axis)})")
     lines.append("if x >= index(shape[-1]) or y >= index(shape[-2]): return")
     at, along = ["n", "z", "y", "x"][-frame.rank :], -1 - (frame.axis or 0)

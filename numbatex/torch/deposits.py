@@ -56,10 +56,8 @@ def _carry(totals: Any, lost: Any, lost_bits: Any, index: Any) -> None:
         cuda.atomic.add(lost, index, (before - ((before + value) - kept)) + (value - kept))
 
 
-def cells_reached(indices: Any, extent: Any) -> Any:
-    """The first cell along an axis that holds any of the taps, and the one after the last."""
-    low, high = max(min(indices), 0), min(max(indices), extent - 1)
-    return low >> CELL_BITS, (high >> CELL_BITS) + 1 if low <= high else 0
+def cell_of(index: Any) -> Any:
+    return index[0], index[1] >> CELL_BITS, index[2] >> CELL_BITS, index[3] >> CELL_BITS
 
 
 def exponent_of(bound: Any) -> Any:
@@ -68,8 +66,7 @@ def exponent_of(bound: Any) -> Any:
 
 def shift_at(exponents: Any, index: Any, digits: Any) -> Any:
     """The power of two by which a texel's values are scaled into integers."""
-    cell = index[0], index[1] >> CELL_BITS, index[2] >> CELL_BITS, index[3] >> CELL_BITS
-    return digits + _BIAS - exponents[cell]
+    return digits + _BIAS - exponents[cell_of(index)]
 
 
 def _add_integers(arrays: Any, index: Any, value: Any) -> Any:

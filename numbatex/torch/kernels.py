@@ -13,7 +13,7 @@ from numbatex.rules.interpolation.grids import Sampling
 from numbatex.rules.operations import intrinsic_of
 from numbatex.shaders.own import OwnShader
 from numbatex.torch import tiles
-from numbatex.torch.deposits import Deposit, cells_reached, exponent_of, shift_at
+from numbatex.torch.deposits import Deposit, cell_of, exponent_of, shift_at
 
 #: The texels that each thread of a last pass takes, a whole grid's width apart.
 TEXELS_PER_THREAD = 32
@@ -114,27 +114,34 @@ def _plainly(array: Any, index: Any) -> Any:
 
 
 @cache
-def exponents(plan: Sampling, on_gpu: bool) -> OwnShader:
-    """The first deterministic pass finds the largest upstream gradient that reaches each cell."""
-    locate, footprint = intrinsic_of(grids.locate, plan), intrinsic_of(grids.footprint, plan)
+def exponents(plan: Sampling, has_one_channel: bool, on_gpu: bool) -> OwnShader:
+    """The first deterministic pass finds the largest upstream gradient that starts in each cell."""
+    locate, first_tap = intrinsic_of(grids.locate, plan), intrinsic_of(grids.first_tap, plan)
     upstream, read = intrinsic_of(grids.upstream), _past_the_cache if on_gpu else _plainly
 
     def note(at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any) -> None:
-        place = locate(at, image, grid, aligned)
-        (xs, _), (ys, _), (zs, _) = footprint(image, place, aligned)
-        deep, down = cells_reached(zs, image.shape[2]), cells_reached(ys, image.shape[3])
-        across = cells_reached(xs, image.shape[4])
-        for c in range(image.shape[1]):
-            bound, plane = abs(upstream(gradient, at, c)), at[0] * image.shape[1] + c
-            if place[3] and 0 < bound < math.inf:
-                exponent = exponent_of(bound)
-                for z in range(*deep):
-                    for y in range(*down):
-                        for x in range(*across):
-                            if read(cells, (plane, z, y, x)) < exponent:
-                                cuda.atomic.max(cells, (plane, z, y, x), exponent)
+        bound = abs(upstream(gradient, at, 0))
+        (z, y, x), is_inside = first_tap(image, locate(at, image, grid, aligned), aligned)
+        for c in range(1 if has_one_channel else image.shape[1]):
+            bound = abs(upstream(gradient, at, c)) if c else bound
+            if is_inside and 0 < bound < math.inf:
+                cell, exponent = cell_of((at[0] * image.shape[1] + c, z, y, x)), exponent_of(bound)
+                if read(cells, cell) < exponent:
+                    cuda.atomic.max(cells, cell, exponent)
 
     return _shader(note, plan)
+
+
+def _widen_exponents(at: Any, cells: Any) -> Any:
+    """A sample's taps go on into the cells that follow the one in which they start."""
+    (plane, z, y, x), largest = at, 0
+    for k in range(8):
+        before = plane, max(z - (k >> 2), 0), max(y - (k >> 1 & 1), 0), max(x - (k & 1), 0)
+        largest = max(largest, cells[before])
+    return largest
+
+
+widen_exponents = OwnShader(_widen_exponents, 64)
 
 
 def _restore_lost(at: Any, totals: Any, lost: Any, any_lost: Any, threads: Any) -> None:

@@ -86,12 +86,13 @@ class _Pass:
     def for_image_in_integers(self) -> None:
         queue, totals = self._queue, self._new_totals()
         cells = self._texels[0], *(-(-n // 2**deposits.CELL_BITS) for n in self._texels[1:])
-        exponents = queue.view(queue.new(cells, torch.int32, zeroed=True))
+        noted, exponents = (queue.view(queue.new(cells, torch.int32, z)) for z in (True, False))
         sums = queue.view(queue.new(self._texels, torch.int64, zeroed=True))
         # Every sample could add to one texel, and a cubic's clamped taps add up to under 4.
         digits = 60 - math.prod(self._samples[1:]).bit_length()
-        given = *self._views, exponents, self._aligned
-        queue.run(kernels.exponents(self._plan, queue.on_gpu), given, None, self._samples)
+        note = kernels.exponents(self._plan, self._has_one_channel, queue.on_gpu)
+        queue.run(note, (*self._views, noted, self._aligned), None, self._samples)
+        queue.run(kernels.widen_exponents, (noted,), exponents)
         self._scatter(deposits.IN_INTEGERS, exponents, sums, totals, digits)
         queue.run(kernels.from_integers(self._plan), (exponents, sums, totals, digits), totals)
 

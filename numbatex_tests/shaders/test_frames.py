@@ -20,7 +20,7 @@ def test_every_element_once(shape, per_thread, monkeypatch):
     cuda = SimpleNamespace(threadIdx=SimpleNamespace())
     scope = {
         "cuda": cuda,
-        "np": SimpleNamespace(uint64=int),
+        "np": SimpleNamespace(uint64=int, int64=int),
         "index": int,
         "element": lambda at: at,
     }

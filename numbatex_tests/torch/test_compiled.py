@@ -32,6 +32,8 @@ def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
 
 
 def test_the_search_for_exponents_reads_past_the_cache():
-    shader = kernels.exponents(Sampling("bicubic", "reflection", 2, np.dtype("f4"), True), True)
+    shader = kernels.exponents(
+        Sampling("bicubic", "reflection", 2, np.dtype("f4"), True), False, True
+    )
     arguments = IMAGE, IMAGE, IMAGE, TEXELS.copy(types.int32), types.int64
     assert "ld.global.cg" in own_ptx(shader, (1, 8, 64, 64), arguments)

@@ -139,6 +139,17 @@ def test_small_gradients_survive_beside_huge_and_nan_ones(deterministic):
         assert_close(found[..., half], expected[..., half], rtol=3e-4, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("size", [1e-20, 1e20])
+def test_a_deterministic_gradient_reaches_every_corner_of_its_sample(size):
+    """The first sample lies midway between texels 7 and 8, and the second far outside."""
+    torch.use_deterministic_algorithms(True)
+    grid = torch.tensor([[0.0, 0, 0], [0, 0, -50]]).view(1, 1, 1, 2, 3)
+    upstream, expected = torch.tensor([size, 1e30]).view(1, 1, 1, 1, 2), torch.zeros(16, 16, 16)
+    expected[7:9, 7:9, 7:9] = size / 8
+    found = with_gradients(ours, torch.ones(1, 1, 16, 16, 16), grid, upstream)[1]
+    assert_close(found[0, 0], expected, rtol=1e-6, atol=0)
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 def test_two_million_samples_on_one_texel(mode, deterministic):

@@ -6,11 +6,12 @@ order x, y, z. ``aligned`` is ``align_corners`` as an integer.
 
 import itertools
 import math
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from numbatex.ir.program import F32, I64, U32, ArrayValue, Program, Value
+from numbatex.ir.program import F32, I64, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import addressing, arrays
 from numbatex.rules.interpolation import boundaries
 from numbatex.rules.interpolation.bases import Basis, SharpCubic, Tent
@@ -204,6 +205,19 @@ def footprint(
             )
         )
     return (*result, ((p.constant(0, I64),), (one,)))[:3]
+
+
+def first_tap(
+    plan: Sampling, p: Program, image: ArrayValue, place: Place, aligned: Value
+) -> tuple[Values, Value]:
+    """The lowest z, y and x of the taps inside the image, and a flag that is set if any is."""
+    lows, tests = [], list[Comparison]()
+    for floor, size in zip(place[0], _sizes(plan, p, image)):
+        indices = _taps(plan, p, floor, size, aligned).values()
+        low, high = (reduce(partial(p.compute, end), indices) for end in ("min", "max"))
+        tests += [(low, "lt", size), (high, "ge", 0)]
+        lows.append(unsigned(p.compute("max", low, 0)))
+    return (*lows, p.constant(0, I64))[2::-1], p.all_hold([*tests, (place[3], "ne", 0)])
 
 
 def nearest_int32(p: Program, value: Value) -> Value:
