@@ -72,11 +72,9 @@ def cupy_texture(data: Any) -> Any:
 
 def launches(torch: Any) -> Iterator[Row]:
     cp, data = cupy(), noise((64, 64))
-    tex, theirs, expected = (
-        nt.Texture(data, filter="linear"),
-        cupy_texture(data),
-        cp.empty_like(data),
-    )
+    tex = nt.Texture(data, filter="linear")
+    theirs = cupy_texture(data)
+    expected = cp.empty_like(data)
     raw, dx = cp.RawKernel(SHIFT, "shift"), np.float32(0.25)
     for kind, out in (
         ("PyTorch tensor", torch.zeros(64, 64, device="cuda")),

@@ -119,4 +119,8 @@ def run() -> Iterator[Row]:
     for name, calls in (("", small), (", in a CUDA graph", list(map(as_graph, small)))):
         ours, theirs = microseconds(*calls, count=100)
         yield Row(f"96³, a smooth field, with both gradients{name}", ours, "PyTorch", theirs, "µs")
+    with torch.autograd.set_multithreading_enabled(False):
+        ours, theirs = microseconds(*small, count=100)
+    work = "96³, a smooth field, with both gradients, and autograd's threads off"
+    yield Row(work, ours, "PyTorch", theirs, "µs")
     yield from memory

@@ -98,10 +98,8 @@ def plot(results: dict, folder: Path) -> None:
     rows = [Row(**row) for result in groups for row in result["rows"] if row["plotted"]]
     if not rows:
         return
-    lines, machines = (
-        -(-len(rows) // 2),
-        "; ".join(sorted({result["machine"] for result in groups})),
-    )
+    lines = -(-len(rows) // 2)
+    machines = "; ".join(sorted({result["machine"] for result in groups}))
     figure = Figure(figsize=(11, 0.5 + 0.95 * lines), layout="constrained")
     figure.suptitle(f"Milliseconds per call on {machines}. Shorter is faster.", fontsize=11)
     for number, row in enumerate(rows, 1):

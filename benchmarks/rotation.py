@@ -74,10 +74,8 @@ def rows(shape: tuple[int, ...], peer_name: str, peer: Peer, *cases: Case) -> It
         timings = [(", random", drawn), (", gentle", fixed)]
     for index, case in enumerate(cases):
         for which, times in timings:
-            (alone, copied, theirs), work = (
-                times[index],
-                f"Rotate {size_name(shape)}{which}, {case.name}",
-            )
+            alone, copied, theirs = times[index]
+            work = f"Rotate {size_name(shape)}{which}, {case.name}"
             yield Row(work, alone, peer_name, theirs, plotted=which != ", gentle")
             if case.source != ARRAY and which != ", gentle":
                 yield Row(f"{work}, with the copy", copied, peer_name, theirs)

@@ -103,10 +103,8 @@ class _Source:
         if isinstance(symbol, Value):
             return f"{self._global(symbol.dtype.type)}({self._name(symbol)})"
         if isinstance(symbol, HandleValue):
-            wrap, description = (
-                self._global(SetMember._from_resource),
-                self._global(symbol.description),
-            )
+            wrap = self._global(SetMember._from_resource)
+            description = self._global(symbol.description)
             return f"{wrap}({self._name(symbol.value)}, {description})"
         if isinstance(symbol, tuple):
             wrap = self._global(type(symbol)) if is_texel(symbol) else ""

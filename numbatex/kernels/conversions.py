@@ -48,11 +48,9 @@ def _accesses(
     plan: Conversion, address: Value, strides: Sequence[Value]
 ) -> list[tuple[Value, list[tuple[int, int]]]]:
     """The address of each access to memory, with the texel and the channel of its elements."""
-    texels, channels, size = (
-        range(plan.texels),
-        range(plan.given_channels),
-        plan.element.dtype.itemsize,
-    )
+    texels = range(plan.texels)
+    channels = range(plan.given_channels)
+    size = plan.element.dtype.itemsize
     if plan.adjacent == "channel":
         runs = [(address, [(t, c) for t in texels for c in channels])]
     elif plan.adjacent == "texel":

@@ -15,10 +15,8 @@ class Queue:
 
     def __init__(self, gpu: Gpu, forms: Sequence[Form]) -> None:
         arrays = (form for form in flattened(forms) if isinstance(form, ArrayForm))
-        self._gpu, self._libraries = (
-            gpu,
-            list(dict.fromkeys(a.library for a in arrays if a.library)),
-        )
+        self._gpu = gpu
+        self._libraries = list(dict.fromkeys(a.library for a in arrays if a.library))
         self.library = self._libraries[0] if self._libraries else ""
         #: Unless an array names a stream, a launch on the current one then needs no ordering.
         self.has_one_library = len(self._libraries) <= 1

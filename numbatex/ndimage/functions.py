@@ -152,10 +152,8 @@ def shift(
 
 @lru_cache(256)
 def _zooming(given: Shape, factors: tuple[float, ...], grid_mode: bool) -> tuple[Affine, Shape]:
-    shape, ends = (
-        tuple(round(n * factor) for n, factor in zip(given, factors)),
-        0 if grid_mode else 1,
-    )
+    shape = tuple(round(n * factor) for n, factor in zip(given, factors))
+    ends = 0 if grid_mode else 1
     steps = [(n - ends) / (m - ends) if m != ends else 1.0 for n, m in zip(given, shape)]
     half = 0.5 * grid_mode
     return Affine.diagonal(steps, [half] * len(shape), -half)._replace(
@@ -214,12 +212,9 @@ def _rotating(
     down, across = sorted(int(axis) % rank for axis in axes)
     if down == across:
         raise ValueError(f"axes={axes} names one axis twice: pass two different ones.")
-    (cos, sin), height, width, shape = (
-        _cosine_and_sine(angle),
-        given[down],
-        given[across],
-        list(given),
-    )
+    cos, sin = _cosine_and_sine(angle)
+    height, width = given[down], given[across]
+    shape = list(given)
     if reshape:
         shape[down] = int(abs(cos) * height + abs(sin) * width + 0.5)
         shape[across] = int(abs(sin) * height + abs(cos) * width + 0.5)

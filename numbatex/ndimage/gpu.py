@@ -62,11 +62,9 @@ class GpuWorkspace(Workspace):
     stream: int
 
     def __init__(self, kind: Kind, library: str, device: object, stream: object) -> None:
-        self._kind, self._library, self._named = (
-            kind,
-            library * (library in ("torch", "cupy")),
-            stream,
-        )
+        self._kind = kind
+        self._library = library * (library in ("torch", "cupy"))
+        self._named = stream
         self._device = None if device in (None, contexts.CUDA) else contexts.OnDevice(device)
         #: Arguments that another stream may use, or that its allocator may hand out again.
         self._foreign: list[DeviceView] = []

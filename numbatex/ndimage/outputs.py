@@ -38,11 +38,9 @@ class Output:
     def __init__(
         self, space: Workspace, output: Any, kind: Kind, shape: Shape, given: np.dtype
     ) -> None:
-        self._space, self._keeps_bfloat16, self._kind = (
-            space,
-            kind.is_bfloat16 and output is None,
-            kind,
-        )
+        self._space = space
+        self._keeps_bfloat16 = kind.is_bfloat16 and output is None
+        self._kind = kind
         self._is_new = not is_array(output)
         if self._is_new:
             dtype = _dtype(output, given)

@@ -47,11 +47,9 @@ class Prepared(Closable[Stored]):
 def checked_method(
     order: Any, mode: object, cval: Any, prefilter: object, dtype: np.dtype
 ) -> Method:
-    order, mode, cval = (
-        splines.checked_order(order),
-        splines.checked_mode(mode),
-        kinds.small_on_host(cval),
-    )
+    order = splines.checked_order(order)
+    mode = splines.checked_mode(mode)
+    cval = kinds.small_on_host(cval)
     if isinstance(cval, str) or (dtype.kind != "c" and isinstance(cval, complex)):
         raise TypeError(f"cval={cval!r} does not suit an input of {dtype}: pass a real number.")
     return Method(order, mode, complex(cval) if dtype.kind == "c" else float(cval), bool(prefilter))

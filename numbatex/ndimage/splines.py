@@ -70,17 +70,13 @@ def filtered(
     if source.dtype != work or not views.is_packed(source):
         source = space.converted(source, work)
     extras = Extras(constant_bits(cval, work), padding, 0)
-    numbers, margin = (
-        Int64s((*boundaries.for_prefilter(mode), *extras)),
-        MARGINS[order][work == np.float64],
-    )
+    numbers = Int64s((*boundaries.for_prefilter(mode), *extras))
+    margin = MARGINS[order][work == np.float64]
     for axis in axes:
         outer, count, inner = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
-        shape, lines, columns = (
-            (*outer, count + 2 * padding, *inner),
-            math.prod(outer),
-            math.prod(inner),
-        )
+        shape = (*outer, count + 2 * padding, *inner)
+        lines = math.prod(outer)
+        columns = math.prod(inner)
         is_last = (
             axis == axes[-1] and out is not None and out.dtype == work and views.is_packed(out)
         )

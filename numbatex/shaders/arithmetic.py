@@ -162,9 +162,8 @@ class ShaderRules:
         elif (
             _is_arithmetic(key) and args and not kws and all(isinstance(a, _SCALARS) for a in args)
         ):
-            if (
-                folded := _folded(self.dialect.module("typing.templates").signature, key, args)
-            ) is not None:
+            signature = self.dialect.module("typing.templates").signature
+            if (folded := _folded(signature, key, args)) is not None:
                 return folded
             args = self._operands(key, args)
         elif args and isinstance(args[0], types.BaseTuple) and key in _TUPLE_READS:

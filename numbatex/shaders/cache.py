@@ -57,10 +57,8 @@ class DiskCache:
             files = _Files(function)
         except RuntimeError:  # The function has no file, as in a REPL, so it is kept under ours.
             files = _Files(_hashed)
-        self._folder, self._name = (
-            Path(files.locator.get_cache_path()),
-            f"{files.filename_base}.shader",
-        )
+        self._folder = Path(files.locator.get_cache_path())
+        self._name = f"{files.filename_base}.shader"
         self._prefix = _toolchain(on_cpu), references.digest(function)
 
     def _path(self, key: str) -> Path:

@@ -35,10 +35,8 @@ class CpuShader:
                 )
             flags = given.flags
             layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
-            element, access = (
-                DIALECT.scalar_type(given.dtype),
-                (not flags.writeable, None, flags.aligned),
-            )
+            element = DIALECT.scalar_type(given.dtype)
+            access = (not flags.writeable, None, flags.aligned)
             return types.Array(element, given.ndim, layout, *access)
         if not isinstance(given, int | float | complex | np.number | np.bool_):
             raise outputs.not_an_argument(type(given))

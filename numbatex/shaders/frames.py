@@ -139,10 +139,8 @@ def source(frame: Frame, ranks: Sequence[int], stores: bool, has_shortcut: bool 
 
 def loop_source(rank: int, count: int, stores: bool, has_shortcut: bool = False) -> str:
     """The CPU's function ``loop``, which makes the elements from ``start`` to ``stop`` in order."""
-    names, outer = (
-        "".join(f", a{i}" for i in range(count)),
-        [f"i{axis}" for axis in range(rank - 1)],
-    )
+    names = "".join(f", a{i}" for i in range(count))
+    outer = [f"i{axis}" for axis in range(rank - 1)]
     call = f"value if done else element(at{names})" if has_shortcut else f"element(at{names})"
     lines = [
         "while start < stop:",

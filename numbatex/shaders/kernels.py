@@ -103,10 +103,8 @@ class ShaderKernels(Specialisations):
         resident = min(frame.resident_blocks, 4) if cc == (7, 5) else frame.resident_blocks
         bounds = (frames.THREADS, resident) if resident else frames.THREADS
         options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds}
-        signature, kernel = (
-            (*sizes, extents, *stored, *arguments),
-            compilation.adopted(scope["frame"]),
-        )
+        signature = (*sizes, extents, *stored, *arguments)
+        kernel = compilation.adopted(scope["frame"])
         text: str = cuda.compile_ptx(kernel, signature, cc=cc, debug=False, **options)[0]
         return text.rstrip("\0")
 
@@ -114,7 +112,7 @@ class ShaderKernels(Specialisations):
         return self.settings.double or any(map(_holds_double, DIALECT.leaf_types(given)))
 
     def advice(self, ptx: str, given: Types) -> str:
-        if ".f64" not in ptx or self.is_double(given):
+        if ".f64" not in ptx or self.is_double(given) or self.settings.is_own:
             return ""
         code, found = self.function.__code__, self._compilation.first_double
         file, line = (

@@ -22,6 +22,11 @@ class Settings(NamedTuple):
     #: elements overlap. It returns the result, and a flag that is 0 where the function must run.
     shortcut: Any = None
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the library's, which a user could not change on any advice."""
+        return self.reads is not None
+
     def scalar_dtype(self, given: np.dtype) -> np.dtype:
         """The type that a number has within the shader, when it is passed as an argument."""
         if given.kind in "fc":

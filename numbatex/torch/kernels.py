@@ -34,14 +34,10 @@ def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
         (n, z, y, x), place, channels = at, locate(at, image, grid, aligned), image.shape[1]
         # A load cannot pass a store, so four channels are read before any is written.
         for c in range(0, channels - 3, 4):
-            first, second = (
-                sample(image, (n, c), place, aligned),
-                sample(image, (n, c + 1), place, aligned),
-            )
-            third, fourth = (
-                sample(image, (n, c + 2), place, aligned),
-                sample(image, (n, c + 3), place, aligned),
-            )
+            first = sample(image, (n, c), place, aligned)
+            second = sample(image, (n, c + 1), place, aligned)
+            third = sample(image, (n, c + 2), place, aligned)
+            fourth = sample(image, (n, c + 3), place, aligned)
             out[n, c, z, y, x], out[n, c + 1, z, y, x] = first, second
             out[n, c + 2, z, y, x], out[n, c + 3, z, y, x] = third, fourth
         for c in range(channels & -4, channels):

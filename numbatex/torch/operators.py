@@ -29,10 +29,11 @@ def backward(
 ) -> tuple[Tensor, Tensor]:
     """An operator cannot return None, so a gradient that is not wanted is empty."""
     options = Options(mode, padding_mode, align_corners)
-    first, second = passes.backward(gradient, input, grid, options, for_input, for_grid)
-    return input.new_empty(0) if first is None else first, grid.new_empty(
-        0
-    ) if second is None else second
+    by_input, by_grid = passes.backward(gradient, input, grid, options, for_input, for_grid)
+    return (
+        input.new_empty(0) if by_input is None else by_input,
+        grid.new_empty(0) if by_grid is None else by_grid,
+    )
 
 
 @forward.register_fake
@@ -44,8 +45,10 @@ def _forward_shape(input: Tensor, grid: Tensor, *options: object) -> Tensor:
 def _backward_shapes(
     gradient: Tensor, input: Tensor, grid: Tensor, *options: object
 ) -> tuple[Tensor, Tensor]:
-    return input.new_empty(input.shape if options[-2] else 0), grid.new_empty(
-        grid.shape if options[-1] else 0
+    for_input, for_grid = options[-2:]
+    return (
+        input.new_empty(input.shape if for_input else 0),
+        grid.new_empty(grid.shape if for_grid else 0),
     )
 
 

@@ -183,10 +183,8 @@ def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> Callabl
         while fits & (i < size):
             tile[i], i = 0, _small(i + THREADS)
 
-        channels, following = (
-            1 if has_one_channel else image.shape[1],
-            cuda.local.array(count, np.float32),
-        )
+        channels = 1 if has_one_channel else image.shape[1]
+        following = cuda.local.array(count, np.float32)
         for channel in range(channels):
             plane, total = at[0] * image.shape[1] + channel, 0.0
             for k in range(count):

@@ -72,10 +72,8 @@ def surface_calls():
         dtype, channels = next(formats)
         count = int(name[0]) + ("Layered" in name) if name[0].isdigit() else 3
         where, vector = ", ".join(INTEGERS[:count]), f"{C_TYPES[dtype]}{channels}"
-        handle, mode = (
-            nt.surface_type(geometry, dtype, channels=channels),
-            f"cudaBoundaryMode{boundary.title()}",
-        )
+        handle = nt.surface_type(geometry, dtype, channels=channels)
+        mode = f"cudaBoundaryMode{boundary.title()}"
         yield Call(
             f"surf{name}read",
             handle,

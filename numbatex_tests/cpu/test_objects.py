@@ -49,10 +49,8 @@ def test_an_object_over_an_array_is_on_its_device():
 
 def test_numpy_arrays_are_read_in_place():
     data = DATA.copy()
-    plane, line = (
-        nt.Texture.from_pitched(data, device="cpu"),
-        nt.Texture.from_linear(data[0], device="cpu"),
-    )
+    plane = nt.Texture.from_pitched(data, device="cpu")
+    line = nt.Texture.from_linear(data[0], device="cpu")
     data[0, 1] = -5
     assert plane[0, 1] == line[1] == nt.TextureSet([line])[0][1] == -5
 

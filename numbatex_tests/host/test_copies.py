@@ -70,10 +70,8 @@ def test_boxes(geometry, place, choices):
     origin = tuple(choices.draw(st.integers(0, n - 1)) for n in shape)
     box = tuple(slice(a, choices.draw(st.integers(a + 1, n))) for a, n in zip(origin, shape))
     expected = random_texels(shape, "uint8")
-    array, part = (
-        nt.to_cuda_array(expected, **storage),
-        random_texels(expected[box].shape, "uint8", 1),
-    )
+    array = nt.to_cuda_array(expected, **storage)
+    part = random_texels(expected[box].shape, "uint8", 1)
     array.copy_from(PLACES[place](part), origin=origin)
     expected[box] = part
     assert_array_equal(array.copy_to_host(), expected)
@@ -173,10 +171,8 @@ def test_copies_convert_only_without_loss(place):
 def test_copies_between_cuda_arrays(geometry, dtype):
     shape, storage = GEOMETRIES[geometry]
     data = random_texels((*shape, 3), "uint8")
-    source, target = (
-        nt.to_cuda_array(data, channel_axis=-1, **storage),
-        nt.CudaArray(shape, dtype, channels=3, **storage),
-    )
+    source = nt.to_cuda_array(data, channel_axis=-1, **storage)
+    target = nt.CudaArray(shape, dtype, channels=3, **storage)
     target.copy_from(source)
     assert_array_equal(target.copy_to_host(), data)
     if len(shape) < 4:

@@ -67,10 +67,8 @@ def test_a_copy_waits_for_the_array_interfaces_stream(cupy):
         out[0] = 5
 
     producer, consumer = non_blocking_stream(), cupy.cuda.Stream(non_blocking=True)
-    array, source = (
-        nt.CudaArray((1,), np.float32),
-        cuda.to_device(np.zeros(1, np.float32), producer),
-    )
+    array = nt.CudaArray((1,), np.float32)
+    source = cuda.to_device(np.zeros(1, np.float32), producer)
     slowly[1, 1, producer](source)
     array.copy_from(source, stream=consumer)
     assert array.copy_to_host(stream=consumer) == 5

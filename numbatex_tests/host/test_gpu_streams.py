@@ -103,11 +103,9 @@ def test_pytorchs_graph_captures_calls_that_name_no_stream(torch, dtype):
 
 @pytest.mark.parametrize("mode", ["global", "thread_local"])
 def test_making_and_freeing_leave_a_capture_unharmed(torch, mode):
-    array, x, graph = (
-        nt.CudaArray(SHAPE, "f4"),
-        torch.zeros(1, device="cuda"),
-        torch.cuda.CUDAGraph(),
-    )
+    array = nt.CudaArray(SHAPE, "f4")
+    x = torch.zeros(1, device="cuda")
+    graph = torch.cuda.CUDAGraph()
     events, made = [cuda.event() for _ in range(12)], []
     plane = torch.zeros(SHAPE, device="cuda")
     nt.Texture(np.zeros((1024, 1024), np.float32))

@@ -64,10 +64,8 @@ def test_layers_and_channels(shape, filter):
     ],
 )
 def test_other_formats_interpolate_to_float32(dtype, read, scale, channels):
-    data, (columns, indices) = (
-        (unit_data((7, 9, channels)) * 100).astype(dtype),
-        points((7, 9), False),
-    )
+    data = (unit_data((7, 9, channels)) * 100).astype(dtype)
+    columns, indices = points((7, 9), False)
     result = interpolated("linear", nt.Texture(data, channel_axis=2, read=read), columns, channels)
     expected = [
         reference(data[..., c].astype(float) / scale, indices, "clamp", 1) for c in range(channels)

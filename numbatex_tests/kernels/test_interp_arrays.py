@@ -69,10 +69,8 @@ def test_every_real_dtype(dtype):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("c8", 2e-6), ("c16", 1e-12)])
 def test_complex_values_and_gradients(dtype, tolerance):
     parts, (columns, indices) = unit_data((2, 7, 9)), points((7, 9), False, -0.2, 1.2)
-    data, outputs = (
-        (parts[0] + 1j * parts[1]).astype(dtype),
-        ["v[0].real", "v[0].imag", "v[2].imag"],
-    )
+    data = (parts[0] + 1j * parts[1]).astype(dtype)
+    outputs = ["v[0].real", "v[0].imag", "v[2].imag"]
     result = sampled("cubic_and_gradient", data, columns, "border", BORDER * (1 + 1j), outputs)
     expected = [reference(part, indices, "border", 3) for part in parts]
     assert_allclose(result.T[:2], expected, rtol=0, atol=tolerance)

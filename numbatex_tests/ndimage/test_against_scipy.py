@@ -108,10 +108,8 @@ def test_high_ranks(shape, order):
 
 @pytest.mark.parametrize("prefilter", [True, False])
 def test_axes_that_do_not_move(prefilter):
-    data, options = (
-        noise((20, 21, 3))[::-1],
-        {"prefilter": prefilter, "atol": 1e-10, "mode": "nearest"},
-    )
+    data = noise((20, 21, 3))[::-1]
+    options = {"prefilter": prefilter, "atol": 1e-10, "mode": "nearest"}
     compare("rotate", data, -200, **options)
     compare("zoom", data, (1.3, 0.8, 1), **options)
     compare("zoom", data, (1.3, 0.8, 1), grid_mode=True, **options)

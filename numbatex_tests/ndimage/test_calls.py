@@ -123,10 +123,8 @@ def test_the_same_kind_comes_out(library):
     module = pytest.importorskip(library)
     makers = {"torch": lambda a: module.tensor(a, device="cuda"), "numba": cuda.to_device}
     make = makers.get(library) or module.asarray
-    data, points = (
-        make(DATA)[::2, 1:],
-        np.random.default_rng(0).uniform(-2, 22, (2, 50)).astype("f4"),
-    )
+    data = make(DATA)[::2, 1:]
+    points = np.random.default_rng(0).uniform(-2, 22, (2, 50)).astype("f4")
     for found, expected in (
         (
             ndimage.map_coordinates(data, make(points)),
@@ -150,10 +148,8 @@ def test_the_same_kind_comes_out(library):
 def test_large_inputs_whichever_way_they_are_read(shape, order):
     rng = np.random.default_rng(0)
     matrix = np.linalg.qr(rng.normal(size=(len(shape),) * 2))[0][::-1]
-    offset, index = (
-        np.array(shape) / 2 - matrix @ shape / 2,
-        rng.integers(shape, size=(5000, len(shape))).T,
-    )
+    offset = np.array(shape) / 2 - matrix @ shape / 2
+    index = rng.integers(shape, size=(5000, len(shape))).T
     for mode in ("constant", "mirror"):  # The second call reuses what the first one made.
         data = rng.random(shape, np.float32)
         found = on_host(
@@ -167,11 +163,9 @@ def test_large_inputs_whichever_way_they_are_read(shape, order):
 
 @pytest.mark.gpu
 def test_on_the_current_stream_and_in_a_graph(torch):
-    data, side, graph = (
-        torch.zeros(64, 64, device="cuda"),
-        torch.cuda.Stream(),
-        torch.cuda.CUDAGraph(),
-    )
+    data = torch.zeros(64, 64, device="cuda")
+    side = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     ndimage.shift(data.fill_(0), 0.5, mode="nearest")
     torch.cuda.synchronize()
     with torch.cuda.stream(side):

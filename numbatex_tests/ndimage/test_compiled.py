@@ -35,6 +35,13 @@ def test_only_the_positions_of_order_0_need_float64(order, positions, source, co
     assert (".f64" in ptx, "tld4" in ptx) == (not order, source is SLICED)
 
 
+@pytest.mark.filterwarnings("error")
+def test_int64_coordinates_bring_no_advice_about_float64():
+    shader = kernels.resampler(Resampling(1, (True,) * 2, GIVEN, F32, F32, True), False, True)
+    arguments = types.float32[:, ::1], types.int64[:, :, ::1], types.UniTuple(types.int64, 7)
+    assert ".f64" in own_ptx(shader, (64, 64), arguments)
+
+
 def test_the_prefilter():
     arguments = VOLUME, VOLUME, types.UniTuple(types.int64, 7)
     assert (

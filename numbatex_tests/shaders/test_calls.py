@@ -63,10 +63,8 @@ def test_a_rotation_against_scipy():
 
 @pytest.mark.parametrize(("body", "expected"), STATEMENTS)
 def test_arithmetic(body, expected):
-    texels, array = (
-        nt.Texture(np.uint8([[100, 200]]), channel_axis=1),
-        placed(np.float32([3, 5])),
-    )
+    texels = nt.Texture(np.uint8([[100, 200]]), channel_axis=1)
+    array = placed(np.float32([3, 5]))
     result = on_host(nt.shader(function_of(body))(0.25, 7, texels, array, shape=(1, 1)))
     assert result.dtype == ("int64" if type(expected) is int else "float32")
     assert result[0, 0] == (

@@ -302,10 +302,8 @@ class Driver:
         shape = depth, height, width = getattr(copy, "Depth", 1), copy.Height, copy.WidthInBytes
         if kind == cu.CUmemorytype.CU_MEMORYTYPE_ARRAY:
             return lambda: self.arrays[array][z : z + depth, y : y + height, x : x + width]
-        nbytes, strides = (
-            ((depth - 1) * rows + height - 1) * pitch + width,
-            (rows * pitch, pitch, 1),
-        )
+        nbytes = ((depth - 1) * rows + height - 1) * pitch + width
+        strides = (rows * pitch, pitch, 1)
         on_host = kind == cu.CUmemorytype.CU_MEMORYTYPE_HOST
         find, address = (host_bytes, host) if on_host else (self.bytes_at, device)
         return lambda: np.ndarray(shape, np.uint8, find(address, nbytes), 0, strides)

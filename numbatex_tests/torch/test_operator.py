@@ -22,10 +22,8 @@ def test_compiled_with_no_graph_break():
     def loss(image, grid):
         return grid_sample(image * 2, grid).sin()
 
-    compiled, given = (
-        torch.compile(loss, fullgraph=True, backend="aot_eager", dynamic=True),
-        problem(2, torch.float32),
-    )
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager", dynamic=True)
+    given = problem(2, torch.float32)
     expected = with_gradients(lambda image, grid: theirs(image * 2, grid).sin(), *given)
     assert_near(with_gradients(compiled, *given), expected, 1e-5)
 
@@ -118,11 +116,9 @@ def test_numbatex_alone_does_not_import_pytorch():
 
 @pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_on_a_side_stream_without_waiting_and_in_a_graph():
-    (image, grid), side, graph = (
-        problem(3, torch.float32),
-        torch.cuda.Stream(),
-        torch.cuda.CUDAGraph(),
-    )
+    image, grid = problem(3, torch.float32)
+    side = torch.cuda.Stream()
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(side):
         side.wait_stream(torch.cuda.default_stream())
         with_gradients(ours, image.mul_(1), grid)

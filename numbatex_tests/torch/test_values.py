@@ -64,10 +64,8 @@ def test_smooth_and_scattered_fields_of_many_blocks(axes, channels, deterministi
 
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 def test_bicubic_in_3d_is_two_passes_of_the_2d_one(padding_mode):
-    image, options = (
-        torch.randn(1, 1, 4, 6, 7, dtype=torch.float64),
-        {"mode": "bicubic", "padding_mode": padding_mode},
-    )
+    image = torch.randn(1, 1, 4, 6, 7, dtype=torch.float64)
+    options = {"mode": "bicubic", "padding_mode": padding_mode}
     plane, depths = problem(2, torch.float64)[1][:1, :5, :3], torch.linspace(-1.4, 1.4, 9).double()
     slices = theirs(image[0].transpose(0, 1), plane.expand(4, -1, -1, -1), **options)
     columns = slices.reshape(4, 15).T[None, :, :, None].expand(-1, -1, -1, 5)
@@ -103,10 +101,8 @@ def test_half_precision(dtype, share):
 
 def test_any_strides():
     image, grid = problem(2, torch.float32)
-    image, grid = (
-        image.contiguous(memory_format=torch.channels_last),
-        grid[:1, ::2].expand(2, -1, -1, -1),
-    )
+    image = image.contiguous(memory_format=torch.channels_last)
+    grid = grid[:1, ::2].expand(2, -1, -1, -1)
     upstream = torch.ones(()).expand(2, 5, 9, 19)
     assert_near(*(with_gradients(f, image, grid, upstream) for f in (ours, theirs)), 1e-5)
     complex_image = torch.complex(image, 2 * image)
@@ -163,10 +159,8 @@ def test_two_million_samples_on_one_texel(mode, deterministic):
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
 def test_wild_grids_on_extents_of_one(mode, padding_mode):
     values = torch.tensor([math.nan, math.inf, -math.inf, 1e30, -3e9, 0])
-    grid, options = (
-        torch.cartesian_prod(values, values).view(1, 6, 6, 2).expand(2, -1, -1, -1).contiguous(),
-        {"mode": mode, "padding_mode": padding_mode},
-    )
+    grid = torch.cartesian_prod(values, values).view(1, 6, 6, 2).expand(2, -1, -1, -1).contiguous()
+    options = {"mode": mode, "padding_mode": padding_mode}
     for aligned in (False, True):
         out, by_image, _ = with_gradients(
             ours, torch.ones(2, 5, 1, 1), grid, align_corners=aligned, **options

@@ -84,10 +84,8 @@ class Storage(backend.Storage):
         self, context: backend.AnyContext, gpu: Gpu, layout: Layout, owned: Owned, flags: int
     ) -> None:
         self.context, self.gpu, self.layout, self.owned = context, gpu, layout, owned
-        self.arrays, self.takes_surfaces = (
-            [owned.handle],
-            bool(flags & cu.CUDA_ARRAY3D_SURFACE_LDST),
-        )
+        self.arrays = [owned.handle]
+        self.takes_surfaces = bool(flags & cu.CUDA_ARRAY3D_SURFACE_LDST)
         self._surfaces: dict[int, Owned] = {}
         #: By ``srgb``, the launches that make the levels.
         self.mip_launches: dict[bool, list[PreparedLaunch]] = {}
@@ -159,10 +157,8 @@ def _texture_description(layout: Layout, sampler: Sampler) -> Any:
         _set_integer_border(description, sampler.hardware_border())
     description.filterMode = filter_mode(sampler.filter)
     description.mipmapFilterMode = filter_mode(sampler.mip_filter)
-    description.mipmapLevelBias, description.maxAnisotropy = (
-        sampler.lod_bias,
-        sampler.max_anisotropy,
-    )
+    description.mipmapLevelBias = sampler.lod_bias
+    description.maxAnisotropy = sampler.max_anisotropy
     low, high = sampler.hardware_lod_range(layout.levels)
     description.minMipmapLevelClamp, description.maxMipmapLevelClamp = low, high
     description.flags = (

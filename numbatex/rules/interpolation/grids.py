@@ -75,10 +75,8 @@ def _padded(
     last = size - 1
     if plan.padding_mode == "reflection":
         low = (last - span) * 0.5
-        slope, distance = (
-            p.where(x, "lt", low, p.compute("neg", slope), slope),
-            p.compute("abs", x - low),
-        )
+        slope = p.where(x, "lt", low, p.compute("neg", slope), slope)
+        distance = p.compute("abs", x - low)
         rest = p.fma(p.compute("floor_fma", distance / span, 0.5, 0), span * -2, distance)
         slope = p.where(rest, "lt", span, slope, p.compute("neg", slope))
         x = p.where(rest, "lt", span, rest, span * 2 - rest) + low
