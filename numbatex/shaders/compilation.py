@@ -28,6 +28,8 @@ from numbatex.shaders.weak import Weak, weakened
 _READS = ("tex", "gather", "surface_read", "array_load")
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16
+#: The groups of ``numba.cuda``'s functions that a shader may call on the CPU.
+_GROUPS = "atomic", "local"
 _compilation_of: weakref.WeakKeyDictionary[Any, "weakref.ref[Compilation]"]
 _compilation_of = weakref.WeakKeyDictionary()
 
@@ -143,16 +145,18 @@ class _MarkLiteralsAndHelpers(_Pass):
 
     def _replace_cuda_functions(self, target: Target, folder: Folder, function: Any) -> None:
         """Both attributes of a name such as ``cuda.atomic.add`` must go, as neither has a type."""
-        edits = []
+        # The simulator's module lacks both groups, so they are known by their names too.
+        edits, by_variable = [], dict[str, str]()
+        by_identity = {id(getattr(cuda, name)): name for name in _GROUPS if hasattr(cuda, name)}
         for _, statement in self.assignments(function) if target.dialect.is_cpu else ():
             if getattr(node := statement.value, "op", None) == "getattr":
                 with suppress(NotConstantError):
-                    found = folder.value(statement.target)
-                    if found is cuda.atomic or found is cuda.local:
+                    group = by_variable.get(node.value.name)
+                    if group := group or by_identity.get(id(folder.value(node.value))):
+                        edits.append((statement, target.replacement(group, node.attr, node.loc)))
+                    elif node.attr in _GROUPS and folder.value(node.value) is cuda:
+                        by_variable[statement.target.name] = node.attr
                         edits.append((statement, None))
-                    elif (owner := folder.value(node.value)) is cuda.atomic or owner is cuda.local:
-                        name = "atomic" if owner is cuda.atomic else "local", node.attr
-                        edits.append((statement, target.replacement(*name, node.loc)))
         for statement, new in edits:
             statement.value = self.ir.Global("replacement", new, statement.loc)
 

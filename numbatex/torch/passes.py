@@ -9,6 +9,7 @@ import torch
 from cuda.bindings import driver as cu
 from torch import Tensor
 
+from numbatex.handle import SIMULATED
 from numbatex.host import contexts
 from numbatex.rules.interpolation.grids import Sampling
 from numbatex.runtime import views
@@ -124,6 +125,11 @@ def _results(methods: Methods, options: Options, *given: Tensor) -> list[Tensor]
             return _results(methods, options, *given)
     key = cu.cuCtxGetId(None)[1], index, methods, options, *forms
     if (lists := _lists.get(key)) is None:
+        if SIMULATED:
+            raise TypeError(
+                "a tensor in a real GPU's memory cannot be read under NUMBA_ENABLE_CUDASIM=1: "
+                "pass tensors that are on the CPU, or unset that variable."
+            )
         # A thread's first call may be what makes the context current, and so gives it a number.
         if contexts.gpu_context().device != index or cu.cuCtxGetId(None)[1] != key[0]:
             with contexts.OnDevice(index):

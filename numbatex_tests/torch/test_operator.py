@@ -114,6 +114,20 @@ def test_numbatex_alone_does_not_import_pytorch():
     assert run_python("import sys, numbatex.ndimage; print('torch' in sys.modules)") == "False"
 
 
+@pytest.mark.parametrize("place", ["cpu"], indirect=True)
+def test_gradients_beside_the_simulator():
+    source = """
+        import torch
+        from numbatex.torch import grid_sample
+        for deterministic in (False, True):
+            torch.use_deterministic_algorithms(deterministic)
+            image = torch.ones(1, 1, 2, 2, requires_grad=True)
+            grid_sample(image, torch.zeros(1, 1, 1, 2), align_corners=False).sum().backward()
+            print(*image.grad.flatten().tolist())
+    """
+    assert run_python(source, NUMBA_ENABLE_CUDASIM="1").split() == ["0.25"] * 8
+
+
 @pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_on_a_side_stream_without_waiting_and_in_a_graph():
     image, grid = problem(3, torch.float32)
