@@ -88,7 +88,8 @@ MISUSES = [
     ("2d", "nt.dynamic_shared_array(np.float32, 4, 2)", "offset=2 ... multiple of 4"),
 ]
 ONLY_A_COMPILER_SEES = [
-    ("2d", "nt.interp.linear(out, x, address='wrap' if i else 'clamp')", "must be a constant"),
+    # As a kernel's last step, Python 3.12 would copy the call into each branch, with a constant.
+    ("2d", "out[0] = nt.interp.linear(out, x, address='wrap' if i else 'clamp')", "be a constant"),
     ("2d", "nt.shared_array(np.float32, (4, i))", "extent 1 of the shape is not constant"),
     ("2d", "nt.tex2Dgather(h, x, x, i)", "comp must be a constant integer, got an integer"),
     ("2d", "nt.tex1D(CAPTURED, x)", "captured as a global ... pass it to the kernel"),

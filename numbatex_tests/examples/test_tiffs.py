@@ -48,6 +48,8 @@ def path(tmp_path):
     ],
 )
 def test_as_a_picture(stored, options, shown, path):
+    if "compression" in options:
+        pytest.importorskip("imagecodecs")
     tifffile.imwrite(path, stored, **options)
     assert_allclose(inputs.load_picture(path).astype(int), np.atleast_3d(shown), atol=1)
 

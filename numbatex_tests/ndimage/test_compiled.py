@@ -8,9 +8,10 @@ import numbatex as nt
 from numbatex.ndimage import kernels
 from numbatex.rules.interpolation.resampling import DOUBLE, FIXED_POINT, GIVEN, Resampling
 from numbatex.spec.spline import Window
+from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx
 
-pytestmark = pytest.mark.compiler
+pytestmark = COMPILES_SHADERS
 F32, VOLUME = np.dtype("f4"), types.float32[:, :, ::1]
 SLICED = nt.texture_type("3d", "f4", sliced=True)
 

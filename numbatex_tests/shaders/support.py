@@ -5,8 +5,14 @@
 
 import math
 
-from numbatex_tests.support import define
+import pytest
 
+from numbatex_tests.support import MLIR, define
+
+COMPILES_SHADERS = [
+    pytest.mark.compiler,
+    pytest.mark.skipif(MLIR, reason="numba-cuda compiles shaders"),
+]
 WEIGHTS, HALF = (0.25, 0.5, 0.125), 0.5
 STATEMENTS = [
     ("return at[1] + 0.5", 0.5),

@@ -10,10 +10,10 @@ from numba.cuda import types
 
 import numbatex as nt
 from numbatex_tests.compile.support import ARCHITECTURES, UNIT_INSTRUCTION, pretend_device
-from numbatex_tests.shaders.support import STATEMENTS, function_of
-from numbatex_tests.support import MLIR, define
+from numbatex_tests.shaders.support import COMPILES_SHADERS, STATEMENTS, function_of
+from numbatex_tests.support import define
 
-pytestmark = [pytest.mark.compiler, pytest.mark.skipif(MLIR, reason="numba-cuda compiles shaders")]
+pytestmark = COMPILES_SHADERS
 BYTES = nt.texture_type("1d", "u1", channels=2)
 ARGUMENTS = (types.float32, types.int64, BYTES, types.float32[::1])
 

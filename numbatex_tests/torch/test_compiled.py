@@ -7,8 +7,10 @@ from numba import types
 from numbatex.rules.interpolation.grids import Sampling
 from numbatex.torch import deposits, kernels
 from numbatex_tests.compile.support import ARCHITECTURES
+from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx
 
+pytestmark = COMPILES_SHADERS
 IMAGE, TEXELS = (types.Array(types.float32, rank, "C") for rank in (5, 4))
 ARRAYS = {
     deposits.PLAIN: [TEXELS],
