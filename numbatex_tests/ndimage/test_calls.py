@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbatex as nt
 from numbatex import ndimage
+from numbatex_tests.host.gpu_support import without_waiting
 from numbatex_tests.support import on_host, placed, run_python
 
 DATA = np.random.default_rng(0).random((40, 48), np.float32)
@@ -169,9 +170,7 @@ def test_on_the_current_stream_and_in_a_graph(torch):
     ndimage.shift(data.fill_(0), 0.5, mode="nearest")
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
-        torch.cuda._sleep(200_000_000)
-        moved = ndimage.shift(data.fill_(2), 0.5, mode="nearest")
-        assert not side.query()
+        moved = without_waiting(torch, lambda: ndimage.shift(data.fill_(2), 0.5, mode="nearest"))
         assert (moved - 2).abs().max() < 1e-5
     with torch.cuda.graph(graph):
         moved = ndimage.shift(data, 0.5, mode="nearest")

@@ -6,6 +6,7 @@ from torch import func
 from torch.testing import assert_close
 
 from numbatex.torch import grid_sample, operators
+from numbatex_tests.host.gpu_support import without_waiting
 from numbatex_tests.support import run_python
 from numbatex_tests.torch.test_values import assert_near, ours, problem, theirs, with_gradients
 
@@ -136,9 +137,7 @@ def test_on_a_side_stream_without_waiting_and_in_a_graph():
     with torch.cuda.stream(side):
         side.wait_stream(torch.cuda.default_stream())
         with_gradients(ours, image.mul_(1), grid)
-        torch.cuda._sleep(300_000_000)
-        found = with_gradients(ours, image.mul_(2), grid)
-        assert not side.query()
+        found = without_waiting(torch, lambda: with_gradients(ours, image.mul_(2), grid))
         assert_near(found, with_gradients(theirs, image, grid), 1e-5)
     with torch.cuda.graph(graph):
         found = with_gradients(ours, image, grid)
