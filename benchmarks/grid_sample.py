@@ -96,7 +96,8 @@ def run() -> Iterator[Row]:
         ("with both gradients, deterministic", both, True),
     ):
         for field in ("a smooth field", "a rotation"):
-            calls, work = both_sides(volume, field, wanted, deterministic), f"256³, {field}, {name}"
+            calls = both_sides(volume, field, wanted, deterministic)
+            work = f"`grid_sample`, 256³, {field}, {name}"
             ours, theirs = wall_times(*calls)
             plotted = "smooth" in field and wanted != "grid" and not deterministic
             yield Row(work, ours, "PyTorch", theirs, plotted=plotted)
@@ -107,20 +108,20 @@ def run() -> Iterator[Row]:
                 Row(f"Peak memory, 256³, {name}", peak(calls[0]), "PyTorch", peak(calls[1]), "MiB")
             )
     ours, theirs = wall_times(*both_sides(volume, "a steep rotation", ""))
-    yield Row("256³, a steep rotation, forward", ours, "PyTorch", theirs)
+    yield Row("`grid_sample`, 256³, a steep rotation, forward", ours, "PyTorch", theirs)
     for name, shape, field in (
         ("256³", volume, "a steep rotation"),
         ("256³", volume, "scattered points"),
         ("(32, 64, 128, 128)", (32, 64, 128, 128), "a smooth field"),
     ):
         ours, theirs = wall_times(*both_sides(shape, field, both))
-        yield Row(f"{name}, {field}, with both gradients", ours, "PyTorch", theirs)
+        yield Row(f"`grid_sample`, {name}, {field}, with both gradients", ours, "PyTorch", theirs)
+    work = "`grid_sample`, 96³, a smooth field, with both gradients"
     small = both_sides((1, 1, 96, 96, 96), "a smooth field", both)
     for name, calls in (("", small), (", in a CUDA graph", list(map(as_graph, small)))):
         ours, theirs = microseconds(*calls, count=100)
-        yield Row(f"96³, a smooth field, with both gradients{name}", ours, "PyTorch", theirs, "µs")
+        yield Row(work + name, ours, "PyTorch", theirs, "µs")
     with torch.autograd.set_multithreading_enabled(False):
         ours, theirs = microseconds(*small, count=100)
-    work = "96³, a smooth field, with both gradients, and autograd's threads off"
-    yield Row(work, ours, "PyTorch", theirs, "µs")
+    yield Row(f"{work}, and autograd's threads off", ours, "PyTorch", theirs, "µs")
     yield from memory

@@ -34,7 +34,8 @@ class Case(NamedTuple):
     @property
     def name(self) -> str:
         prefix = "" if self.function in (nt.tex2D, nt.tex3D) else "interp."
-        return f"`{prefix}{self.function.__name__}` on {self.source}"
+        caveat = " (approximate)" if self.function is nt.interp.cubic_fast else ""
+        return f"`{prefix}{self.function.__name__}`{caveat} on {self.source}"
 
     def launches(self, work: Rotation, out: Any) -> list[Launch]:
         """The rotation alone, and the same after a copy into the texture."""
