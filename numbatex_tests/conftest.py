@@ -41,5 +41,8 @@ def torch():
 @pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.backend), "cpu"])
 def device(request, monkeypatch):
     """Runs a test with each kind of device as the default one."""
+    needs_back_end = any(map(request.node.get_closest_marker, ("backend", "simulator")))
+    if SIMULATED and request.param == "cpu" and not needs_back_end:
+        pytest.skip("the run without the simulator tests the CPU")
     monkeypatch.setenv("NUMBATEX_DEVICE", request.param)
     return request.param
