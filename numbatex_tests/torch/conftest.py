@@ -14,6 +14,8 @@ def place(request):
 
     if request.param == "cuda":
         request.getfixturevalue("torch")
+    # If a process's first sine on the CPU takes several threads, it is sometimes wrong by 1e-4.
+    torch.ones(1).sin()
     torch.manual_seed(0)
     torch.set_default_device(request.param)
     yield request.param
