@@ -1,5 +1,7 @@
 """Samples into B-spline coefficients."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,9 @@ from numbatex.spec import formats, sampler
 from numbatex.spec.geometry import Shape, geometry_of
 from numbatex.spec.sampler import Address, Color
 from numbatex.spec.spline import EXTENSIONS, Prefilter
+
+#: By whether the coefficients are complex, and then by whether they have double precision.
+_DTYPES = (np.dtype("f4"), np.dtype("f8")), (np.dtype("c8"), np.dtype("c16"))
 
 
 def _described(
@@ -74,6 +79,25 @@ def _border(color: Any, shape: Shape, axis: int | None, dtype: np.dtype) -> np.n
     return finite.reshape(*extents, -1)
 
 
+def _plan(
+    shape: Shape, axis: int | None, layered: bool, address: Any, color: Any, dtype: np.dtype
+) -> Prefilter:
+    axes = [a for a in range(len(shape)) if a != axis]
+    geometry = geometry_of(tuple(shape[a] for a in axes), layered, False)
+    if axis is not None and not shape[axis]:
+        formats.channel_count(0)
+    modes = sampler.address_modes(address, geometry.axes)
+    return Prefilter(
+        (*shape, 1 + (dtype.kind == "c")),
+        formats.part_dtype(dtype),
+        {a: EXTENSIONS[mode] for a, mode in zip(axes[geometry.outer :], modes)},
+        _border(color, shape, axis, dtype),
+    )
+
+
+_recent_plan: Callable[..., Prefilter] = lru_cache(64)(_plan)
+
+
 def _with_parts(side: View | AnyLevel) -> View | AnyLevel:
     return side if isinstance(side, Level) else views.as_parts(views.channels_last(side, None))
 
@@ -110,19 +134,10 @@ def prefilter(
     if isinstance(target, Level) and not isinstance(source, Level) and axis is not None:
         source, axis = views.channels_last(source, axis), len(shape) - 1
         shape = source.shape
-    axes = [a for a in range(len(shape)) if a != axis]
-    geometry = geometry_of(tuple(shape[a] for a in axes), layered, False)
-    if axis is not None and not shape[axis]:
-        formats.channel_count(0)
-    modes = sampler.address_modes(address, geometry.axes)
     is_double = target is not None and formats.part_dtype(target.dtype).itemsize >= 8
-    dtype = np.result_type("f8" if is_double else "f4", "c8" if is_complex else "f4")
-    plan = Prefilter(
-        (*shape, 1 + is_complex),
-        formats.part_dtype(dtype),
-        {a: EXTENSIONS[mode] for a, mode in zip(axes[geometry.outer :], modes)},
-        _border(border_color, shape, axis, dtype),
-    )
+    dtype = _DTYPES[is_complex][is_double]
+    is_plain = type(address) is str and type(border_color) in (int, float) and type(layered) is bool
+    plan = (_recent_plan if is_plain else _plan)(shape, axis, layered, address, border_color, dtype)
     for array in (data, out):
         if isinstance(array, CudaArray):
             require_agreement(device, array.device, "a CudaArray")

@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda import types
 
-from numbatex.ir.program import F64, Program, Value
+from numbatex.ir.program import F64, I32, I64, U32, Program, Value
 from numbatex.kernels import Source
 from numbatex.rules import addressing
 from numbatex.rules.operations import intrinsic
@@ -35,34 +35,48 @@ def _inner_run(dtype: np.dtype, window: Window, width: int, p: Program, **given:
         p.emit("store", [address, *result[k : k + width]], [])
 
 
-def _edge_run(dtype: np.dtype, window: Window, extension: str, p: Program, **given: Value) -> None:
+def _edge_run(
+    dtype: np.dtype, window: Window, extension: str, narrow: bool, p: Program, **given: Value
+) -> None:
     source, target, stride, first, count, colour_bits = given.values()
+    first, count = (number.to(I32 if narrow else I64) for number in (first, count))
     length, colour = window.run + 2 * window.margin, colour_bits.bits_as(F64).to(dtype)
 
+    def offset(index: Value) -> Value:
+        return stride * (index.to(U32) if narrow else index).to(I64)
+
     def load(index: Value) -> Value:
-        return p.emit("load", [source + stride * index], [dtype])[0]
+        return p.emit("load", [source + offset(index)], [dtype])[0]
+
+    def places(mode: str, size: Value) -> list[Value]:
+        start, period = (first - window.margin).to(I64), addressing.period(mode, size).to(I64)
+        start = p.compute("modulo", start, period).to(size.dtype)
+        return addressing.repeating_run(p, mode, start, length, size)
 
     if extension == "odd":
         # One period is the samples, the colour, the samples reversed and inverted, and the colour.
         samples, period = [], count * 2 + 2
-        for place in addressing.resolve_run(p, "wrap", first - window.margin, length, period):
+        for place in places("wrap", period):
             index = p.compute("min", place, period - 2 - place)
             sample = load(addressing.resolve(p, "clamp", index, count))
             sample = p.where(place, "gt", count, (colour + colour) - sample, sample)
             samples.append(p.where(index, "below", count, sample, colour))
     else:
-        indices = addressing.resolve_run(p, extension, first - window.margin, length, count)
-        samples = list(map(load, indices))
+        samples = list(map(load, places(extension, count)))
     # This goes backwards, so that the last element's own value lands after those past the end.
     for k, value in reversed(list(enumerate(coefficients(samples, window.margin)))):
-        p.emit("store", [target + stride * p.compute("min", first + k, count - 1), value], [])
+        p.emit("store", [target + offset(p.compute("min", first + k, count - 1)), value], [])
 
 
-def along_axis(extension: str, dtype: np.dtype, window: Window, width: int) -> Source:
+def along_axis(
+    extension: str, dtype: np.dtype, window: Window, width: int, narrow: bool = True
+) -> Source:
+    """``narrow`` says that the axis is shorter than 2**29, which halves the work at its ends."""
+
     @intrinsic(_inner_run, dtype, window, width)
     def inner_run(source: int, target: int, stride: int) -> None: ...
 
-    @intrinsic(_edge_run, dtype, window, extension)
+    @intrinsic(_edge_run, dtype, window, extension, narrow)
     def edge_run(
         source: int, target: int, stride: int, first: int, count: int, colour_bits: int
     ) -> None: ...

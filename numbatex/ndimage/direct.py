@@ -4,7 +4,6 @@ It takes a CuPy or PyTorch array or one that was prepared, needs no temporary, a
 result, the device and the stream to their defaults. So it has nothing to order, copy or keep alive.
 """
 
-import importlib
 import math
 import sys
 from functools import cache, lru_cache
@@ -22,30 +21,27 @@ from numbatex.ndimage.prepared import Prepared, checked_method
 from numbatex.ndimage.resampler import Form, Method
 from numbatex.ndimage.workspace import MOST_AXES
 from numbatex.runtime import interop, streams, views
-from numbatex.runtime.views import View
+from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.formats import part_dtype
 from numbatex.spec.geometry import Shape
 
 #: The types of options that can be part of a cache's key.
 _PLAIN = frozenset((int, float, str, bool, type(ORDER), type(MODE), type(CVAL)))
+#: A program whose shapes keep changing must not keep a route for each of them.
+_MOST_ROUTES = 256
+_UNKNOWN: Any = object()
+_routes: dict[tuple[object, ...], Any] = {}
 
 
-def _home(array: Any) -> tuple[str, int] | None:
-    """The library and the GPU of an array that a shader can read as it is."""
-    kind: Any = type(array)
-    library = streams.library_of_type(kind)
-    if library == "cupy":
-        data = array.data
-        is_aligned = not math.gcd(data.ptr, *array.strides) % array.dtype.itemsize
-        return (
-            (library, data.device_id) if is_aligned and _native(array.dtype) is not None else None
-        )
-    if library == "torch" and array.is_cuda:
-        if array.requires_grad or array.is_neg() or array.is_conj():
-            return None
-        return (library, array.get_device()) if _native(array.dtype) is not None else None
-    return None
+def _gpu_of(array: Any) -> Any:
+    """None unless a shader can read the array as it is."""
+    if _native(array.dtype) is None:
+        return None
+    if streams.library_of(array) == "torch":
+        return None if array.is_neg() or array.is_conj() else array.get_device()
+    is_misaligned = math.gcd(array.data.ptr, *array.strides) % array.dtype.itemsize
+    return None if is_misaligned else array.data.device_id
 
 
 @lru_cache(64)
@@ -56,9 +52,14 @@ def _native(dtype: object) -> Any:
     return np.dtype(name) if is_number and hasattr(np, name) else None
 
 
-@lru_cache(256)
-def _method(order: Any, mode: str, cval: float, sign: float, prefilter: Any) -> Method:
-    return checked_method(order, mode, cval, prefilter, np.dtype(float))
+class _Route:
+    """What the calls with one form of arrays, one shape of result and one method have in common."""
+
+    def __init__(self, input: Any, form: Form, method: Method) -> None:
+        self.form, self.method = form, method
+        view: Any = interop.device_view(input, streams.DEFAULT)
+        self.strides: Shape = view.strides
+        self.launches: dict[OwnShader, Any] = {}
 
 
 class _Launch(NamedTuple):
@@ -69,16 +70,32 @@ class _Launch(NamedTuple):
     gathering: OwnShader | None
 
 
-@lru_cache(256)
-def _launch(form: Form, affine: Affine | None, method: Method, sign: float) -> _Launch | None:
-    """None where the call needs a temporary. ``sign`` tells a constant of -0.0 from one of 0.0."""
-    given, shape = form.given, form.shape
+def _new_route(arrays: tuple[Any, ...], shape: Shape, *options: Any) -> _Route | None:
+    """None where the call needs a temporary, or has something wrong with it."""
+    (input, *coordinates), given = arrays, tuple(arrays[0].shape)
+    if any(_gpu_of(array) != contexts.gpu_context().device for array in arrays):
+        return None
+    if any(_native(array.dtype).kind == "c" for array in coordinates):
+        return None
+    order, mode, cval, prefilter = options
+    dtype, method = (
+        _native(input.dtype),
+        checked_method(order, mode, cval, prefilter, np.dtype(float)),
+    )
     if method.filters or not (given and 0 < len(shape) <= MOST_AXES and min(*given, *shape) > 0):
         return None
-    moving, gathering = resampler.moving_axes(affine, method, given, shape), None
+    if dtype.kind == "c" and method.order > 1:
+        return None
+    return _Route(input, Form(given, dtype, False, shape, dtype), method)
+
+
+@lru_cache(256)
+def _launch(route: _Route, affine: Affine | None) -> _Launch | None:
+    """None where a sliced copy may be quicker."""
+    form, method, gathering = route.form, route.method, None
+    given, shape = form.given, form.shape
+    moving = resampler.moving_axes(affine, method, given, shape)
     if form.dtype.kind == "c":
-        if method.order > 1:
-            return None
         part = part_dtype(form.dtype)
         pair = form._replace(dtype=part, result=part, is_paired=True)
         return _Launch(*resampler.paired_kernel(pair, affine, method, moving), None)
@@ -89,15 +106,21 @@ def _launch(form: Form, affine: Affine | None, method: Method, sign: float) -> _
     return _Launch(*resampler.kernel(form, affine, method, moving), gathering)
 
 
-def _in_place(picture: Any) -> Any:
+@lru_cache(16)
+def _in_place(route: _Route, pointer: int) -> Any:
+    from numbatex.ndimage import gpu_textures
+
     context: Any = contexts.gpu_context()
-    view = interop.device_view(picture, streams.DEFAULT)
-    return view and view.device == context.device and _gpu_textures().in_place(context, view)
+    view = DeviceView(pointer, route.form.given, route.strides, route.form.dtype)
+    return gpu_textures.in_place(context, view)
 
 
 @cache
-def _gpu_textures() -> Any:
-    return importlib.import_module("numbatex.ndimage.gpu_textures")
+def _reader() -> Any:
+    """It is imported when a GPU is first used."""
+    from numbatex.launch.gpu import read
+
+    return read
 
 
 def _new(library: str, shape: Shape, dtype: Any, device: int) -> Any:
@@ -152,38 +175,47 @@ class _DirectCall(Call):
     def positions(self, coordinates: Any) -> tuple[Any, Shape]:
         """The shader takes all of them as one array."""
         shape = tuple(coordinates.shape)
-        if (
-            len(shape) > 1
-            and shape[0] == len(self.shape)
-            and _native(coordinates.dtype).kind != "c"
-        ):
+        if len(shape) > 1 and shape[0] == len(self.shape):
             return coordinates, shape[1:]
         with Call(self._input, None, None, None) as call:
             return call.positions(coordinates)  # It says what is wrong with them.
 
     def run(self, where: Any, shape: Shape, *options: Any) -> Any:
-        given, (order, mode, cval, prefilter), launch = self._input, options, None
-        affine, coordinates = (where, ()) if type(where) is Affine else (None, where)
-        if type(order) is not float and _PLAIN.issuperset(map(type, options)):
-            dtype, sign = _native(given.dtype), isinstance(cval, str) or math.copysign(1, cval)
-            form = tuple.__new__(Form, (self.shape, dtype, False, shape, dtype, False))
-            launch = _launch(form, affine, _method(order, mode, cval, sign, prefilter), sign)
-        if launch is None:
+        given, launch = self._input, None
+        affine, arrays = (where, (given,)) if type(where) is Affine else (None, (given, where))
+        if type(options[0]) is not float and _PLAIN.issuperset(map(type, options)):
+            # The sign tells a constant of -0.0 from one of 0.0.
+            sign = type(options[2]) is str or math.copysign(1, options[2])
+            reading = _reader()(arrays, options)
+            key = *reading.forms, shape, sign
+            if (route := _routes.get(key, _UNKNOWN)) is _UNKNOWN:
+                if len(_routes) >= _MOST_ROUTES:
+                    _routes.clear()
+                route = _routes[key] = _new_route(arrays, shape, *options)
+            launch = route and _launch(route, affine)
+        if not launch:
             with Call(given, None, None, None) as call:
                 return call.run(affine or call.positions(where)[0], shape, *options)
         if self._library == "cupy":
-            out = sys.modules["cupy"].ndarray(shape, given.dtype)
+            address = (out := sys.modules["cupy"].ndarray(shape, given.dtype)).data.ptr
         else:
-            out = given.new_empty(shape)
+            address = (out := given.new_empty(shape)).data_ptr()
         (shader, numbers, gathering), stream = launch, streams.current(self._library)
+        coordinates, values = () if affine else where, reading.values
         if type(numbers) is not Int64s:
             parts, target = (interop.as_view(array, streams.DEFAULT) for array in (given, out))
             arguments = tuple(views.parts_of(parts)), coordinates, numbers
             shader.run(stream, arguments, resampler.as_pairs(target), channel_axis=-1)
             return out
-        if gathering and (texture := _in_place(given)):
-            shader, given = gathering, texture
-        shader.run(stream, (given, coordinates, numbers), out)
+        if gathering and (texture := _in_place(route, values[0])):
+            # An affine map is given the array too, from which it prefetches.
+            shader, given, coordinates = gathering, texture, arrays[-1]
+            values = texture._resource.number, values[-1]
+        if not (launches := route.launches.get(shader)):
+            launches, _ = shader.launches((given, coordinates, numbers), out)
+            route.launches[shader] = launches
+        for packed, sizes in launches:
+            packed.run(sizes, 0, stream, (address, *values, *numbers))
         return out
 
 
@@ -196,13 +228,20 @@ def _is_one_texture(prepared: Prepared) -> bool:
     return is_texture and held.context is contexts.gpu_context()
 
 
+def _is_on_gpu_alone(tensor: Any) -> bool:
+    """That is, outside autograd's record. No tensor at all counts too."""
+    return tensor is None or (tensor.is_cuda and not tensor.requires_grad)
+
+
 def call_for(
     input: Any, output: Any, device: Device, stream: object, coordinates: Any = None
 ) -> Call:
-    has_defaults = output is device is stream is None and not SIMULATED
-    if has_defaults and type(input) is Prepared and coordinates is None and _is_one_texture(input):
-        return _PreparedCall(input)
-    home = has_defaults and _home(input)
-    if home and (coordinates is None or _home(coordinates) == home):
-        return _DirectCall(input, home[0])
+    if output is device is stream is None and not SIMULATED:
+        kind: Any = type(input)
+        library = streams.library_of_type(kind)
+        if library and (coordinates is None or type(coordinates) is kind):
+            if library == "cupy" or (_is_on_gpu_alone(input) and _is_on_gpu_alone(coordinates)):
+                return _DirectCall(input, library)
+        elif kind is Prepared and coordinates is None and _is_one_texture(input):
+            return _PreparedCall(input)
     return Call(input, output, device, stream)

@@ -82,7 +82,11 @@ def resampler(
     # Four elements need more registers than they would otherwise be allowed.
     needs_more = plan.positions == GIVEN or from_texture
     resident = (4 if plan.positions == GIVEN else 5) * (needs_more and reads <= 4 and not double)
-    return OwnShader(function, reads, double, shortcut=shortcut, resident_blocks=resident)
+    tuning = {"shortcut": shortcut, "resident_blocks": resident}
+    # These wait for memory, and know well ahead what they will read from it.
+    if reads <= 4 and (plan.positions == GIVEN or (from_texture and len(plan.moving) == 2)):
+        tuning |= {"prefetch": _calling(resampling.prefetch, plan), "in_rows": True}
+    return OwnShader(function, reads, double, **tuning)
 
 
 @cache

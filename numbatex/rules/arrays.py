@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from numbatex.ir.program import I64, U8, U32, ArrayValue, Comparison, Program, Value
+from numbatex.ir.program import F32, I64, U8, U32, ArrayValue, Comparison, Program, Value
 from numbatex.spec.formats import part_dtype
 
 Offsets = tuple[int, ...]
@@ -32,6 +32,10 @@ def load_if(
 ) -> Value:
     """Zero unless ``flag`` is set, and then the index may be outside. See the opcode's limits."""
     return p.emit("array_load_if", [array.value, *index, flag], part_dtypes(array), offsets)[0]
+
+
+def prefetch(p: Program, array: ArrayValue, index: Sequence[Value], offsets: Offsets = ()) -> None:
+    p.emit("array_prefetch", [array.value, *index], [], offsets or (0,) * len(index))
 
 
 def store(
@@ -68,6 +72,14 @@ def atomic_add_run(
 ) -> None:
     parts = len(part_dtypes(array))
     p.emit("array_atomic_add_run", [array.value, *index, *floats], [], offsets, parts)
+
+
+def atomic_add_four(
+    p: Program, array: ArrayValue, index: Sequence[Value], floats: Sequence[Value]
+) -> tuple[Value, ...]:
+    """Returns what the elements held before. See the opcode's limits."""
+    inputs = [array.value, *index, *floats]
+    return p.emit("array_atomic_add_four", inputs, [F32] * 4, (0,) * len(index))
 
 
 def with_vector_atomics(p: Program, body: Callable[[], None]) -> None:

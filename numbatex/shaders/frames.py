@@ -16,6 +16,11 @@ THREADS = 256
 #: lie on a 2 x 2 square, because the texture unit serves four threads together. A warp covers
 #: 16 x 2 elements, and a block 32 x 8.
 _TILE = "xyxxxxyy"
+#: The same block with each warp in one row, so that it moves whole lines of the cache.
+_TILE_IN_ROWS = "xxxxxyyy"
+#: A block prefetches for the one that starts this many blocks per multiprocessor after it. That
+#: is early enough to hide the wait, and late enough for the smallest caches.
+_BLOCKS_AHEAD = 2
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 
 
@@ -31,6 +36,7 @@ class Frame(NamedTuple):
     wide: bool
     #: The blocks that should fit on a multiprocessor at once, or 0 to leave that to the assembler.
     resident_blocks: int
+    in_rows: bool = False
 
     def reach(self, axis: str) -> int:
         """How many elements a block covers along x, y or z."""
@@ -67,8 +73,18 @@ def launches(frame: Frame, shape: Shape) -> Iterator[tuple[Shape, Shape]]:
         yield tuple(min(n - at, most) for n, at, most in zip(blocks, first, _MOST_BLOCKS)), first
 
 
-def _within_block(axis: str) -> str:
-    bits = [bit for bit, moves in enumerate(_TILE) if moves == axis]
+def lead(frame: Frame, shape: Shape, multiprocessors: int) -> tuple[int, int]:
+    """How far ahead a block prefetches, in elements along y and along z."""
+    across, down = (-(-n // frame.reach(a)) for n, a in zip(((1, *shape)[::-1]), "xy"))
+    rows = -(-_BLOCKS_AHEAD * multiprocessors // across)
+    if len(shape) < 3 or 2 * rows <= down:
+        return rows * frame.reach("y"), 0
+    return 0, round(rows / down) * frame.reach("z")
+
+
+def _within_block(frame: Frame, axis: str) -> str:
+    tile = _TILE_IN_ROWS if frame.in_rows else _TILE
+    bits = [bit for bit, moves in enumerate(tile) if moves == axis]
     parts = [f"thread >> {bit - place} & {1 << place}" for place, bit in enumerate(bits)]
     return f"({' | '.join(parts) or 0})"
 
@@ -83,7 +99,7 @@ def _tiled(frame: Frame) -> tuple[list[str], int, list[str]]:
             # The division takes some thirty instructions, and a batch of one has no need of it.
             lines.append("n = index(np.uint64(z) // groups if shape[0] > 1 else np.uint64(0))")
             lines.append("z = z - n * np.int64(groups)")
-        lines.append(f"{axis} = index({axis} * {frame.reach(axis)} + {_within_block(axis)})")
+        lines.append(f"{axis} = index({axis} * {frame.reach(axis)} + {_within_block(frame, axis)})")
     lines.append("if x >= index(shape[-1]) or y >= index(shape[-2]): return")
     at, along = ["n", "z", "y", "x"][-frame.rank :], -1 - (frame.axis or 0)
     start, at[along] = at[along], "index({})"
@@ -104,8 +120,24 @@ def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
     return lines, THREADS, at
 
 
-def source(frame: Frame, ranks: Sequence[int], stores: bool, has_shortcut: bool = False) -> str:
-    """The kernel ``frame``, for a function ``element``.
+def _index_ahead(frame: Frame, step: int) -> str:
+    """One element of a later block. Neighbouring threads name different ones of their elements."""
+    at = ["n", "z", "y", "x"][-frame.rank :]
+    for axis in range(1, min(frame.rank, 3)):
+        turn = f" + (x & {frame.per_thread - 1}) * {step}" * (axis == frame.axis)
+        moved = f"np.uint32({at[-1 - axis]} + first[{2 + axis}]{turn})"
+        at[-1 - axis] = f"index(np.int64(min({moved}, np.uint32(shape[{-1 - axis}] - 1))))"
+    return f"({', '.join(at)},)"
+
+
+def source(
+    frame: Frame,
+    ranks: Sequence[int],
+    stores: bool,
+    has_shortcut: bool = False,
+    prefetches: bool = False,
+) -> str:
+    """The kernel ``frame``, for a function ``element``. ``first`` goes on with the :func:`lead`.
 
     ``ranks`` has each argument's count of extents, which is 0 unless it is a texture or a surface.
     Asking the texture unit for an extent would hold up every fetch that depends on it. So they are
@@ -121,14 +153,16 @@ def source(frame: Frame, ranks: Sequence[int], stores: bool, has_shortcut: bool 
         call = f", done{name} = shortcut" if is_short else " = element"
         return f"    at{name} = {index}; value{name}{call}(at{name}{names})"
 
+    if prefetches and frame.axis is not None:
+        lines.append(f"prefetch({_index_ahead(frame, step)}{names})")
     if frame.per_thread > 1:
         lines.append(f"if start + {step * each[-1]} < end:")
         lines += [computed(str(k), f"start + {step * k}", has_shortcut) for k in each]
         lines.append(f"    if {' & '.join(f'done{k}' for k in each) if has_shortcut else True}:")
         lines += [f"        store(out, at{k}, value{k})" for k in each if stores]
         lines.append("        return")
-        if has_shortcut:
-            lines.append(f"    end = start + {step * each[-1]} + 1")
+        if has_shortcut:  # Set within the branch above, this would be spilled by every thread.
+            lines.append(f"end = min(end, start + {step * each[-1]} + 1)")
         lines.append("while start < end:")
     else:
         lines.append("if start < end:")

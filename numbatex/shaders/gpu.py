@@ -155,10 +155,10 @@ class GpuShader:
     ) -> _Launches:
         if 0 in shape:
             return []
-        double = self._kernels.is_double(_types(forms))
-        frame = frames.choose(shape, reads, bool(target), self._settings.per_thread, double)
-        frame = frame._replace(resident_blocks=self._settings.resident_blocks or frame[-1])
-        out, cc = (*_types(target), None)[0], tuple(cuda.get_current_device().compute_capability)
+        frame = self._kernels.frame(shape, reads, bool(target), _types(forms))
+        device = cuda.get_current_device()
+        out, cc = (*_types(target), None)[0], tuple(device.compute_capability)
+        lead = frames.lead(frame, shape, device.MULTIPROCESSOR_COUNT)
         function = self._loaded(self._kernels.machine_code(frame, out, _types(forms), cc))
         rest = parameters.numba_cuda_parameters(DIALECT, target + forms, _types(target + forms))
         handles = (f for f, kind in zip(forms, _types(forms)) if extent_count(kind))
@@ -167,7 +167,9 @@ class GpuShader:
         ]
         return [
             (
-                PackedLaunch(function, [*(Parameter("q", n) for n in (*shape, *first)), *rest]),
+                PackedLaunch(
+                    function, [*(Parameter("q", n) for n in (*shape, *first, *lead)), *rest]
+                ),
                 (*grid, frames.THREADS, 1, 1),
             )
             for grid, first in frames.launches(frame, shape)

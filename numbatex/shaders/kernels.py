@@ -18,7 +18,7 @@ from numbatex.shaders import frames, intrinsics
 from numbatex.shaders.frames import Frame
 from numbatex.shaders.specialisations import Specialisations, Types
 from numbatex.shaders.target import Target
-from numbatex.spec.geometry import LINEAR
+from numbatex.spec.geometry import LINEAR, Shape
 
 
 class MachineCode(NamedTuple):
@@ -96,9 +96,10 @@ class ShaderKernels(Specialisations):
         scope["index"] = np.int64 if frame.wide else _index
         scope["extents_of"] = intrinsics.extents_of
         scope["assume_equal"], ranks = _assume_equal, list(map(extent_count, arguments))
-        exec(frames.source(frame, ranks, bool(stored), "shortcut" in scope), scope)
+        helpers = "shortcut" in scope, "prefetch" in scope
+        exec(frames.source(frame, ranks, bool(stored), *helpers), scope)
         extents = types.BaseTuple.from_types([types.int32] * sum(ranks))
-        sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 3)
+        sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 5)
         # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
         resident = min(frame.resident_blocks, 4) if cc == (7, 5) else frame.resident_blocks
         bounds = (frames.THREADS, resident) if resident else frames.THREADS
@@ -107,6 +108,12 @@ class ShaderKernels(Specialisations):
         kernel = compilation.adopted(scope["frame"])
         text: str = cuda.compile_ptx(kernel, signature, cc=cc, debug=False, **options)[0]
         return text.rstrip("\0")
+
+    def frame(self, shape: Shape, reads: int, stores: bool, given: Types) -> Frame:
+        own = self.settings
+        frame = frames.choose(shape, reads, stores, own.per_thread, self.is_double(given))
+        resident = own.resident_blocks or frame.resident_blocks
+        return frame._replace(resident_blocks=resident, in_rows=own.in_rows)
 
     def is_double(self, given: Types) -> bool:
         return self.settings.double or any(map(_holds_double, DIALECT.leaf_types(given)))

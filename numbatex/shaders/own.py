@@ -26,8 +26,8 @@ class OwnShader:
     def __init__(
         self, function: Callable[..., Any], reads: int, double: bool = False, **tuning: Any
     ) -> None:
-        """``tuning`` has any of the later fields of :class:`Settings`."""
-        settings = Settings(double, None, False, True, reads, **tuning)
+        """``tuning`` has any of the other fields of :class:`Settings`."""
+        settings = Settings(double, None, False, True, reads)._replace(**tuning)
         self._arguments = cast(FunctionType, function), settings
 
     @cached_property

@@ -15,6 +15,8 @@ from numbatex.shaders.target import Target
 
 Types = tuple[Any, ...]
 Made = TypeVar("Made")
+#: The settings that are functions.
+_HELPERS = "shortcut", "prefetch"
 
 
 class Specialisations:
@@ -33,8 +35,8 @@ class Specialisations:
         key = (make.__name__, *arguments)
         with self.target.dialect.module("core.compiler_lock").global_compiler_lock:
             if key not in self._made:
-                settings = self.settings._replace(shortcut=bool(self.settings.shortcut))
-                on_disk = repr((key, settings))
+                helpers = {name: bool(getattr(self.settings, name)) for name in _HELPERS}
+                on_disk = repr((key, self.settings._replace(**helpers)))
                 made = self._disk.load(on_disk) if self.settings.cache else None
                 if made is None:
                     with with_readable_errors(self.function.__name__, self.target.dialect):
@@ -47,7 +49,7 @@ class Specialisations:
 
     def _callees(self) -> dict[str, Any]:
         """The shader's own functions, by the names that a frame calls them."""
-        functions = {"element": self.function, "shortcut": self.settings.shortcut}
+        functions = {"element": self.function} | {n: getattr(self.settings, n) for n in _HELPERS}
         return {name: self._compilation.compiled(f) for name, f in functions.items() if f}
 
     def _type(self, rank: int, arguments: Types) -> tuple[Result | None, int]:

@@ -12,11 +12,12 @@ from numba import cuda
 
 #: A float32 sum loses at most 2**-24 of itself per addition. While the sum is under this many
 #: bounds, those losses total less than 1e-5 of all the bounds.
-_HARMLESS = 64
+HARMLESS = 64
 #: Texels share an exponent within cubes of 2**3 on a side, so that distant ones do not matter.
 CELL_BITS = 3
 #: Added to an exponent, so that 0 can stand for none.
 _BIAS = 2000
+_MINUS_ZERO = -(2**31)
 
 
 class Deposit(NamedTuple):
@@ -37,13 +38,24 @@ def _leave(arrays: Any, index: Any, value: Any, before: Any, bound: Any) -> None
 
 def _compensate(arrays: Any, index: Any, value: Any, before: Any, bound: Any) -> None:
     """Where very many samples meet, what each addition rounds off is summed apart."""
-    totals, lost, lost_bits, any_lost = arrays
-    if _HARMLESS * bound < abs(before) < math.inf:
+    totals, lost, lost_bits = arrays
+    if HARMLESS * bound < abs(before) < math.inf:
         error = value - ((before + value) - before)
         if 0 < abs(error) < math.inf:
-            any_lost[0] = 1
-            if abs(cuda.atomic.add(lost, index, error)) > _HARMLESS * bound:
+            if abs(cuda.atomic.add(lost, index, error)) > HARMLESS * bound:
                 _carry(totals, lost, lost_bits, index)
+            _mark(lost, lost_bits)
+
+
+def _mark(lost: Any, lost_bits: Any) -> None:
+    """Leave a bit set in the first element, to say that there is something to restore.
+
+    That of -0.0 changes no sum. Whoever clears the element comes here afterwards.
+    """
+    while lost_bits[0, 0, 0, 0] == 0:
+        held = np.int32(cuda.atomic.exch(lost_bits, (0, 0, 0, 0), np.int32(_MINUS_ZERO)))
+        if held & ~_MINUS_ZERO:
+            cuda.atomic.add(lost, (0, 0, 0, 0), np.int32(held).view(np.float32))
 
 
 def _carry(totals: Any, lost: Any, lost_bits: Any, index: Any) -> None:

@@ -10,12 +10,16 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from numbatex.torch import operators, passes
+from numbatex.torch import operators, routines
 from numbatex.torch.passes import Options
+from numbatex.torch.recent import Recent
+from numbatex.torch.routines import Routine
 
 _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
 _PLAIN = Tensor, torch.nn.Parameter
+_forwards, _backwards = Recent(), Recent()
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -24,22 +28,28 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _is_watched() -> bool:
     """Whether a tracer or a dispatch mode must see each operator."""
-    return bool(torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state())
+    return bool(_count_dispatch_modes() or torch._C._get_tracing_state())
 
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, options: Options) -> Tensor:
+    def forward(ctx: Any, input: Tensor, grid: Tensor, how: tuple[Routine, Options]) -> Tensor:
         ctx.save_for_backward(input, grid)
-        ctx.options = options
-        return passes.forward(input, grid, options)
+        routine, ctx.options = how
+        return routine(input, grid)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or _is_watched() or not _is_plain(gradient):
+        if torch.is_grad_enabled() or _count_dispatch_modes():
             return operators.differentiate_anywhere(ctx, gradient)[:3]
-        (input, grid), (for_input, for_grid, _) = ctx.saved_tensors, ctx.needs_input_grad
-        return *passes.backward(gradient, input, grid, ctx.options, for_input, for_grid), None
+        given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
+        key = ctx.options, wanted, torch._C._get_deterministic_algorithms()
+        if not (backward := _backwards.find(key, *given)):
+            if _is_watched() or not _is_plain(gradient):
+                return operators.differentiate_anywhere(ctx, gradient, given[:2])[:3]
+            backward = routines.backward_for(given, ctx.options, *wanted[:2])
+            _backwards.keep(key, backward, *given)
+        return *backward(*given), None
 
 
 #: The Python half of `apply` serves only function transforms, which take another route here.
@@ -78,7 +88,10 @@ def _check(input: Tensor, grid: Tensor) -> None:
     )
 
 
-def _sample(input: Tensor, grid: Tensor, options: Options) -> Any:
+def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
+    """For tensors unlike those of any recent eager call."""
+    if input.is_complex():
+        return torch.complex(*(grid_sample(p, grid, *options) for p in (input.real, input.imag)))
     if torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
         input, grid = _autocast(input, grid)
     _check(input, grid)
@@ -88,9 +101,16 @@ def _sample(input: Tensor, grid: Tensor, options: Options) -> Any:
         return operators.Transformed.apply(input, grid, *options)
     if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
         return operators.forward(input, grid, *options)
+    if not (how := _forwards.find(options, input, grid)):  # Autocast may have changed them.
+        how = routines.forward_for(input, grid, options), options
+        _forwards.keep(options, how, input, grid)
+    return _sample_eagerly(input, grid, how)
+
+
+def _sample_eagerly(input: Tensor, grid: Tensor, how: tuple[Routine, Options]) -> Any:
     if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
-        return _apply_eagerly(input, grid, options)
-    return passes.forward(input, grid, options)
+        return _apply_eagerly(input, grid, how)
+    return how[0](input, grid)[0]
 
 
 def grid_sample(
@@ -126,8 +146,13 @@ def grid_sample(
             )
     elif not isinstance(align_corners, bool):
         raise TypeError(f"align_corners={align_corners!r} is not a flag: pass True or False.")
-    options = Options(mode, padding_mode, align_corners is True)
-    if input.is_complex():
-        return torch.complex(_sample(input.real, grid, options), _sample(input.imag, grid, options))
-    result: Tensor = _sample(input, grid, options)
+    options = mode, padding_mode, align_corners is True
+    is_eager = not (
+        torch.compiler.is_compiling() or _count_dispatch_modes() or forward_ad._current_level >= 0
+    )
+    result: Tensor
+    if is_eager and (how := _forwards.find(options, input, grid)):
+        result = _sample_eagerly(input, grid, how)
+    else:
+        result = _sample_anew(input, grid, Options(*options))
     return result

@@ -19,8 +19,25 @@ from numbatex.torch.deposits import Deposit, cell_of, exponent_of, shift_at
 TEXELS_PER_THREAD = 32
 
 
-def _shader(function: Callable[..., Any], plan: Sampling, reads: int = 4) -> OwnShader:
-    return OwnShader(function, 32 if plan.mode == "bicubic" else reads, plan.work == np.float64)
+_prefetch_grid, _prefetch_upstream = map(
+    intrinsic_of, (grids.prefetch_grid, grids.prefetch_upstream)
+)
+
+
+def _shader(
+    function: Callable[..., Any], plan: Sampling, reads: int = 4, **tuning: Any
+) -> OwnShader:
+    reads = 32 if plan.mode == "bicubic" else reads
+    return OwnShader(function, reads, plan.work == np.float64, **tuning)
+
+
+def _ahead_of_sample(at: Any, image: Any, grid: Any, aligned: Any) -> None:
+    _prefetch_grid(grid, at)
+
+
+def _ahead_of_slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any) -> None:
+    _prefetch_grid(grid, at)
+    _prefetch_upstream(gradient, at)
 
 
 @cache
@@ -49,7 +66,7 @@ def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
             out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
 
     if has_one_channel:
-        return _shader(one_channel, plan)
+        return _shader(one_channel, plan, prefetch=_ahead_of_sample)
     return _shader(channel_by_channel if plan.mode == "bicubic" else every_channel, plan)
 
 
@@ -69,7 +86,9 @@ def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
             )
         return finish(totals, place)
 
-    return _shader(slopes, plan, 8 if has_one_channel else 64)
+    if has_one_channel:
+        return _shader(slopes, plan, 8, prefetch=_ahead_of_slopes)
+    return _shader(slopes, plan, 64)
 
 
 @cache
@@ -95,9 +114,10 @@ def by_taps(plan: Sampling, deposit: Deposit) -> OwnShader:
 
 
 @cache
-def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> OwnShader:
-    resident = 4 if has_one_channel or plan.axes == 2 else 2
-    return OwnShader(tiles.by_tiles(plan, deposit, has_one_channel), 1, resident_blocks=resident)
+def by_tiles(plan: Sampling, deposit: Deposit, tiling: tiles.Tiling) -> OwnShader:
+    resident = 4 if tiling.has_one_channel or plan.axes == 2 else 2
+    scatter, ahead = tiles.by_tiles(plan, deposit, tiling)
+    return OwnShader(scatter, 1, resident_blocks=resident, prefetch=ahead)
 
 
 def _past_the_cache(array: Any, index: Any) -> Any:
@@ -140,9 +160,18 @@ def _widen_exponents(at: Any, cells: Any) -> Any:
 widen_exponents = OwnShader(_widen_exponents, 64)
 
 
-def _restore_lost(at: Any, totals: Any, lost: Any, any_lost: Any, threads: Any) -> None:
-    """It runs over ``threads``, and its arrays are flat."""
-    if any_lost[0]:
+def _clear(at: Any, totals: Any, lost: Any, threads: Any) -> None:
+    """It runs over ``threads``, and its arrays are flat. One launch costs less than two memsets."""
+    for i in range(at[0], len(totals), threads):
+        totals[i] = lost[i] = 0
+
+
+clear = OwnShader(_clear, 1)
+
+
+def _restore_lost(at: Any, totals: Any, lost: Any, threads: Any) -> None:
+    """It runs as ``clear`` does. If no bit of the first element is set, nothing was lost."""
+    if np.float32(lost[0]).view(np.int32):
         for i in range(at[0], len(totals), threads):
             if lost[i] != 0:
                 totals[i] += lost[i]

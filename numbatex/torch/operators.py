@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from numbatex.torch import passes
+from numbatex.torch import routines
 from numbatex.torch.passes import Options
 
 
@@ -13,7 +13,8 @@ from numbatex.torch.passes import Options
 def forward(
     input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool
 ) -> Tensor:
-    return passes.forward(input, grid, Options(mode, padding_mode, align_corners))
+    options = Options(mode, padding_mode, align_corners)
+    return routines.forward_for(input, grid, options)(input, grid)[0]
 
 
 @torch.library.custom_op("numbatex::grid_sample_backward", mutates_args=())
@@ -28,8 +29,8 @@ def backward(
     for_grid: bool,
 ) -> tuple[Tensor, Tensor]:
     """An operator cannot return None, so a gradient that is not wanted is empty."""
-    options = Options(mode, padding_mode, align_corners)
-    by_input, by_grid = passes.backward(gradient, input, grid, options, for_input, for_grid)
+    given, options = (input, grid, gradient), Options(mode, padding_mode, align_corners)
+    by_input, by_grid = routines.backward_for(given, options, for_input, for_grid)(*given)
     return (
         input.new_empty(0) if by_input is None else by_input,
         grid.new_empty(0) if by_grid is None else by_grid,
@@ -125,11 +126,12 @@ class TransformedBackward(torch.autograd.Function):
     backward = staticmethod(_refuse_second_derivative)
 
 
-def differentiate_anywhere(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    wanted = ctx.needs_input_grad[:2]
-    return _wanted(
-        TransformedBackward.apply(gradient, *ctx.saved_tensors, *ctx.options, *wanted), wanted
-    )
+def differentiate_anywhere(
+    ctx: Any, gradient: Tensor, saved: tuple[Tensor, ...] = ()
+) -> tuple[Tensor | None, ...]:
+    """Pass ``saved`` if the tensors have been unpacked, as a checkpoint allows that only once."""
+    given, wanted = (gradient, *(saved or ctx.saved_tensors)), ctx.needs_input_grad[:2]
+    return _wanted(TransformedBackward.apply(*given, *ctx.options, *wanted), wanted)
 
 
 class Transformed(torch.autograd.Function):

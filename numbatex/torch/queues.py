@@ -5,6 +5,8 @@ a call only allocates, fills in the addresses and launches.
 """
 
 import math
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +25,13 @@ DTYPES = {
     for name in ("float16", "float32", "float64", "int32", "int64")
 }
 DTYPES[torch.bfloat16] = BFLOAT16
-#: While a list is made, the bits of an address from this one up count the tensors, from 1.
+#: While a list is made, the bits of an address from this one up count the tensors, from 1. So
+#: every view must start where its tensor does.
 _TENSOR_BIT = 52
 #: Inductor's allocator, for the current GPU. It goes round the dispatcher, and unlike `empty` it
 #: does not fill the memory with NaN in deterministic mode.
 _allocate_on_gpu = torch._C._dynamo.guards._empty_strided_cuda
+_address_of = Tensor.data_ptr
 
 
 class Form(NamedTuple):
@@ -40,7 +44,7 @@ class Form(NamedTuple):
 class Queue:
     """The CPU's. Tensors are named by their place: first the given ones, and then the new ones."""
 
-    on_gpu = False
+    on_gpu = has_vector_atomics = False
 
     def __init__(self, *given: Tensor) -> None:
         self.tensors = list(given)
@@ -82,7 +86,10 @@ class GpuList(Queue):
         super().__init__(*given)
         self.tensors = []
         self._allocations: list[tuple[Form, int]] = []
-        self._launches: list[tuple[Any, Shape, list[tuple[int, int]]]] = []
+        self._launches: list[tuple[Any, Shape, Any]] = []
+        #: The parameters that are not addresses, the latest first.
+        self._numbers: list[int] = []
+        self.has_vector_atomics = torch.cuda.get_device_capability() >= (9, 0)
 
     def _allocate(self, shape: Shape, dtype: Any, zeroed: bool) -> None:
         self._allocations.append((self.forms[-1], zeroed * math.prod(shape) * dtype.itemsize // 4))
@@ -92,20 +99,24 @@ class GpuList(Queue):
 
     def run(self, shader: OwnShader, *arguments: Any, **options: Any) -> None:
         launches, values = shader.launches(*arguments, **options)
-        sources = [divmod(value, 1 << _TENSOR_BIT) for value in values]
-        self._launches += [(packed.run, sizes, sources) for packed, sizes in launches]
+        pick = itemgetter(*map(self._position_of, values))
+        self._launches += [(packed.run, sizes, pick) for packed, sizes in launches]
 
-    def play(self, stream: int, given: list[int]) -> Tensor:
-        """Returns the first new tensor. The others go back to PyTorch's stream-ordered pool.
+    def _position_of(self, value: int) -> int:
+        """Its place in a list of every tensor's address, followed by the numbers."""
+        if value >> _TENSOR_BIT:
+            return (value >> _TENSOR_BIT) - 1
+        self._numbers.insert(0, value)
+        return -len(self._numbers)
 
-        ``given`` holds 0, and then the address of each given tensor.
-        """
-        made, addresses = [], given.copy()
+    def play(self, stream: int, given: Sequence[Tensor]) -> list[Tensor]:
+        """Returns every tensor, by its place."""
+        tensors = list(given)
         for form, words in self._allocations:
-            made.append(tensor := _allocate_on_gpu(*form))
-            addresses.append(address := tensor.data_ptr())
+            tensors.append(tensor := _allocate_on_gpu(*form))
             if words:
-                call(cu.cuMemsetD32Async, address, 0, words, stream)
-        for run, sizes, sources in self._launches:
-            run(sizes, 0, stream, [addresses[place] + offset for place, offset in sources])
-        return made[0]
+                call(cu.cuMemsetD32Async, tensor.data_ptr(), 0, words, stream)
+        values = *map(_address_of, tensors), *self._numbers
+        for run, sizes, pick in self._launches:
+            run(sizes, 0, stream, pick(values))
+        return tensors

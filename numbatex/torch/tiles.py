@@ -6,7 +6,7 @@ depend on the order either. A block whose samples are far apart adds each tap by
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -16,31 +16,48 @@ from numbatex.rules.interpolation import grids
 from numbatex.rules.interpolation.grids import Sampling
 from numbatex.rules.operations import intrinsic_of
 from numbatex.shaders.frames import THREADS, Frame
+from numbatex.shaders.intrinsics import store
 from numbatex.spec.geometry import Shape
+from numbatex.torch import boxes
+from numbatex.torch.boxes import small, texel_at
 from numbatex.torch.deposits import Deposit
 
 #: By the count of axes, the samples that a block takes along z, y and x.
 _BLOCKS = {2: (1, 16, 16), 3: (8, 8, 16)}
-#: The texels that a box may hold, and its longest side. A sum's precision follows the largest
-#: gradients in its block, and so depends on none that land further away than this.
-_ROOM, _LONGEST = 8192, 32
+#: Likewise, the texels that a box may hold. In 3D that is enough for any rotation of a block.
+_ROOM = {2: 2048, 3: 10240}
+#: A box's longest side. A sum's precision follows the largest gradients in its block, and so
+#: depends on none that land further away than this.
+_LONGEST = 32
 _WARPS, _EVERY_LANE, _NOWHERE = THREADS // 32, 0xFFFFFFFF, 2**30
-_WARP_BITS = _WARPS.bit_length() - 1
 _FRAME = Frame(4, 2, 1, False, 0)
-_to_integer, _lesser = intrinsic_of(grids.nearest_int32), intrinsic_of(grids.lesser_int32)
+_to_integer, _lesser, _upstream, _prefetch_grid, _prefetch_upstream = map(
+    intrinsic_of,
+    (
+        grids.nearest_int32,
+        grids.lesser_int32,
+        grids.upstream,
+        grids.prefetch_grid,
+        grids.prefetch_upstream,
+    ),
+)
 
 
-# No branch on the lane may lie between shuffles. The compiler would copy them into both of its
-# sides, and CUDA 13's assembler then lets one side overwrite a register that the warp shares.
+class Tiling(NamedTuple):
+    has_one_channel: bool
+    #: With one channel of float32 it can make the grid's gradient too, and so read the grid once.
+    with_slopes: bool
+    #: See ``boxes.flush_by_fours``.
+    by_fours: bool
 
 
-def _least_in_lanes(value: Any, bits: Any) -> Any:
-    for step in range(bits):
-        value = _lesser(value, cuda.shfl_xor_sync(_EVERY_LANE, np.int32(value), 1 << step))
-    return np.int32(value)
+def _up_to(index: Any, last: Any) -> Any:
+    return small(_lesser(index, last))
 
 
 def _sum_in_block(value: Any, parts: Any) -> Any:
+    # No branch on the lane may lie between shuffles. The compiler would copy them into both of its
+    # sides, and CUDA 13's assembler then lets one side overwrite a register that the warp shares.
     for step in range(5):
         value += cuda.shfl_xor_sync(_EVERY_LANE, value, 1 << step)
     parts[np.uint32(cuda.threadIdx.x >> 5)] = value
@@ -51,16 +68,6 @@ def _sum_in_block(value: Any, parts: Any) -> Any:
     return total
 
 
-def _quotient(index: Any, inverse: Any) -> Any:
-    """Of small integers, with no integer division."""
-    return np.int32((np.float32(np.int32(index)) + 0.5) * inverse)
-
-
-def _small(number: Any) -> Any:
-    """A number that fits 31 bits and has no sign, which spares the compiler its upper half."""
-    return np.uint32(number)
-
-
 def threads_for(samples: Shape, axes: int) -> Shape:
     """The shape to run over, for which a shader's frame starts one block per block of samples."""
     count, *extents = samples
@@ -68,31 +75,41 @@ def threads_for(samples: Shape, axes: int) -> Shape:
     return count, deep, down * _FRAME.reach("y"), across * _FRAME.reach("x")
 
 
-def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> Callable[..., None]:
-    locate, upstream = intrinsic_of(grids.locate, plan), intrinsic_of(grids.upstream)
+def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable[..., None], ...]:
+    """The shader's function, and the one that prefetches for it."""
+    read, place_of, locate = (
+        intrinsic_of(rule, plan) for rule in (grids.coordinates, grids.place_of, grids.locate)
+    )
+    no_slopes, add_slopes, finish = (
+        intrinsic_of(rule, plan)
+        for rule in (grids.no_slopes, grids.add_slopes, grids.grid_gradient)
+    )
     axes, (depth, height, width), (add, settle) = plan.axes, _BLOCKS[plan.axes], deposit
     count, layers = depth * height * width // THREADS, THREADS // (height * width)
-    taps, room = 2**axes, min(_ROOM, _LONGEST**axes)
-    frame_height, frame_width = _FRAME.reach("y"), _FRAME.reach("x")
+    taps, room, (has_one_channel, with_slopes, by_fours) = 2**axes, _ROOM[axes], tiling
+    frame_height, frame_width, spare = _FRAME.reach("y"), _FRAME.reach("x"), 3 * by_fours
+    flush = (
+        boxes.flush_by_fours(deposit, not has_one_channel)
+        if by_fours
+        else boxes.flush_singly(deposit)
+    )
 
     def sample_of(at: Any, k: Any, grid: Any) -> Any:
         """A thread's k-th sample and True, or past the grid's end its last one and False."""
         thread = np.uint16(cuda.threadIdx.x)
-        z = _small(at[1] * depth + thread // (height * width) + k * layers)
-        y = _small(at[2] // frame_height * height + thread // width % height)
-        x = _small(at[3] // frame_width * width + thread % width)
-        last = _small(grid.shape[1] - 1), _small(grid.shape[2] - 1), _small(grid.shape[3] - 1)
-        nearest = at[0], min(z, last[0]), min(y, last[1]), min(x, last[2])
+        z = small(at[1] * depth + thread // (height * width) + k * layers)
+        y = small(at[2] // frame_height * height + thread // width % height)
+        x = small(at[3] // frame_width * width + thread % width)
+        last = small(grid.shape[1] - 1), small(grid.shape[2] - 1), small(grid.shape[3] - 1)
+        nearest = at[0], _up_to(z, last[0]), _up_to(y, last[1]), _up_to(x, last[2])
         return nearest, (z <= last[0]) & (y <= last[1]) & (x <= last[2])
 
-    def place_of(at: Any, k: Any, image: Any, grid: Any, aligned: Any) -> Any:
-        """A sample's floors and fractions, and whether it touches the image."""
-        sample, live = sample_of(at, k, grid)
-        floors, fractions, _, is_number = locate(sample, image, grid, aligned)
-        live &= is_number != 0
+    def touches(place: Any, image: Any) -> Any:
+        floors, _, _, is_number = place
+        is_near = is_number != 0
         for axis in range(axes):
-            live &= _small(floors[axis] + 1) <= _small(image.shape[4 - axis])
-        return (floors[0], floors[1], floors[-1] if axes == 3 else 0), fractions, live
+            is_near &= small(floors[axis] + 1) <= small(image.shape[4 - axis])
+        return is_near
 
     def weight_of(tap: Any, fractions: Any) -> Any:
         weight = 1.0
@@ -100,16 +117,10 @@ def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> Callabl
             weight *= fractions[axis] if tap >> axis & 1 else 1 - fractions[axis]
         return weight
 
-    def texel_at(image: Any, plane: Any, z: Any, y: Any, x: Any) -> Any:
-        """Its index in the gradient, and whether it is inside."""
-        index, extents = (np.uint64(plane), _small(z), _small(y), _small(x)), image.shape
-        is_inside = (index[1] < _small(extents[2])) & (index[2] < _small(extents[3]))
-        return index, is_inside & (index[3] < _small(extents[4]))
-
     def add_each_tap(arrays: Any, image: Any, plane: Any, place: Any, value: Any) -> None:
-        (x, y, z), fractions, _ = place
+        x, y, z = place[0][0], place[0][1], place[0][-1] if axes == 3 else 0
         for tap in range(taps):
-            weight = weight_of(tap, fractions)
+            weight = weight_of(tap, place[1])
             index, inside = texel_at(
                 image, plane, z + (tap >> 2), y + (tap >> 1 & 1), x + (tap & 1)
             )
@@ -117,71 +128,71 @@ def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> Callabl
                 before = add(arrays, index, value * weight)
                 settle(arrays, index, value * weight, before, abs(value))
 
-    def find_box(floors: Any, is_live: Any, ends: Any) -> Any:
-        """The lowest floors of the whole block, and the sides of the box that holds every tap."""
-        warp, lane = _small(cuda.threadIdx.x >> 5), cuda.threadIdx.x & _WARPS - 1
+    def clear(tile: Any, ends: Any) -> None:
+        thread = small(cuda.threadIdx.x)
+        ends[_up_to(thread, 5)] = _NOWHERE
+        for i in range(room // (4 * THREADS)):
+            for j in range(4):
+                tile[np.uint64(4 * (i * THREADS + thread) + j)] = 0
+
+    def note_ends(floors: Any, is_live: Any, ends: Any) -> None:
+        """They are the block's lowest floors, and then its highest ones negated."""
         for end in range(2 * axes):
             least, sign = _NOWHERE, 1 if end < axes else -1
             for k in range(count):
                 least = _lesser(least, sign * floors[k, end % axes] if is_live[k] else _NOWHERE)
-            ends[end, warp] = _least_in_lanes(least, 5)
-        cuda.syncthreads()
-        box = cuda.local.array(6, np.int32)
-        for end in range(2 * axes):
-            box[end] = _least_in_lanes(ends[end, lane], _WARP_BITS)
-        across, down = _small(2 - box[axes] - box[0]), _small(2 - box[axes + 1] - box[1])
-        deep = _small(2 - box[5] - box[2] if axes == 3 else 1)
-        return (box[0], box[1], box[2] if axes == 3 else 0), (across, down, deep)
+            cuda.atomic.min(ends, end, np.int32(least))
 
-    def flush(
-        tile: Any, box: Any, unit: Any, arrays: Any, image: Any, plane: Any, bound: Any
+    def box_of(ends: Any) -> Any:
+        """The box that holds every tap, and whether it fits in the tile."""
+        across, down = small(2 - ends[axes] - ends[0]), small(2 - ends[axes + 1] - ends[1])
+        deep = small(2 - ends[5] - ends[2] if axes == 3 else 1)
+        is_short = (across <= _LONGEST) & (down <= _LONGEST) & (deep <= _LONGEST)
+        across = small(across + (ends[0] & spare) + spare & ~spare)
+        corner = np.int32(ends[0] & ~spare), ends[1], np.int32(ends[2] if axes == 3 else 0)
+        return (corner, (across, down, deep)), is_short & (small(across * down * deep) <= room)
+
+    def ahead(
+        at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, by_grid: Any, aligned: Any
     ) -> None:
-        """Add the tile into the gradient, and clear it."""
-        (x0, y0, z0), (across, down, deep) = box
-        size, start = _small(across * down * deep), _small(cuda.threadIdx.x)
-        per_row, per_layer = 1 / np.float32(across), 1 / np.float32(down)
+        sample = sample_of(at, cuda.threadIdx.x & count - 1, grid)[0]
+        _prefetch_grid(grid, sample)
+        _prefetch_upstream(gradient, sample)
 
-        def take(i: Any) -> Any:
-            row = _quotient(i, per_row)
-            layer = _quotient(row, per_layer) if axes == 3 else 0
-            z, y, x = z0 + layer, y0 + row - layer * down, x0 + i - row * across
-            (index, is_inside), value, before = texel_at(image, plane, z, y, x), 0.0, 0.0
-            if i < size:
-                value, tile[i] = np.float32(tile[i]) * unit, 0
-                if is_inside & (value != 0):
-                    before = add(arrays, index, value)
-            return index, value, before
-
-        # An addition's result takes long to return, so several are begun before any is looked at.
-        while start < size:
-            first, second = take(start), take(_small(start + THREADS))
-            third = take(_small(start + 2 * THREADS))
-            settle(arrays, *first, bound)
-            settle(arrays, *second, bound)
-            settle(arrays, *third, bound)
-            start = _small(start + 3 * THREADS)
-
-    def scatter(at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, aligned: Any) -> None:
-        tile, ends = shared_array(np.int32, room), shared_array(np.int32, (6, _WARPS))
-        parts = shared_array(np.float32, (2, _WARPS))
+    def scatter(
+        at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, by_grid: Any, aligned: Any
+    ) -> None:
+        tile, ends = shared_array(np.int32, room, 16), shared_array(np.int32, 6, 16)
+        parts = shared_array(np.float32, (2, _WARPS), 16)
         floors = cuda.local.array((count, 3), np.int32)
         fractions = cuda.local.array((count, 3), np.float32)
+        given = cuda.local.array((count, 3), np.float32)
+        slopes = cuda.local.array((count, 3), np.float32)
         is_live, values = cuda.local.array(count, np.bool_), cuda.local.array(count, np.float32)
+        # The assembler cannot move these reads past the barrier, so they wait for memory together.
         for k in range(count):
-            values[k] = upstream(gradient, sample_of(at, k, grid)[0], 0)
-            own_floors, own_fractions, is_live[k] = place_of(at, k, image, grid, aligned)
-            floors[k, 0], floors[k, 1], floors[k, 2] = own_floors
-            for axis in range(axes):
-                fractions[k, axis] = own_fractions[axis]
+            sample, is_live[k] = sample_of(at, k, grid)
+            values[k], numbers = _upstream(gradient, sample, 0), read(sample, grid)
+            given[k, 0], given[k, 1], given[k, 2] = numbers[0], numbers[1], numbers[-1]
+        clear(tile, ends)
+        cuda.syncthreads()
 
-        box = find_box(floors, is_live, ends)
-        (x0, y0, z0), (across, down, deep) = box
-        if x0 == _NOWHERE:
-            return
-        size, i = _small(across * down * deep), _small(cuda.threadIdx.x)
-        fits = (across <= _LONGEST) & (down <= _LONGEST) & (deep <= _LONGEST) & (size <= room)
-        while fits & (i < size):
-            tile[i], i = 0, _small(i + THREADS)
+        for k in range(count):
+            place = place_of((given[k, 0], given[k, 1], given[k, 2]), image, aligned)
+            is_live[k], floors[k, 2] = is_live[k] & touches(place, image), 0
+            for axis in range(axes):
+                floors[k, axis], fractions[k, axis] = place[0][axis], place[1][axis]
+            if with_slopes:
+                sums = add_slopes(no_slopes(), values[k], image, (at[0], 0), place, aligned)
+                for axis in range(axes):
+                    slopes[k, axis] = finish(sums, place)[axis]
+        # A load cannot pass a store, so every tap is read before any slope is written.
+        for k in range(count * with_slopes):
+            sample, is_sample = sample_of(at, k, grid)
+            if is_sample:
+                for axis in range(axes):
+                    store(by_grid, (*sample, axis), slopes[k, axis])
+        note_ends(floors, is_live, ends)
 
         channels = 1 if has_one_channel else image.shape[1]
         following = cuda.local.array(count, np.float32)
@@ -191,16 +202,20 @@ def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> Callabl
                 values[k] = (following[k] if channel else values[k]) if is_live[k] else 0
                 total += abs(values[k])
                 # The next channel's gradients are on their way while this one is summed.
-                following[k] = upstream(
+                following[k] = _upstream(
                     gradient, sample_of(at, k, grid)[0], min(channel + 1, channels - 1)
                 )
-            total = _sum_in_block(total, parts[channel & 1]) if fits else 0.0
-            if not 2.0**-90 < total < 2.0**120:
+            total = _sum_in_block(total, parts[channel & 1])
+            if total == 0:
+                continue
+            box, fits = box_of(ends)
+            if not (fits and 2.0**-90 < total < 2.0**120):
                 # This loop is not unrolled, so using the local arrays would move them to memory.
                 for k in range(count):
-                    place = place_of(at, k, image, grid, aligned)
-                    if place[2]:
-                        value = upstream(gradient, sample_of(at, k, grid)[0], channel)
+                    sample, is_sample = sample_of(at, k, grid)
+                    place = locate(sample, image, grid, aligned)
+                    if is_sample & touches(place, image):
+                        value = _upstream(gradient, sample, channel)
                         add_each_tap(arrays, image, plane, place, value)
                 continue
 
@@ -208,15 +223,16 @@ def by_tiles(plan: Sampling, deposit: Deposit, has_one_channel: bool) -> Callabl
             exponent = (np.float32(total).view(np.int32) >> 23) - 29
             unit = np.int32(exponent << 23).view(np.float32)
             scale = np.int32(254 - exponent << 23).view(np.float32)
+            (x0, y0, z0), (across, down, _) = box
             for k in range(count):
                 if is_live[k]:
                     x, y, z = floors[k, 0] - x0, floors[k, 1] - y0, floors[k, 2] - z0
-                    start = _small((z * down + y) * across + x)
+                    start = small((z * down + y) * across + x)
                     for tap in range(taps):
-                        step = _small(((tap >> 2) * down + (tap >> 1 & 1)) * across)
+                        step = small(((tap >> 2) * down + (tap >> 1 & 1)) * across)
                         units = _to_integer(values[k] * scale * weight_of(tap, fractions[k]))
                         cuda.atomic.add(tile, np.uint64(start + step + (tap & 1)), units)
             cuda.syncthreads()
             flush(tile, box, unit, arrays, image, plane, total)
 
-    return scatter
+    return scatter, ahead

@@ -171,8 +171,9 @@ def own_kernels():
         yield rule(f"store {element.dtype}", partial(memory.store, element), I64, F64)
     yield rule("chunk", lambda p, a: p.emit("store", [a, *p.emit("load", [a], [U32] * 4)], []), I64)
     level, triple = surface("1d", "u1"), Group((I64,) * 3)
-    edge = partial(prefilter._edge_run, F32, Window(1, 1), "odd")
-    yield trace("prefilter's edge", edge, tuple("abcdef"), (I64,) * 6)
+    for narrow in (False, True):
+        edge = partial(prefilter._edge_run, F32, Window(1, 1), "odd", narrow)
+        yield trace("prefilter's edge", edge, tuple("abcdef"), (I64,) * 6)
     yield trace(
         "prefilter", partial(prefilter._inner_run, F64, Window(2, 2), 2), tuple("abc"), (I64,) * 3
     )
@@ -205,10 +206,16 @@ def next_or_zero(p, array, i):
     return arrays.load_if(p, array, [i], is_inside, (1,))
 
 
+def prefetch_and_add_four(p, array, i):
+    arrays.prefetch(p, array, [i])
+    return arrays.atomic_add_four(p, array, [i], [p.constant(k, F32) for k in (1, 2, 3, 4)])
+
+
 def array_steps():
     for dtype in ("f2", "f4", "c16"):
         yield rule("move or add", move_or_add, Array(np.dtype(dtype), 2), I32, I32)
     yield rule("next or zero", next_or_zero, Array(F32, 1), I32)
+    yield rule("prefetch and add four", prefetch_and_add_four, Array(F32, 1), I32)
 
 
 GROUPS = [

@@ -12,7 +12,7 @@ from numbatex.kernels import memory
 from numbatex.rules import trigonometry
 from numbatex.rules.operations import intrinsic
 from numbatex_tests.compile import snapshots
-from numbatex_tests.support import cuda, define
+from numbatex_tests.support import HAS_GPU, cuda, define
 
 
 def as_intrinsic(rule, *parameters):
@@ -89,6 +89,22 @@ def test_a_load_that_is_skipped_gives_zero(dtype):
     out = cuda.device_array(5)
     kernel[1, 5](cuda.to_device(np.arange(5, 10, dtype=dtype))[1:4], out)
     assert out.copy_to_host().tolist() == [0, 6, 7, 8, 0]
+
+
+@pytest.mark.backend
+def test_four_additions_at_once_return_what_was_there():
+    if HAS_GPU and cuda.get_current_device().compute_capability < (9, 0):
+        pytest.skip("vector atomics need compute capability 9.0")
+    step = as_intrinsic(snapshots.prefetch_and_add_four, "array", "i")
+
+    @cuda.jit
+    def kernel(array, out):
+        out[0], out[1], out[2], out[3] = step(array, np.int32(4))
+
+    array, out = cuda.to_device(np.arange(0, 90, 10, dtype=np.float32)), cuda.device_array(4)
+    kernel[1, 1](array, out)
+    assert out.copy_to_host().tolist() == [40, 50, 60, 70]
+    assert array.copy_to_host().tolist() == [0, 10, 20, 30, 41, 52, 63, 74, 80]
 
 
 def test_loads_and_stores_by_address_in_python():

@@ -212,3 +212,30 @@ def test_calls_with_every_default_left_alone(library, shape, dtype, request):
     for bad, error in ((points[:1], RuntimeError), (points + 0j, TypeError)):
         with pytest.raises(error, match="coordinates"):
             ndimage.map_coordinates(place(data), place(bad), order=1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("side", [48, 1536])
+def test_repeated_calls_follow_their_arrays(library, side, request):
+    """Each call looks like the one before, but for its address, its strides or its constant."""
+    module = request.getfixturevalue(library)
+    place = module.asarray if library == "cupy" else lambda a: module.asarray(a, device="cuda")
+    data = np.random.default_rng(0).random((3, side, side + 16), np.float32)
+    points = np.indices((side, side), np.float32) * 0.75 + 0.125
+    given, at, turn = place(data), place(points), [[0.75, 0.25], [-0.25, 0.75]]
+    views = [lambda a: a[0, :, :side], lambda a: a[1, :, :side], lambda a: a[2, :, 1 : side + 1]]
+    for view in (*views, lambda a: a[0, :, :side].T):
+        for order, cval in ((1, 0.0), (1, 5.0), (3, 0.0)):
+            options = {"order": order, "cval": cval, "prefilter": False}
+            for name, mine, other in (
+                ("affine_transform", turn, turn),
+                ("map_coordinates", at, points),
+            ):
+                found = getattr(ndimage, name)(view(given), mine, **options)
+                found = found.get() if library == "cupy" else found.cpu().numpy()
+                expected = getattr(theirs, name)(view(data), other, **options)
+                assert_allclose(found, expected, atol=1e-5)
+    for zero in (0.0, -0.0):
+        corner = float(ndimage.shift(given[0], 5.0, order=0, cval=zero)[0, 0])
+        assert np.signbit(corner) == np.signbit(zero)

@@ -39,15 +39,13 @@ def compiled(function, arguments, shape=(64, 64), cc=(9, 0), **options):
 
 def own_ptx(shader, shape, arguments, cc=(9, 0)):
     """Of one of the library's own shaders, which is assembled too."""
-    from numbatex.shaders import frames
     from numbatex.shaders.kernels import ShaderKernels
 
     function, settings = shader._arguments
     kernels = ShaderKernels(function, settings._replace(cache=False))
     with pretend_device(cc):
         result, reads = kernels.result(len(shape), arguments)
-        frame = frames.choose(shape, reads, result is not None, None, settings.double)
-        frame = frame._replace(resident_blocks=settings.resident_blocks or frame.resident_blocks)
+        frame = kernels.frame(shape, reads, result is not None, arguments)
         rank = len(shape) + bool(result and result.channels)
         out = result and types.Array(getattr(types, result.dtype.name), rank, "C")
         assert kernels.machine_code(frame, out, arguments, cc).cubin

@@ -6,7 +6,7 @@ from numba import types
 
 from numbatex.rules.interpolation.grids import Sampling
 from numbatex.torch import deposits, kernels
-from numbatex_tests.compile.support import ARCHITECTURES
+from numbatex.torch.tiles import Tiling
 from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx
 
@@ -14,23 +14,28 @@ pytestmark = COMPILES_SHADERS
 IMAGE, TEXELS = (types.Array(types.float32, rank, "C") for rank in (5, 4))
 ARRAYS = {
     deposits.PLAIN: [TEXELS],
-    deposits.COMPENSATED: [TEXELS, TEXELS, TEXELS.copy(types.int32), types.float32[::1]],
+    deposits.COMPENSATED: [TEXELS, TEXELS, TEXELS.copy(types.int32)],
     deposits.IN_INTEGERS: [TEXELS.copy(types.int32), TEXELS.copy(types.int64), TEXELS, types.int64],
 }
 
 
-@pytest.mark.parametrize("cc", ARCHITECTURES[:2])
-@pytest.mark.parametrize(("axes", "deposit"), list(zip((2, 3, 3), ARRAYS)))
-def test_tiles_stay_in_registers_and_in_float32(axes, deposit, cc):
-    shader = kernels.by_tiles(
-        Sampling("bilinear", "zeros", axes, np.dtype("f4"), True),
-        deposit,
-        deposit is deposits.COMPENSATED,
-    )
-    arguments = IMAGE, IMAGE, IMAGE, types.Tuple(ARRAYS[deposit]), types.int64
-    ptx = own_ptx(shader, (1, 8, 64, 64), arguments, cc)
+@pytest.mark.parametrize(
+    ("axes", "deposit", "tiling", "cc"),
+    [
+        (2, deposits.PLAIN, Tiling(False, False, False), (7, 5)),
+        (2, deposits.COMPENSATED, Tiling(False, False, True), (9, 0)),
+        (3, deposits.COMPENSATED, Tiling(True, True, False), (7, 5)),
+        (3, deposits.COMPENSATED, Tiling(True, True, True), (9, 0)),
+        (3, deposits.IN_INTEGERS, Tiling(False, False, False), (9, 0)),
+    ],
+)
+def test_tiles_stay_in_registers_and_in_float32(axes, deposit, tiling, cc):
+    plan = Sampling("bilinear", "zeros", axes, np.dtype("f4"), True)
+    arguments = IMAGE, IMAGE, IMAGE, types.Tuple(ARRAYS[deposit]), IMAGE, types.int64
+    ptx = own_ptx(kernels.by_tiles(plan, deposit, tiling), (1, 8, 64, 64), arguments, cc)
     assert "atom.shared" in ptx and ".f64" not in ptx and ".local" not in ptx
-    assert ptx.count("shfl.") == 2 * axes * (5 + 3) + 5  # None has been copied into a branch.
+    assert "prefetch.global" in ptx and ("add.v4.f32" in ptx) == tiling.by_fours
+    assert ptx.count("shfl.") == 5  # None has been copied into a branch.
 
 
 def test_the_search_for_exponents_reads_past_the_cache():

@@ -9,7 +9,8 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from numbatex.torch import grid_sample
+from numbatex.torch import grid_sample, routines
+from numbatex.torch.recent import Recent
 
 pytestmark = pytest.mark.usefixtures("place")
 ours, theirs = (partial(f, align_corners=False) for f in (grid_sample, functional.grid_sample))
@@ -46,20 +47,47 @@ def test_every_option(axes, mode, padding_mode, dtype, share):
         assert_near(*(with_gradients(f, image, grid, **options) for f in (ours, theirs)), share)
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize(("axes", "channels"), [(2, 3), (3, 1)])
-def test_smooth_and_scattered_fields_of_many_blocks(axes, channels, deterministic):
-    shape = (2, channels, *(37, 70, 75)[-axes:])
+@pytest.fixture(params=["atomics", "atomics without vectors", "deterministic"])
+def summing(request, place, monkeypatch):
+    """Each way in which the input's gradient is summed."""
+    if request.param == "atomics without vectors":
+        if place == "cpu" or torch.cuda.get_device_capability() < (9, 0):
+            pytest.skip("this device has no vector atomics to do without")
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 0))
+    monkeypatch.setattr("numbatex.torch.functional._backwards", Recent())
+    routines._routine.cache_clear()
+    torch.use_deterministic_algorithms(request.param == "deterministic")
+    yield request.param
+    routines._routine.cache_clear()
+
+
+def exactly(image, grid, upstream=None):
+    """PyTorch's results in double precision, which it refuses to give in deterministic mode."""
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(False)
+    given = (t if t is None else t.double() for t in (image, grid, upstream))
+    results = with_gradients(theirs, *given)
+    torch.use_deterministic_algorithms(was_deterministic)
+    return results
+
+
+@pytest.mark.parametrize(
+    ("axes", "channels", "width"), [(2, 3, 76), (2, 1, 76), (3, 1, 75), (3, 1, 76), (3, 2, 76)]
+)
+def test_smooth_and_scattered_fields_of_many_blocks(axes, channels, width, summing):
+    shape = (2, channels, *(37, 70, width)[-axes:])
     turn = torch.linalg.qr(torch.randn(2, axes, axes))[0]
     grid = functional.affine_grid(torch.cat([turn, 0.2 * turn[..., :1]], 2), shape, False)
     grid[1, :20] = torch.rand_like(grid[1, :20]) * 2 - 1
     image = torch.randn(shape)
-    expected = with_gradients(theirs, image.double(), grid.double())
-    torch.use_deterministic_algorithms(deterministic)
+    expected = exactly(image, grid)
     first, second = (with_gradients(ours, image, grid) for _ in range(2))
     assert_near(first[:2], expected[:2], 3e-5)
     assert float(((first[2] - expected[2]).abs() > 0.01).float().mean()) < 1e-4  # It has steps.
-    assert not deterministic or all(map(torch.equal, first, second))
+    assert summing != "deterministic" or all(map(torch.equal, first, second))
+    alone = ours(image.requires_grad_(), grid)
+    upstream = torch.arange(alone.numel()).sin().reshape(shape)
+    assert_near(torch.autograd.grad(alone, image, upstream), expected[1:2], 3e-5)
 
 
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
@@ -119,16 +147,12 @@ def test_nearest_rounds_ties_to_even():
     ]
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_small_gradients_survive_beside_huge_and_nan_ones(deterministic):
+def test_small_gradients_survive_beside_huge_and_nan_ones(summing):
     shape = (1, 1, 16, 16, 160)
     grid = functional.affine_grid(torch.eye(3, 4)[None], shape, False) + 0.003
     upstream = (torch.rand(shape) + 1) * torch.where(torch.arange(160) < 80, 1e-20, 1e20)
     upstream[0, 0, 3, 3, 10], upstream[0, 0, 9, 9, 150] = math.nan, math.inf
-    expected = with_gradients(theirs, torch.ones(shape).double(), grid.double(), upstream.double())[
-        1
-    ]
-    torch.use_deterministic_algorithms(deterministic)
+    expected = exactly(torch.ones(shape), grid, upstream)[1]
     found = with_gradients(ours, torch.ones(shape), grid, upstream)[1].double()
     assert int(found.isnan().sum()) == int(found.isinf().sum()) == 8
     for half in (slice(46), slice(80, None)):
@@ -146,13 +170,15 @@ def test_a_deterministic_gradient_reaches_every_corner_of_its_sample(size):
     assert_close(found[0, 0], expected, rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("texel", [0, 2])
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
-def test_two_million_samples_on_one_texel(mode, deterministic):
-    torch.use_deterministic_algorithms(deterministic)
-    grid, upstream = torch.zeros(1, 1400, 1500, 2), torch.full((1, 1, 1400, 1500), 0.1)
-    total = with_gradients(ours, torch.ones(1, 1, 3, 3), grid, upstream, mode=mode)[1][0, 0, 1, 1]
-    assert float(total) == pytest.approx(210_000, rel=1e-5)
+def test_two_million_samples_on_one_texel(mode, texel, summing):
+    """The first texel's second sum also holds the flag which says that something was lost."""
+    grid = torch.full((1, 1400, 1500, 2), (2 * texel + 1) / 4 - 1)
+    upstream, expected = torch.full((1, 1, 1400, 1500), 0.1), torch.zeros(4, 4)
+    expected[texel, texel] = 210_000
+    found = with_gradients(ours, torch.ones(1, 1, 4, 4), grid, upstream, mode=mode)[1]
+    assert_close(found[0, 0], expected, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)

@@ -5,6 +5,7 @@ buffers. They take the array a slab of its first axis at a time, which keeps tho
 """
 
 import math
+import struct
 from contextlib import ExitStack
 
 import numpy as np
@@ -23,36 +24,51 @@ from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.limits import WIDEST_ACCESS
 from numbatex.spec.spline import Prefilter
 
-_SLAB_BYTES = 32 << 20
+#: The buffers of a call share these, which is as much as the memory pool keeps between calls.
+_SLAB_BYTES = 64 << 20
+_FLOATS, _INTEGERS = (struct.Struct(code * kernel.MOST_COLOURS) for code in "dq")
 
 
-def _filter_axis(
-    gpu: Gpu, plan: Prefilter, axis: int, source: int, target: int, slab: range, stream: int
-) -> None:
-    """The addresses are those that the two arrays would start at, if both were whole."""
-    shape, window, itemsize = plan.shape, plan.window(axis), plan.dtype.itemsize
-    count, inner, per_plane = shape[axis], math.prod(shape[axis + 1 :]), math.prod(shape[1:axis])
-    lines, made = range(slab.start * per_plane, slab.stop * per_plane), range(count)
-    if axis == 0:
-        lines, made = range(1), slab
-    begin, end = made.start // window.run, -(-made.stop // window.run)
-    inner_begin = min(max(begin, -(-window.margin // window.run)), end)
-    inner_end = max(min(end, (count - window.margin) // window.run), inner_begin)
-    tile = min(inner, kernel.TILE)
-    tiles = -(-inner // tile)
-    aligned = inner == 1 and math.gcd(source, target, itemsize * count) % WIDEST_ACCESS == 0
-    width = WIDEST_ACCESS // itemsize if aligned else 1
-
+def _border_values(plan: Prefilter) -> tuple[int, ...]:
+    """The steps that find an element's colour, and then the colours' bits."""
     *extents, parts = plan.border.shape
-    channel_axis = int(np.argmax(extents))
-    steps = math.prod(shape[channel_axis + 1 :]), extents[channel_axis], parts
-    colours = np.resize(plan.border.astype(np.float64), kernel.MOST_COLOURS).view(np.int64)
-    key = kernel.along_axis, plan.extensions[axis], plan.dtype, window, width
-    size = len(lines) * tiles * (end - begin) * tile, 1, 1
-    extent = lines.start, len(lines), count, inner, tile, tiles
-    runs = begin, end, inner_begin, inner_end
-    values = source, target, *extent, *runs, *steps, *colours.tolist()
-    gpu.kernels.launch(key, size, stream, *values)
+    channels = max(extents)
+    colours = [*plan.border.flat, *[0.0] * (kernel.MOST_COLOURS - plan.border.size)]
+    step = math.prod(plan.shape[extents.index(channels) + 1 :])
+    return step, channels, parts, *_INTEGERS.unpack(_FLOATS.pack(*colours))
+
+
+class _Pass:
+    """The filter along one axis. What its slabs have in common is worked out once."""
+
+    def __init__(self, gpu: Gpu, plan: Prefilter, axis: int, stream: int) -> None:
+        self._launch, self._stream, self._border = gpu.kernels.launch, stream, _border_values(plan)
+        shape, self._window = plan.shape, plan.window(axis)
+        self._per_plane = math.prod(shape[1:axis]) if axis else 0
+        self._count, self._inner = shape[axis], math.prod(shape[axis + 1 :])
+        self._key = kernel.along_axis, plan.extensions[axis], plan.dtype, self._window
+        self._itemsize = plan.dtype.itemsize
+
+    def run(self, source: int, target: int, slab: range) -> None:
+        """The addresses are those that the two arrays would start at, if both were whole."""
+        count, inner, (run, margin) = self._count, self._inner, self._window
+        if self._per_plane:
+            lines = slab.start * self._per_plane, len(slab) * self._per_plane
+            begin, end = 0, -(-count // run)
+        else:
+            lines, begin, end = (0, 1), slab.start // run, -(-slab.stop // run)
+        inner_begin = min(max(begin, -(-margin // run)), end)
+        inner_end = max(min(end, (count - margin) // run), inner_begin)
+        tile = min(inner, kernel.TILE)
+        tiles = -(-inner // tile)
+        aligned = (
+            inner == 1 and math.gcd(source, target, self._itemsize * count) % WIDEST_ACCESS == 0
+        )
+        key = *self._key, WIDEST_ACCESS // self._itemsize if aligned else 1, count < 2**29
+        size = lines[1] * tiles * (end - begin) * tile, 1, 1
+        runs = begin, end, inner_begin, inner_end
+        values = source, target, *lines, count, inner, tile, tiles, *runs, *self._border
+        self._launch(key, size, self._stream, *values)
 
 
 def _pointer_if_usable(side: View | GpuLevel, plan: Prefilter) -> int | None:
@@ -102,23 +118,25 @@ def run(
             _copy_in(gpu, source, DeviceView.packed(start, plan.shape, plan.dtype), stream)
         if result is not None and len(axes) % 2 and axes[0] == 0:
             # This pass writes to the result, so it needs no slabs, whose margins would cost time.
-            _filter_axis(gpu, plan, axes.pop(0), start, result, range(planes), queue)
+            _Pass(gpu, plan, axes.pop(0), queue).run(start, result, range(planes))
             start = result
-        step = max(_SLAB_BYTES // plane_bytes, 1)
+        count = (len(axes) > 1) + (result is None)
+        step = max(_SLAB_BYTES // (plane_bytes * max(count, 1)), 1)
         if 0 in axes:
             step = max(step - step % plan.window(0).run, plan.window(0).run)
         buffers = [
             temporaries.enter_context(gpu.scratch(min(step, planes) * plane_bytes, queue))
-            for _ in range((len(axes) > 1) + (result is None))
+            for _ in range(count)
         ]
+        passes = [_Pass(gpu, plan, axis, queue) for axis in axes]
         for first in range(0, planes, step):
             slab, current = range(first, min(first + step, planes)), start
             # The last pass writes to the first of these.
             sides = [buffer - first * plane_bytes for buffer in buffers]
             sides = sides if result is None else [result, *sides]
-            for remaining, axis in zip(reversed(range(len(axes))), axes):
+            for remaining, along_axis in zip(reversed(range(len(axes))), passes):
                 following = sides[remaining % 2]
-                _filter_axis(gpu, plan, axis, current, following, slab, queue)
+                along_axis.run(current, following, slab)
                 current = following
             if result is None:
                 done = DeviceView.packed(buffers[0], (len(slab), *plane_shape), plan.dtype)

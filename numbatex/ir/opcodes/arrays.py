@@ -154,6 +154,38 @@ OPCODES["array_atomic_add_run"] = Opcode(
     _atomic_add_run_python,
     Effects.MEMORY,
 )
+
+
+def _atomic_add_four_ptx(step: Step, out: Operands, args: Operands) -> str:
+    return (
+        f"{{ .reg .u64 place; cvta.to.global.u64 place, {args[0]}; "
+        f"atom.global.add.v4.f32 {ptx_vector(out)}, [place], {ptx_vector(args[1:])}; }}"
+    )
+
+
+def _atomic_add_four_python(step: Step, args: Operands) -> str:
+    (*outer, last), adds = step.options[0], []
+    for k in range(4):
+        element, floats = _element(replace(step, options=((*outer, last + k),)), args)
+        adds.append(f"(load({element}), atomic_add({element}, {floats[k]}))[0]")
+    return python_tuple(adds)
+
+
+OPCODES["array_atomic_add_four"] = Opcode(
+    "array, indices, four float32s -> what the elements held before; offsets. It adds into 16 "
+    "aligned bytes of global memory, and needs vector atomics",
+    _atomic_add_four_ptx,
+    _atomic_add_four_python,
+    Effects.MEMORY,
+)
+OPCODES["array_prefetch"] = Opcode(
+    "array, indices -> nothing; offsets. It asks for global memory to be brought into the L2 cache",
+    lambda step, out, args: (
+        f"{{ .reg .u64 place; cvta.to.global.u64 place, {args[0]}; prefetch.global.L2 [place]; }}"
+    ),
+    lambda step, args: "None",
+    Effects.MEMORY,
+)
 OPCODES["array_stride"] = Opcode(
     "array -> bytes; axis", None, lambda step, args: f"int64({args[0]}.strides[{step.options[0]}])"
 )

@@ -84,10 +84,20 @@ def _padded(
     return p.compute("min", p.compute("max", x, 0), last), p.where(is_inside, "ne", 0, slope, 0)
 
 
+def coordinates(plan: Sampling, p: Program, at: Values, grid: ArrayValue) -> Values:
+    index = *at, p.constant(0, I64)
+    return tuple(_number(p, grid, index, (0, 0, 0, 0, k)) for k in range(plan.axes))
+
+
 def locate(
     plan: Sampling, p: Program, at: Values, image: ArrayValue, grid: ArrayValue, aligned: Value
 ) -> Place:
-    given = [_number(p, grid, (*at, p.constant(0, I64)), (0, 0, 0, 0, k)) for k in range(plan.axes)]
+    return place_of(plan, p, coordinates(plan, p, at, grid), image, aligned)
+
+
+def place_of(plan: Sampling, p: Program, given: Values, image: ArrayValue, aligned: Value) -> Place:
+    """``given`` are the grid's numbers. Any beyond the plan's axes are left out."""
+    given = given[: plan.axes]
     inset, axes = aligned.to(U32).to(plan.work), []
     for value, extent in zip(given, _sizes(plan, p, image)):
         size = extent.to(plan.work)
@@ -101,6 +111,15 @@ def locate(
         axes.append((floor, fraction.to(plan.work), slope))
     floors, fractions, slopes = zip(*axes)
     return floors, fractions, slopes, p.all_hold([(value, "eq", value) for value in given])
+
+
+def prefetch_grid(p: Program, grid: ArrayValue, at: Values) -> None:
+    arrays.prefetch(p, grid, (*at, p.constant(0, I64)))
+
+
+def prefetch_upstream(p: Program, gradient: ArrayValue, at: Values) -> None:
+    """Of the first channel."""
+    arrays.prefetch(p, gradient, (at[0], p.constant(0, I64), *at[1:]))
 
 
 def _moves_taps(plan: Sampling) -> bool:

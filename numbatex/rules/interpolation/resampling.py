@@ -157,6 +157,24 @@ def unsigned(index: Value) -> Value:
     return (index.to(U32) if index.dtype == I32 else index).to(I64)
 
 
+def prefetch(
+    plan: Resampling, p: Program, at: Values, source: Source, coordinates: Any, numbers: Values
+) -> None:
+    """An affine map has no coordinates, and may be given the array under its texture instead."""
+    if not isinstance(coordinates, ArrayValue):
+        for array in coordinates:
+            arrays.prefetch(p, array, at)
+    elif plan.positions == GIVEN:
+        for axis in range(len(plan.moving)):
+            arrays.prefetch(p, coordinates, (p.constant(0, I64), *at), (axis, *(0 for _ in at)))
+    else:
+        pairs = zip(_position(plan, p, at, coordinates, numbers), _sizes(p, source))
+        index = (
+            p.compute("min", p.compute("max", i, 0), (n - 1).to(i.dtype)) for (i, _), n in pairs
+        )
+        arrays.prefetch(p, coordinates, list(map(unsigned, index)))
+
+
 def locate(
     plan: Resampling, p: Program, at: Values, source: Source, coordinates: Any, numbers: Values
 ) -> tuple[Values, Values, Value, Value]:

@@ -1,0 +1,31 @@
+"""Finding again what was made for an earlier call, without reading its tensors from Python."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
+
+#: They are tried in turn.
+_MOST_PER_KEY = 8
+
+
+class Recent:
+    """PyTorch's guards compare tensors' types, devices, dtypes, shapes and strides in one step.
+
+    They also compare whatever would dispatch an operator differently, such as autocast, a function
+    transform, the tracer or a negated view. They do not see whether autograd is on.
+    """
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[tuple[Callable[..., bool], Any], ...]] = {}
+
+    def find(self, key: Hashable, *tensors: Tensor) -> Any:
+        for fits, made in self._entries.get(key, ()):
+            if fits(*tensors):
+                return made
+        return None
+
+    def keep(self, key: Hashable, made: object, *tensors: Tensor) -> None:
+        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._entries[key] = ((guards.check, made), *self._entries.get(key, ()))[:_MOST_PER_KEY]

@@ -1,0 +1,123 @@
+"""A call that looks like an earlier one takes a short cut, which must miss nothing that differs."""
+
+import pytest
+import torch
+from torch import func
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+from numbatex_tests.torch.test_values import assert_near, ours, problem, theirs, with_gradients
+
+
+@pytest.fixture
+def given(place):
+    """Tensors that have been sampled already, with gradients and without."""
+    image, grid = problem(2, torch.float32)
+    ours(image, grid)
+    with_gradients(ours, image, grid)
+    return image, grid
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image, grid: (image * 2, -grid),
+        lambda image, grid: (image[..., 1:], grid[:, 1:]),
+        lambda image, grid: (image.mT.contiguous().mT, grid.mT.contiguous().mT),
+        lambda image, grid: (image._neg_view(), grid),
+        lambda image, grid: (image, grid._neg_view()),
+        lambda image, grid: (image.double(), grid.double()),
+    ],
+    ids=["values", "shapes", "strides", "negated image", "negated grid", "dtype"],
+)
+def test_other_tensors(given, change):
+    changed = change(*given)
+    for _ in range(2):
+        assert_near([ours(*changed)], [theirs(*changed)], 1e-5)
+        assert_near(*(with_gradients(f, *changed) for f in (ours, theirs)), 1e-5)
+
+
+def test_other_upstream_gradients(given):
+    plain = torch.randn(ours(*given).shape)
+    for upstream in (plain._neg_view(), plain.mT.contiguous().mT, plain[:1].expand_as(plain)):
+        assert_near(*(with_gradients(f, *given, upstream) for f in (ours, theirs)), 1e-5)
+
+
+def test_a_bad_tensor_is_still_refused(given):
+    with pytest.raises(RuntimeError, match="precision"):
+        ours(given[0], given[1].double())
+
+
+def test_whether_autograd_is_on(given):
+    image, grid = given[0].requires_grad_(), given[1]
+    for _ in range(2):
+        assert ours(image, grid).requires_grad
+        for off in (torch.no_grad, torch.inference_mode):
+            with off():
+                assert not ours(image, grid).requires_grad
+
+
+def test_autocast(given, place):
+    halves = [tensor.bfloat16() for tensor in given]
+    assert ours(*halves).dtype == torch.bfloat16
+    with torch.autocast(place, torch.bfloat16):
+        assert ours(*halves).dtype == ours(*halves).dtype == theirs(*halves).dtype
+    assert ours(*halves).dtype == torch.bfloat16
+
+
+def test_function_transforms(given):
+    image, grid = given
+
+    def results(function):
+        mapped = func.vmap(function, (0, None))(torch.stack([image, -image]), grid)
+        return mapped, func.grad(lambda g: function(image, g).sin().sum())(grid)
+
+    assert_near(results(ours), results(theirs), 1e-5)
+
+
+def test_batched_upstream_gradients(given):
+    image, grid = given[0].requires_grad_(), given[1].requires_grad_()
+    upstream = torch.randn(3, *ours(image, grid).shape)
+
+    def results(function):
+        out = function(image, grid)
+        return func.vmap(lambda u: torch.autograd.grad(out, (image, grid), u))(upstream)
+
+    assert_near(results(ours), results(theirs), 1e-5)
+
+
+def test_a_forward_derivative_raises(given):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        ours(given[0], forward_ad.make_dual(given[1], given[1]))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_tracer_records_the_operator(given):
+    traced = torch.jit.trace(lambda image, grid: ours(image, grid), given, check_trace=False)
+    assert_close(traced(given[0] * 2, -given[1]), theirs(given[0] * 2, -given[1]))
+
+
+def test_a_dispatch_mode_sees_both_operators(given):
+    seen = []
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            seen.append(str(operator))
+            return operator(*arguments, **(options or {}))
+
+    with Watching():
+        with_gradients(ours, *given)
+    assert [name for name in seen if "numbatex" in name] == [
+        "numbatex.grid_sample.default",
+        "numbatex.grid_sample_backward.default",
+    ]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint(given, reentrant):
+    image, grid = (tensor.clone().requires_grad_() for tensor in given)
+    out = checkpoint(ours, image, grid, use_reentrant=reentrant)
+    out.backward(upstream := torch.randn(out.shape))
+    assert_near((out, image.grad, grid.grad), with_gradients(theirs, *given, upstream), 1e-5)
