@@ -56,7 +56,8 @@ def choose(
         resident = {2: 3, 4: 3 if double else 6}.get(per_thread, 0)
     if wide or not tiled:
         return Frame(len(shape), None, per_thread, wide, resident)
-    is_deep = len(shape) > 2 and shape[-3] >= 4 * per_thread
+    # With one element each the axis makes no difference, and would only compile a second kernel.
+    is_deep = per_thread > 1 and len(shape) > 2 and shape[-3] >= 4 * per_thread
     return Frame(len(shape), 2 if is_deep else 1, per_thread, False, resident)
 
 
