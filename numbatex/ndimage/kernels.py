@@ -81,7 +81,9 @@ def resampler(
     double = plan.work == np.float64 or plan.positions == DOUBLE
     # Four elements need more registers than they would otherwise be allowed.
     needs_more = plan.positions == GIVEN or from_texture
-    resident = (4 if plan.positions == GIVEN else 5) * (needs_more and reads <= 4 and not double)
+    resident = (5 if is_short and plan.positions != GIVEN else 4) * (
+        needs_more and reads <= 4 and not double
+    )
     tuning = {"shortcut": shortcut, "resident_blocks": resident}
     # These wait for memory, and know well ahead what they will read from it.
     if reads <= 4 and (plan.positions == GIVEN or (from_texture and len(plan.moving) == 2)):

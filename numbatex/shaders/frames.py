@@ -149,6 +149,9 @@ def source(
     queries = (f"extents_of(a{i})[{axis}]" for i, rank in enumerate(ranks) for axis in range(rank))
     lines[:0] = [f"assume_equal({query}, extents[{k}])" for k, query in enumerate(queries)]
 
+    # A position in a tile has 32 bits. Its upper half would be spilled, though it is always zero.
+    narrowed = "" if frame.axis is None else "index"
+
     def computed(name: str, position: str, is_short: bool = False) -> str:
         index = f"({', '.join(at)},)".format(position)
         call = f", done{name} = shortcut" if is_short else " = element"
@@ -157,18 +160,21 @@ def source(
     if prefetches and frame.axis is not None:
         lines.append(f"prefetch({_index_ahead(frame, step)}{names})")
     if frame.per_thread > 1:
-        lines.append(f"if start + {step * each[-1]} < end:")
+        lines.append(f"if {narrowed}(start + {step * each[-1]}) < end:")
         lines += [computed(str(k), f"start + {step * k}", has_shortcut) for k in each]
         lines.append(f"    if {' & '.join(f'done{k}' for k in each) if has_shortcut else True}:")
         lines += [f"        store(out, at{k}, value{k})" for k in each if stores]
         lines.append("        return")
         if has_shortcut:  # Set within the branch above, this would be spilled by every thread.
-            lines.append(f"end = min(end, start + {step * each[-1]} + 1)")
+            lines.append(f"end = min(end, {narrowed}(start + {step * each[-1] + 1}))")
+            # This changes nothing, but the assembler cannot tell. So the loop below makes its own
+            # terms from x, where every thread would have spilled those made above.
+            lines += ["x = index(min(x, shape[-1] - 1))"] * (frame.axis is not None)
         lines.append("while start < end:")
     else:
         lines.append("if start < end:")
     lines += [computed("", "start"), *["    store(out, at, value)"] * stores]
-    lines += [f"    start += {step}"] * (frame.per_thread > 1)
+    lines += [f"    start = {narrowed}(start + {step})"] * (frame.per_thread > 1)
     return "\n    ".join([f"def frame(shape, first, extents{', out' * stores}{names}):", *lines])
 
 
