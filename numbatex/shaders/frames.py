@@ -121,14 +121,15 @@ def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
     return lines, THREADS, at
 
 
-def _index_ahead(frame: Frame, step: int) -> str:
-    """One element of a later block. Neighbouring threads name different ones of their elements."""
-    at = ["n", "z", "y", "x"][-frame.rank :]
+def _prefetching(frame: Frame, step: int, names: str) -> list[str]:
+    """For one element of a later block. Neighbouring threads take different ones of theirs."""
+    at, lines, tests = ["n", "z", "y", "x"][-frame.rank :], [], []
     for axis in range(1, min(frame.rank, 3)):
         turn = f" + (x & {frame.per_thread - 1}) * {step}" * (axis == frame.axis)
-        moved = f"np.uint32({at[-1 - axis]} + first[{2 + axis}]{turn})"
-        at[-1 - axis] = f"index(np.int64(min({moved}, np.uint32(shape[{-1 - axis}] - 1))))"
-    return f"({', '.join(at)},)"
+        lines.append(f"ahead{axis} = index({at[-1 - axis]} + first[{2 + axis}]{turn})")
+        tests.append(f"(ahead{axis} < index(shape[{-1 - axis}]))")
+        at[-1 - axis] = f"ahead{axis}"
+    return [*lines, f"if {' & '.join(tests)}: prefetch(({', '.join(at)},){names})"]
 
 
 def source(
@@ -158,7 +159,7 @@ def source(
         return f"    at{name} = {index}; value{name}{call}(at{name}{names})"
 
     if prefetches and frame.axis is not None:
-        lines.append(f"prefetch({_index_ahead(frame, step)}{names})")
+        lines += _prefetching(frame, step, names)
     if frame.per_thread > 1:
         lines.append(f"if {narrowed}(start + {step * each[-1]}) < end:")
         lines += [computed(str(k), f"start + {step * k}", has_shortcut) for k in each]

@@ -40,6 +40,13 @@ def _ahead_of_slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any
     _prefetch_upstream(gradient, at)
 
 
+def _ahead_of_exponents(
+    at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any
+) -> None:
+    _prefetch_grid(grid, at)
+    _prefetch_upstream(gradient, at)
+
+
 @cache
 def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
     locate, sample = intrinsic_of(grids.locate, plan), intrinsic_of(grids.sample, plan)
@@ -145,7 +152,7 @@ def exponents(plan: Sampling, has_one_channel: bool, on_gpu: bool) -> OwnShader:
                 if read(cells, cell) < exponent:
                     cuda.atomic.max(cells, cell, exponent)
 
-    return _shader(note, plan)
+    return _shader(note, plan, prefetch=_ahead_of_exponents)
 
 
 def _widen_exponents(at: Any, cells: Any) -> Any:

@@ -168,11 +168,12 @@ def prefetch(
         for axis in range(len(plan.moving)):
             arrays.prefetch(p, coordinates, (p.constant(0, I64), *at), (axis, *(0 for _ in at)))
     else:
-        pairs = zip(_position(plan, p, at, coordinates, numbers), _sizes(p, source))
-        index = (
-            p.compute("min", p.compute("max", i, 0), (n - 1).to(i.dtype)) for (i, _), n in pairs
+        index = [i for i, _ in _position(plan, p, at, coordinates, numbers)]
+        # Clamped positions would all ask for the same few lines, and queue for them.
+        tests = [(i, "below", n.to(i.dtype)) for i, n in zip(index, _sizes(p, source))]
+        p.branch(
+            p.all_hold(tests), lambda: arrays.prefetch(p, coordinates, [*map(unsigned, index)])
         )
-        arrays.prefetch(p, coordinates, list(map(unsigned, index)))
 
 
 def locate(
