@@ -130,9 +130,9 @@ class Call:
             resampler.resample_pair(space, parts, affine or coordinates, method, moving, target)
             return result.finish()
         for index, out in enumerate(views.parts_of(target)):
-            own, fastest = method.of_part(index), (part := parts[index])
+            own, part = method.of_part(index), parts[index]
             if not self._is_prepared:
                 part = resampler.coefficients(space, part, own, moving)
-                fastest = resampler.fastest_form(space, part, affine, method.order, moving, shape)
-            resampler.resample(space, fastest, affine or coordinates, own, moving, out, part)
+                part = resampler.fastest_form(space, part, affine, method.order, moving, shape)
+            resampler.resample(space, part, affine or coordinates, own, moving, out)
         return result.finish()

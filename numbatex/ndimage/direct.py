@@ -208,9 +208,7 @@ class _DirectCall(Call):
             shader.run(stream, arguments, resampler.as_pairs(target), channel_axis=-1)
             return out
         if gathering and (texture := _in_place(route, values[0])):
-            # An affine map is given the array too, from which it prefetches.
-            shader, given, coordinates = gathering, texture, arrays[-1]
-            values = texture._resource.number, values[-1]
+            shader, given, values = gathering, texture, (texture._resource.number, *values[1:])
         if not (launches := route.launches.get(shader)):
             launches, _ = shader.launches((given, coordinates, numbers), out)
             route.launches[shader] = launches

@@ -85,8 +85,8 @@ def resampler(
         needs_more and reads <= 4 and not double
     )
     tuning = {"shortcut": shortcut, "resident_blocks": resident}
-    # These wait for memory, and know well ahead what they will read from it.
-    if reads <= 4 and (plan.positions == GIVEN or (from_texture and len(plan.moving) == 2)):
+    # These wait for their coordinates, and then for their taps. Prefetching hides the first wait.
+    if reads <= 4 and plan.positions == GIVEN:
         tuning |= {"prefetch": _calling(resampling.prefetch, plan), "in_rows": True}
     return OwnShader(function, reads, double, **tuning)
 

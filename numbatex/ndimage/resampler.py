@@ -174,20 +174,14 @@ def resample(
     method: Method,
     moving: tuple[bool, ...],
     out: View,
-    original: Any,
 ) -> None:
-    """``source`` holds real coefficients, with the method's padding.
-
-    It is ``original`` or a texture of it. In 2D those share their memory, so one can be prefetched.
-    """
+    """``source`` holds real coefficients, with the method's padding."""
     if out.ndim > MOST_AXES:
         for index in np.ndindex(out.shape[:-MOST_AXES]):
             part = where.at(index) if isinstance(where, Affine) else tuple(c[index] for c in where)
-            resample(space, source, part, method, moving, out[index], original)
+            resample(space, source, part, method, moving, out[index])
         return
     affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
-    if affine and source is not original and original.ndim == 2:
-        coordinates = original
     form = Form(source.shape, source.dtype, not hasattr(source, "strides"), out.shape, out.dtype)
     shader, numbers = kernel(form, affine, method, moving)
     shader.run(space.stream, (source, coordinates, numbers), out)

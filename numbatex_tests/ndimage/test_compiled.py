@@ -34,6 +34,7 @@ def test_only_the_positions_of_order_0_need_float64(order, positions, source, co
     coordinates = types.Tuple([VOLUME] * 3 * (positions == GIVEN))
     ptx = own_ptx(shader, (64, 64, 64), (source, coordinates, types.UniTuple(types.int64, count)))
     assert (".f64" in ptx, "tld4" in ptx) == (not order, source is SLICED)
+    assert ("prefetch.global" in ptx) == (positions == GIVEN and order == 1)
 
 
 @pytest.mark.filterwarnings("error")
@@ -59,11 +60,3 @@ def test_both_parts_of_complex_data():
         types.UniTuple(kind, 2) for kind in (types.float32[:, :], types.UniTuple(types.int64, 13))
     ]
     assert ".f64" not in own_ptx(shader, (64, 64), (pairs[0], types.Tuple([]), pairs[1]))
-
-
-@pytest.mark.parametrize("has_array", [False, True])
-def test_a_picture_is_prefetched_from_the_array_under_its_texture(has_array):
-    shader = kernels.resampler(Resampling(1, (True,) * 2, FIXED_POINT, F32, F32, True), True, True)
-    under = types.float32[:, ::1] if has_array else types.Tuple([])
-    arguments = nt.texture_type("2d", "f4"), under, types.UniTuple(types.int64, 13)
-    assert own_ptx(shader, (64, 64), arguments).count("prefetch.global") == has_array

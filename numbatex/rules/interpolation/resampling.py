@@ -160,20 +160,13 @@ def unsigned(index: Value) -> Value:
 def prefetch(
     plan: Resampling, p: Program, at: Values, source: Source, coordinates: Any, numbers: Values
 ) -> None:
-    """An affine map has no coordinates, and may be given the array under its texture instead."""
-    if not isinstance(coordinates, ArrayValue):
-        for array in coordinates:
-            arrays.prefetch(p, array, at)
-    elif plan.positions == GIVEN:
+    """Of the coordinates, which are one array, or one for each axis."""
+    if isinstance(coordinates, ArrayValue):
         for axis in range(len(plan.moving)):
             arrays.prefetch(p, coordinates, (p.constant(0, I64), *at), (axis, *(0 for _ in at)))
     else:
-        index = [i for i, _ in _position(plan, p, at, coordinates, numbers)]
-        # Clamped positions would all ask for the same few lines, and queue for them.
-        tests = [(i, "below", n.to(i.dtype)) for i, n in zip(index, _sizes(p, source))]
-        p.branch(
-            p.all_hold(tests), lambda: arrays.prefetch(p, coordinates, [*map(unsigned, index)])
-        )
+        for array in coordinates:
+            arrays.prefetch(p, array, at)
 
 
 def locate(
