@@ -136,7 +136,9 @@ def prefilter(
         shape = source.shape
     is_double = target is not None and formats.part_dtype(target.dtype).itemsize >= 8
     dtype = _DTYPES[is_complex][is_double]
-    is_plain = type(address) is str and type(border_color) in (int, float) and type(layered) is bool
+    # As keys, 0.0 and -0.0 are equal.
+    is_key = type(border_color) is int or (type(border_color) is float and border_color != 0)
+    is_plain = is_key and type(address) is str and type(layered) is bool
     plan = (_recent_plan if is_plain else _plan)(shape, axis, layered, address, border_color, dtype)
     for array in (data, out):
         if isinstance(array, CudaArray):

@@ -122,11 +122,14 @@ def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
 
 
 def _prefetching(frame: Frame, step: int, names: str) -> list[str]:
-    """For one element of a later block. Neighbouring threads take different ones of theirs."""
+    """Each thread prefetches for one element of a later block.
+
+    A thread there makes several, so neighbouring threads here share them out by ``which``.
+    """
     at, lines, tests = ["n", "z", "y", "x"][-frame.rank :], [], []
     for axis in range(1, min(frame.rank, 3)):
-        turn = f" + (x & {frame.per_thread - 1}) * {step}" * (axis == frame.axis)
-        lines.append(f"ahead{axis} = index({at[-1 - axis]} + first[{2 + axis}]{turn})")
+        which = f" + (x & {frame.per_thread - 1}) * {step}" * (axis == frame.axis)
+        lines.append(f"ahead{axis} = index({at[-1 - axis]} + first[{2 + axis}]{which})")
         tests.append(f"(ahead{axis} < index(shape[{-1 - axis}]))")
         at[-1 - axis] = f"ahead{axis}"
     return [*lines, f"if {' & '.join(tests)}: prefetch(({', '.join(at)},){names})"]
@@ -139,7 +142,9 @@ def source(
     has_shortcut: bool = False,
     prefetches: bool = False,
 ) -> str:
-    """The kernel ``frame``, for a function ``element``. ``first`` goes on with the :func:`lead`.
+    """The kernel ``frame``, for a function ``element``.
+
+    Its ``first`` holds the index of the launch's first block, followed by the :func:`lead`.
 
     ``ranks`` has each argument's count of extents, which is 0 unless it is a texture or a surface.
     Asking the texture unit for an extent would hold up every fetch that depends on it. So they are
@@ -166,7 +171,7 @@ def source(
         lines.append(f"    if {' & '.join(f'done{k}' for k in each) if has_shortcut else True}:")
         lines += [f"        store(out, at{k}, value{k})" for k in each if stores]
         lines.append("        return")
-        if has_shortcut:  # Set within the branch above, this would be spilled by every thread.
+        if has_shortcut:  # If `end` were set within the branch above, every thread would spill it.
             lines.append(f"end = min(end, {narrowed}(start + {step * each[-1] + 1}))")
             # This changes nothing, but the assembler cannot tell. So the loop below makes its own
             # terms from x, where every thread would have spilled those made above.

@@ -1,7 +1,7 @@
 """The box of texels that a block sums in shared memory, and the ways to add it into the gradient.
 
-A box is its lowest x, y and z, and then its extents in that order. They are compiled under a
-shader's rules.
+A box is its lowest x, y and z, and then its extents in that order. The functions here are
+compiled under a shader's rules.
 """
 
 from collections.abc import Callable

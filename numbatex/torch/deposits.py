@@ -48,9 +48,10 @@ def _compensate(arrays: Any, index: Any, value: Any, before: Any, bound: Any) ->
 
 
 def _mark(lost: Any, lost_bits: Any) -> None:
-    """Leave a bit set in the first element, to say that there is something to restore.
+    """The first element of ``lost`` is also a flag: any set bit means that digits were lost.
 
-    That of -0.0 changes no sum. Whoever clears the element comes here afterwards.
+    If no bit is set, this stores -0.0, which changes no sum. Every addition or exchange that could
+    clear the element again is followed by a call of this function.
     """
     while lost_bits[0, 0, 0, 0] == 0:
         held = np.int32(cuda.atomic.exch(lost_bits, (0, 0, 0, 0), np.int32(_MINUS_ZERO)))

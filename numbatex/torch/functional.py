@@ -4,7 +4,7 @@ PyTorch's dispatcher costs more than a small call's kernels do, so a plain eager
 """
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,11 @@ _forwards, _backwards = Recent(), Recent()
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
+class _Plan(NamedTuple):
+    routine: Routine
+    options: Options
+
+
 def _is_plain(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and not tensor.is_meta
 
@@ -33,9 +38,9 @@ def _is_watched() -> bool:
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, how: tuple[Routine, Options]) -> Tensor:
+    def forward(ctx: Any, input: Tensor, grid: Tensor, plan: _Plan) -> Tensor:
         ctx.save_for_backward(input, grid)
-        routine, ctx.options = how
+        routine, ctx.options = plan
         return routine(input, grid)[0]
 
     @staticmethod
@@ -101,16 +106,16 @@ def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
         return operators.Transformed.apply(input, grid, *options)
     if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
         return operators.forward(input, grid, *options)
-    if not (how := _forwards.find(options, input, grid)):  # Autocast may have changed them.
-        how = routines.forward_for(input, grid, options), options
-        _forwards.keep(options, how, input, grid)
-    return _sample_eagerly(input, grid, how)
+    if not (plan := _forwards.find(options, input, grid)):  # Autocast may have changed them.
+        plan = _Plan(routines.forward_for(input, grid, options), options)
+        _forwards.keep(options, plan, input, grid)
+    return _sample_eagerly(input, grid, plan)
 
 
-def _sample_eagerly(input: Tensor, grid: Tensor, how: tuple[Routine, Options]) -> Any:
+def _sample_eagerly(input: Tensor, grid: Tensor, plan: _Plan) -> Any:
     if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
-        return _apply_eagerly(input, grid, how)
-    return how[0](input, grid)[0]
+        return _apply_eagerly(input, grid, plan)
+    return plan.routine(input, grid)[0]
 
 
 def grid_sample(
@@ -147,12 +152,14 @@ def grid_sample(
     elif not isinstance(align_corners, bool):
         raise TypeError(f"align_corners={align_corners!r} is not a flag: pass True or False.")
     options = mode, padding_mode, align_corners is True
+    if input.is_nested or grid.is_nested:  # PyTorch's guards would abort the process.
+        raise RuntimeError("grid_sample() takes no nested tensor: pad it, or sample each part.")
     is_eager = not (
         torch.compiler.is_compiling() or _count_dispatch_modes() or forward_ad._current_level >= 0
     )
     result: Tensor
-    if is_eager and (how := _forwards.find(options, input, grid)):
-        result = _sample_eagerly(input, grid, how)
+    if is_eager and (plan := _forwards.find(options, input, grid)):
+        result = _sample_eagerly(input, grid, plan)
     else:
         result = _sample_anew(input, grid, Options(*options))
     return result

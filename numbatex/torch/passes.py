@@ -14,7 +14,7 @@ from numbatex.torch.deposits import Deposit
 from numbatex.torch.queues import DTYPES, Queue
 
 _IMAGE, _GRID, _GRADIENT = range(3)
-#: Of a pass's results, among its queue's tensors.
+#: The indices of a pass's results among its queue's tensors.
 Places = tuple[int, ...]
 
 

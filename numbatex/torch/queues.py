@@ -87,7 +87,8 @@ class GpuList(Queue):
         self.tensors = []
         self._allocations: list[tuple[Form, int]] = []
         self._launches: list[tuple[Any, Shape, Any]] = []
-        #: The parameters that are not addresses, the latest first.
+        #: The parameters that are not addresses. They follow the addresses, whose count may yet
+        #: grow. So each is known by its index from the end, and a new one goes in at the front.
         self._numbers: list[int] = []
         self.has_vector_atomics = torch.cuda.get_device_capability() >= (9, 0)
 
@@ -104,8 +105,10 @@ class GpuList(Queue):
 
     def _position_of(self, value: int) -> int:
         """Its place in a list of every tensor's address, followed by the numbers."""
-        if value >> _TENSOR_BIT:
-            return (value >> _TENSOR_BIT) - 1
+        tensor, offset = divmod(value, 1 << _TENSOR_BIT)
+        if tensor:
+            assert tensor > 0 and not offset, "Neither a negative number nor an offset can be kept."
+            return tensor - 1
         self._numbers.insert(0, value)
         return -len(self._numbers)
 

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
-#: They are tried in turn.
-_MOST_PER_KEY = 8
+#: A model with several scales cycles through many forms. Each one that is tried costs 0.2 µs.
+_MOST_PER_KEY = 32
 
 
 class Recent:

@@ -15,6 +15,7 @@ from numbatex.torch.queues import GpuList, Queue
 Methods = tuple[Callable[[Pass], Places], ...]
 Routine = Callable[..., list[Tensor]]
 Gradients = tuple[Tensor | None, Tensor | None]
+#: The two methods that `Pass.for_both` can replace with one kernel.
 _SEPARATE = Pass.for_image, Pass.for_grid
 
 

@@ -87,7 +87,8 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
     axes, (depth, height, width), (add, settle) = plan.axes, _BLOCKS[plan.axes], deposit
     count, layers = depth * height * width // THREADS, THREADS // (height * width)
     taps, room, (has_one_channel, with_slopes, by_fours) = 2**axes, _ROOM[axes], tiling
-    frame_height, frame_width, spare = _FRAME.reach("y"), _FRAME.reach("x"), 3 * by_fours
+    frame_height, frame_width = _FRAME.reach("y"), _FRAME.reach("x")
+    low_bits, slope_count = 3 if by_fours else 0, count if with_slopes else 0
     flush = (
         boxes.flush_by_fours(deposit, not has_one_channel)
         if by_fours
@@ -148,8 +149,9 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
         across, down = small(2 - ends[axes] - ends[0]), small(2 - ends[axes + 1] - ends[1])
         deep = small(2 - ends[5] - ends[2] if axes == 3 else 1)
         is_short = (across <= _LONGEST) & (down <= _LONGEST) & (deep <= _LONGEST)
-        across = small(across + (ends[0] & spare) + spare & ~spare)
-        corner = np.int32(ends[0] & ~spare), ends[1], np.int32(ends[2] if axes == 3 else 0)
+        # Vector atomics need the box widened to whole groups of four texels.
+        across = small((across + (ends[0] & low_bits) + low_bits) & ~low_bits)
+        corner = np.int32(ends[0] & ~low_bits), ends[1], np.int32(ends[2] if axes == 3 else 0)
         return (corner, (across, down, deep)), is_short & (small(across * down * deep) <= room)
 
     def ahead(
@@ -187,7 +189,7 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
                 for axis in range(axes):
                     slopes[k, axis] = finish(sums, place)[axis]
         # A load cannot pass a store, so every tap is read before any slope is written.
-        for k in range(count * with_slopes):
+        for k in range(slope_count):
             sample, is_sample = sample_of(at, k, grid)
             if is_sample:
                 for axis in range(axes):

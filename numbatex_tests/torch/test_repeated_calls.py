@@ -50,6 +50,15 @@ def test_a_bad_tensor_is_still_refused(given):
         ours(given[0], given[1].double())
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_nested_tensor_is_refused(given, which):
+    tensors = list(given)
+    tensors[which] = torch.nested.as_nested_tensor(list(given[which]))
+    with pytest.raises(RuntimeError, match="nested"):
+        ours(*tensors)
+
+
 def test_whether_autograd_is_on(given):
     image, grid = given[0].requires_grad_(), given[1]
     for _ in range(2):
