@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -23,6 +24,12 @@ def pytest_runtest_setup(item):
     for marker, (available, reason) in NEEDS.items():
         if item.get_closest_marker(marker) and not available:
             pytest.skip(reason)
+
+
+@pytest.fixture
+def no_garbage():
+    """Freeing an earlier test's Numba array, CuPy memory or graph could spoil a graph's capture."""
+    gc.collect()
 
 
 @pytest.fixture

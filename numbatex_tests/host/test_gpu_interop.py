@@ -106,6 +106,7 @@ def test_a_pageable_source_may_be_overwritten_at_once(side):
 
 
 @pytest.mark.parametrize("library", ["numba", "cupy"])
+@pytest.mark.usefixtures("no_garbage")
 def test_a_graph_captures_copies_and_kernels_while_textures_are_dropped(library, cupy):
     @cuda.jit
     def sample(tex, out):

@@ -90,6 +90,7 @@ def test_a_generic_torch_stream_is_accepted(torch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.usefixtures("no_garbage")
 def test_pytorchs_graph_captures_calls_that_name_no_stream(torch, dtype):
     array, graph = nt.CudaArray((2, 2), np.float32, levels=2), torch.cuda.CUDAGraph()
     x = torch.zeros(2, 2, device="cuda", dtype=getattr(torch, dtype))
@@ -102,6 +103,7 @@ def test_pytorchs_graph_captures_calls_that_name_no_stream(torch, dtype):
 
 
 @pytest.mark.parametrize("mode", ["global", "thread_local"])
+@pytest.mark.usefixtures("no_garbage")
 def test_making_and_freeing_leave_a_capture_unharmed(torch, mode):
     array = nt.CudaArray(SHAPE, "f4")
     x = torch.zeros(1, device="cuda")

@@ -142,6 +142,7 @@ def test_from_several_threads():
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("no_garbage")
 def test_other_libraries_arrays_streams_and_graphs(torch, cupy, monkeypatch):
     @nt.launcher
     @cuda.jit

@@ -163,6 +163,7 @@ def test_large_inputs_whichever_way_they_are_read(shape, order):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("no_garbage")
 def test_on_the_current_stream_and_in_a_graph(torch):
     data = torch.zeros(64, 64, device="cuda")
     side = torch.cuda.Stream()

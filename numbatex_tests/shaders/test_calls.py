@@ -299,6 +299,7 @@ def test_with_no_source_file_and_a_cache(tmp_path, device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.usefixtures("no_garbage")
 def test_beside_pytorch(torch):
     tex, side = nt.Texture(RGB, channel_axis=-1), torch.cuda.Stream()
     planes, graph = torch.zeros(3, 5, 20, device="cuda"), torch.cuda.CUDAGraph()

@@ -130,6 +130,7 @@ def test_gradients_beside_the_simulator():
 
 
 @pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.usefixtures("no_garbage")
 def test_on_a_side_stream_without_waiting_and_in_a_graph():
     image, grid = problem(3, torch.float32)
     side = torch.cuda.Stream()
