@@ -18,7 +18,7 @@ from numbatex.spec.geometry import Shape, geometry_of
 from numbatex.spec.sampler import Address, Color
 from numbatex.spec.spline import EXTENSIONS, Prefilter
 
-#: By whether the coefficients are complex, and then by whether they have double precision.
+#: The dtype of the coefficients is ``_DTYPES[is_complex][is_double]``.
 _DTYPES = (np.dtype("f4"), np.dtype("f8")), (np.dtype("c8"), np.dtype("c16"))
 
 
@@ -136,7 +136,7 @@ def prefilter(
         shape = source.shape
     is_double = target is not None and formats.part_dtype(target.dtype).itemsize >= 8
     dtype = _DTYPES[is_complex][is_double]
-    # As keys, 0.0 and -0.0 are equal.
+    # A cache cannot tell 0.0 from -0.0, so a plan with either colour is made afresh.
     is_key = type(border_color) is int or (type(border_color) is float and border_color != 0)
     is_plain = is_key and type(address) is str and type(layered) is bool
     plan = (_recent_plan if is_plain else _plan)(shape, axis, layered, address, border_color, dtype)

@@ -35,7 +35,7 @@ _routes: dict[tuple[object, ...], Any] = {}
 
 
 def _gpu_of(array: Any) -> Any:
-    """None unless a shader can read the array as it is."""
+    """The ordinal of the array's GPU, or None if a shader cannot read the array as it is."""
     if _native(array.dtype) is None:
         return None
     if streams.library_of(array) == "torch":
@@ -71,7 +71,7 @@ class _Launch(NamedTuple):
 
 
 def _new_route(arrays: tuple[Any, ...], shape: Shape, *options: Any) -> _Route | None:
-    """None where the call needs a temporary, or has something wrong with it."""
+    """Returns None if the call needs a temporary or is invalid. The general path then takes it."""
     (input, *coordinates), given = arrays, tuple(arrays[0].shape)
     if any(_gpu_of(array) != contexts.gpu_context().device for array in arrays):
         return None
@@ -91,7 +91,7 @@ def _new_route(arrays: tuple[Any, ...], shape: Shape, *options: Any) -> _Route |
 
 @lru_cache(256)
 def _launch(route: _Route, affine: Affine | None) -> _Launch | None:
-    """None where a sliced copy may be quicker."""
+    """Returns None if a sliced copy may be quicker. The general path then decides."""
     form, method, gathering = route.form, route.method, None
     given, shape = form.given, form.shape
     moving = resampler.moving_axes(affine, method, given, shape)
@@ -117,7 +117,7 @@ def _in_place(route: _Route, pointer: int) -> Any:
 
 @cache
 def _reader() -> Any:
-    """It is imported when a GPU is first used."""
+    """The launcher's reader of arguments. A program with no GPU never imports it."""
     from numbatex.launch.gpu import read
 
     return read
@@ -227,7 +227,7 @@ def _is_one_texture(prepared: Prepared) -> bool:
 
 
 def _is_on_gpu_alone(tensor: Any) -> bool:
-    """That is, outside autograd's record. No tensor at all counts too."""
+    """Whether the tensor is on a GPU and needs no gradient. An absent tensor passes too."""
     return tensor is None or (tensor.is_cuda and not tensor.requires_grad)
 
 

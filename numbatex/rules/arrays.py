@@ -77,7 +77,7 @@ def atomic_add_run(
 def atomic_add_four(
     p: Program, array: ArrayValue, index: Sequence[Value], floats: Sequence[Value]
 ) -> tuple[Value, ...]:
-    """Returns what the elements held before. See the opcode's limits."""
+    """Adds to four aligned float32 elements of global memory, and returns their old values."""
     inputs = [array.value, *index, *floats]
     return p.emit("array_atomic_add_four", inputs, [F32] * 4, (0,) * len(index))
 

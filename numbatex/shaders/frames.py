@@ -124,7 +124,8 @@ def _flat(frame: Frame) -> tuple[list[str], int, list[str]]:
 def _prefetching(frame: Frame, step: int, names: str) -> list[str]:
     """Each thread prefetches for one element of a later block.
 
-    A thread there makes several, so neighbouring threads here share them out by ``which``.
+    Each thread of that block makes several elements. Neighbouring threads here prefetch different
+    ones of them, chosen by ``which``.
     """
     at, lines, tests = ["n", "z", "y", "x"][-frame.rank :], [], []
     for axis in range(1, min(frame.rank, 3)):

@@ -21,8 +21,8 @@ class Settings(NamedTuple):
     #: A form of the library's own function with no branch, so that the reads of a thread's
     #: elements overlap. It returns the result, and a flag that is 0 where the function must run.
     shortcut: Any = None
-    #: It takes the same arguments, for an element that a later block makes, and asks the GPU's
-    #: cache for what that will read.
+    #: A function with the shader's arguments. It is called for an element that a later block will
+    #: make, and asks the GPU's cache to fetch what that element will read.
     prefetch: Any = None
     #: Whether each warp lies in one row.
     in_rows: bool = False

@@ -24,14 +24,14 @@ def small(number: Any) -> Any:
 
 
 def texel_at(image: Any, plane: Any, z: Any, y: Any, x: Any) -> Any:
-    """Its index in the gradient, and whether it is inside."""
+    """The texel's index in the gradient, and whether the texel is inside the image."""
     index, extents = (np.uint64(plane), small(z), small(y), small(x)), image.shape
     is_inside = (index[1] < small(extents[2])) & (index[2] < small(extents[3]))
     return index, is_inside & (index[3] < small(extents[4]))
 
 
 def _quotient(index: Any, inverse: Any) -> Any:
-    """Of small integers, with no integer division."""
+    """Divide a small integer by multiplying with the divisor's inverse, which is quicker."""
     return np.int32((np.float32(np.int32(index)) + 0.5) * inverse)
 
 
@@ -74,7 +74,10 @@ def flush_singly(deposit: Deposit) -> Callable[..., None]:
 
 
 def flush_by_fours(deposit: Deposit, clears: bool) -> Callable[..., None]:
-    """The same by vector atomics. Rows of the box and of the gradient come in aligned fours."""
+    """Like ``flush_singly``, but it adds four texels at a time with vector atomics.
+
+    The rows of both the box and the gradient must consist of aligned groups of four texels.
+    """
     settle = deposit.settle
 
     def settle_four(arrays: Any, index: Any, values: Any, before: Any, bound: Any) -> None:

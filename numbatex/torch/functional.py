@@ -94,7 +94,7 @@ def _check(input: Tensor, grid: Tensor) -> None:
 
 
 def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
-    """For tensors unlike those of any recent eager call."""
+    """The full path, with every check, for a call that matches no recent eager one."""
     if input.is_complex():
         return torch.complex(*(grid_sample(p, grid, *options) for p in (input.real, input.imag)))
     if torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):

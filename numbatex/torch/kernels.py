@@ -177,7 +177,7 @@ clear = OwnShader(_clear, 1)
 
 
 def _restore_lost(at: Any, totals: Any, lost: Any, threads: Any) -> None:
-    """It runs as ``clear`` does. If no bit of the first element is set, nothing was lost."""
+    """It takes the arguments of ``clear``. If ``lost[0]`` has no bit set, nothing was lost."""
     if np.float32(lost[0]).view(np.int32):
         for i in range(at[0], len(totals), threads):
             if lost[i] != 0:

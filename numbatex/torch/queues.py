@@ -104,7 +104,7 @@ class GpuList(Queue):
         self._launches += [(packed.run, sizes, pick) for packed, sizes in launches]
 
     def _position_of(self, value: int) -> int:
-        """Its place in a list of every tensor's address, followed by the numbers."""
+        """The value's index in a list that holds every tensor's address, and then the numbers."""
         tensor, offset = divmod(value, 1 << _TENSOR_BIT)
         if tensor:
             assert tensor > 0 and not offset, "Neither a negative number nor an offset can be kept."

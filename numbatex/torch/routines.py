@@ -24,7 +24,7 @@ class _Runner:
 
     def __init__(self, methods: Methods, options: Options, device: int) -> None:
         self._methods, self._options, self._device = methods, options, device
-        #: By the number of the context.
+        #: Launches belong to one CUDA context, so they are kept under its ID.
         self._lists: dict[int, list[tuple[GpuList, Places]]] = {}
 
     def on_cpu(self, *given: Tensor) -> list[Tensor]:
@@ -84,7 +84,7 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
 
 
 def forward_for(image: Tensor, grid: Tensor, options: Options) -> Routine:
-    """A function of the image and the grid, whose list holds the result."""
+    """A function that takes the image and the grid, and returns a list of the one result."""
     if image.numel() and grid.numel():
         return _routine_for((Pass.sample,), options, image, grid)
     return lambda image, grid: [image.new_empty((*image.shape[:2], *grid.shape[1:-1]))]
@@ -93,7 +93,10 @@ def forward_for(image: Tensor, grid: Tensor, options: Options) -> Routine:
 def backward_for(
     given: Sequence[Tensor], options: Options, for_image: bool, for_grid: bool
 ) -> Callable[[Tensor, Tensor, Tensor], Gradients]:
-    """It takes the image, the grid and the gradient, and is deterministic if PyTorch is now."""
+    """A function that takes the image, the grid and the upstream gradient, and returns gradients.
+
+    It is deterministic if PyTorch's deterministic mode is on when it is made.
+    """
     image, grid, gradient = given
     has_sums = for_image and gradient.numel() > 0
     has_slopes = for_grid and gradient.numel() > 0 and options.mode != "nearest"

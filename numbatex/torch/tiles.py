@@ -24,7 +24,7 @@ from numbatex.torch.deposits import Deposit
 
 #: By the count of axes, the samples that a block takes along z, y and x.
 _BLOCKS = {2: (1, 16, 16), 3: (8, 8, 16)}
-#: Likewise, the texels that a box may hold. In 3D that is enough for any rotation of a block.
+#: By the count of axes, the texels that a box may hold. In 3D, any rotation of a block fits.
 _ROOM = {2: 2048, 3: 10240}
 #: A box's longest side. A sum's precision follows the largest gradients in its block, and so
 #: depends on none that land further away than this.
@@ -45,9 +45,10 @@ _to_integer, _lesser, _upstream, _prefetch_grid, _prefetch_upstream = map(
 
 class Tiling(NamedTuple):
     has_one_channel: bool
-    #: With one channel of float32 it can make the grid's gradient too, and so read the grid once.
+    #: Whether the kernel makes the grid's gradient too, which saves reading the grid again. That
+    #: needs one channel of float32.
     with_slopes: bool
-    #: See ``boxes.flush_by_fours``.
+    #: Whether the sums are added into the gradient with vector atomics, four texels at a time.
     by_fours: bool
 
 
@@ -137,7 +138,7 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
                 tile[np.uint64(4 * (i * THREADS + thread) + j)] = 0
 
     def note_ends(floors: Any, is_live: Any, ends: Any) -> None:
-        """They are the block's lowest floors, and then its highest ones negated."""
+        """Record in ``ends`` the block's lowest floors, and then its highest ones negated."""
         for end in range(2 * axes):
             least, sign = _NOWHERE, 1 if end < axes else -1
             for k in range(count):

@@ -24,13 +24,13 @@ from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.limits import WIDEST_ACCESS
 from numbatex.spec.spline import Prefilter
 
-#: The buffers of a call share these, which is as much as the memory pool keeps between calls.
+#: The total size of a call's buffers. The memory pool keeps this much between calls.
 _SLAB_BYTES = 64 << 20
 _FLOATS, _INTEGERS = (struct.Struct(code * kernel.MOST_COLOURS) for code in "dq")
 
 
 def _border_values(plan: Prefilter) -> tuple[int, ...]:
-    """The steps that find an element's colour, and then the colours' bits."""
+    """The kernel's arguments for the border: three that locate a colour, then the colours' bits."""
     *extents, parts = plan.border.shape
     channels = max(extents)
     colours = [*plan.border.flat, *[0.0] * (kernel.MOST_COLOURS - plan.border.size)]

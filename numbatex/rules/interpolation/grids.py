@@ -118,7 +118,7 @@ def prefetch_grid(p: Program, grid: ArrayValue, at: Values) -> None:
 
 
 def prefetch_upstream(p: Program, gradient: ArrayValue, at: Values) -> None:
-    """Of the first channel."""
+    """Prefetch the upstream gradient of the sample, for its first channel only."""
     arrays.prefetch(p, gradient, (at[0], p.constant(0, I64), *at[1:]))
 
 

@@ -160,7 +160,7 @@ def unsigned(index: Value) -> Value:
 def prefetch(
     plan: Resampling, p: Program, at: Values, source: Source, coordinates: Any, numbers: Values
 ) -> None:
-    """Of the coordinates, which are one array, or one for each axis."""
+    """Prefetch the element's coordinates. They come as one array, or as one for each axis."""
     if isinstance(coordinates, ArrayValue):
         for axis in range(len(plan.moving)):
             arrays.prefetch(p, coordinates, (p.constant(0, I64), *at), (axis, *(0 for _ in at)))
