@@ -19,7 +19,7 @@ from numbatex.ir.texel import TEXELS, is_texel
 from numbatex.spec.description import Description
 
 #: Everything that decides which code a call in a kernel becomes.
-GENERATING_FOLDERS = ("spec", "ir", "rules", "device", "model", "compilers")
+GENERATING_FOLDERS = ("spec", "ir", "rules", "sampling", "device", "model", "compilers")
 #: The package of ``numba.njit``.
 NJIT = "numba"
 

@@ -5,9 +5,9 @@ from typing import Any, Protocol, SupportsComplex, SupportsFloat, SupportsIndex,
 from numbatex.device.evaluate import simulate
 from numbatex.handle import AnyTexture
 from numbatex.ir.kinds import Omitted
-from numbatex.rules.interpolation.bases import BSpline, CatmullRom, Tent
-from numbatex.rules.interpolation.functions import adjoint, interpolate, spline_from_linear_fetches
 from numbatex.rules.operations import intrinsic
+from numbatex.sampling.bases import BSpline, CatmullRom, Tent
+from numbatex.sampling.functions import adjoint, interpolate, spline_from_linear_fetches
 from numbatex.spec.sampler import Address
 
 Real = SupportsFloat | None

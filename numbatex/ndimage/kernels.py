@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.rules.interpolation import resampling
-from numbatex.rules.interpolation.resampling import DOUBLE, GIVEN, Resampling
 from numbatex.rules.operations import intrinsic_of
+from numbatex.sampling import resampling
+from numbatex.sampling.resampling import DOUBLE, GIVEN, Resampling
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.spline import Window
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from numbatex.rules.interpolation.resampling import FRACTION_BITS
+from numbatex.sampling.resampling import FRACTION_BITS
 from numbatex.spec.geometry import Shape
 
 _ONE = 2.0**FRACTION_BITS

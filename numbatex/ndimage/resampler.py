@@ -11,10 +11,10 @@ from numbatex.launch.arguments import Int64s
 from numbatex.ndimage import kernels, mappings, splines
 from numbatex.ndimage.mappings import Affine
 from numbatex.ndimage.workspace import MOST_AXES, Workspace
-from numbatex.rules.interpolation import boundaries
-from numbatex.rules.interpolation.resampling import DOUBLE, FIXED_POINT, GIVEN, Extras, Resampling
 from numbatex.runtime import views
 from numbatex.runtime.views import View
+from numbatex.sampling import boundaries
+from numbatex.sampling.resampling import DOUBLE, FIXED_POINT, GIVEN, Extras, Resampling
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 

@@ -16,11 +16,11 @@ from numbatex.ndimage import kernels, kinds
 from numbatex.ndimage.devices import workspace_for
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.workspace import Workspace
-from numbatex.rules.interpolation import boundaries
-from numbatex.rules.interpolation.array_source import precision_of
-from numbatex.rules.interpolation.resampling import Extras
 from numbatex.runtime import views
 from numbatex.runtime.views import View
+from numbatex.sampling import boundaries
+from numbatex.sampling.array_source import precision_of
+from numbatex.sampling.resampling import Extras
 from numbatex.spec import checks
 from numbatex.spec.spline import MARGINS, Window
 

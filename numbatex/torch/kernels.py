@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from numbatex.rules.interpolation import grids
-from numbatex.rules.interpolation.grids import Sampling
 from numbatex.rules.operations import intrinsic_of
+from numbatex.sampling import grids
+from numbatex.sampling.grids import Sampling
+from numbatex.scatter import tiles
+from numbatex.scatter.deposits import Deposit, cell_of, exponent_of, shift_at
 from numbatex.shaders.own import OwnShader
-from numbatex.torch import tiles
-from numbatex.torch.deposits import Deposit, cell_of, exponent_of, shift_at
 
 #: The texels that each thread of a last pass takes, a whole grid's width apart.
 TEXELS_PER_THREAD = 32

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from numbatex.rules.interpolation.grids import Sampling
 from numbatex.runtime import views
 from numbatex.runtime.views import View
-from numbatex.torch import deposits, kernels, tiles
-from numbatex.torch.deposits import Deposit
+from numbatex.sampling.grids import Sampling
+from numbatex.scatter import deposits, tiles
+from numbatex.scatter.deposits import Deposit
+from numbatex.torch import kernels
 from numbatex.torch.queues import DTYPES, Queue
 
 _IMAGE, _GRID, _GRADIENT = range(3)

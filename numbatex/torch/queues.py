@@ -14,9 +14,9 @@ import torch
 from cuda.bindings import driver as cu
 from torch import Tensor
 
-from numbatex.rules.interpolation.grids import BFLOAT16
 from numbatex.runtime.driver import call
 from numbatex.runtime.views import DeviceView, View, packed_strides
+from numbatex.sampling.grids import BFLOAT16
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 

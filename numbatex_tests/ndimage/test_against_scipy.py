@@ -8,7 +8,7 @@ import scipy.ndimage as theirs
 from numpy.testing import assert_allclose, assert_array_equal
 
 from numbatex import ndimage as ours
-from numbatex.rules.interpolation.boundaries import MODES
+from numbatex.sampling.boundaries import MODES
 from numbatex_tests.support import SIMULATED
 
 pytestmark = [

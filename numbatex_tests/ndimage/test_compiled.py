@@ -6,7 +6,7 @@ from numba import types
 
 import numbatex as nt
 from numbatex.ndimage import kernels
-from numbatex.rules.interpolation.resampling import DOUBLE, FIXED_POINT, GIVEN, Resampling
+from numbatex.sampling.resampling import DOUBLE, FIXED_POINT, GIVEN, Resampling
 from numbatex.spec.spline import Window
 from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx

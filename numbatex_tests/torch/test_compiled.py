@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from numba import types
 
-from numbatex.rules.interpolation.grids import Sampling
-from numbatex.torch import deposits, kernels
-from numbatex.torch.tiles import Tiling
+from numbatex.sampling.grids import Sampling
+from numbatex.scatter import deposits
+from numbatex.scatter.tiles import Tiling
+from numbatex.torch import kernels
 from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx
 

@@ -12,15 +12,15 @@ import numpy as np
 from numba import cuda
 
 from numbatex.device.shared import shared_array
-from numbatex.rules.interpolation import grids
-from numbatex.rules.interpolation.grids import Sampling
 from numbatex.rules.operations import intrinsic_of
+from numbatex.sampling import grids
+from numbatex.sampling.grids import Sampling
+from numbatex.scatter import boxes
+from numbatex.scatter.boxes import small, texel_at
+from numbatex.scatter.deposits import Deposit
 from numbatex.shaders.frames import THREADS, Frame
 from numbatex.shaders.intrinsics import store
 from numbatex.spec.geometry import Shape
-from numbatex.torch import boxes
-from numbatex.torch.boxes import small, texel_at
-from numbatex.torch.deposits import Deposit
 
 #: By the count of axes, the samples that a block takes along z, y and x.
 _BLOCKS = {2: (1, 16, 16), 3: (8, 8, 16)}

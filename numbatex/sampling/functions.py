@@ -3,10 +3,10 @@
 from numbatex.ir.kinds import Constant, Omitted
 from numbatex.ir.program import ArrayValue, HandleValue, Program, Symbol, Value
 from numbatex.rules import arguments
-from numbatex.rules.interpolation.array_source import ArraySource, precision_of
-from numbatex.rules.interpolation.bases import Basis, BSpline, Tent
-from numbatex.rules.interpolation.stencil import Source, Stencil, summed
-from numbatex.rules.interpolation.texture_source import TextureSource, gathers_well
+from numbatex.sampling.array_source import ArraySource, precision_of
+from numbatex.sampling.bases import Basis, BSpline, Tent
+from numbatex.sampling.stencil import Source, Stencil, summed
+from numbatex.sampling.texture_source import TextureSource, gathers_well
 from numbatex.spec import checks
 from numbatex.spec.geometry import LINEAR
 from numbatex.spec.sampler import ADDRESS_MODES

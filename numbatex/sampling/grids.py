@@ -13,10 +13,10 @@ import numpy as np
 
 from numbatex.ir.program import F32, I64, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import addressing, arrays
-from numbatex.rules.interpolation import boundaries
-from numbatex.rules.interpolation.bases import Basis, SharpCubic, Tent
-from numbatex.rules.interpolation.resampling import Values, floor_and_fraction, unsigned
-from numbatex.rules.interpolation.stencil import Taps, summed
+from numbatex.sampling import boundaries
+from numbatex.sampling.bases import Basis, SharpCubic, Tent
+from numbatex.sampling.resampling import Values, floor_and_fraction, unsigned
+from numbatex.sampling.stencil import Taps, summed
 
 #: An array of this dtype holds bfloat16, which NumPy lacks.
 BFLOAT16 = np.dtype(np.uint16)

@@ -12,8 +12,8 @@ from numba import cuda
 
 from numbatex.rules import arrays as array_rules
 from numbatex.rules.operations import intrinsic_of
+from numbatex.scatter.deposits import HARMLESS, Deposit
 from numbatex.shaders.frames import THREADS
-from numbatex.torch.deposits import HARMLESS, Deposit
 
 _add_four = intrinsic_of(array_rules.atomic_add_four)
 

@@ -7,7 +7,7 @@ from functools import partial
 from numbatex.ir.program import F32, I32, Comparison, HandleValue, Operand, Program, Symbol, Value
 from numbatex.rules import addressing, textures
 from numbatex.rules.addressing import REPEATING, Texels
-from numbatex.rules.interpolation.stencil import Source, Stencil, Taps, read_taps, split
+from numbatex.sampling.stencil import Source, Stencil, Taps, read_taps, split
 from numbatex.spec.description import Description
 
 #: A coordinate that is outside every texture, normalized or not.

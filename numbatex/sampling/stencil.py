@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from numbatex.ir.program import F32, Operand, Program, Symbol, Value
-from numbatex.rules.interpolation.bases import Basis
+from numbatex.sampling.bases import Basis
 
 #: Maps a tap's offsets, in the order x, y, z, to its channels.
 Taps = dict[tuple[int, ...], list[Value]]

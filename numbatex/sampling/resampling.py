@@ -26,11 +26,11 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.rules import arrays, textures
-from numbatex.rules.interpolation import boundaries
-from numbatex.rules.interpolation.bases import SPLINES
-from numbatex.rules.interpolation.boundaries import Boundary
-from numbatex.rules.interpolation.stencil import Taps, summed
-from numbatex.rules.interpolation.texture_source import gathered
+from numbatex.sampling import boundaries
+from numbatex.sampling.bases import SPLINES
+from numbatex.sampling.boundaries import Boundary
+from numbatex.sampling.stencil import Taps, summed
+from numbatex.sampling.texture_source import gathered
 from numbatex.spec import spline
 
 #: How an element finds its position: by an affine map in integers or in float64, or from arrays.

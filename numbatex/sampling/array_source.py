@@ -23,7 +23,7 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.rules import addressing, arrays
-from numbatex.rules.interpolation.stencil import Source, Stencil, Taps, split
+from numbatex.sampling.stencil import Source, Stencil, Taps, split
 from numbatex.spec.formats import part_dtype
 
 #: Beyond any array, and far enough from the limits of int64 to add a tap's offset to.

@@ -1,0 +1,5 @@
+"""Adding many samples' shares into an array, which is the transpose of sampling it.
+
+``deposits`` has the ways in which one share is added. ``tiles`` first sums a block's shares in
+shared memory, in the ``boxes`` of texels that the block touches.
+"""
