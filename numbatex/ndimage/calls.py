@@ -6,15 +6,15 @@ from numbatex.handle import CPU, Device, Handle
 from numbatex.host import contexts
 from numbatex.ir.kinds import Omitted
 from numbatex.ndimage import kinds, resampler
-from numbatex.ndimage.devices import workspace_for
 from numbatex.ndimage.mappings import Affine
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.prepared import Prepared, checked_method
 from numbatex.ndimage.resampler import Method
-from numbatex.ndimage.workspace import MOST_AXES
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces.choice import workspace_for
+from numbatex.workspaces.cpu import MOST_AXES
 
 
 class _Order(Omitted, int): ...

@@ -19,12 +19,12 @@ from numbatex.ndimage.calls import CVAL, MODE, ORDER, Call, prepared_method
 from numbatex.ndimage.mappings import Affine
 from numbatex.ndimage.prepared import Prepared, checked_method
 from numbatex.ndimage.resampler import Form, Method
-from numbatex.ndimage.workspace import MOST_AXES
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.formats import part_dtype
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces.cpu import MOST_AXES
 
 #: The types of options that can be part of a cache's key.
 _PLAIN = frozenset((int, float, str, bool, type(ORDER), type(MODE), type(CVAL)))
@@ -108,11 +108,11 @@ def _launch(route: _Route, affine: Affine | None) -> _Launch | None:
 
 @lru_cache(16)
 def _in_place(route: _Route, pointer: int) -> Any:
-    from numbatex.ndimage import gpu_textures
+    from numbatex.workspaces import textures
 
     context: Any = contexts.gpu_context()
     view = DeviceView(pointer, route.form.given, route.strides, route.form.dtype)
-    return gpu_textures.in_place(context, view)
+    return textures.in_place(context, view)
 
 
 @cache

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from numbatex.ndimage import kinds
-from numbatex.ndimage.kinds import Kind
-from numbatex.ndimage.workspace import Workspace
 from numbatex.runtime import views
+from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces.cpu import Workspace
 
 
 def is_array(output: object) -> bool:

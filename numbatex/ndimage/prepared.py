@@ -12,12 +12,12 @@ from numbatex.host import contexts
 from numbatex.host.backend import AnyContext
 from numbatex.host.texture import Texture
 from numbatex.ndimage import kinds, resampler, splines
-from numbatex.ndimage.devices import workspace_for
-from numbatex.ndimage.kinds import Kind
 from numbatex.ndimage.resampler import Method
-from numbatex.ndimage.workspace import Workspace
 from numbatex.runtime import views
+from numbatex.runtime.interop import Kind
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces.choice import workspace_for
+from numbatex.workspaces.cpu import Workspace
 
 
 @dataclass(frozen=True, eq=False)

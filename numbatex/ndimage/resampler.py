@@ -10,13 +10,13 @@ import numpy as np
 from numbatex.launch.arguments import Int64s
 from numbatex.ndimage import kernels, mappings, splines
 from numbatex.ndimage.mappings import Affine
-from numbatex.ndimage.workspace import MOST_AXES, Workspace
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling import boundaries
 from numbatex.sampling.resampling import DOUBLE, FIXED_POINT, GIVEN, Extras, Resampling
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces.cpu import MOST_AXES, Workspace
 
 #: Below this many elements, making or finding a texture takes longer than it saves.
 _WORTH_A_TEXTURE = 1 << 21

@@ -13,9 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numbatex.handle import Device
 from numbatex.launch.arguments import Int64s
 from numbatex.ndimage import kernels, kinds
-from numbatex.ndimage.devices import workspace_for
 from numbatex.ndimage.outputs import Output
-from numbatex.ndimage.workspace import Workspace
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling import boundaries
@@ -23,6 +21,8 @@ from numbatex.sampling.array_source import precision_of
 from numbatex.sampling.resampling import Extras
 from numbatex.spec import checks
 from numbatex.spec.spline import MARGINS, Window
+from numbatex.workspaces.choice import workspace_for
+from numbatex.workspaces.cpu import Workspace
 
 
 def work_dtype(dtype: np.dtype) -> np.dtype:

@@ -1,7 +1,8 @@
 """Views of other libraries' arrays, without a copy."""
 
+import sys
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -210,3 +211,39 @@ def as_view(array: Any, stream: Stream, *, writable: bool = False) -> View:
             "that can be written, or use copy_to_host()."
         )
     return view
+
+
+class Kind(NamedTuple):
+    #: "numpy", "cupy", "torch", "jax" or "numba". Any other device array gives one of Numba's.
+    library: str
+    on_gpu: bool
+    is_bfloat16: bool = False
+
+
+_NUMPY, _CUPY = Kind("numpy", False), Kind("cupy", True)
+
+
+def kind_of(array: Any) -> Kind:
+    if type(array) is np.ndarray:
+        return _NUMPY
+    library = streams.library_of(array)
+    if library == "cupy":
+        return _CUPY
+    on_gpu = hasattr(array, "__cuda_ndarray__") or is_on_gpu(array)
+    if type(array).__module__.startswith(("jax.", "jaxlib.")):
+        library = "jax"
+    return Kind(
+        library or ("numba" if on_gpu else "numpy"),
+        on_gpu,
+        bool(library) and holds_bfloat16(array),
+    )
+
+
+def from_host(kind: Kind, array: np.ndarray) -> Any:
+    """A result in host memory, as that kind of array. Only the simulator's is "on a GPU"."""
+    if kind.library == "torch":
+        return sys.modules["torch"].from_numpy(array)
+    if kind.library == "jax":
+        jax = sys.modules["jax"]
+        return jax.device_put(array, jax.devices("cpu")[0])
+    return sys.modules["numba"].cuda.to_device(array) if kind.on_gpu else array

@@ -7,10 +7,10 @@ from numba import cuda
 
 from numbatex.handle import CPU, SIMULATED
 from numbatex.host import contexts
-from numbatex.ndimage.kinds import Kind
-from numbatex.ndimage.workspace import Workspace
 from numbatex.runtime import streams
+from numbatex.runtime.interop import Kind
 from numbatex.shaders.outputs import refuse_stream_on_cpu
+from numbatex.workspaces.cpu import Workspace
 
 
 @cache
@@ -20,7 +20,7 @@ def _has_gpu() -> bool:
 
 @cache
 def _gpu_workspace() -> Any:
-    from numbatex.ndimage.gpu import GpuWorkspace
+    from numbatex.workspaces.gpu import GpuWorkspace
 
     return GpuWorkspace
 

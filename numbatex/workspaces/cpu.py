@@ -6,19 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.ndimage import kernels, kinds
-from numbatex.ndimage.kinds import Kind
 from numbatex.runtime import interop, streams
+from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import View
+from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 
 #: A shader runs over at most this many axes. A loop on the host covers any before them.
 MOST_AXES = 4
 
 
+def _element(at: Any, source: Any) -> Any:
+    return source[at]
+
+
+_copy = OwnShader(_element, 1)
+
+
 class Workspace:
     """The CPU's, on which the GPU's builds. It is a ``with`` block."""
 
+    on_gpu = False
     #: None on the CPU.
     stream: int | None = None
 
@@ -54,7 +62,18 @@ class Workspace:
     ) -> tuple[View, Callable[[], Any]]:
         """Its memory, and a function that gives the user's array once that has been filled."""
         array = np.empty(shape, dtype)
-        return array, lambda: kinds.from_host(kind, array)
+        return array, lambda: interop.from_host(kind, array)
+
+    def run(
+        self,
+        shader: OwnShader,
+        given: tuple[object, ...],
+        out: View | None,
+        shape: Shape | None = None,
+        channel_axis: int | None = None,
+    ) -> None:
+        """Give ``out``, or ``shape`` if the shader returns nothing."""
+        shader.run(self.stream, given, out, shape, channel_axis)
 
     def copy(self, source: View, target: View) -> None:
         """The source is usable, and does not overlap the target."""
@@ -63,7 +82,7 @@ class Workspace:
         elif math.prod(target.shape):
             for index in np.ndindex(target.shape[:-MOST_AXES]):
                 at: Any = index if target.ndim else (None,)
-                kernels.copy.run(self.stream, (source[at],), target[at])
+                self.run(_copy, (source[at],), target[at])
 
     def copy_to_unusable(self, source: View, target: View) -> None:
         assert isinstance(source, np.ndarray) and isinstance(target, np.ndarray)

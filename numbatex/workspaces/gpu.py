@@ -17,14 +17,14 @@ from numbatex.host.gpu import pitched
 from numbatex.host.gpu.context import current_context
 from numbatex.host.gpu.device import Gpu
 from numbatex.host.gpu.transfers import refuse_capture
-from numbatex.ndimage import gpu_textures
-from numbatex.ndimage.kinds import Kind
-from numbatex.ndimage.workspace import Workspace
 from numbatex.runtime import driver, interop, streams, views
 from numbatex.runtime.driver import RelaxedCapture, call
+from numbatex.runtime.interop import Kind
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces import textures
+from numbatex.workspaces.cpu import Workspace
 
 
 class _Scratch:
@@ -59,6 +59,7 @@ def _torch_dtype(dtype: np.dtype) -> Any:
 
 
 class GpuWorkspace(Workspace):
+    on_gpu = True
     stream: int
 
     def __init__(self, kind: Kind, library: str, device: object, stream: object) -> None:
@@ -68,7 +69,7 @@ class GpuWorkspace(Workspace):
         self._device = None if device in (None, contexts.CUDA) else contexts.OnDevice(device)
         #: Arguments that another stream may use, or that its allocator may hand out again.
         self._foreign: list[DeviceView] = []
-        self._loans: list[gpu_textures.Loan] = []
+        self._loans: list[textures.Loan] = []
 
     def __enter__(self) -> "GpuWorkspace":
         named = None if self._named is None else streams.handle_of(self._named)
@@ -198,12 +199,12 @@ class GpuWorkspace(Workspace):
     def texture(self, source: View, rows_crossed: float, order: int) -> Any:
         assert isinstance(source, DeviceView)
         if source.ndim == 2:
-            return gpu_textures.in_place(self.context, source)
-        if self.queue.capturing or not gpu_textures.is_worth_slicing(
+            return textures.in_place(self.context, source)
+        if self.queue.capturing or not textures.is_worth_slicing(
             self.context, source, rows_crossed, order
         ):
             return None
-        loan = gpu_textures.sliced_copy(self.context, source, self.stream)
+        loan = textures.sliced_copy(self.context, source, self.stream)
         if loan is None:
             return None
         self._loans.append(loan)
@@ -213,9 +214,9 @@ class GpuWorkspace(Workspace):
         assert isinstance(source, DeviceView)
         if self.queue.capturing:
             raise ValueError("a CUDA graph cannot capture prepare: call it before the capture.")
-        if order and gpu_textures.suits_an_array(self.context, source):
-            copy = gpu_textures.new_texture(self.context, source)
-            gpu_textures.fill(copy, source, self.queue)
+        if order and textures.suits_an_array(self.context, source):
+            copy = textures.new_texture(self.context, source)
+            textures.fill(copy, source, self.queue)
         else:
             copy, view = self.context.empty(
                 source.shape, source.dtype, self.queue._replace(implicit=True)

@@ -1,0 +1,1 @@
+"""Where the library's own shaders run: a device and a stream, with temporaries and a result."""
