@@ -3,41 +3,31 @@
 numba-cuda-mlir carries its own copy of Numba's type system, so the classes are made once for each.
 """
 
-import hashlib
 import importlib
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
+from numbatex.disk_cache import code_version
 from numbatex.ir import kinds
 from numbatex.ir.kinds import Constant, Group, Kind
 from numbatex.ir.program import ComplexValue, HandleValue, Symbol, Value
 from numbatex.ir.texel import TEXELS, is_texel
 from numbatex.spec.description import Description
 
-#: Everything that decides which code a call in a kernel becomes.
-GENERATING_FOLDERS = ("spec", "ir", "rules", "sampling", "device", "model", "compilers")
 #: The package of ``numba.njit``.
 NJIT = "numba"
 
 
-@cache
-def generator_version() -> str:
-    """Part of each handle's type, so that ``cache=True`` never serves another version's PTX."""
-    package, digest = Path(__file__).parent.parent, hashlib.sha256()
-    for folder in GENERATING_FOLDERS:
-        for path in sorted((package / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:8]
-
-
 def restore_type(package: str, fields: tuple[Any, ...], version: str) -> Any:
-    """Unpickle a handle's type. Indexes of Numba's disk cache name this function."""
+    """Unpickle a handle's type. Indexes of Numba's disk cache name this function.
+
+    A type from other code of ours equals none of today's, so ``cache=True`` compiles again.
+    """
     dialect = dialect_of(package)
-    if version != generator_version():
+    if version != code_version():
         return dialect.types.Opaque(f"numbatex {version} {fields}")
     return dialect.handle_type(Description(*fields))
 
@@ -65,8 +55,8 @@ class Dialect:
                 types.Type.__init__(self, "cpu " * dialect.is_cpu + str(description))
 
             @property
-            def key(self) -> tuple[Description, str]:
-                return self.description, generator_version()
+            def key(self) -> Description:
+                return self.description
 
             @property
             def ndim(self) -> NoReturn:
@@ -74,7 +64,7 @@ class Dialect:
                 raise NoAtomicsError(self.description.no_atomics())
 
             def __reduce__(self) -> tuple[Any, ...]:
-                return restore_type, (package, tuple(self.description), generator_version())
+                return restore_type, (package, tuple(self.description), code_version())
 
         class TexelType(types.NamedUniTuple):  # type: ignore[name-defined]
             def unify(self, context: Any, other: Any) -> Any:

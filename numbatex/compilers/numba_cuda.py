@@ -54,9 +54,7 @@ def check_contracts() -> None:
     probe, prepare = contracts.Probe(), dispatcher._Kernel._prepare_args
     kernel: Any = SimpleNamespace(extensions=[], _prepare_args=lambda *args: prepare(kernel, *args))
     launched: list[Any] = []
-    # The type is made without interning, which would read the sources for their version.
-    handle = type.__call__(DIALECT.HandleType, probe._description)
-    prepare(kernel, handle, probe, 0, [], launched)
+    prepare(kernel, DIALECT.handle_type(probe._description), probe, 0, [], launched)
     contracts.require_passed(probe, [argument.value for argument in launched])
 
 

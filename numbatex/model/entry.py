@@ -1,13 +1,14 @@
 """The model's compiled entry points. A texture pays for compiling only those that it needs."""
 
 import functools
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+
+from numbatex import disk_cache
 
 from .gradients import pixel_footprint
 from .primitives import new_work, state_at
@@ -26,35 +27,28 @@ GRADIENT_SIGNATURE = types.Tuple([_REAL, *[_INTEGER] * 3])(
 )
 
 
-def _source_digest() -> int:
-    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-    return int.from_bytes(hashlib.sha256(sources).digest()[:7], "little")
-
-
-# Numba's cache watches only this file, but its key includes a closure's variables. So each
-# function below closes over a digest of the whole model, as it was when it was imported.
-_DIGEST = _source_digest()
-#: Dropping one would free machine code whose address has been given out.
-_dispatchers: list[Any] = []
-
-
 class Entry(NamedTuple):
     call: Callable[..., Any]
     #: Of the machine code, which has Numba's own calling convention.
     address: int
+    #: Dropping it would free that machine code.
+    code: disk_cache.CpuCode | None
 
 
-def _compile(function: Callable[..., Any], signature: Any) -> Entry:
+def _compile(name: str, function: Callable[..., Any], signature: Any) -> Entry:
     if numba.config.DISABLE_JIT:
-        return Entry(function, 0)
-    try:
-        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no directory can hold the cache
-        dispatcher = numba.njit(**_OPTIONS)(function)
+        return Entry(function, 0, None)
+
+    def make() -> disk_cache.CpuCode:
+        function.__qualname__ = name
+        dispatcher = numba.njit(signature, **_OPTIONS)(function)
+        return disk_cache.CpuCode(dispatcher.overloads[signature.args])
+
+    with global_compiler_lock:
+        code = disk_cache.kept(f"model {name} {disk_cache.toolchain(on_cpu=True)}", make)
+        address = code.compiled.library.get_pointer_to_function(code.compiled.fndesc.llvm_func_name)
     # Calling the overload itself saves typing the arguments, which costs more than a fetch.
-    call, compiled = dispatcher.compile(signature), dispatcher.overloads[signature.args]
-    _dispatchers.append(dispatcher)
-    return Entry(call, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+    return Entry(code.entry, address, code)
 
 
 @functools.cache
@@ -63,7 +57,6 @@ def fetch_entry(is_plain: bool, is_float32: bool) -> Entry:
 
     Where a texel is known to be one float32, the compiler drops the code for all others.
     """
-    digest = _DIGEST
 
     def run(
         address: int,
@@ -77,7 +70,6 @@ def fetch_entry(is_plain: bool, is_float32: bool) -> Entry:
         du: int,
         dv: int,
     ) -> Result:
-        _ = digest
         unit, work = state_at(address), new_work()
         work.is_float32, work.channels = is_float32, 1 if is_float32 else unit.channels
         result = work.result
@@ -92,15 +84,13 @@ def fetch_entry(is_plain: bool, is_float32: bool) -> Entry:
             sample(unit, work, (x, y, z), layer, lod, log_ratio, du, dv)
         return result[0], result[1], result[2], result[3]
 
-    return _compile(run, FETCH_SIGNATURE)
+    return _compile(f"fetch_{is_plain}_{is_float32}", run, FETCH_SIGNATURE)
 
 
 @functools.cache
 def gradient_entry() -> Entry:
-    digest = _DIGEST
 
     def run(address: int, at: Vector, dx: Vector, dy: Vector) -> tuple[float, int, int, int]:
-        _ = digest
         return pixel_footprint(state_at(address), at, dx, dy)
 
-    return _compile(run, GRADIENT_SIGNATURE)
+    return _compile("gradient", run, GRADIENT_SIGNATURE)

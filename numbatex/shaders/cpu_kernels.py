@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils, compiler, errors, types
+from numba.core import cgutils, errors, types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numba.np import arrayobj
@@ -13,6 +13,7 @@ from numba.np import arrayobj
 from numbatex.compilers import register_njit
 from numbatex.compilers.njit.emitter import DIALECT, NjitEmitter
 from numbatex.compilers.njit.values import LOWERINGS
+from numbatex.disk_cache import CpuCode
 from numbatex.shaders import frames, intrinsics
 from numbatex.shaders.specialisations import Specialisations, Types
 from numbatex.shaders.target import Target
@@ -116,26 +117,9 @@ class CpuKernels(Specialisations):
         options = {"nogil": True, "fastmath": self.settings.fastmath}
         loop = numba.njit(**options, **_OPTIONS)(compilation.adopted(scope["loop"]))
         loop.compile(signature)
-        return _Storable(loop.overloads[signature])
+        return CpuCode(loop.overloads[signature])
 
     def loop(self, rank: int, out: Any, arguments: Types) -> Callable[..., None]:
         """It takes its arguments for those types without asking, and runs without the GIL."""
         entry: Callable[..., None] = self._once(self._compile_loop, rank, out, arguments).entry
         return entry
-
-
-class _Storable:
-    """A compiled function that pickles as Numba's own cache stores one."""
-
-    def __init__(self, compiled: Any) -> None:
-        self._compiled, self.entry = compiled, compiled.entry_point
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Code that holds an address, as it does for a large global array, must not be kept.
-        is_portable = not self._compiled.library.has_dynamic_globals
-        return _restored, (self._compiled._reduce() if is_portable else None,)
-
-
-def _restored(stored: Any) -> _Storable | None:
-    cpu_target.target_context.refresh()
-    return stored and _Storable(compiler.CompileResult._rebuild(cpu_target.target_context, *stored))

@@ -1,13 +1,14 @@
 """All that has been compiled for one shader, in memory and on disk."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any, ClassVar, TypeVar
 
 from numba.core import types
 
-from numbatex.shaders.cache import DiskCache
+from numbatex import disk_cache
+from numbatex.shaders import references
 from numbatex.shaders.compilation import Compilation, with_readable_errors
 from numbatex.shaders.outputs import Result
 from numbatex.shaders.settings import Settings
@@ -28,21 +29,21 @@ class Specialisations:
         self._made: dict[tuple[object, ...], Any] = {}
 
     @cached_property
-    def _disk(self) -> DiskCache:
-        return DiskCache(self.function, self.target.dialect.is_cpu)
+    def _identity(self) -> object:
+        helpers = {name: bool(getattr(self.settings, name)) for name in _HELPERS}
+        toolchain = disk_cache.toolchain(self.target.dialect.is_cpu)
+        return toolchain, references.digest(self.function), self.settings._replace(**helpers)
 
     def _once(self, make: Callable[..., Made], *arguments: object) -> Made:
         key = (make.__name__, *arguments)
         with self.target.dialect.module("core.compiler_lock").global_compiler_lock:
             if key not in self._made:
-                helpers = {name: bool(getattr(self.settings, name)) for name in _HELPERS}
-                on_disk = repr((key, self.settings._replace(**helpers)))
-                made = self._disk.load(on_disk) if self.settings.cache else None
-                if made is None:
-                    with with_readable_errors(self.function.__name__, self.target.dialect):
-                        made = make(*arguments)
+                run = partial(make, *arguments)
+                with with_readable_errors(self.function.__name__, self.target.dialect):
                     if self.settings.cache:
-                        self._disk.save(on_disk, made)
+                        made = disk_cache.kept(repr((self._identity, key)), run)
+                    else:
+                        made = run()
                 self._made[key] = made
         result: Made = self._made[key]
         return result

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import numbatex as nt
 from numbatex.compilers import contracts
-from numbatex.compilers.dialect import dialect_of, generator_version
+from numbatex.compilers.dialect import dialect_of
 from numbatex_tests.support import MLIR, cuda, run_python
 
 PACKAGE = "numba_cuda_mlir.numba_cuda" if MLIR else "numba.cuda"
@@ -126,10 +125,3 @@ def test_a_broken_contract_refuses_handles_and_names_the_versions_that_work():
     """
     name = "numba-cuda-mlir" if MLIR else "numba-cuda"
     assert f"pip install '{name}{contracts.WORKING_VERSIONS[name]}'" in run_python(source)
-
-
-@pytest.mark.parametrize("file", ["device/interp.py", "ir/opcodes/units.py", "rules/textures.py"])
-def test_an_edit_to_code_that_shapes_a_kernel_changes_the_caches_hash(file, monkeypatch):
-    before, read = generator_version(), Path.read_bytes
-    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b" " * path.match(file))
-    assert generator_version.__wrapped__() != before

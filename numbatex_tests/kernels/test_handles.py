@@ -94,9 +94,7 @@ def test_the_disk_cache_serves_only_its_own_version(tmp_path):
 import sys, numpy as np, numbatex as nt
 from {"numba_cuda_mlir" if MLIR else "numba"} import cuda
 if sys.argv[1] != "same":
-    sys.modules["numbatex.compilers.dialect"].generator_version = lambda: "other"
-    for compiler in ("numba.cuda", "numba_cuda_mlir.numba_cuda")[: 1 + {MLIR}]:
-        sys.modules["numbatex.compilers.dialect"].dialect_of(compiler)._handle_types.clear()
+    sys.modules["numbatex.compilers.dialect"].code_version = lambda: "other"
 @cuda.jit(cache=True)
 def kernel(tex, out):
     out[0] = (tex[0] * 2).y

@@ -1,19 +1,14 @@
 """`TextureUnit` on cases worked out by hand, and what it promises beyond the GPU's bits."""
 
 import math
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from numbatex import model
 from numbatex.model.texture import TextureUnit
 from numbatex_tests.hardware.cases import all_cases, case
 from numbatex_tests.hardware.inputs import WILD, random_levels
+from numbatex_tests.support import run_python
 
 from .exactness import texture_unit
 
@@ -123,30 +118,7 @@ def fetch_wildly():
             unit.sample_grad(*row[:3], layer, *row[4:])
 
 
-def python(code, cwd=Path(__file__).parents[2], **variables):
-    command, env = [sys.executable, "-c", code], {**os.environ, **variables}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_no_operand_reads_out_of_bounds():
     # Uncompiled, the model checks every index.
     code = "from numbatex_tests.model.test_texture_unit import fetch_wildly; fetch_wildly()"
-    python(code, NUMBA_DISABLE_JIT="1")
-
-
-def test_an_edit_to_any_file_of_the_model_invalidates_the_cache(tmp_path):
-    copy = shutil.copytree(Path(model.__file__).parent, tmp_path / "copied_model")
-    code = """
-import numpy as np
-from copied_model import entry, state
-unit = np.zeros(1, state.STATE)
-print(entry.gradient_entry().call(unit.ctypes.data, *[(0, 0, 0)] * 3)[0])
-"""
-    cache = str(tmp_path / "cache")
-    before = python(code, tmp_path, NUMBA_CACHE_DIR=cache)
-    assert list(tmp_path.glob("cache/**/*.nbc"))
-    source = (copy / "gradients.py").read_text()
-    (copy / "gradients.py").write_text(source + "LOG_OF_ZERO *= 2\n")
-    assert float(python(code, tmp_path, NUMBA_CACHE_DIR=cache)) == 2 * float(before)
+    run_python(code, NUMBA_DISABLE_JIT="1")

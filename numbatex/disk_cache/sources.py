@@ -1,0 +1,57 @@
+"""The one hash of the library's own code."""
+
+import hashlib
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+from numbatex._version import __version__
+from numbatex.disk_cache import files
+
+# Python's own parser would add half a second to a first call. A test holds this to its answers.
+_STRINGS = [rf"{q * 3}(?s:\\.|.)*?{q * 3}|{q}(?:[^{q}\\\n]|\\.)*{q}" for q in "\"'"]
+_STRING_OR_COMMENT = re.compile("|".join([*_STRINGS, "#.*"]).encode())
+
+
+def _on_one_line(found: re.Match[bytes]) -> bytes:
+    return b"" if found[0].startswith(b"#") else found[0].replace(b"\n", b"\\n")
+
+
+def bare_code(source: bytes) -> bytes:
+    """A module without its comments, docstrings and blank lines."""
+    kept, may_be_docstring = [], True
+    for line in _STRING_OR_COMMENT.sub(_on_one_line, source.replace(b"\r\n", b"\n")).splitlines():
+        text = line.strip()
+        is_docstring = may_be_docstring and text.startswith(b'"""') and text.endswith(b'"""')
+        if text and not is_docstring:
+            kept.append(line.rstrip())
+            may_be_docstring = text.endswith(b":")
+    return b"\n".join(kept)
+
+
+def _hashed(parts: list[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+def hash_of(package: Path) -> str:
+    paths = sorted(
+        os.path.join(place, name)
+        for place, _, names in os.walk(package)
+        for name in names
+        if name.endswith(".py") and name.removesuffix(".py").isidentifier()
+    )
+    sources = [Path(path).read_bytes() for path in paths]
+    # Stripping the sources takes three times as long as reading them, so its result is kept.
+    key = f"sources {_hashed(sources)}"
+    if stored := files.read(key):
+        return stored.decode()
+    version = _hashed([bare_code(source) for source in sources])
+    files.write(key, version.encode())
+    return version
+
+
+@cache
+def code_version() -> str:
+    """A frozen application has no sources, and so only the release's number tells it apart."""
+    return f"{__version__}+{hash_of(Path(__file__).parent.parent)}"
