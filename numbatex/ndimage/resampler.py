@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbatex.launch.arguments import Int64s
-from numbatex.ndimage import kernels, mappings, splines
+from numbatex.ndimage import mappings, splines
 from numbatex.ndimage.mappings import Affine
+from numbatex.resamplers import map_shaders
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling import boundaries
@@ -104,7 +105,7 @@ def _family(form: Form, method: Method, moving: tuple[bool, ...], is_negative: b
     def shader(positions: str) -> OwnShader:
         plan = Resampling(order, moving, positions, work, form.result, narrow)
         has_interior = order <= 1 and all(n > 1 for n, moves in zip(form.given, moving) if moves)
-        return kernels.resampler(plan, form.is_texture, has_interior, form.is_paired)
+        return map_shaders.resampler(plan, form.is_texture, has_interior, form.is_paired)
 
     boundary = boundaries.MODES["constant" if 0 in form.given else method.mode]
     # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.

@@ -12,8 +12,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numbatex.handle import Device
 from numbatex.launch.arguments import Int64s
-from numbatex.ndimage import kernels, kinds
+from numbatex.ndimage import kinds
 from numbatex.ndimage.outputs import Output
+from numbatex.resamplers import map_shaders
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling import boundaries
@@ -95,7 +96,7 @@ def filtered(
             views.reshaped(side, (lines, side.shape[axis], columns)) for side in (source, target)
         )
         runs = lines, -(-shape[axis] // run), columns
-        kernels.prefilter(order, Window(run, margin)).run(
+        map_shaders.prefilter(order, Window(run, margin)).run(
             space.stream, (*sides, numbers), None, runs
         )
         source = target

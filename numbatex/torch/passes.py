@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from numbatex.resamplers import grid_shaders
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling.grids import Sampling
-from numbatex.scatter import deposits, tiles
+from numbatex.scatter import deposits, shaders, tiles
 from numbatex.scatter.deposits import Deposit
-from numbatex.torch import kernels
 from numbatex.torch.queues import DTYPES, Queue
 
 _IMAGE, _GRID, _GRADIENT = range(3)
@@ -47,7 +47,7 @@ class Pass:
     def sample(self) -> Places:
         queue, given = self._queue, (*self._views, self._aligned)
         place = queue.new((*self._shape[:2], *queue.forms[_GRID].shape[1:-1]), self._dtype)
-        shader, out = kernels.forward(self._plan, self._has_one_channel), queue.view(place, 2)
+        shader, out = grid_shaders.forward(self._plan, self._has_one_channel), queue.view(place, 2)
         if self._has_one_channel:
             queue.run(shader, given, views.reshaped(out, self._samples))
         else:
@@ -55,7 +55,7 @@ class Pass:
         return (place,)
 
     def for_grid(self) -> Places:
-        queue, shader = self._queue, kernels.grid_gradient(self._plan, self._has_one_channel)
+        queue, shader = self._queue, grid_shaders.grid_gradient(self._plan, self._has_one_channel)
         place = queue.new(queue.forms[_GRID].shape, self._dtype)
         queue.run(shader, (*self._views, self._aligned), queue.view(place, 1), channel_axis=-1)
         return (place,)
@@ -68,7 +68,7 @@ class Pass:
     def _scatter(self, deposit: Deposit, *arrays: object, by_grid: View | None = None) -> None:
         queue, plan, given = self._queue, self._plan, (*self._views, arrays)
         if not self._is_tiled:
-            shader = kernels.by_taps(plan, deposit)
+            shader = shaders.by_taps(plan, deposit)
             return queue.run(shader, (*given, self._aligned), None, self._samples)
         in_floats = deposit is not deposits.IN_INTEGERS
         by_fours = queue.has_vector_atomics and in_floats and self._texels[-1] % 4 == 0
@@ -76,7 +76,7 @@ class Pass:
         # The shader writes no slopes unless the tiling says so, and takes any array in their place.
         arguments = *given, by_grid or self._views[_GRID], self._aligned
         threads = tiles.threads_for(self._samples, plan.axes)
-        queue.run(kernels.by_tiles(plan, deposit, tiling), arguments, None, threads)
+        queue.run(shaders.by_tiles(plan, deposit, tiling), arguments, None, threads)
 
     def for_image(self, by_grid: View | None = None) -> Places:
         queue, count = self._queue, math.prod(self._texels)
@@ -86,11 +86,11 @@ class Pass:
             return (place,)
         apart = queue.new(self._texels, torch.float32)
         lost, lost_bits = queue.view(apart), queue.view(apart, dtype=torch.int32)
-        threads = -(-count // kernels.TEXELS_PER_THREAD)
+        threads = -(-count // shaders.TEXELS_PER_THREAD)
         flat = views.reshaped(totals, (count,)), views.reshaped(lost, (count,)), threads
-        queue.run(kernels.clear, flat, None, (threads,))
+        queue.run(shaders.clear, flat, None, (threads,))
         self._scatter(deposits.COMPENSATED, totals, lost, lost_bits, by_grid=by_grid)
-        queue.run(kernels.restore_lost, flat, None, (threads,))
+        queue.run(shaders.restore_lost, flat, None, (threads,))
         return (place,)
 
     def for_both(self) -> Places:
@@ -104,9 +104,9 @@ class Pass:
         sums = queue.view(queue.new(self._texels, torch.int64, zeroed=True))
         # Every sample could add to one texel, and a cubic's clamped taps add up to under 4.
         digits = 60 - math.prod(self._samples[1:]).bit_length()
-        note = kernels.exponents(self._plan, self._has_one_channel, queue.on_gpu)
+        note = shaders.exponents(self._plan, self._has_one_channel, queue.on_gpu)
         queue.run(note, (*self._views, noted, self._aligned), None, self._samples)
-        queue.run(kernels.widen_exponents, (noted,), exponents)
+        queue.run(shaders.widen_exponents, (noted,), exponents)
         self._scatter(deposits.IN_INTEGERS, exponents, sums, totals, digits)
-        queue.run(kernels.from_integers(self._plan), (exponents, sums, totals, digits), totals)
+        queue.run(shaders.from_integers(self._plan), (exponents, sums, totals, digits), totals)
         return (place,)

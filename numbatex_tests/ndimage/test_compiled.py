@@ -5,7 +5,7 @@ import pytest
 from numba import types
 
 import numbatex as nt
-from numbatex.ndimage import kernels
+from numbatex.resamplers import map_shaders
 from numbatex.sampling.resampling import DOUBLE, FIXED_POINT, GIVEN, Resampling
 from numbatex.spec.spline import Window
 from numbatex_tests.shaders.support import COMPILES_SHADERS
@@ -28,7 +28,7 @@ SLICED = nt.texture_type("3d", "f4", sliced=True)
     ],
 )
 def test_only_the_positions_of_order_0_need_float64(order, positions, source, count):
-    shader = kernels.resampler(
+    shader = map_shaders.resampler(
         Resampling(order, (True,) * 3, positions, F32, F32, True), source is SLICED, True
     )
     coordinates = types.Tuple([VOLUME] * 3 * (positions == GIVEN))
@@ -39,7 +39,7 @@ def test_only_the_positions_of_order_0_need_float64(order, positions, source, co
 
 @pytest.mark.filterwarnings("error")
 def test_int64_coordinates_bring_no_advice_about_float64():
-    shader = kernels.resampler(Resampling(1, (True,) * 2, GIVEN, F32, F32, True), False, True)
+    shader = map_shaders.resampler(Resampling(1, (True,) * 2, GIVEN, F32, F32, True), False, True)
     arguments = types.float32[:, ::1], types.int64[:, :, ::1], types.UniTuple(types.int64, 7)
     assert ".f64" in own_ptx(shader, (64, 64), arguments)
 
@@ -47,13 +47,13 @@ def test_int64_coordinates_bring_no_advice_about_float64():
 def test_the_prefilter():
     arguments = VOLUME, VOLUME, types.UniTuple(types.int64, 7)
     assert (
-        own_ptx(kernels.prefilter(3, Window(32, 12)), (64, 2, 64), arguments).count("st.global")
+        own_ptx(map_shaders.prefilter(3, Window(32, 12)), (64, 2, 64), arguments).count("st.global")
         == 32
     )
 
 
 def test_both_parts_of_complex_data():
-    shader = kernels.resampler(
+    shader = map_shaders.resampler(
         Resampling(1, (True,) * 2, FIXED_POINT, F32, F32, True), False, True, True
     )
     pairs = [

@@ -5,9 +5,8 @@ import pytest
 from numba import types
 
 from numbatex.sampling.grids import Sampling
-from numbatex.scatter import deposits
+from numbatex.scatter import deposits, shaders
 from numbatex.scatter.tiles import Tiling
-from numbatex.torch import kernels
 from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx
 
@@ -33,14 +32,14 @@ ARRAYS = {
 def test_tiles_stay_in_registers_and_in_float32(axes, deposit, tiling, cc):
     plan = Sampling("bilinear", "zeros", axes, np.dtype("f4"), True)
     arguments = IMAGE, IMAGE, IMAGE, types.Tuple(ARRAYS[deposit]), IMAGE, types.int64
-    ptx = own_ptx(kernels.by_tiles(plan, deposit, tiling), (1, 8, 64, 64), arguments, cc)
+    ptx = own_ptx(shaders.by_tiles(plan, deposit, tiling), (1, 8, 64, 64), arguments, cc)
     assert "atom.shared" in ptx and ".f64" not in ptx and ".local" not in ptx
     assert "prefetch.global" in ptx and ("add.v4.f32" in ptx) == tiling.by_fours
     assert ptx.count("shfl.") == 5  # None has been copied into a branch.
 
 
 def test_the_search_for_exponents_reads_past_the_cache():
-    shader = kernels.exponents(
+    shader = shaders.exponents(
         Sampling("bicubic", "reflection", 2, np.dtype("f4"), True), False, True
     )
     arguments = IMAGE, IMAGE, IMAGE, TEXELS.copy(types.int32), types.int64

@@ -1,13 +1,13 @@
-"""The shaders behind ``grid_sample``. Most run over the grid's (n, z, y, x)."""
+"""The shaders that scatter a gradient at a grid into an image. Most run over the grid."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
+from numbatex.resamplers.grid_shaders import grid_shader, prefetch_grid, prefetch_upstream
 from numbatex.rules.operations import intrinsic_of
 from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
@@ -19,83 +19,11 @@ from numbatex.shaders.own import OwnShader
 TEXELS_PER_THREAD = 32
 
 
-_prefetch_grid, _prefetch_upstream = map(
-    intrinsic_of, (grids.prefetch_grid, grids.prefetch_upstream)
-)
-
-
-def _shader(
-    function: Callable[..., Any], plan: Sampling, reads: int = 4, **tuning: Any
-) -> OwnShader:
-    reads = 32 if plan.mode == "bicubic" else reads
-    return OwnShader(function, reads, plan.work == np.float64, **tuning)
-
-
-def _ahead_of_sample(at: Any, image: Any, grid: Any, aligned: Any) -> None:
-    _prefetch_grid(grid, at)
-
-
-def _ahead_of_slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any) -> None:
-    _prefetch_grid(grid, at)
-    _prefetch_upstream(gradient, at)
-
-
 def _ahead_of_exponents(
     at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any
 ) -> None:
-    _prefetch_grid(grid, at)
-    _prefetch_upstream(gradient, at)
-
-
-@cache
-def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
-    locate, sample = intrinsic_of(grids.locate, plan), intrinsic_of(grids.sample, plan)
-
-    def one_channel(at: Any, image: Any, grid: Any, aligned: Any) -> Any:
-        return sample(image, (at[0], 0), locate(at, image, grid, aligned), aligned)
-
-    def every_channel(at: Any, image: Any, grid: Any, aligned: Any, out: Any) -> None:
-        (n, z, y, x), place, channels = at, locate(at, image, grid, aligned), image.shape[1]
-        # A load cannot pass a store, so four channels are read before any is written.
-        for c in range(0, channels - 3, 4):
-            first = sample(image, (n, c), place, aligned)
-            second = sample(image, (n, c + 1), place, aligned)
-            third = sample(image, (n, c + 2), place, aligned)
-            fourth = sample(image, (n, c + 3), place, aligned)
-            out[n, c, z, y, x], out[n, c + 1, z, y, x] = first, second
-            out[n, c + 2, z, y, x], out[n, c + 3, z, y, x] = third, fourth
-        for c in range(channels & -4, channels):
-            out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
-
-    def channel_by_channel(at: Any, image: Any, grid: Any, aligned: Any, out: Any) -> None:
-        (n, z, y, x), place = at, locate(at, image, grid, aligned)
-        for c in range(image.shape[1]):
-            out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
-
-    if has_one_channel:
-        return _shader(one_channel, plan, prefetch=_ahead_of_sample)
-    return _shader(channel_by_channel if plan.mode == "bicubic" else every_channel, plan)
-
-
-@cache
-def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
-    locate, no_slopes, add_slopes, finish = (
-        intrinsic_of(rule, plan)
-        for rule in (grids.locate, grids.no_slopes, grids.add_slopes, grids.grid_gradient)
-    )
-    upstream = intrinsic_of(grids.upstream)
-
-    def slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any) -> Any:
-        place, totals = locate(at, image, grid, aligned), no_slopes()
-        for c in range(1 if has_one_channel else image.shape[1]):
-            totals = add_slopes(
-                totals, upstream(gradient, at, c), image, (at[0], c), place, aligned
-            )
-        return finish(totals, place)
-
-    if has_one_channel:
-        return _shader(slopes, plan, 8, prefetch=_ahead_of_slopes)
-    return _shader(slopes, plan, 64)
+    prefetch_grid(grid, at)
+    prefetch_upstream(gradient, at)
 
 
 @cache
@@ -117,7 +45,7 @@ def by_taps(plan: Sampling, deposit: Deposit) -> OwnShader:
                             index, part = (plane, zs[k], ys[j], xs[i]), value * weight
                             settle(arrays, index, part, add(arrays, index, part), abs(value))
 
-    return _shader(scatter, plan)
+    return grid_shader(scatter, plan)
 
 
 @cache
@@ -152,7 +80,7 @@ def exponents(plan: Sampling, has_one_channel: bool, on_gpu: bool) -> OwnShader:
                 if read(cells, cell) < exponent:
                     cuda.atomic.max(cells, cell, exponent)
 
-    return _shader(note, plan, prefetch=_ahead_of_exponents)
+    return grid_shader(note, plan, prefetch=_ahead_of_exponents)
 
 
 def _widen_exponents(at: Any, cells: Any) -> Any:
@@ -195,4 +123,4 @@ def from_integers(plan: Sampling) -> OwnShader:
         value = totals[at] + math.ldexp(float(sums[at]), -shift_at(exponents, at, digits))
         return value if value == value else math.nan  # A NaN's bits would depend on the order.
 
-    return _shader(total, plan._replace(mode=""))
+    return grid_shader(total, plan._replace(mode=""))
