@@ -176,6 +176,10 @@ class Program:
         operands = [value for a, _, b in comparisons for value in self._alike(a, b)]
         return self.emit("all_hold", operands, [U32], *(test for _, test, _ in comparisons))[0]
 
+    def fail_if(self, flag: Value, error: type[Exception], message: str) -> None:
+        """Raise one of Python's built-in errors at run time, or on a GPU print it and fault."""
+        self.emit("fail", [flag], [], error.__name__, message)
+
     def _block(self, body: Callable[[], Sequence[Value] | None]) -> Block:
         outer, self.steps = self.steps, []
         try:

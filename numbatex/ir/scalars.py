@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any, SupportsFloat, SupportsInt
+from typing import Any, NoReturn, SupportsFloat, SupportsInt
 
 import numpy as np
 
@@ -110,10 +110,14 @@ def memory_at(address: SupportsInt, kind: type[np.generic], count: int) -> np.nd
     return np.frombuffer(memoryview(memory), kind)
 
 
+def fail(error: type[Exception], message: str) -> NoReturn:
+    raise error(message)
+
+
 INTEGERS = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
 COMPILABLE: list[Callable[..., object]] = [divide, least, greatest, unit, floor_fma, floor_fma32]
 _FUNCTIONS = [*COMPILABLE, fma, fma32, floor, rint, power, float32, float16]
-_FUNCTIONS += [reinterpret, memory_at]
+_FUNCTIONS += [reinterpret, memory_at, fail]
 #: Everything by the name that the opcodes use, but ``atomic_add``, which depends on who runs them.
 NAMES: dict[str, object] = {
     **{function.__name__: function for function in _FUNCTIONS},

@@ -19,7 +19,7 @@ from numbatex.ir.program import (
     leaves,
 )
 from numbatex.ir.texel import NO_ROW_ARITHMETIC, NO_TUPLE_ARITHMETIC, is_texel, packed
-from numbatex.rules import arguments, arrays
+from numbatex.rules import arguments, arrays, surfaces
 
 _ON_INTEGERS = "floor_divide", "remainder", "shift_left", "shift_right", "and", "or", "xor"
 
@@ -123,19 +123,16 @@ def total(p: Program, items: Symbol, start: "Symbol | None" = None) -> Symbol:
 
 
 def store_row(p: Program, array: Symbol, index: Symbol, texel: Symbol) -> None:
-    """``array[index] = texel``, for a compiler that lacks it. A row of another length is left."""
+    """``array[index] = texel``, for a compiler that lacks it."""
     items, channels = index if isinstance(index, tuple) else (index,), _channels(p, texel)
     if not isinstance(array, ArrayValue) or len(items) + 1 != array.kind.ndim:
         p.refuse("a texel fills one row of an array: give an integer for each other axis.")
     given = (arguments.integer(p, "each subscript", item).to(I64) for item in items)
     place = [p.where(i, "lt", 0, i + arrays.extent(p, array, k), i) for k, i in enumerate(given)]
-
-    def store() -> None:
-        for c, channel in enumerate(channels):
-            parts = [channel, p.constant(0, F32)][: len(arrays.part_dtypes(array))]
-            arrays.store(p, array, [*place, p.constant(c, I64)], parts)
-
-    p.branch(p.all_hold([(arrays.extent(p, array, len(place)), "eq", len(channels))]), store)
+    surfaces.require_row_length(p, arrays.extent(p, array, len(place)), len(channels))
+    for c, channel in enumerate(channels):
+        parts = [channel, p.constant(0, F32)][: len(arrays.part_dtypes(array))]
+        arrays.store(p, array, [*place, p.constant(c, I64)], parts)
 
 
 def cast(dtype: np.dtype, p: Program, texel: Symbol) -> Symbol:

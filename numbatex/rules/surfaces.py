@@ -18,7 +18,7 @@ from numbatex.ir.program import (
     Symbol,
     Value,
 )
-from numbatex.ir.texel import packed
+from numbatex.ir.texel import packed, row_mismatch
 from numbatex.rules import arguments, arrays
 from numbatex.rules.textures import as_texel
 from numbatex.spec import checks, formats
@@ -67,22 +67,17 @@ def converted(p: Program, value: Symbol, format: Format) -> list[Value]:
     return [item.to(dtype) for item in arguments.numbers(p, "the value", value, count, fix)]
 
 
+def require_row_length(p: Program, length: Value, channels: int) -> None:
+    """An array's extents are known only at run time."""
+    message = row_mismatch(channels, "another number of")
+    p.fail_if(p.all_hold([(length, "ne", channels)]), ValueError, message)
+
+
 def _row(p: Program, surf: HandleValue, row: ArrayValue) -> list[Value]:
-    """A row's length is known only at run time. A wrong one traps, as no kernel can raise."""
     dtype, count = own_format(surf)
-
-    def trap() -> list[Value]:
-        geometry, zeros = surf.description.geometry, [p.constant(0, dtype)] * count
-        where = [p.constant(0, I32)] * (bool(geometry.outer) + geometry.axes)
-        where[bool(geometry.outer)] = p.constant(-WIDEST_ACCESS, I32)
-        store(p, surf, where, zeros, "trap")
-        return zeros
-
-    def read() -> list[Value]:
-        first = [p.constant(0, I64)]
-        return [arrays.load(p, row, first, (c,))[0].to(dtype) for c in range(count)]
-
-    return p.branch(p.all_hold([(arrays.extent(p, row, 0), "eq", count)]), read, trap)
+    require_row_length(p, arrays.extent(p, row, 0), count)
+    first = [p.constant(0, I64)]
+    return [arrays.load(p, row, first, (c,))[0].to(dtype) for c in range(count)]
 
 
 def texel_data(p: Program, surf: HandleValue, value: Symbol) -> list[Value]:

@@ -30,6 +30,8 @@ class Description(NamedTuple):
     is_complex: bool = False
     #: Its geometry is "3d", and its memory is a stack of 2D layers.
     sliced: bool = False
+    #: False if CUDA promises no gathers from its memory, and its GPU does not give them anyway.
+    may_gather: bool = True
 
     @property
     def geometry(self) -> Geometry:
@@ -74,6 +76,8 @@ class Description(NamedTuple):
             parts += [f"read={self.read}", f"filter={self.filter}"]
             parts += [f"address={'/'.join(self.address)}"]
             parts += [f"normalized_coords={self.normalized_coords}"]
+        if not self.may_gather:
+            parts.append("without gathers")
         return f"{self.role}({', '.join(parts)})"
 
 

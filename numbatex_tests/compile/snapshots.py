@@ -119,6 +119,7 @@ def subscripts():
         yield call("shape", surface(geometry))
         yield call("shape", texture(geometry))
     yield call(operator.setitem, surface("2d", "u1"), Group((I32, I64)), F32)
+    yield call(operator.setitem, surface("1d", "u1"), I32, Array(F32, 1))
     yield call(operator.getitem, texture("2d"), Group((I32, I64)))
     for mode in MODES:
         tex = texture("1d_layered", address=mode, normalized_coords=True)

@@ -122,7 +122,7 @@ def test_the_simulator_knows_every_rows_length(snippet):
 
 
 def test_a_wrong_row_is_never_read_on_the_cpu():
-    with pytest.raises(IndexError, match="out of bounds"):
+    with pytest.raises(ValueError, match="3 channels does not fit a row"):
         store = numba.njit(function_of("surf[0, 0] = image[0, 0, :2]; 0", 0))
         store(np.zeros(4), *arguments("cpu"))
 

@@ -4,6 +4,7 @@ A handle's register holds the address of a record: the model's ``STATE`` for a t
 ``SURFACE`` for a surface, and for a set its count followed by its members' addresses.
 """
 
+import builtins
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,6 +81,13 @@ class NjitEmitter(LLVMEmitter):
         return [
             self.builder.bitcast(self._input(step.inputs[0]), register_type(step.outputs[0].dtype))
         ]
+
+    def _fail(self, step: Step) -> list[Any]:
+        flag, (error, message) = self._input(step.inputs[0]), step.options
+        with self.builder.if_then(self.builder.icmp_unsigned("!=", flag, flag.type(0)), False):
+            raised = getattr(builtins, error)
+            self.context.call_conv.return_user_exc(self.builder, raised, (message,))
+        return []
 
     def _array_is_global(self, step: Step) -> list[Any]:
         return [self.flag(True)]
