@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from numbatex_tests import selection
 from numbatex_tests.support import HAS_GPU, SIMULATED
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -20,10 +21,39 @@ NEEDS = {
 }
 
 
-def pytest_runtest_setup(item):
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every case of the sampled tests")
+
+
+def reason_to_skip(item):
     for marker, (available, reason) in NEEDS.items():
         if item.get_closest_marker(marker) and not available:
-            pytest.skip(reason)
+            return reason
+    on_cpu = hasattr(item, "callspec") and item.callspec.params.get("device") == "cpu"
+    needs_back_end = any(map(item.get_closest_marker, ("backend", "simulator")))
+    if SIMULATED and on_cpu and not needs_back_end:
+        return "the run without the simulator tests the CPU"
+    return None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    runnable = []
+    for item in items:
+        if reason := reason_to_skip(item):
+            item.add_marker(pytest.mark.skip(reason))
+        else:
+            runnable.append(item)
+    if not config.getoption("full"):
+        others = selection.left_out(runnable)
+        config.hook.pytest_deselected(items=list(others))
+        items[:] = [item for item in items if item not in others]
+
+
+@pytest.fixture
+def full(request):
+    """Whether ``--full`` was given, for a test that loops over its own seeds."""
+    return request.config.getoption("full")
 
 
 @pytest.fixture
@@ -48,8 +78,5 @@ def torch():
 @pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.backend), "cpu"])
 def device(request, monkeypatch):
     """Runs a test with each kind of device as the default one."""
-    needs_back_end = any(map(request.node.get_closest_marker, ("backend", "simulator")))
-    if SIMULATED and request.param == "cpu" and not needs_back_end:
-        pytest.skip("the run without the simulator tests the CPU")
     monkeypatch.setenv("NUMBATEX_DEVICE", request.param)
     return request.param
