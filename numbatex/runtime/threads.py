@@ -1,13 +1,17 @@
 """Sharing work among the CPU's threads.
 
-Numba's own pool may be one that aborts the process when two threads use it at once, and it loses
-exceptions. So only the count of threads is taken from Numba.
+Numba's own pool may abort the process when two threads use it at once, and it loses exceptions.
+Merely starting it fixes the start method of ``multiprocessing``, and kills a forked worker that
+uses it later. Python's ``ThreadPoolExecutor`` takes no work once the main thread has ended.
 """
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 
 import numba
 
@@ -15,18 +19,61 @@ import numba
 _PIECES_PER_THREAD = 8
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "numbatex")
+def _run(future: Future[object], work: Callable[[], object]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
 
 
+class _Pool:
+    """Its threads are daemons, so they serve for as long as any other thread lives."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[object], Callable[[], object]]] = SimpleQueue()
+        self._idle, self._count = threading.Semaphore(0), 0
+
+    def _serve(self) -> None:
+        while True:
+            _run(*self._jobs.get())
+            self._idle.release()
+
+    def submit(self, work: Callable[[], object]) -> Future[object]:
+        if not self._idle.acquire(blocking=False) and self._count < numba.config.NUMBA_NUM_THREADS:
+            with suppress(RuntimeError):  # The system has no more threads, or Python is exiting.
+                threading.Thread(target=self._serve, name="numbatex", daemon=True).start()
+                self._count += 1
+        future: Future[object] = Future()
+        if self._count:
+            self._jobs.put((future, work))
+        else:
+            _run(future, work)
+        return future
+
+
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=partial(_Pool.__init__, _pool))
+
+
+def submit(work: Callable[..., object], *arguments: object) -> Future[object]:
+    """Start ``work(*arguments)`` on another thread. It must not wait for other such work."""
+    return _pool.submit(partial(work, *arguments))
+
+
+def _thread_count() -> int:
+    """What ``numba.get_num_threads()`` gives, without starting Numba's pool as that does."""
+    try:
+        numba.threading_layer()
+    except ValueError:
+        return int(numba.config.NUMBA_NUM_THREADS)
+    return int(numba.get_num_threads())
 
 
 def in_pieces(work: Callable[[int, int], object], count: int, least: int = 1) -> None:
     """Call ``work(start, stop)`` over ``range(count)``, in pieces of ``least`` or more."""
-    threads = min(numba.get_num_threads(), count // least)
+    threads = min(_thread_count(), count // least) if count >= 2 * least else 1
     if threads < 2:
         work(0, count)
         return
@@ -41,7 +88,7 @@ def in_pieces(work: Callable[[int, int], object], count: int, least: int = 1) ->
             for _ in starts:
                 pass
 
-    helpers = [_pool().submit(take_pieces) for _ in range(threads - 1)]
+    helpers = [submit(take_pieces) for _ in range(threads - 1)]
     try:
         take_pieces()
     finally:
