@@ -72,7 +72,7 @@ class Dialect:
                     wider = np.result_type(*(dialect.dtype_of(t.dtype) for t in (self, other)))
                     return dialect.texel_type(wider, self.count)
                 if isinstance(other, types.Number | types.BaseTuple):
-                    raise dialect.module("core.errors").TypingError(
+                    raise dialect.typing_error(
                         f"a variable holds a texel of {self.count} channels on one path, and "
                         f"{other} on another. Make that one with nt.texel(...) too."
                     )
@@ -85,11 +85,16 @@ class Dialect:
         self.HandleType, self.TexelType = HandleType, TexelType
 
     def module(self, name: str) -> Any:
-        in_core = self.is_cpu and name.partition(".")[0] in ("types", "typing")
-        return importlib.import_module(f"{self.package}.{'core.' * in_core}{name}")
+        if self.is_cpu and name.partition(".")[0] in ("types", "typing"):
+            name = f"core.{name}"
+        return importlib.import_module(f"{self.package}.{name}")
+
+    def typing_error(self, message: object, loc: Any = None) -> Exception:
+        error: Exception = self.module("core.errors").TypingError(str(message), loc=loc)
+        return error
 
     def refuse_captured(self, description: Description) -> NoReturn:
-        raise self.module("core.errors").TypingError(
+        raise self.typing_error(
             f"{description} is captured as a global or closure variable. It would be compiled in "
             "as a number and outlive its memory: pass it to the kernel as an argument."
         )

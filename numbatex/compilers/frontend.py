@@ -5,7 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any
 
 from numbatex.compilers import rewrites, set_loops
@@ -76,7 +76,7 @@ class Frontend:
         for function, operation in OPERATORS.items():
             self._operator(function, operation)
         self._attributes()
-        self._keep_texels_from_array_operators()
+        self._keep_texels_from_numbas_rules()
         self.backend.lower_texel_cast(self._lower_texel_cast)
         self._function(shared_array, partial(self._shared_type, static_layout), self._lower_static)
         typer = partial(self._shared_type, dynamic_layout)
@@ -89,7 +89,7 @@ class Frontend:
         try:
             yield
         except KernelMisuseError as error:
-            raise self.dialect.module("core.errors").TypingError(str(error)) from None
+            raise self.dialect.typing_error(error) from None
 
     def _trace(self, operation: Operation, types: Sequence[Any]) -> Program:
         constant = (name in operation.constants for name in operation.parameters)
@@ -103,7 +103,8 @@ class Frontend:
         self, operation: Operation, emitter: Emitter, _: Any, types: Any, values: Any
     ) -> Any:
         program = self._trace(operation, types)
-        advise(program.advice * (not self.dialect.is_cpu))
+        if not self.dialect.is_cpu:
+            advise(program.advice)
         return emitter.run(program, types, values)
 
     def _lower_texel_cast(self, emitter: Emitter, target: Any, types: Any, values: Any) -> Any:
@@ -196,16 +197,18 @@ class Frontend:
             kinds = [self.types.Array, index, self.dialect.TexelType]
             self.backend.lower_call(operator.setitem, kinds, partial(self._lower, operation))
 
-    def _keep_texels_from_array_operators(self) -> None:
-        """Numba's typing of ``row += texel`` crashes, which would hide our own refusal."""
-        rules = self.dialect.module("typing.npydecl").NumpyRulesInplaceArrayOperator
-        original, texel = rules.generic, self.dialect.TexelType
-
-        def generic(template: Any, args: Any, kws: Any) -> Any:
-            has_texel = any(isinstance(given, texel) for given in args)
+    def _keep_texels_from_numbas_rules(self) -> None:
+        def generic(template: Any, args: Any, kws: Any, original: Any) -> Any:
+            has_texel = any(isinstance(given, self.dialect.TexelType) for given in args)
             return None if has_texel else original(template, args, kws)
 
-        rules.generic = generic
+        for rules in (
+            # Its typing of `row += texel` crashes, which would hide our own refusal.
+            self.dialect.module("typing.npydecl").NumpyRulesInplaceArrayOperator,
+            # It compiles `(a, *t)` as `(a,) + tuple(t)`, and would leave `tuple(t)` a texel.
+            self.dialect.module("typing.builtins").TupleConstructor,
+        ):
+            rules.generic = partialmethod(generic, original=rules.generic)
 
     def _attributes(self) -> None:
         frontend = self

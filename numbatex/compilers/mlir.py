@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import cuda
 
-from numbatex.compilers import contracts, mlir_repairs, numba_types
+from numbatex.compilers import contracts, mlir_repairs, numba_types, rows
 from numbatex.compilers.dialect import dialect_of
 from numbatex.compilers.frontend import Backend, Frontend, Lowering, bound
 from numbatex.handle import Closable, Handle, not_an_argument
@@ -141,6 +141,7 @@ with contracts.refusing_on_failure(
     _frontend = Frontend(NumbaCudaMLIR())
     _frontend.register()
     _frontend.supply_row_stores()
+    rows.register(DIALECT, checks_at_run_time=False)  # The stores above check for themselves.
     mlir_repairs.register(DIALECT)
     _accept_numba_handle_types()
     _accept_numba_arrays()

@@ -118,9 +118,7 @@ class _Editor:
             sides = self._type(node.lhs), self._type(node.rhs)
             kinds = self.types.Array, self.dialect.TexelType
             if all(any(isinstance(side, kind) for side in sides) for kind in kinds):
-                raise self.dialect.module("core.errors").TypingError(
-                    NO_ROW_ARITHMETIC, loc=node.loc
-                )
+                raise self.dialect.typing_error(NO_ROW_ARITHMETIC, node.loc)
         elif node.op == "call":
             self._call(node)
 

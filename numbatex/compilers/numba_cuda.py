@@ -6,10 +6,11 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbatex.compilers import contracts
+from numbatex.compilers import contracts, rows
 from numbatex.compilers.frontend import Backend, Frontend, Lowering
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.compilers.nvvm_emitter import NVVMEmitter
+from numbatex.handle import Handle
 
 
 class NumbaCuda(Backend):
@@ -49,13 +50,38 @@ class NumbaCuda(Backend):
 
 def check_contracts() -> None:
     dispatcher = DIALECT.module("dispatcher")
-    contracts.require_attributes(dispatcher.CUDADispatcher, "add_overload specialize")
+    contracts.require_attributes(dispatcher.CUDADispatcher, "add_overload call specialize")
     contracts.require_attributes(DIALECT.module("codegen").CUDACodeLibrary, "get_cufunc")
     probe, prepare = contracts.Probe(), dispatcher._Kernel._prepare_args
     kernel: Any = SimpleNamespace(extensions=[], _prepare_args=lambda *args: prepare(kernel, *args))
     launched: list[Any] = []
     prepare(kernel, DIALECT.handle_type(probe._description), probe, 0, [], launched)
     contracts.require_passed(probe, [argument.value for argument in launched])
+
+
+def _require_handles(name: str, wanted: Any, given: Any) -> None:
+    if isinstance(wanted, DIALECT.HandleType):
+        if not isinstance(given, Handle) or given._description != wanted.description:
+            raise TypeError(
+                f"No matching definition: {name} was compiled for {wanted}, and got {given!r}. "
+                "Give cuda.jit a list with a signature for each type, or no signature."
+            )
+    elif isinstance(wanted, tuple | DIALECT.types.BaseTuple):
+        for pair in zip(wanted, given):
+            _require_handles(name, *pair)
+
+
+def _check_handles_against_bare_signatures() -> None:
+    """Given one signature that is not in a list, numba-cuda launches with any arguments."""
+    dispatcher = DIALECT.module("dispatcher").CUDADispatcher
+    unchecked = dispatcher.call
+
+    def call(self: Any, arguments: tuple[Any, ...], configuration: Any) -> Any:
+        if self.specialized:
+            _require_handles(self.py_func.__name__, next(iter(self.overloads)), arguments)
+        return unchecked(self, arguments, configuration)
+
+    dispatcher.call = call
 
 
 def loaded_kernel(kernel: Any) -> Any:
@@ -106,5 +132,7 @@ with contracts.refusing_on_failure(
 ):
     check_contracts()
     Frontend(NumbaCuda()).register()
+    _check_handles_against_bare_signatures()
+    rows.register(DIALECT, checks_at_run_time=True)
     _printing = DIALECT.module("printimpl")
     _printing.print_item.register(DIALECT.TexelType)(_printing.tuple_print_impl)

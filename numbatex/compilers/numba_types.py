@@ -49,7 +49,6 @@ def texture_type(
 
     ``geometry`` is ``"1d"``, ``"2d"``, ``"3d"``, ``"1d_layered"``, ``"2d_layered"``,
     ``"cubemap"``, ``"cubemap_layered"`` or ``"linear"``; ``sampling`` is as for :class:`Texture`.
-    Write ``@cuda.jit([signature])``: against a single bare signature, Numba checks no argument.
     """
     return DIALECT.handle_type(description.checked_texture(geometry, dtype, channels, sampling))
 

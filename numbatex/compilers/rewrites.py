@@ -1,6 +1,5 @@
 """Passes over a function's IR: folding constant arguments, and checks that need all of it."""
 
-import contextlib
 import weakref
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -11,29 +10,9 @@ import numpy as np
 
 from numbatex.compilers.dialect import Dialect
 from numbatex.compilers.folding import Folder, NotConstantError
-from numbatex.device.shared import dynamic_shared_array, shared_array
+from numbatex.device.shared import shared_array
 from numbatex.errors import KernelMisuseError
-from numbatex.ir.texel import row_mismatch
 from numbatex.rules.shared import require_loadable, require_static_total, static_layout
-
-
-def _row_length(folder: Folder, statement: Any, typemap: Any) -> int | None:
-    """That of the row which a store fills, if the array's shape is written in the function."""
-    array, index = typemap[statement.target.name], getattr(statement, "index_var", statement.index)
-    index = typemap[index.name] if index is not None else None
-    items = list(index) if isinstance(index, folder.types.BaseTuple) else [index]
-    if len(items) + 1 != getattr(array, "ndim", 0) or not all(
-        isinstance(item, folder.types.Integer) for item in items
-    ):
-        return None
-    with contextlib.suppress(KeyError, AttributeError, IndexError, NotConstantError):
-        call = folder.function.get_definition(statement.target)
-        callee = folder.value(call.func)
-        is_numbas = callee.__name__ == "array" and callee.__module__.startswith("numba")
-        if is_numbas or callee in (shared_array, dynamic_shared_array):
-            shape = dict(call.kws).get("shape") or call.args[0 if is_numbas else 1]
-            return int(folder.value(shape)[-1])
-    return None
 
 
 def _check_record(dialect: Dialect, folder: Folder, variable: Any) -> None:
@@ -44,7 +23,7 @@ def _check_record(dialect: Dialect, folder: Folder, variable: Any) -> None:
     except NotConstantError:
         return
     except KernelMisuseError as error:
-        raise dialect.module("core.errors").TypingError(str(error), loc=variable.loc) from None
+        raise dialect.typing_error(error, variable.loc) from None
 
 
 def register(
@@ -109,21 +88,6 @@ def register(
         return
 
     @rewrites.register_rewrite("after-inference")
-    class CheckRows(Pass):
-        """Numba compares the lengths at run time, and ends the thread without a word."""
-
-        def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            ir = dialect.module("core.ir")
-            for statement in block.find_insts((ir.SetItem, ir.StaticSetItem)):
-                texel = typemap[statement.value.name]
-                if isinstance(texel, dialect.TexelType):
-                    length = _row_length(Folder(dialect, function), statement, typemap)
-                    if length not in (None, texel.count):
-                        message = row_mismatch(texel.count, length)
-                        raise dialect.module("core.errors").TypingError(message, loc=statement.loc)
-            return False
-
-    @rewrites.register_rewrite("after-inference")
     class AddUpSharedMemory(Pass):
         def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
             for statement, callee in Folder(dialect, function).calls(block):
@@ -141,8 +105,7 @@ def register(
                 try:
                     require_static_total(sum(self.arrays.values()))
                 except KernelMisuseError as error:
-                    typing_error = dialect.module("core.errors").TypingError
-                    raise typing_error(str(error), loc=function.loc) from None
+                    raise dialect.typing_error(error, function.loc) from None
             return False
 
         def _key(self, arguments: Any) -> tuple[Any, ...]:

@@ -122,6 +122,10 @@ def total(p: Program, items: Symbol, start: "Symbol | None" = None) -> Symbol:
     return functools.reduce(partial(binary, "add", p), items[1:], first)
 
 
+def as_tuple(p: Program, texel: tuple[Symbol, ...]) -> Symbol:
+    return tuple(texel)
+
+
 def store_row(p: Program, array: Symbol, index: Symbol, texel: Symbol) -> None:
     """``array[index] = texel``, for a compiler that lacks it."""
     items, channels = index if isinstance(index, tuple) else (index,), _channels(p, texel)

@@ -130,6 +130,7 @@ OPERATORS: dict[Callable[..., Any], Operation] = {
     pow: _binary(*BINARY["pow"]),
     min: _extreme("min"),
     max: _extreme("max"),
+    tuple: Operation("tuple", arithmetic.as_tuple, ("texel",), (), (("texel",),)),
     sum: Operation("sum", arithmetic.total, ("items", "start"), (), _SUMS),
     **{
         getattr(operator, f"__{prefix}{name}__"): _binary(*BINARY[name])

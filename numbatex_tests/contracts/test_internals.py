@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from unittest import mock
 
 import numba
 import numpy as np
@@ -35,6 +36,7 @@ NUMBA_CUDA = [
     "extending:lower_builtin",
     "dispatcher:_Kernel._prepare_args",
     "dispatcher:CUDADispatcher.add_overload",
+    "dispatcher:CUDADispatcher.call",
     "dispatcher:CUDADispatcher.specialize",
     "codegen:CUDACodeLibrary.get_cufunc",
     "cudadrv.driver:Driver._detect_fork",
@@ -91,6 +93,22 @@ def test_the_launcher_passes_a_handle_as_one_integer_and_asks_if_it_is_open(monk
     monkeypatch.setattr(contracts.Probe, "value", contracts.Probe.NUMBER)
     with pytest.raises(contracts.BrokenContractError, match="one checked integer"):
         check()
+
+
+@pytest.mark.compiler
+@pytest.mark.skipif(MLIR, reason="numba-cuda-mlir checks a bare signature by itself")
+@pytest.mark.parametrize("wrap", [lambda a: a, lambda a: (1, a)], ids=["alone", "in a tuple"])
+def test_a_bare_signature_is_checked_before_the_launch(wrap):
+    kernel, launches = cuda.jit(lambda tex: None), []
+    signature = (numba.typeof(wrap(contracts.Probe())),)
+    kernel.overloads[signature] = mock.Mock(launch=lambda *_: launches.append(1))
+    kernel.overloads[signature].launch_config_sensitive, kernel._specialized = False, True
+    kernel[1, 1](wrap(contracts.Probe()))
+    other = contracts.Probe()
+    other._description = other._description._replace(dtype_name="uint8")
+    with pytest.raises(TypeError, match=r"for texture\(1d, float32.* got .*texture\(1d, uint8"):
+        kernel[1, 1](wrap(other))
+    assert launches == [1]
 
 
 @pytest.mark.simulator

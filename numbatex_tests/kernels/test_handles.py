@@ -64,12 +64,13 @@ def test_one_kernel_serves_several_types():
         assert launched(kernel[1, 3], nt.Texture(data)) == [10, 20, 30]
 
 
-def test_explicit_signatures():
-    kernel = cuda.jit([(nt.texture_type("1d", np.float32), types.float32[::1])])(copy)
+@pytest.mark.parametrize("form", [lambda signature: [signature], tuple], ids=["list", "bare"])
+def test_explicit_signatures(form):
+    kernel = cuda.jit(form((nt.texture_type("1d", np.float32), types.float32[::1])))(copy)
     assert launched(kernel[1, 3], nt.Texture(DATA)) == [10, 20, 30]
     if not SIMULATED:
-        for wrong in (nt.Texture(DATA.astype(np.int32)), 1):
-            with pytest.raises(Exception, match=r"No matching definition|[Cc]ompilation disabled"):
+        for wrong in (nt.Texture(DATA.astype(np.uint8)), nt.Surface(DATA), 1):
+            with pytest.raises(TypeError, match=r"No matching definition|[Cc]ompilation disabled"):
                 launched(kernel[1, 3], wrong)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import numbatex as nt
 from numbatex_tests.compile.support import assemble, compile_ptx, set_type
 from numbatex_tests.kernels.snippets import HANDLES, NAMES, SHARED, TEXELS, WRONG_ROWS
-from numbatex_tests.support import HAS_GPU, MLIR, SIMULATED, cuda, define, types
+from numbatex_tests.support import HAS_GPU, MLIR, SIMULATED, cuda, define, run_python, types
 
 PARAMETERS = "tt, ut, ft, surf, image, textures"
 IMAGE = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
@@ -112,6 +112,38 @@ def test_in_a_shader(snippet, expected, device):
 def test_four_channels_do_not_go_into_a_row_of_three(snippet):
     with pytest.raises(Exception, match=r"4 channels does not fit a row of 3|\(4,\) into .*\(3,\)"):
         (launched if SIMULATED else compiled)(snippet, 0)
+
+
+ROW_STORES = ["image[0, 0] = f", "image[t.x - 200, 0, :] = f", "image[0, 0] = f[:2]"]
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("store", ROW_STORES)
+def test_the_length_of_an_arguments_row_is_checked_at_run_time(store):
+    if MLIR and ":]" in store:
+        pytest.skip("numba-cuda-mlir takes only integers there")
+    ptx = compiled(f"{store}; 0", 0)
+    assert "call __assertfail" in ptx
+    assert "Used" in assemble(ptx)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("store", ["image[0, 0] = f", "surf[0, 0] = image[0, 0, :2]"])
+def test_a_wrong_row_faults_with_a_message(store):
+    source = f"""
+    import os
+    from numbatex_tests.kernels.test_snippets import launched
+    print(launched("image[0, 0] = f[:3]; image[0, 0, 2]", 0)[0], flush=True)
+    os.dup2(1, 2)
+    try:
+        launched("{store}; 0", 0)
+    except Exception as error:
+        print(error, flush=True)
+    os._exit(0)
+    """
+    printed = run_python(source)
+    assert printed.startswith("9.0") and "CUDA_ERROR_ASSERT" in printed
+    assert "channels does not fit a row" in printed
 
 
 @pytest.mark.simulator
