@@ -8,7 +8,7 @@ import numpy as np
 
 from numbatex.handle import CPU, Closable, Device
 from numbatex.host.backend import AnyContext, AnyLevel, Level
-from numbatex.host.contexts import OnDevice, gpu_context
+from numbatex.host.contexts import OnDevice, Switch, gpu_context
 from numbatex.runtime import interop, streams
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
@@ -223,14 +223,15 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
             channel_axis = None
         view = channels_last(view, channel_axis if view.ndim else None)
         box = self._checked_box(view, origin, writable)
-        if writable and view.dtype.kind == "c" != self.dtype.kind:
+        if writable and view.dtype.kind == "c" and self.dtype.kind != "c":
             raise TypeError(f"out is {view.dtype}, and these texels are real: pass out.real.")
         return as_parts(view), *box
 
     def _checked_box(
         self, other: View | AnyLevel, origin: object, writable: bool
     ) -> tuple[Shape, Shape]:
-        formats.require_lossless(*(other.dtype, self.dtype)[:: -1 if writable else 1])
+        source, target = (self, other) if writable else (other, self)
+        formats.require_lossless(source.dtype, target.dtype)
         shape, channels, rank = tuple(other.shape[:-1]), other.shape[-1], len(self.shape)
         if (
             len(shape) != rank
@@ -306,7 +307,10 @@ def _layout_for(source: tuple[Shape, np.dtype], dtype: object, *storage: object)
 
 
 class Upload:
-    """The checked arguments of :func:`to_cuda_array`, before anything is allocated."""
+    """The checked arguments of :func:`to_cuda_array`, before anything is allocated.
+
+    Make it on the target's device, as each GPU has current streams of its own.
+    """
 
     #: The keywords that say how data is stored, with their defaults.
     DEFAULTS: ClassVar[dict[str, object]] = {
@@ -357,9 +361,9 @@ def to_cuda_array(
     the default one, the data is visible on every stream when the call returns. ``device`` is as
     for :class:`CudaArray`.
     """
-    upload = Upload(data, channel_axis, dtype, layered, cubemap, levels, stream)
-    with OnDevice(device) as context:
-        return upload.run(context)
+    with Switch(device) as switch:
+        upload = Upload(data, channel_axis, dtype, layered, cubemap, levels, stream)
+        return upload.run(switch.context())
 
 
 def refuse_storage_options(caller: str, *given: object) -> None:

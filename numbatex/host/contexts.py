@@ -30,6 +30,29 @@ def gpu_context() -> AnyContext:
     return _gpu_getter()()
 
 
+def current_device() -> int:
+    """The ordinal of this thread's GPU. Asking makes no context."""
+    if SIMULATED:
+        return 0
+    from numbatex.host.gpu.current import current_ordinal
+
+    return current_ordinal()
+
+
+@cache
+def has_gpu() -> bool:
+    """Whether this process can use one, which it cannot if it was forked after CUDA had started."""
+    if SIMULATED:
+        return False
+    from numbatex.host.gpu.current import is_usable
+
+    return is_usable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=has_gpu.cache_clear)
+
+
 @cache
 def cpu_context() -> AnyContext:
     from numbatex.compilers import register_njit
@@ -77,8 +100,8 @@ def require_agreement(device: object, place: Place, what: str) -> None:
         )
 
 
-class OnDevice:
-    """A ``with`` block in which ``device=`` is current. It gives that device's context."""
+class Switch:
+    """A ``with`` block in which ``device=`` is current. Arguments can be checked with no GPU."""
 
     __slots__ = ("_device", "_entered")
 
@@ -86,20 +109,34 @@ class OnDevice:
         self._device = chosen(device)
         self._entered: Any = None
 
-    def __enter__(self) -> AnyContext:
-        if self._device == CPU:
-            return cpu_context()
-        context = gpu_context()
-        if self._device in (CUDA, context.device):
-            return context
-        if self._device not in range(len(cuda.gpus)):
-            raise ValueError(
-                f"device={self._device} is no GPU of this machine: pass 0 to {len(cuda.gpus) - 1}."
-            )
-        self._entered = cuda.gpus[self._device]
-        self._entered.__enter__()
-        return gpu_context()
+    def __enter__(self) -> Any:
+        if type(self._device) is int and self._device != current_device():
+            if self._device not in range(len(cuda.gpus)):
+                raise ValueError(
+                    f"device={self._device} is no GPU of this machine: pass 0 to "
+                    f"{len(cuda.gpus) - 1}."
+                )
+            (gpu := cuda.gpus[self._device]).__enter__()
+            self._entered = gpu
+        return self
+
+    def context(self) -> AnyContext:
+        return cpu_context() if self._device == CPU else gpu_context()
 
     def __exit__(self, *error: object) -> None:
         if self._entered is not None:
             self._entered.__exit__(*error)
+
+
+class OnDevice(Switch):
+    """The same block, which gives the device's context."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> AnyContext:
+        Switch.__enter__(self)
+        try:
+            return self.context()
+        except BaseException:
+            self.__exit__()
+            raise

@@ -17,7 +17,7 @@ from numbatex.handle import (
 from numbatex.host import linear
 from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refuse_storage_options
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
-from numbatex.host.contexts import OnDevice, require_agreement
+from numbatex.host.contexts import OnDevice, Switch, require_agreement
 from numbatex.spec import checks, description
 from numbatex.spec.geometry import GEOMETRIES, LINEAR
 from numbatex.spec.layout import Layout
@@ -176,9 +176,10 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
                     "layered=True, and fill it by copy_from."
                 )
             return cls._with_sampler(level, sampling, source)
-        upload = Upload(source, *storage)
-        sampling = _checked_by_name((upload.layout, OPTIONS), *options, *others)
-        with OnDevice(device) as context:
+        with Switch(device) as switch:
+            upload = Upload(source, *storage)
+            sampling = _checked_by_name((upload.layout, OPTIONS), *options, *others)
+            context = switch.context()
             if sliced:
                 upload.layout = _as_slices(upload.layout, context.limits)
             array = upload.run(context, sampling[0].srgb)
@@ -284,8 +285,8 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
             require_agreement(device, source.device, "the array")
             _require_surface_fit(source._layout, source._resource.context.limits)
             return cls._over(source)
-        upload = Upload(source, *storage)
-        with OnDevice(device) as context:
+        with Switch(device) as switch:
+            upload, context = Upload(source, *storage), switch.context()
             _require_surface_fit(upload.layout, context.limits)
             return cls._over(upload.run(context))
 

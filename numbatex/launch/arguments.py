@@ -11,24 +11,19 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numbatex.handle import Closable, Handle, Home, not_an_argument
-from numbatex.runtime import interop, streams
+from numbatex.runtime import adapters, driver, interop, streams
+from numbatex.runtime.adapters import OTHER
+from numbatex.runtime.adapters.base import (
+    ALIGNMENT,
+    ArrayForm,
+    Reading,
+    host_array_error,
+    wrong_device_error,
+)
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import Shape
-
-_ALIGNMENT = 16
-
-
-class Reading:
-    """One call's arguments. Its maker sets the two lists, which is quicker than a constructor."""
-
-    forms: list[object]
-    values: list[object]
-    #: The streams that Numba's arrays name as their own.
-    streams: tuple[int, ...] = ()
-    #: Arrays of a library whose allocator knows nothing of the launch's stream.
-    borrowed: tuple[DeviceView, ...] = ()
 
 
 class HandleForm(NamedTuple):
@@ -38,17 +33,6 @@ class HandleForm(NamedTuple):
     context: Home
     #: Whether it reads an ordinary array, which a shader's ``out`` could also be.
     in_place: bool
-
-
-class ArrayForm(NamedTuple):
-    #: "torch", "cupy", or nothing for another library.
-    library: str
-    dtype: np.dtype
-    shape: Shape
-    strides: Shape
-    #: How far its address is past a multiple of the widest alignment.
-    misalignment: int
-    readonly: bool
 
 
 class TupleForm(NamedTuple):
@@ -108,61 +92,10 @@ def _read_integers(reading: Reading, numbers: Int64s) -> None:
 
 
 def _read_view(reading: Reading, view: DeviceView) -> None:
-    pointer = view.pointer
-    reading.forms.append(
-        ("", view.dtype, view.shape, view.strides, pointer % _ALIGNMENT, None, False)
-    )
-    reading.values.append(pointer)
-
-
-def _read_tensor(reading: Reading, tensor: Any) -> None:
-    pointer = tensor.data_ptr()
-    reading.forms.append(
-        (
-            "torch",
-            tensor.dtype,
-            tensor.shape,
-            tensor.stride(),
-            pointer % _ALIGNMENT,
-            tensor.get_device(),
-            tensor.is_neg() or tensor.is_conj(),
-        )
-    )
-    reading.values.append(pointer)
-
-
-def _read_cupy(reading: Reading, array: Any) -> None:
-    pointer = (data := array.data).ptr
-    reading.forms.append(
-        (
-            "cupy",
-            array.dtype,
-            array.shape,
-            array.strides,
-            pointer % _ALIGNMENT,
-            data.device_id,
-            False,
-        )
-    )
-    reading.values.append(pointer)
-
-
-def _read_numba(reading: Reading, array: Any) -> None:
-    pointer = array.device_ctypes_pointer.value or 0
-    reading.forms.append(
-        ("", array.dtype, array.shape, array.strides, pointer % _ALIGNMENT, None, False)
-    )
-    reading.values.append(pointer)
-    if array.stream:
-        reading.streams += (streams.handle_of(array.stream),)
-
-
-def host_array_error(kind: str) -> TypeError:
-    return TypeError(
-        f"a {kind} in host memory was passed to a GPU launch, and nothing is "
-        "copied behind your back. Pass cuda.to_device(array), or an array of CuPy, PyTorch or JAX "
-        "that is on the GPU."
-    )
+    """For the library's own shaders, whose callers have checked it."""
+    misalignment = view.pointer % ALIGNMENT
+    reading.forms.append((OTHER, view.dtype, view.shape, view.strides, misalignment, None, False))
+    reading.values.append(view.pointer)
 
 
 def _read_other(reading: Reading, argument: Any) -> None:
@@ -176,8 +109,9 @@ def _read_other(reading: Reading, argument: Any) -> None:
             raise host_array_error(type(argument).__name__)
         reading.forms.append(("other", type(argument)))
         return
-    form = view.dtype, view.shape, view.strides, view.pointer % _ALIGNMENT, None, view.readonly
-    reading.forms.append(("", *form))
+    form = view.dtype, view.shape, view.strides, view.pointer % ALIGNMENT
+    device = driver.device_of(view.pointer)
+    reading.forms.append((adapters.of(argument), *form, device, view.readonly))
     reading.values.append(view.pointer)
     reading.streams += (view.stream or 0,)  # DLPack has made the default stream wait for it.
     reading.borrowed += (view,)
@@ -189,10 +123,8 @@ Reader = Callable[[Reading, Any], None]
 def _reader_for(kind: Any) -> Reader:
     if issubclass(kind, Handle):
         return _read_handle
-    if library := streams.library_of_type(kind):
-        return _read_tensor if library == "torch" else _read_cupy
-    if any(base.__name__ == "DeviceNDArray" for base in kind.__mro__):  # Each compiler has one.
-        return _read_numba
+    if (adapter := adapters.BY_TYPE[kind]).has_quick_read:
+        return adapter.read
     if issubclass(kind, tuple):
         return _read_tuple
     if issubclass(kind, enum.Enum | np.timedelta64):
@@ -212,23 +144,10 @@ READERS = _Readers({int: _read_int, Int64s: _read_integers, DeviceView: _read_vi
 
 
 def _array_form(raw: tuple[Any, ...], device: int) -> ArrayForm:
-    library, dtype, shape, strides, misalignment, ordinal, readonly = raw
-    if library == "torch":
-        if ordinal < 0:
-            raise host_array_error("Tensor")
-        if readonly:
-            raise ValueError(
-                "a tensor is a negated or conjugated view, whose memory holds other values: pass "
-                "tensor.resolve_neg().resolve_conj()."
-            )
-        dtype = interop.tensor_dtype(dtype)
-        strides = [stride * dtype.itemsize for stride in strides]
-    if ordinal not in (None, device) and 0 not in shape:
-        raise ValueError(
-            f"an array is on device {ordinal}, and the current device is {device}. Move it, or "
-            f"make this call within `with cuda.gpus[{ordinal}]:`."
-        )
-    return ArrayForm(library, dtype, tuple(shape), tuple(strides), misalignment, readonly)
+    form: ArrayForm = raw[0].checked_form(raw)
+    if form.device not in (None, device) and 0 not in form.shape:
+        raise wrong_device_error(form.device, device)
+    return form
 
 
 def parsed(raw: Sequence[Any], device: int) -> list[Form]:

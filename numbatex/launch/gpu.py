@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
-from numbatex.host.gpu import dynamic_shared
+from numbatex.host.device import allow_dynamic_shared
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.device import Gpu
 from numbatex.launch import arguments, kernels
 from numbatex.launch.arguments import READERS, Reading
 from numbatex.launch.queueing import Queue
-from numbatex.runtime import interop, streams
+from numbatex.runtime import adapters, interop, streams
 from numbatex.runtime.driver import RelaxedCapture
 from numbatex.runtime.launching import PackedLaunch
-
-#: A program whose shapes keep changing must not keep a plan for each of them.
-MOST_PLANS = 1024
+from numbatex.runtime.plans import Cache
 
 
 def read(items: Sequence[object], options: object = None) -> Reading:
@@ -31,44 +29,44 @@ def read(items: Sequence[object], options: object = None) -> Reading:
     return reading
 
 
-class _Plan(NamedTuple):
+class _Loaded(NamedTuple):
+    """A kernel for one form of arguments. Its grid comes with each launch."""
+
     gpu: Gpu
     queue: Queue
+    #: None for a launch that is left to the compiler.
     packed: PackedLaunch | None
 
 
 class GpuLauncher:
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
-        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._loaded = Cache[_Loaded]()
         current_gpu()
 
-    def _plan(self, key: tuple[object, ...]) -> _Plan:
+    def _load(self, key: tuple[object, ...]) -> _Loaded:
         gpu = current_gpu()
         forms = arguments.parsed(key[2:], gpu.ordinal)
         with RelaxedCapture():
-            plan = _Plan(gpu, Queue(gpu, forms), kernels.packed_launch(self._kernel, forms))
-        if len(self._plans) >= MOST_PLANS:
-            self._plans.clear()
-        self._plans[key] = plan
-        return plan
+            packed = kernels.packed_launch(self._kernel, forms)
+        return self._loaded.keep(key, _Loaded(gpu, Queue(gpu, forms), packed))
 
     def launch(self, sizes: Sequence[int], stream: object, shared: int, *given: object) -> None:
         reading = read(given)
         key = tuple(reading.forms)
-        gpu, queue, packed = self._plans.get(key) or self._plan(key)
+        gpu, queue, packed = self._loaded.get(key) or self._load(key)
         if packed is None:
-            queue.run(reading, stream, partial(self._through_compiler, gpu, sizes, shared, given))
+            queue.run(reading, stream, partial(self._through_compiler, sizes, shared, given))
             return
         if shared:
             packed.function.allow_dynamic_shared(shared, gpu.limits.dynamic_shared_bytes)
         if stream is None and queue.has_one_library and not reading.streams:
-            packed.run(sizes, shared, streams.current(queue.library), reading.values)
+            packed.run(sizes, shared, streams.current(queue.library, queue.device), reading.values)
         else:
             queue.run(reading, stream, partial(packed.run, sizes, shared, values=reading.values))
 
     def _through_compiler(
-        self, gpu: Gpu, sizes: Sequence[int], shared: int, given: Sequence[object], stream: int
+        self, sizes: Sequence[int], shared: int, given: Sequence[object], stream: int
     ) -> None:
         package = "numba_cuda_mlir" if kernels.is_mlirs(self._kernel) else "numba"
         cuda = importlib.import_module(f"{package}.cuda")
@@ -77,7 +75,7 @@ class GpuLauncher:
             if isinstance(argument, tuple):
                 items = map(converted, argument)
                 return type(argument)(*items) if hasattr(argument, "_fields") else tuple(items)
-            if not streams.library_of(argument):
+            if not adapters.of(argument).has_streams:
                 return argument
             # The compiler would refuse a tensor that needs a gradient, and wait for CuPy's stream.
             view: Any = interop.device_view(argument, streams.DEFAULT)
@@ -86,6 +84,6 @@ class GpuLauncher:
             return cuda.from_cuda_array_interface(interface, owner=argument, sync=False)
 
         if shared:
-            dynamic_shared.allow(self._kernel, shared, gpu.limits.dynamic_shared_bytes)
+            allow_dynamic_shared(self._kernel, shared)
         queue = cuda.external_stream(stream) if stream else 0
         self._kernel[tuple(sizes[:3]), tuple(sizes[3:]), queue, shared](*map(converted, given))

@@ -58,10 +58,8 @@ def packed_launch(kernel: Any, forms: Sequence[Form]) -> PackedLaunch | None:
     given = tuple(parameters.type_of(dialect, form) for form in forms)
     compiled, types = _overload(kernel, dialect, given)
     pairs = zip(*(list(dialect.leaf_types(group)) for group in (given, types)))
-    if any(
-        isinstance(b, dialect.types.Complex) > isinstance(a, dialect.types.Complex)
-        for a, b in pairs
-    ):
+    complex_type = dialect.types.Complex
+    if any(isinstance(b, complex_type) and not isinstance(a, complex_type) for a, b in pairs):
         return None
     if mlir:
         special = "_requires_launch_config", "_literal_arg_positions"

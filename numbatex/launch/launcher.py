@@ -8,8 +8,8 @@ import numpy as np
 
 from numbatex.handle import SIMULATED, Handle
 from numbatex.host.device import allow_dynamic_shared
-from numbatex.launch.arguments import host_array_error
-from numbatex.runtime import streams
+from numbatex.runtime import adapters, streams
+from numbatex.runtime.adapters.base import host_array_error
 from numbatex.spec import checks
 
 #: The stream and the bytes of shared memory, where a configuration leaves them out.
@@ -35,7 +35,7 @@ def refuse_host_arrays(arguments: Sequence[object]) -> None:
             refuse_host_arrays(argument)
         elif isinstance(argument, Handle):
             _ = argument.value  # This refuses one that is on the CPU.
-        elif isinstance(argument, np.ndarray | list) or streams.library_of(argument):
+        elif isinstance(argument, np.ndarray | list) or adapters.of(argument).has_streams:
             raise host_array_error(type(argument).__name__)
 
 

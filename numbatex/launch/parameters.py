@@ -47,6 +47,11 @@ def _constants(*numbers: int) -> list[Parameter]:
     return [Parameter("q", number) for number in numbers]
 
 
+def _codes(dtype: np.dtype) -> str:
+    """A code of the ``struct`` module for each real part of a number."""
+    return 2 * part_dtype(dtype).char if dtype.kind == "c" else dtype.char
+
+
 def _leaves(dialect: Dialect, forms: Sequence[Form], types: Any) -> Iterator[tuple[Form, Any]]:
     for form, kind in zip(forms, types, strict=True):
         if isinstance(form, TupleForm):
@@ -67,7 +72,7 @@ def numba_cuda_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -
             parameters.append(_ADDRESS)
         else:
             dtype = dialect.dtype_of(kind)
-            parameters += [Parameter(part_dtype(dtype).char)] * (1 + (dtype.kind == "c"))
+            parameters += map(Parameter, _codes(dtype))
     return parameters
 
 
@@ -82,5 +87,5 @@ def mlir_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -> list
             parameters.append(_ADDRESS)
         else:
             dtype = dialect.dtype_of(kind)
-            parameters.append(Parameter(part_dtype(dtype).char * (1 + (dtype.kind == "c"))))
+            parameters.append(Parameter(_codes(dtype)))
     return parameters

@@ -53,7 +53,7 @@ class Call:
             place = self._kind._replace(on_gpu=device != CPU and self._kind.on_gpu)
         else:
             place = self._kind = kinds.kind_of(input)
-        self.space = workspace_for(place, device, stream, output)
+        self.space = workspace_for(place, device, stream, output, input)
 
     def __enter__(self) -> "Call":
         self.space.__enter__()

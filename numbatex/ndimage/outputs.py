@@ -26,7 +26,7 @@ def _dtype(output: object, given: np.dtype) -> np.dtype:
     if output is None:
         return given if given.isnative else given.newbyteorder("=")
     dtype = kinds.as_dtype(output)
-    if given.kind == "c" != dtype.kind and not isinstance(output, str):
+    if given.kind == "c" and dtype.kind != "c" and not isinstance(output, str):
         warnings.warn("promoting specified output dtype to complex", stacklevel=5)
         return np.promote_types(dtype, np.complex64)
     return dtype
@@ -74,7 +74,7 @@ class Output:
         if self._filled is not self._view:
             self._space.copy(self._filled, self._view)
         result = self._result()
-        return kinds.as_bfloat16(self._kind, result) if self._keeps_bfloat16 else result
+        return self._space.as_bfloat16(self._kind, result) if self._keeps_bfloat16 else result
 
 
 def _overlaps(view: View, reads: Sequence[View]) -> bool:

@@ -78,7 +78,7 @@ def prepare(
     ``stream`` it is ready for use on every stream.
     """
     kind = kinds.kind_of(data)
-    with workspace_for(kind, device, stream) as space:
+    with workspace_for(kind, device, stream, input=data) as space:
         given = space.view(data)
         method = checked_method(order, mode, cval, prefilter, given.dtype)
         if not given.ndim:

@@ -109,7 +109,7 @@ def _filter(
     input: Any, order: int, axis: int | None, output: Any, mode: str, device: Device, stream: object
 ) -> Any:
     kind = kinds.kind_of(input)
-    with workspace_for(kind, device, stream, output) as space:
+    with workspace_for(kind, device, stream, output, input) as space:
         given = space.view(input)
         axes = list(range(given.ndim)) if order > 1 else []
         if order > 1:

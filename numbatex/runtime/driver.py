@@ -8,6 +8,8 @@ from cuda.bindings import driver as cu
 
 from numbatex.errors import DriverError, OutOfMemoryError
 
+#: The driver's names for the default stream. The legacy one is always passed on as 0.
+LEGACY, PER_THREAD = 1, 2
 #: The errors that a kernel's fault leaves behind for every later call.
 _FAULTS = (
     "ILLEGAL_ADDRESS",
@@ -21,6 +23,7 @@ _FAULTS = (
 )
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 _NOT_CAPTURING = cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+_DEVICE_MEMORY = int(cu.CUmemorytype.CU_MEMORYTYPE_DEVICE)
 _RELAXED = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
@@ -101,6 +104,20 @@ def pointer_attribute(name: str, pointer: int) -> Any:
     """None for memory that the driver does not know, such as pageable host memory."""
     status, value = cu.cuPointerGetAttribute(_pointer_attribute(name), pointer)
     return None if status else value
+
+
+@cache
+def device_count() -> int:
+    return int(call(cu.cuDeviceGetCount))
+
+
+def device_of(pointer: int) -> int | None:
+    """The GPU that holds some memory, or None if the current one can reach it wherever it is."""
+    if device_count() == 1 or pointer_attribute("MEMORY_TYPE", pointer) != _DEVICE_MEMORY:
+        return None
+    if pointer_attribute("IS_MANAGED", pointer):
+        return None
+    return int(pointer_attribute("DEVICE_ORDINAL", pointer))
 
 
 @cache

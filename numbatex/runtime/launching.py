@@ -22,7 +22,7 @@ class Parameter(NamedTuple):
     #: In the terms of the ``struct`` module.
     code: str
     #: None for a parameter whose value is given at each launch.
-    constant: int | None = None
+    constant: float | None = None
 
 
 class Function:
@@ -37,6 +37,7 @@ class Function:
         return cls(call(cu.cuKernelGetFunction, cu.CUkernel(int(kernel))), owner)
 
     def allow_dynamic_shared(self, nbytes: int, most: int) -> None:
+        """Nothing may set this on the ``CUkernel``, whose setting the function's overrides."""
         if nbytes <= self._allowed_bytes:
             return
         attributes = cu.CUfunction_attribute
@@ -48,7 +49,7 @@ class Function:
         if static + nbytes > most:
             raise ValueError(
                 f"{nbytes} bytes of dynamic shared memory and the kernel's {static} static bytes "
-                f"exceed a block's {most}: launch with at most {most - static}."
+                f"exceed a block's {most}: ask for at most {most - static}."
             )
         if nbytes > allowed:
             call(cu.cuFuncSetAttribute, self.handle, limit, nbytes)
@@ -58,10 +59,18 @@ class Function:
 class PackedLaunch:
     """A kernel's parameters in one buffer, where a launch rewrites only those that can change."""
 
-    __slots__ = ("_addresses", "_buffer", "_lock", "_pack_into", "_table", "function")
+    __slots__ = (
+        "_addresses",
+        "_buffer",
+        "_lock",
+        "_pack_into",
+        "_parameters",
+        "_table",
+        "function",
+    )
 
     def __init__(self, function: Function, parameters: Sequence[Parameter]) -> None:
-        self.function, self._lock = function, threading.Lock()
+        self.function, self._parameters, self._lock = function, parameters, threading.Lock()
         self._buffer = ctypes.create_string_buffer(_SLOT_BYTES * len(parameters) + 1)
         varying = [i for i, parameter in enumerate(parameters) if parameter.constant is None]
         order = varying + [i for i, p in enumerate(parameters) if p.constant is not None]
@@ -75,6 +84,15 @@ class PackedLaunch:
         layout = "".join(f"{code}{_SLOT_BYTES - struct.calcsize(code)}x" for code in codes)
         self._pack_into = struct.Struct(layout).pack_into
         self._addresses = ctypes.addressof(self._table)
+
+    def fixing(self, values: Sequence[float | None]) -> "PackedLaunch":
+        """The same kernel, where each of a launch's values that is not None stays as it is here."""
+        rest = iter(values)
+        fixed = [
+            Parameter(code, next(rest) if constant is None else constant)
+            for code, constant in self._parameters
+        ]
+        return PackedLaunch(self.function, fixed)
 
     def run(
         self, grid_and_block: Sequence[int], shared: int, stream: int, values: Sequence[object]

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,10 +11,10 @@ from numba import cuda
 
 from numbatex.handle import SIMULATED
 from numbatex.runtime import driver
+from numbatex.runtime.adapters import BY_TYPE, CUPY, OTHER, TORCH, Adapter
+from numbatex.runtime.driver import LEGACY, PER_THREAD
 
-#: The driver's names for the default stream. The legacy one is always passed on as 0.
-LEGACY, PER_THREAD = 1, 2
-_modules = sys.modules
+_pytorchs, _cupys = TORCH.current_stream, CUPY.current_stream
 
 
 class Stream(NamedTuple):
@@ -25,6 +24,8 @@ class Stream(NamedTuple):
     #: The caller named no stream, so this is the current one.
     implicit: bool = False
     capturing: bool = False
+    #: What keeps a named stream alive.
+    owner: object = None
 
     @property
     def is_default(self) -> bool:
@@ -77,7 +78,7 @@ def _address_of(stream: Any) -> int:
         return _checked_address(int(stream))
     if hasattr(stream, "stream_id") and stream.device.type == "cuda":  # It is a torch.Stream.
         fields = {key: getattr(stream, key) for key in ("stream_id", "device_index", "device_type")}
-        return int(sys.modules["torch"].cuda.Stream(**fields).cuda_stream)
+        return int(TORCH.module.cuda.Stream(**fields).cuda_stream)
     raise TypeError(
         f"stream={stream!r} is not a CUDA stream: pass one from Numba, CuPy or PyTorch, an object "
         "with __cuda_stream__, a stream's address as an integer, or None for the current stream."
@@ -90,74 +91,37 @@ def handle_of(stream: object) -> int:
     return 0 if address == LEGACY else address
 
 
-def library_of(array: object) -> str:
-    """``"torch"`` or ``"cupy"`` for an array of one of those libraries, and otherwise nothing."""
-    kind: Any = type(array)
-    return library_of_type(kind)
-
-
-@lru_cache(1024)
-def library_of_type(kind: type) -> str:
-    for name, array in (("torch", "Tensor"), ("cupy", "ndarray")):
-        if issubclass(kind, getattr(sys.modules.get(name), array, ())):
-            return name
-    return ""
-
-
-def _pytorchs() -> int:
-    torch = _modules.get("torch")
-    try:
-        if torch is None or not torch.cuda.is_initialized():
-            return 0
-    except AttributeError:  # It is still being imported.
-        return 0
-    # The public torch.cuda.current_stream() takes as long as a whole launch.
-    handle: int = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
-    return handle
-
-
-def _cupys() -> int:
-    cupy = _modules.get("cupy")
-    try:
-        address: int = 0 if cupy is None else cupy.cuda.get_current_stream().ptr
-    except (AttributeError, RuntimeError):  # The caller reports a missing GPU in its own words.
-        return 0
-    return 0 if address == LEGACY else address
-
-
-def current_of(library: str) -> int:
-    """The current stream of PyTorch or CuPy, or 0 if that library is not using a GPU."""
-    return _pytorchs() if library == "torch" else _cupys()
-
-
-def current(library: str = "") -> int:
-    """The current stream of ``library``, or with none named the first that has one set."""
-    torch, cupy = _pytorchs(), _cupys()
+def current(library: Adapter = OTHER, device: int | None = None) -> int:
+    """The current stream of ``library``, or if it has no streams the first that has one set."""
+    torch, cupy = _pytorchs(device), _cupys()
     if torch == cupy:
         return torch
-    chosen = cupy if library == "cupy" else torch if library or torch else cupy
-    other = cupy if chosen == torch else torch
+    prefers_torch = library is TORCH or (library is not CUPY and torch != 0)
+    chosen, other = (torch, cupy) if prefers_torch else (cupy, torch)
     # Work on any stream but the capturing one would miss the graph.
     if other and driver.is_capturing(other) and not (chosen and driver.is_capturing(chosen)):
         return other
     return chosen
 
 
-def owner_of(stream: object) -> object:
-    """What keeps the stream of ``stream=`` alive. PyTorch's own streams are never destroyed."""
-    if stream is None and current_of("cupy"):
-        return sys.modules["cupy"].cuda.get_current_stream()
-    return stream
+def exactly(stream: object, library: Adapter, device: int | None = None) -> Stream:
+    """For work that simply runs on the named or the current stream, as a launch does."""
+    handle = current(library, device) if stream is None else handle_of(stream)
+    if not handle:
+        return DEFAULT
+    # PyTorch's own streams are never destroyed.
+    owner = CUPY.stream_owner() if stream is None else stream
+    return Stream(handle, False, driver.is_capturing(handle), owner)
 
 
 def resolve(stream: object = None, arrays: Sequence[object] = ()) -> Stream:
-    """The stream for a call that is given ``stream=`` and ``arrays``, with ``out`` first."""
+    """The stream for a copy that is given ``stream=`` and ``arrays``, with ``out`` first."""
     if stream is not None:
         handle = handle_of(stream)
-        return Stream(handle, False, bool(handle) and not SIMULATED and driver.is_capturing(handle))
-    if SIMULATED:
+        capturing = bool(handle) and not SIMULATED and driver.is_capturing(handle)
+        return Stream(handle, False, capturing, stream)
+    if SIMULATED or not (_pytorchs() or _cupys()):
         return _IMPLICIT_DEFAULT
-    handle = _pytorchs()
-    if handle or _cupys():
-        handle = current(next(filter(None, map(library_of, arrays)), ""))
+    libraries = (BY_TYPE[type(array)] for array in arrays)
+    handle = current(next((library for library in libraries if library.has_streams), OTHER))
     return Stream(handle, True, driver.is_capturing(handle)) if handle else _IMPLICIT_DEFAULT

@@ -54,6 +54,16 @@ class DeviceView:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_aligned(self) -> bool:
+        """Whether a kernel can read its elements as they are."""
+        dtype = self.dtype
+        return dtype.isnative and math.gcd(self.pointer, *self.strides) % dtype.alignment == 0
+
+    def view(self, dtype: np.dtype) -> "DeviceView":
+        """The same bits, as another type of the same size."""
+        return self.restrided(self.pointer, self.shape, self.strides, dtype)
+
     def restrided(
         self, pointer: int, shape: Shape, strides: Shape, dtype: np.dtype | None = None
     ) -> "DeviceView":

@@ -1,6 +1,6 @@
 """A shader's calls on a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -15,12 +15,12 @@ from numbatex.host.gpu.current import current_gpu
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments, parameters
 from numbatex.launch.arguments import ArrayForm, Form, HandleForm, OtherForm, TupleForm, flattened
-from numbatex.launch.gpu import MOST_PLANS, read
+from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
-from numbatex.runtime import streams, views
+from numbatex.runtime import adapters, streams, views
 from numbatex.runtime.driver import RelaxedCapture
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
-from numbatex.runtime.streams import Stream
+from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, outputs
 from numbatex.shaders.kernels import MachineCode, ShaderKernels, extent_count
@@ -30,71 +30,61 @@ from numbatex.spec.geometry import Shape
 
 #: The shape and the dtype of a call's own ``out``, and the options that fill it.
 _NewArray = tuple[Shape, np.dtype, Options]
-#: Each with its grid and its block.
-_Launches = list[tuple[PackedLaunch, Shape]]
 
 
-class _Plan(NamedTuple):
+class _Call(NamedTuple):
     """All that the calls with one form of arguments have in common."""
 
     queue: Queue
-    launches: _Launches
+    plan: Plan
     #: The bytes that an array ``out`` covers, counted from its address, if a texture could too.
     reach: tuple[int, int] | None = None
     new_array: _NewArray | None = None
-
-
-def _launch(launches: _Launches, values: Sequence[object], stream: int) -> None:
-    for packed, sizes in launches:
-        packed.run(sizes, 0, stream, values)
+    #: Tells the library of ``out`` of the write, if it counts them.
+    mark_written: Callable[[object], None] | None = None
 
 
 class GpuShader:
     def __init__(self, function: FunctionType, settings: Settings) -> None:
         self._kernels, self._settings = ShaderKernels(function, settings), settings
-        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._calls = Cache[_Call]()
         self._functions: dict[tuple[object, ...], Function] = {}
         current_gpu()
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
         reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
-        queue, launches, reach, new_array = self._plans.get(key) or self._plan(key, out, options)
+        found = self._calls.get(key) or self._new_call(key, out, options)
+        queue, plan, reach, new_array, mark_written = found
         if new_array:
             return self._fill_new_array(queue, new_array, given, stream)
         values = reading.values
         if reach:
-            start: Any = values[0]
-            outputs.require_coherent((start + reach[0], start + reach[1]), given)
+            outputs.require_coherent((values[0] + reach[0], values[0] + reach[1]), given)
         elif isinstance(out, Surface):
             outputs.require_coherent(out._resource, given)
         if stream is None and queue.has_one_library and not reading.streams:
-            _launch(launches, values, streams.current(queue.library))
+            plan.play(values, streams.current(queue.library, queue.device))
         else:
-            queue.run(reading, stream, partial(_launch, launches, values))
+            queue.run(reading, stream, partial(plan.play, values))
+        if mark_written:
+            mark_written(out)
         return out
 
-    def launches(
+    def planned(
         self, given: tuple[object, ...], out: Any, options: Options
-    ) -> tuple[_Launches, list[object]]:
+    ) -> tuple[Plan, list[Any]]:
+        """A plan and its values, for a call that orders no streams and makes no array."""
         reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
-        return (self._plans.get(key) or self._plan(key, out, options))[1], reading.values
-
-    def launch(self, given: tuple[object, ...], out: Any, options: Options, stream: int) -> None:
-        """A call that orders no streams and makes no array."""
-        launches, values = self.launches(given, out, options)
-        _launch(launches, values, stream)
+        return (self._calls.get(key) or self._new_call(key, out, options)).plan, reading.values
 
     def _fill_new_array(
         self, queue: Queue, new: _NewArray, given: tuple[object, ...], stream: object
     ) -> Any:
         shape, dtype, options = new
-        handle = streams.current(queue.library) if stream is None else streams.handle_of(stream)
-        out, _ = gpu_context().empty(shape, dtype, Stream(handle))
-        if handle:  # It wraps only the address, and the caller may drop the stream itself.
-            out.stream.numbatex_owner = streams.owner_of(stream)
-        return self.call(given, out, options, stream)
+        on = streams.exactly(stream, queue.library, queue.device)
+        return self.call(given, gpu_context().empty(shape, dtype, on)[0], options, stream)
 
     def _in_shader(self, form: Form) -> Form:
         if isinstance(form, OtherForm):
@@ -103,33 +93,30 @@ class GpuShader:
             return TupleForm(form.kind, tuple(map(self._in_shader, form.items)))
         return self._settings.scalar_dtype(form) if isinstance(form, np.dtype) else form
 
-    def _plan(self, key: tuple[object, ...], out: object, options: Options) -> _Plan:
+    def _new_call(self, key: tuple[object, ...], out: object, options: Options) -> _Call:
         gpu = current_gpu()
         forms = arguments.parsed(key[2:], gpu.ordinal)
         queue, target = Queue(gpu, forms), None if out is None else forms.pop(0)
         forms = list(map(self._in_shader, forms))
         with RelaxedCapture():
             if target is None:
-                plan = self._plan_without_out(queue, forms, options)
+                call = self._without_out(queue, forms, options)
             else:
-                plan = self._plan_with_out(queue, forms, options, out, target)
-        if len(self._plans) >= MOST_PLANS:
-            self._plans.clear()
-        self._plans[key] = plan
-        return plan
+                call = self._with_out(queue, forms, options, out, target)
+        return self._calls.keep(key, call)
 
-    def _plan_without_out(self, queue: Queue, forms: list[Form], options: Options) -> _Plan:
+    def _without_out(self, queue: Queue, forms: list[Form], options: Options) -> _Call:
         shape = outputs.new_shape(options)
         result, reads = self._kernels.result(len(shape), _types(forms))
         made = outputs.new_array(shape, result, options.dtype)
         if made is None:
-            return _Plan(queue, self._launches(shape, reads, [], forms))
+            return _Call(queue, Plan(self._launches(shape, reads, [], forms)))
         filling = Options(None, None, -1 if len(made[0]) > len(shape) else None)
-        return _Plan(queue, [], new_array=(*made, filling))
+        return _Call(queue, Plan([]), new_array=(*made, filling))
 
-    def _plan_with_out(
+    def _with_out(
         self, queue: Queue, forms: list[Form], options: Options, out: object, target: Form
-    ) -> _Plan:
+    ) -> _Call:
         checked: Surface | DeviceView
         if isinstance(out, Surface):
             shape, checked, reach = outputs.checked_out(out, options)[0], out, None
@@ -148,11 +135,15 @@ class GpuShader:
             raise outputs.not_an_output(out)
         result, reads = self._kernels.result(len(shape), _types(forms))
         outputs.require_fit(result, checked, shape)
-        return _Plan(queue, self._launches(shape, reads, [target], forms), reach)
+        plan = Plan(self._launches(shape, reads, [target], forms))
+        library = adapters.of(out)
+        return _Call(
+            queue, plan, reach, None, library.mark_written if library.counts_writes else None
+        )
 
     def _launches(
         self, shape: Shape, reads: int, target: list[Form], forms: list[Form]
-    ) -> _Launches:
+    ) -> list[Launch]:
         if 0 in shape:
             return []
         frame = self._kernels.frame(shape, reads, bool(target), _types(forms))
@@ -166,7 +157,7 @@ class GpuShader:
             Parameter("i", n) for f in handles if isinstance(f, HandleForm) for n in f.shape
         ]
         return [
-            (
+            Launch(
                 PackedLaunch(
                     function, [*(Parameter("q", n) for n in (*shape, *first, *lead)), *rest]
                 ),

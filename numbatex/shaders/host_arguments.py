@@ -6,7 +6,7 @@ import numpy as np
 
 from numbatex.handle import CPU, Closable, Handle, not_an_argument
 from numbatex.host.texture import Surface
-from numbatex.runtime import interop, streams, views
+from numbatex.runtime import adapters, interop, views
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import outputs, placement
 from numbatex.shaders.outputs import Options
@@ -29,11 +29,14 @@ def on_cpu(given: Any, writable: bool = False) -> Any:
         )
     if place is None or isinstance(given, Handle) or type(given) is np.ndarray:
         return given
-    if streams.library_of(given) and (given.is_neg() or given.is_conj()):
-        writable = True  # A kernel may write to any argument, so a resolved copy will not do.
     if interop.holds_bfloat16(given):
         raise TypeError("a shader cannot take bfloat16, which NumPy lacks: convert it to float32.")
-    return interop.host_view(given, writable)
+    adapter = adapters.of(given)
+    # A shader may write to any argument, so a copy will not do where the library offers a view.
+    view = adapter.host_view(given, writable or adapter.has_streams)
+    if writable:
+        adapter.mark_written(given)
+    return view
 
 
 def checked_out(

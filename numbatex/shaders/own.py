@@ -5,6 +5,7 @@ from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, cast
 
+from numbatex.runtime.plans import Recorder
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
 from numbatex.spec.geometry import Shape
@@ -55,14 +56,17 @@ class OwnShader:
         if stream is None:
             self._cpu.call(given, out, options, None)
         else:
-            self._gpu.launch(given, out, options, stream)
+            plan, values = self._gpu.planned(given, out, options)
+            plan.play(values, stream)
 
-    def launches(
+    def record(
         self,
+        recorder: Recorder,
         given: tuple[object, ...],
         out: Any,
         shape: Shape | None = None,
         channel_axis: int | None = None,
-    ) -> tuple[Any, list[Any]]:
-        """What :meth:`run` would launch on the GPU, and the values of its parameters."""
-        return self._gpu.launches(given, out, _options(shape, channel_axis))
+    ) -> None:
+        """Add to a plan what :meth:`run` would launch on the GPU."""
+        plan, values = self._gpu.planned(given, out, _options(shape, channel_axis))
+        recorder.launch(plan.launches, values)

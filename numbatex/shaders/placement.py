@@ -7,11 +7,12 @@ import numpy as np
 
 from numbatex.handle import CPU, Closable
 from numbatex.host.contexts import CUDA
-from numbatex.runtime import interop, streams
+from numbatex.runtime import adapters
+from numbatex.runtime.adapters import OTHER
 
 
 def _of_other(given: Any) -> str | None:
-    if hasattr(given, "__cuda_ndarray__") or interop.is_on_gpu(given):
+    if hasattr(given, "__cuda_ndarray__") or OTHER.is_on_gpu(given):
         return CUDA
     return CPU if hasattr(given, "__array__") or hasattr(given, "__dlpack__") else None
 
@@ -23,11 +24,11 @@ def _finder_for(kind: Any) -> Callable[[Any], str | None]:
         return of_arguments
     if issubclass(kind, int | float | complex | np.generic | type(None)):
         return lambda number: None
-    if streams.library_of_type(kind) == "torch":
-        return lambda tensor: CUDA if tensor.is_cuda else CPU
-    if streams.library_of_type(kind) or hasattr(kind, "__cuda_ndarray__"):
-        return lambda array: CUDA
-    return (lambda array: CPU) if issubclass(kind, np.ndarray) else _of_other
+    adapter = adapters.BY_TYPE[kind]
+    if adapter is OTHER:
+        return _of_other
+    is_on_gpu = adapter.is_on_gpu
+    return lambda array: CUDA if is_on_gpu(array) else CPU
 
 
 class _Finders(dict[type, Callable[[Any], str | None]]):

@@ -4,12 +4,14 @@ PyTorch's dispatcher costs more than a small call's kernels do, so a plain eager
 """
 
 import warnings
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.torch import operators, routines
 from numbatex.torch.passes import Options
 from numbatex.torch.recent import Recent
@@ -19,36 +21,35 @@ _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border",
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
 _PLAIN = Tensor, torch.nn.Parameter
 _forwards, _backwards = Recent(), Recent()
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
-class _Plan(NamedTuple):
+class _Forward(NamedTuple):
     routine: Routine
     options: Options
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and not tensor.is_meta
+    return type(tensor) in _PLAIN and internals.has_storage(tensor) and not tensor.is_meta
 
 
 def _is_watched() -> bool:
     """Whether a tracer or a dispatch mode must see each operator."""
-    return bool(_count_dispatch_modes() or torch._C._get_tracing_state())
+    return bool(internals.dispatch_modes() or torch.jit.is_tracing())
 
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, plan: _Plan) -> Tensor:
+    def forward(ctx: Any, input: Tensor, grid: Tensor, plan: _Forward) -> Tensor:
         ctx.save_for_backward(input, grid)
         routine, ctx.options = plan
         return routine(input, grid)[0]
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or _count_dispatch_modes():
+        if torch.is_grad_enabled() or internals.dispatch_modes():
             return operators.differentiate_anywhere(ctx, gradient)[:3]
         given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
-        key = ctx.options, wanted, torch._C._get_deterministic_algorithms()
+        key = ctx.options, wanted, torch.are_deterministic_algorithms_enabled()
         if not (backward := _backwards.find(key, *given)):
             if _is_watched() or not _is_plain(gradient):
                 return operators.differentiate_anywhere(ctx, gradient, given[:2])[:3]
@@ -57,8 +58,14 @@ class _Eager(torch.autograd.Function):
         return *backward(*given), None
 
 
-#: The Python half of `apply` serves only function transforms, which take another route here.
-_apply_eagerly = super(torch.autograd.Function, _Eager).apply
+@cache
+def _apply_eagerly() -> Callable[..., Tensor]:
+    """Function transforms take another route here, so the Python half of `apply` has no work."""
+    base = internals.FunctionBase
+    apply: Callable[..., Tensor] = (
+        vars(base)["apply"].__get__(None, _Eager) if base else _Eager.apply
+    )
+    return apply
 
 
 def _autocast(input: Tensor, grid: Tensor) -> list[Tensor]:
@@ -102,19 +109,19 @@ def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
     _check(input, grid)
     if torch.compiler.is_compiling():
         return operators.forward(input, grid, *options)
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if internals.in_transform() or internals.forward_level() >= 0:
         return operators.Transformed.apply(input, grid, *options)
     if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
         return operators.forward(input, grid, *options)
     if not (plan := _forwards.find(options, input, grid)):  # Autocast may have changed them.
-        plan = _Plan(routines.forward_for(input, grid, options), options)
+        plan = _Forward(routines.forward_for(input, grid, options), options)
         _forwards.keep(options, plan, input, grid)
     return _sample_eagerly(input, grid, plan)
 
 
-def _sample_eagerly(input: Tensor, grid: Tensor, plan: _Plan) -> Any:
+def _sample_eagerly(input: Tensor, grid: Tensor, plan: _Forward) -> Any:
     if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
-        return _apply_eagerly(input, grid, plan)
+        return _apply_eagerly()(input, grid, plan)
     return plan.routine(input, grid)[0]
 
 
@@ -155,7 +162,9 @@ def grid_sample(
     if input.is_nested or grid.is_nested:  # PyTorch's guards would abort the process.
         raise RuntimeError("grid_sample() takes no nested tensor: pad it, or sample each part.")
     is_eager = not (
-        torch.compiler.is_compiling() or _count_dispatch_modes() or forward_ad._current_level >= 0
+        torch.compiler.is_compiling()
+        or internals.dispatch_modes()
+        or internals.forward_level() >= 0
     )
     result: Tensor
     if is_eager and (plan := _forwards.find(options, input, grid)):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
+
+from numbatex.runtime.adapters.torch_internals import internals
 
 #: A model with several scales cycles through many forms. Each one that is tried costs 0.2 µs.
 _MOST_PER_KEY = 32
@@ -27,5 +28,8 @@ class Recent:
         return None
 
     def keep(self, key: Hashable, made: object, *tensors: Tensor) -> None:
-        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        try:
+            guards = internals.Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        except TypeError:  # This PyTorch has no such guards, or they take other arguments.
+            return
         self._entries[key] = ((guards.check, made), *self._entries.get(key, ()))[:_MOST_PER_KEY]

@@ -1,7 +1,6 @@
 """The forward and the backward pass as functions, each for tensors of one form on one device."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 import torch
 from cuda.bindings import driver as cu
@@ -9,14 +8,18 @@ from torch import Tensor
 
 from numbatex.handle import SIMULATED
 from numbatex.host import contexts
-from numbatex.torch.passes import Options, Pass, Places
-from numbatex.torch.queues import GpuList, Queue
+from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.plans import Cache, Plan
+from numbatex.torch.passes import Options, Pass
+from numbatex.torch.spaces import OnCpu, OnGpu
 
-Methods = tuple[Callable[[Pass], Places], ...]
+Methods = tuple[Callable[[Pass], None], ...]
 Routine = Callable[..., list[Tensor]]
 Gradients = tuple[Tensor | None, Tensor | None]
 #: The two methods that `Pass.for_both` can replace with one kernel.
 _SEPARATE = Pass.for_image, Pass.for_grid
+_address_of = Tensor.data_ptr
+_routines = Cache[Routine]()
 
 
 class _Runner:
@@ -24,24 +27,24 @@ class _Runner:
 
     def __init__(self, methods: Methods, options: Options, device: int) -> None:
         self._methods, self._options, self._device = methods, options, device
-        #: Launches belong to one CUDA context, so they are kept under its ID.
-        self._lists: dict[int, list[tuple[GpuList, Places]]] = {}
+        #: Launches belong to one CUDA context, so they are kept under its ID. With each plan are
+        #: the places of its results.
+        self._plans: dict[int, list[tuple[Plan, list[int]]]] = {}
 
     def on_cpu(self, *given: Tensor) -> list[Tensor]:
-        results = list[Tensor]()
+        space = OnCpu(*given)
         for method in self._methods:
-            queue = Queue(*given)
-            results += map(queue.tensors.__getitem__, method(Pass(queue, self._options)))
-        return results
+            method(Pass(space, given[0].dtype, self._options))
+        return space.results
 
     def on_gpu(self, *given: Tensor) -> list[Tensor]:
-        lists = self._lists.get(cu.cuCtxGetId(None)[1])
-        if lists is None or torch._C._cuda_getDevice() != self._device:
+        plans = self._plans.get(cu.cuCtxGetId(None)[1])
+        if plans is None:
             return self._after_preparing(given)
-        stream = torch._C._cuda_getCurrentRawStream(self._device)
+        stream = internals.current_stream(self._device)
         results: list[Tensor] = []
-        for steps, places in lists:
-            results += map(steps.play(stream, given).__getitem__, places)
+        for plan, places in plans:
+            results += map(plan.play([*map(_address_of, given)], stream).__getitem__, places)
         return results
 
     def _after_preparing(self, given: Sequence[Tensor]) -> list[Tensor]:
@@ -50,26 +53,19 @@ class _Runner:
                 "a tensor in a real GPU's memory cannot be read under NUMBA_ENABLE_CUDASIM=1: "
                 "pass tensors that are on the CPU, or unset that variable."
             )
-        # A thread's first call may be what makes the context current, and so gives it a number.
-        with torch.cuda.device(self._device), contexts.OnDevice(self._device):
-            if (context := cu.cuCtxGetId(None)[1]) not in self._lists:
-                self._lists[context] = self._new_lists(given)
+        with contexts.OnDevice(self._device):
+            if (context := cu.cuCtxGetId(None)[1]) not in self._plans:
+                self._plans[context] = self._recorded(given)
             return self.on_gpu(*given)
 
-    def _new_lists(self, given: Sequence[Tensor]) -> list[tuple[GpuList, Places]]:
-        methods = self._methods
-        if methods == _SEPARATE and Pass(GpuList(*given), self._options).can_make_both:
+    def _recorded(self, given: Sequence[Tensor]) -> list[tuple[Plan, list[int]]]:
+        methods, dtype = self._methods, given[0].dtype
+        if methods == _SEPARATE and Pass(OnGpu(*given), dtype, self._options).can_make_both:
             methods = (Pass.for_both,)
-        lists = [GpuList(*given) for _ in methods]
-        return [
-            (steps, method(Pass(steps, self._options))) for method, steps in zip(methods, lists)
-        ]
-
-
-@lru_cache(1024)
-def _routine(methods: Methods, options: Options, device: int, *forms: object) -> Routine:
-    runner = _Runner(methods, options, device)
-    return runner.on_cpu if device < 0 else runner.on_gpu
+        spaces = [OnGpu(*given) for _ in methods]
+        for method, space in zip(methods, spaces):
+            method(Pass(space, dtype, self._options))
+        return [(space.recorder.finish(), space.results) for space in spaces]
 
 
 def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
@@ -80,7 +76,11 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
     if any(map(Tensor.is_neg, given)):
         return on_copies
     forms = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in given]
-    return _routine(methods, options, given[0].get_device(), *forms)
+    device = given[0].get_device()
+    if routine := _routines.get(key := (methods, options, device, *forms)):
+        return routine
+    runner = _Runner(methods, options, device)
+    return _routines.keep(key, runner.on_cpu if device < 0 else runner.on_gpu)
 
 
 def forward_for(image: Tensor, grid: Tensor, options: Options) -> Routine:
@@ -100,9 +100,10 @@ def backward_for(
     image, grid, gradient = given
     has_sums = for_image and gradient.numel() > 0
     has_slopes = for_grid and gradient.numel() > 0 and options.mode != "nearest"
-    is_deterministic = torch._C._get_deterministic_algorithms()
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
     scatter = Pass.for_image_in_integers if is_deterministic else Pass.for_image
-    methods = (scatter,) * has_sums + (Pass.for_grid,) * has_slopes
+    wanted = (scatter, has_sums), (Pass.for_grid, has_slopes)
+    methods = tuple(method for method, is_wanted in wanted if is_wanted)
     routine, is_half = _routine_for(methods, options, image, grid, gradient), image.itemsize == 2
 
     def backward(image: Tensor, grid: Tensor, gradient: Tensor) -> Gradients:

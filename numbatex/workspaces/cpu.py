@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.runtime import interop, streams
+from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import View
 from numbatex.shaders.own import OwnShader
@@ -57,12 +58,19 @@ class Workspace:
     def temporary(self, shape: Shape, dtype: np.dtype) -> View:
         return np.empty(shape, dtype)
 
+    def zeros(self, shape: Shape, dtype: np.dtype) -> View:
+        return np.zeros(shape, dtype)
+
     def new_result(
         self, kind: Kind, shape: Shape, dtype: np.dtype
     ) -> tuple[View, Callable[[], Any]]:
         """Its memory, and a function that gives the user's array once that has been filled."""
         array = np.empty(shape, dtype)
-        return array, lambda: interop.from_host(kind, array)
+        return array, lambda: kind.adapter.from_host(array)
+
+    def as_bfloat16(self, kind: Kind, result: Array) -> Array:
+        """A finished result of float32, rounded by its own library."""
+        return kind.adapter.converted(result, "bfloat16")
 
     def run(
         self,

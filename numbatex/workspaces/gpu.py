@@ -1,12 +1,10 @@
 """A call's workspace on a GPU."""
 
 import math
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
 from traceback import clear_frames
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -14,13 +12,14 @@ from cuda.bindings import driver as cu
 from numbatex.errors import OutOfMemoryError
 from numbatex.host import contexts
 from numbatex.host.gpu import pitched
-from numbatex.host.gpu.context import current_context
+from numbatex.host.gpu.context import GpuContext
 from numbatex.host.gpu.device import Gpu
 from numbatex.host.gpu.transfers import refuse_capture
 from numbatex.runtime import driver, interop, streams, views
+from numbatex.runtime.adapters import Adapter
+from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.interop import Kind
-from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces import textures
@@ -39,47 +38,29 @@ class _Scratch:
         self._stack.close()
 
 
-class _ForJax:
-    """One of Numba's arrays, offered through DLPack."""
-
-    def __init__(self, array: Any, stream: int) -> None:
-        from cuda.core.utils import StridedMemoryView
-
-        self._view, self._stream = StridedMemoryView.from_cuda_array_interface(array, -1), stream
-        self.__dlpack_device__ = self._view.__dlpack_device__
-
-    def __dlpack__(self, stream: int | None = None, **options: object) -> object:
-        driver.make_wait(stream or 0, self._stream)
-        return self._view.__dlpack__(**options)
-
-
-@cache
-def _torch_dtype(dtype: np.dtype) -> Any:
-    return getattr(sys.modules["torch"], dtype.name)
-
-
 class GpuWorkspace(Workspace):
+    """``library`` is the one whose current stream applies, and whose allocator serves."""
+
     on_gpu = True
     stream: int
 
-    def __init__(self, kind: Kind, library: str, device: object, stream: object) -> None:
-        self._kind = kind
-        self._library = library * (library in ("torch", "cupy"))
-        self._named = stream
-        self._device = None if device in (None, contexts.CUDA) else contexts.OnDevice(device)
+    def __init__(
+        self, library: Adapter, device: object, stream: object, has_gpu_input: bool
+    ) -> None:
+        self._library, self._named, self._has_gpu_input = library, stream, has_gpu_input
+        self._device = contexts.OnDevice(contexts.CUDA if device is None else device)
         #: Arguments that another stream may use, or that its allocator may hand out again.
         self._foreign: list[DeviceView] = []
         self._loans: list[textures.Loan] = []
 
     def __enter__(self) -> "GpuWorkspace":
-        named = None if self._named is None else streams.handle_of(self._named)
-        if self._device:
-            self._device.__enter__()
-        self.context = current_context()
-        self.stream = streams.current(self._library) if named is None else named
-        self.queue = Stream(
-            self.stream, False, bool(self.stream) and driver.is_capturing(self.stream)
-        )
+        self.context = cast(GpuContext, self._device.__enter__())
+        try:
+            self.queue = streams.exactly(self._named, self._library, self.context.device)
+        except BaseException:
+            self._device.__exit__()
+            raise
+        self.stream = self.queue.handle
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -91,15 +72,14 @@ class GpuWorkspace(Workspace):
                     driver.make_wait(view.stream, self.stream)
                 with RelaxedCapture():
                     self.context.gpu.keep_until_done(view, self.stream)
-            if isinstance(error, OutOfMemoryError) and not self._kind.on_gpu:
+            if isinstance(error, OutOfMemoryError) and not self._has_gpu_input:
                 clear_frames(error.__traceback__)  # They hold the temporaries.
                 self.context.free_unused()
                 raise OutOfMemoryError(
                     f'{error} Or pass device="cpu" to compute this there.'
                 ) from None
         finally:
-            if self._device:
-                self._device.__exit__(kind, error, traceback)
+            self._device.__exit__()
 
     def view(self, array: Any, writable: bool = False) -> View:
         view = interop.as_view(array, self.queue, writable=writable)
@@ -113,9 +93,7 @@ class GpuWorkspace(Workspace):
         return view
 
     def is_usable(self, view: View) -> bool:
-        if type(view) is not DeviceView or not view.dtype.isnative:
-            return False
-        return math.gcd(view.pointer, *view.strides) % view.dtype.alignment == 0
+        return type(view) is DeviceView and view.is_aligned
 
     def usable(self, view: View) -> View:
         if self.is_usable(view):
@@ -135,37 +113,45 @@ class GpuWorkspace(Workspace):
             for at in indices
         ]
 
-    def _library_array(self, library: str, shape: Shape, dtype: np.dtype) -> Any:
-        if library == "cupy":
-            return sys.modules["cupy"].ndarray(shape, dtype)
-        return sys.modules["torch"].empty(
-            shape, dtype=_torch_dtype(dtype), device=self.context.device
-        )
-
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
-        if self._library and self.stream == streams.current_of(self._library):
+        library, device = self._library, self.context.device
+        is_safe = library.serves_graphs or not self.queue.capturing
+        if library.has_streams and is_safe and self.stream == library.current_stream(device):
             # The library's allocator keeps its memory, where the driver's pool maps it anew.
-            owner = self._library_array(self._library, shape, dtype)
-            pointer = owner.data.ptr if self._library == "cupy" else owner.data_ptr()
+            owner, pointer = library.allocator(shape, dtype, device)()
         else:
             owner = _Scratch(self.context.gpu, math.prod(shape) * dtype.itemsize, self.stream)
             pointer = owner.pointer
         return DeviceView.packed(pointer, shape, dtype, owner)
 
+    def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceView:
+        view = self.temporary(shape, dtype)
+        call(cu.cuMemsetD8Async, view.pointer, 0, view.nbytes, self.stream)
+        return view
+
     def new_result(
         self, kind: Kind, shape: Shape, dtype: np.dtype
-    ) -> tuple[View, Callable[[], Any]]:
+    ) -> tuple[View, Callable[[], Array]]:
         if not kind.on_gpu:
             return super().new_result(kind, shape, dtype)
-        if kind.library in ("torch", "cupy"):
-            array = self._library_array(kind.library, shape, dtype.newbyteorder("="))
+        library, dtype = kind.adapter, dtype.newbyteorder("=")
+        if library.has_streams:
+            array, _ = library.allocator(shape, dtype, self.context.device)()
             return self.view(array), lambda: array
-        array, view = self.context.empty(shape, dtype.newbyteorder("="), self.queue)
-        if kind.library == "jax":
-            return view, lambda: sys.modules["jax"].dlpack.from_dlpack(_ForJax(array, self.stream))
-        if self.stream:  # It wraps only the address, and the caller may drop the stream itself.
-            array.stream.numbatex_owner = streams.owner_of(self._named)
-        return view, lambda: array
+        array, view = self.context.empty(shape, dtype, self.queue)
+        return view, lambda: library.from_numba(array, self.stream)
+
+    def as_bfloat16(self, kind: Kind, result: Array) -> Array:
+        """The library rounds on its current stream, which is put in order with the call's."""
+        library = kind.adapter
+        current = library.current_stream(self.context.device)
+        if not (kind.on_gpu and library.has_streams) or current == self.stream:
+            return super().as_bfloat16(kind, result)
+        interop.require_library_in_graph(library, self.queue)
+        driver.make_wait(current, self.stream)
+        rounded = super().as_bfloat16(kind, result)
+        driver.make_wait(self.stream, current)
+        return rounded
 
     def copy_to_unusable(self, source: View, target: View) -> None:
         if 0 in target.shape:
@@ -198,8 +184,8 @@ class GpuWorkspace(Workspace):
 
     def texture(self, source: View, rows_crossed: float, order: int) -> Any:
         assert isinstance(source, DeviceView)
-        if source.ndim == 2:
-            return textures.in_place(self.context, source)
+        if textures.suits_in_place(self.context, source):
+            return textures.in_place(self.context, source, self.queue.capturing)
         if self.queue.capturing or not textures.is_worth_slicing(
             self.context, source, rows_crossed, order
         ):

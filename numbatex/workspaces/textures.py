@@ -13,7 +13,7 @@ from numbatex.host.backend import Level, LinearMemory
 from numbatex.host.gpu.context import GpuContext
 from numbatex.host.gpu.resources import Storage
 from numbatex.host.gpu.transfers import Transfer
-from numbatex.host.texture import Texture, sampling_of
+from numbatex.host.texture import Sampling, Texture, sampling_of
 from numbatex.runtime import driver, views
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.streams import Stream
@@ -26,25 +26,15 @@ from numbatex.spec.layout import Layout
 DTYPES = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "f2", "f4")))
 #: Past this many rows of the input per step, linear loads take longer than a copy and gathers do.
 _OBLIQUE = 0.9
+#: A graph keeps only a texture's number, and nothing tells when it has been replayed for the last
+#: time. So this many are kept for good, and later graphs use loads. They hold no memory.
+_MOST_IN_GRAPHS = 1024
+_in_graphs: dict[object, Texture] = {}
 
 
-@lru_cache(16)
-def _over(context: GpuContext, pointer: int, shape: Shape, pitch: int, dtype: np.dtype) -> Texture:
-    """It keeps no memory, as it is used only while a caller's array is at that address."""
-    view = DeviceView(
-        pointer,
-        (*shape, 1),
-        (pitch, dtype.itemsize, dtype.itemsize),
-        dtype,
-        allocation=(pointer, 0),
-    )
-    layout = Layout.of(GEOMETRIES["2d"], shape, dtype, 1)
-    return Texture._with_sampler(
-        LinearMemory(context, layout, view, None), sampling_of(layout, {}), None
-    )
-
-
-def in_place(context: GpuContext, picture: DeviceView) -> Texture | None:
+def suits_in_place(context: GpuContext, picture: DeviceView) -> bool:
+    if picture.ndim != 2 or picture.dtype not in DTYPES:
+        return False
     (pitch, step), allowed = picture.strides, context.limits
     is_pitched = (
         step == picture.dtype.itemsize and picture.shape[1] * step <= pitch <= allowed.pitch_bytes
@@ -52,14 +42,37 @@ def in_place(context: GpuContext, picture: DeviceView) -> Texture | None:
     is_aligned = not (
         picture.pointer % allowed.address_alignment or pitch % allowed.pitch_alignment
     )
-    if (
-        picture.dtype in DTYPES
-        and is_pitched
-        and is_aligned
-        and limits.fits(picture.shape, allowed.pitched)
-    ):
-        return _over(context, picture.pointer, picture.shape, pitch, picture.dtype)
-    return None
+    return is_pitched and is_aligned and limits.fits(picture.shape, allowed.pitched)
+
+
+def pitched_memory(
+    context: GpuContext, shape: Shape, pitch: int, dtype: np.dtype, pointer: int
+) -> tuple[LinearMemory, Sampling]:
+    """It keeps no memory, as it is used only while a caller's array is at that address."""
+    strides = pitch, dtype.itemsize, dtype.itemsize
+    view = DeviceView(pointer, (*shape, 1), strides, dtype, allocation=(pointer, 0))
+    layout = Layout.of(GEOMETRIES["2d"], shape, dtype, 1)
+    return LinearMemory(context, layout, view, None), sampling_of(layout, {})
+
+
+@lru_cache(16)
+def _over(*form_and_pointer: Any) -> Texture:
+    return Texture._with_sampler(*pitched_memory(*form_and_pointer), None)
+
+
+def numbered_over(*form_and_pointer: Any) -> tuple[Texture, int]:
+    """Takes what :func:`pitched_memory` does."""
+    texture = _over(*form_and_pointer)
+    return texture, texture._number
+
+
+def in_place(context: GpuContext, picture: DeviceView, for_graph: bool) -> Texture | None:
+    key = context, picture.shape, picture.strides[0], picture.dtype, picture.pointer
+    if not for_graph:
+        return _over(*key)
+    if key not in _in_graphs and len(_in_graphs) < _MOST_IN_GRAPHS:
+        _in_graphs.setdefault(key, _over(*key))
+    return _in_graphs.get(key)
 
 
 def suits_an_array(context: GpuContext, data: DeviceView) -> bool:
@@ -73,7 +86,8 @@ def suits_an_array(context: GpuContext, data: DeviceView) -> bool:
 def is_worth_slicing(
     context: GpuContext, volume: DeviceView, rows_crossed: float, order: int
 ) -> bool:
-    return suits_an_array(context, volume) and (order > 1 or rows_crossed > _OBLIQUE)
+    pays = order > 1 or rows_crossed > _OBLIQUE
+    return pays and volume.ndim == 3 and suits_an_array(context, volume)
 
 
 def new_texture(context: GpuContext, data: DeviceView) -> Texture:

@@ -1,10 +1,18 @@
 import pytest
 
-from numbatex.runtime import streams
+from numbatex.host import contexts
+from numbatex.runtime import driver as calls
+from numbatex.runtime.adapters.torch_internals import internals
 from numbatex_tests.support import SIMULATED
 
 # The simulator replaces the modules of Numba that these tests import.
 collect_ignore_glob = ["test_*.py"] if SIMULATED else []
+
+
+def forget_the_machine():
+    vars(internals).clear()
+    calls.device_count.cache_clear()
+    contexts.has_gpu.cache_clear()
 
 
 @pytest.fixture
@@ -17,9 +25,9 @@ def driver(monkeypatch):
     kernels.install(standin, monkeypatch)
     standin.current = libraries.install(standin, monkeypatch)
     monkeypatch.setattr(current, "_gpus", gpus)
-    streams.library_of_type.cache_clear()
+    forget_the_machine()
     yield standin
     for gpu in gpus.values():
         gpu.identity = None  # Finalizers that run later must not call the real driver.
-    streams.library_of_type.cache_clear()
+    forget_the_machine()
     assert not standin.spoiled

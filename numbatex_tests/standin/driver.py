@@ -1,7 +1,8 @@
 """A CUDA driver in NumPy that is as lazy as the real one may be.
 
 Queued work runs only when something waits for it, so a missing wait shows as stale data. Device
-memory is host memory, and using it after it has been freed fails the test.
+memory is host memory, and using it after it has been freed fails the test. There are two GPUs, and
+so does using one's stream, kernel or memory on the other.
 """
 
 import ctypes
@@ -25,11 +26,14 @@ UNSAFE_IN_CAPTURE = {
     *("cuTexObjectDestroy", "cuSurfObjectCreate", "cuSurfObjectDestroy", "cuStreamSynchronize"),
     *("cuEventQuery", "cuEventSynchronize"),
 }
+_STATUS_ALONE = "cuEventQuery", "cuLaunchKernel"
+_identities = itertools.count(1)
 _CHANNEL_BYTES = {"8": 1, "16": 2, "32": 4, "HALF": 2, "FLOAT": 4}
 
 
 class Stream:
-    def __init__(self, blocking=False):
+    def __init__(self, device, blocking=False):
+        self.device = device
         self.queue, self.done, self.graph, self.blocking = deque(), 0, None, blocking
         self._memory = np.zeros(1, np.int64)  # A stream's handle must be an address.
         self.handle = self._memory.ctypes.data
@@ -54,15 +58,19 @@ class Stream:
 class Driver:
     def __init__(self):
         self.capacity, self.attributes = 1 << 30, {"MEMORY_POOLS_SUPPORTED": 1}
-        self.identity, self.fault, self.spoiled = 1, OK, False
+        self.fault, self.spoiled, self.runs_shaders = OK, False, True
+        #: The stack of current contexts, and all that have been made, by their GPUs' ordinals.
+        self.stack, self.contexts = [0], {0}
+        #: A context's ID is never used again, in this test or in a later one.
+        self.identities = [next(_identities), next(_identities)]
         self.calls, self.launches = Counter(), []
-        self.default = Stream()
-        self.streams = {0: self.default}
+        self.defaults = self.default, _ = Stream(0), Stream(1)
+        self.streams = {stream.handle: stream for stream in self.defaults}
         #: By address: the bytes of device memory and of pinned memory.
         self.memory, self.pinned = {}, {}
         #: By handle. An array is its bytes by depth, row and offset.
         self.arrays, self.chains, self.objects, self.events = {}, {}, {}, {}
-        self.descriptors = {}
+        self.descriptors, self._homes = {}, {}
         self._numbers, self._thread = itertools.count(1), threading.local()
         self._lock = threading.RLock()
 
@@ -78,14 +86,14 @@ class Driver:
             with self._lock:
                 self.calls[name] += 1
                 if self.fault and name != "cuGetErrorString":
-                    return (self.fault,) if name == "cuEventQuery" else (self.fault, 0)
+                    return (self.fault,) if name in _STATUS_ALONE else (self.fault, 0)
                 capturing = any(stream.graph is not None for stream in self.streams.values())
                 if capturing and name in UNSAFE_IN_CAPTURE and self._mode() == GLOBAL:
                     self.spoiled = True
                     return (Status.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,)
                 result = getattr(self, name)(*arguments)
             if isinstance(result, Status):
-                return (result,) if name == "cuEventQuery" else (result, 0)
+                return (result,) if name in _STATUS_ALONE else (result, 0)
             return (OK,) if result is None else (OK, *np.array(result, object).reshape(-1))
 
         entry_point.__name__ = name
@@ -94,8 +102,26 @@ class Driver:
     def _mode(self):
         return getattr(self._thread, "mode", GLOBAL)
 
+    @property
+    def device(self):
+        return self.stack[-1]
+
+    def push(self, device):
+        self.stack.append(device)
+        self.contexts.add(device)
+
+    def device_of(self, address):
+        block = self._block_of(address, self.memory)
+        assert block is not None, "device memory was used after it was freed"
+        return self._homes[block.ctypes.data]
+
+    def _stream(self, handle):
+        stream = self.streams[int(handle)] if int(handle) else self.defaults[self.device]
+        assert stream.device == self.device, "a stream was used on another GPU"
+        return stream
+
     def stream(self, **options):
-        stream = Stream(**options)
+        stream = Stream(self.device, **options)
         self.streams[stream.handle] = stream
         return stream
 
@@ -114,6 +140,7 @@ class Driver:
         block = np.full(nbytes + 512, 0xFF, np.uint8)
         block = block[(256 - block.ctypes.data) % 512 :][:nbytes]
         (self.memory if table is None else table)[block.ctypes.data] = block
+        self._homes[block.ctypes.data] = self.device
         return block.ctypes.data
 
     def _block_of(self, address, table):
@@ -130,14 +157,23 @@ class Driver:
     def cuGetErrorString(self, status):
         return status.name.encode()
 
+    def cuInit(self, flags):
+        """It is ready."""
+
+    def cuDeviceGetCount(self):
+        return len(self.defaults)
+
     def cuCtxGetId(self, context):
-        return self.identity if context is None else 1
+        """A context's handle is one more than its GPU's ordinal."""
+        if context is None and not self.stack:
+            return Status.CUDA_ERROR_INVALID_CONTEXT
+        return self.identities[self.device if context is None else context - 1]
 
     def cuCtxGetCurrent(self):
-        return 1
+        return self.device + 1
 
     def cuCtxGetDevice(self):
-        return 0
+        return self.device
 
     def cuDeviceGetName(self, length, device):
         return b"Stand-in"
@@ -163,12 +199,12 @@ class Driver:
         return self.stream().handle
 
     def cuStreamSynchronize(self, stream):
-        self.streams[stream].run()
+        self._stream(stream).run()
 
     def cuStreamIsCapturing(self, stream):
         if not stream and any(s.blocking and s.graph is not None for s in self.streams.values()):
             return Status.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
-        return int(self.streams[stream].graph is not None)
+        return int(self._stream(stream).graph is not None)
 
     def cuEventCreate(self, flags):
         self.events[event := next(self._numbers)] = self.default, 0
@@ -178,8 +214,8 @@ class Driver:
         del self.events[event]
 
     def cuEventRecord(self, event, stream):
-        assert self.streams[stream].graph is None, "an event was recorded into a graph"
-        self.events[event] = self.streams[stream], self.streams[stream].end
+        assert self._stream(stream).graph is None, "an event was recorded into a graph"
+        self.events[event] = self._stream(stream), self._stream(stream).end
 
     def cuEventQuery(self, event):
         stream, position = self.events[event]
@@ -189,9 +225,9 @@ class Driver:
         Stream.run(*self.events[event])
 
     def cuStreamWaitEvent(self, stream, event, flags):
-        assert self.streams[stream].graph is None, "a graph waited for work outside it"
+        assert self._stream(stream).graph is None, "a graph waited for work outside it"
         other, position = self.events[event]
-        self.streams[stream].add(lambda: other.run(position))
+        self._stream(stream).add(lambda: other.run(position))
 
     # Memory.
 
@@ -217,7 +253,7 @@ class Driver:
         return self.allocate(nbytes)
 
     def cuMemFreeAsync(self, address, stream):
-        self.streams[stream].add(lambda: self.memory.pop(address))
+        self._stream(stream).add(lambda: self.memory.pop(address))
 
     def cuMemGetAddressRange(self, address):
         block = self._block_of(address, self.memory)
@@ -227,7 +263,11 @@ class Driver:
         block = self._block_of(address, self.memory | self.pinned)
         if block is None:
             return Status.CUDA_ERROR_INVALID_VALUE
-        return block.ctypes.data if attribute.name.endswith("START_ADDR") else 0
+        kinds, start = cu.CUmemorytype, block.ctypes.data
+        kind = kinds.CU_MEMORYTYPE_HOST if start in self.pinned else kinds.CU_MEMORYTYPE_DEVICE
+        known = {"RANGE_START_ADDR": start, "MEMORY_TYPE": int(kind), "IS_MANAGED": 0}
+        known["DEVICE_ORDINAL"] = self._homes[start]
+        return known[attribute.name.removeprefix("CU_POINTER_ATTRIBUTE_")]
 
     # Arrays and the objects over them.
 
@@ -266,8 +306,14 @@ class Driver:
         return surface
 
     def cuTexObjectCreate(self, resource, description, view):
+        kind, pitched = (
+            cu.CUresourcetype(resource.resType).name.rpartition("TYPE_")[2],
+            resource.res.pitch2D,
+        )
         self.objects[texture := next(self._numbers)] = SimpleNamespace(
-            kind=cu.CUresourcetype(resource.resType).name.rpartition("TYPE_")[2],
+            kind=kind,
+            source=int(pitched.devPtr if kind == "PITCH2D" else resource.res.array.hArray),
+            pitch=pitched.pitchInBytes,
             border=ctypes.string_at(description.getPtr() + 40, 16),
             flags=description.flags,
         )
@@ -278,18 +324,27 @@ class Driver:
 
     cuSurfObjectDestroy = cuTexObjectDestroy
 
+    def cuLaunchKernel(self, function, *arguments):
+        *_, stream, table, _ = arguments
+        assert function.device == self.device, "a kernel was launched on another GPU"
+        self._stream(stream).add(function.launched(table))
+
     # Copies. As on Grace, even pageable memory is read only when the stream gets there.
 
     def cuMemsetD8Async(self, address, value, nbytes, stream):
-        self.streams[stream].add(lambda: self.bytes_at(address, nbytes).fill(value))
+        self._stream(stream).add(lambda: self.bytes_at(address, nbytes).fill(value))
+
+    def cuMemsetD32Async(self, address, value, words, stream):
+        assert value == 0
+        self.cuMemsetD8Async(address, 0, 4 * words, stream)
 
     def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
-        self.streams[stream].add(
+        self._stream(stream).add(
             lambda: np.copyto(self.bytes_at(target, nbytes), host_bytes(source, nbytes))
         )
 
     def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
-        self.streams[stream].add(
+        self._stream(stream).add(
             lambda: np.copyto(host_bytes(target, nbytes), self.bytes_at(source, nbytes))
         )
 
@@ -310,6 +365,6 @@ class Driver:
 
     def cuMemcpy3DAsync(self, copy, stream):
         source, target = self._side(copy, "src"), self._side(copy, "dst")
-        self.streams[stream].add(lambda: np.copyto(target(), source()))
+        self._stream(stream).add(lambda: np.copyto(target(), source()))
 
     cuMemcpy2DAsync = cuMemcpy3DAsync

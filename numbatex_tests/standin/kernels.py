@@ -1,29 +1,114 @@
-"""The library's kernels on the stand-in: the strided copy runs in NumPy, and others are noted."""
+"""Kernels on the stand-in. Shaders run as the CPU compiles them, and the strided copy in NumPy.
+
+The library's other kernels are only noted. Each reads its parameters as the driver would.
+"""
+
+import ctypes
+import itertools
+import struct
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+import numbatex as nt
 from numbatex.host.gpu.launch import Kernels
 from numbatex.kernels import copies
+from numbatex.launch import kernels as users_kernels
+from numbatex.launch.arguments import ArrayForm, HandleForm, TupleForm, flattened
+from numbatex.runtime.launching import Function, PackedLaunch, Parameter
+from numbatex.runtime.plans import Launch
+from numbatex.runtime.views import DeviceView, byte_bounds
+from numbatex.shaders.cpu import CpuShader
+from numbatex.shaders.gpu import GpuShader
+from numbatex.shaders.outputs import Options
+
+#: Compiling takes far longer than any of these tests does.
+_on_cpu = {}
+
+
+def _code(form):
+    return form.char if isinstance(form, np.dtype) else "Q"
+
+
+def _function(driver, codes, run):
+    """``run`` is given the parameters' values when the stream gets there."""
+
+    def launched(table):
+        addresses = itertools.takewhile(bool, ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p)))
+        values = [
+            struct.unpack_from(c, ctypes.string_at(a, 8))[0] for c, a in zip(codes, addresses)
+        ]
+        return lambda: run(values)
+
+    return Function(SimpleNamespace(device=driver.device, launched=launched), None)
+
+
+def _strided(driver, device, address, dtype, shape, strides):
+    low, high = byte_bounds(DeviceView(address, tuple(shape), tuple(strides), dtype))
+    assert driver.device_of(low) == device, "a kernel reached another GPU's memory"
+    memory = driver.bytes_at(low, high - low)[address - low :]
+    return as_strided(memory[: dtype.itemsize].view(dtype), shape, strides)
+
+
+def _argument(driver, device, form, values):
+    if isinstance(form, TupleForm):
+        return tuple(_argument(driver, device, item, values) for item in form.items)
+    value = next(values)
+    if isinstance(form, ArrayForm):
+        return _strided(driver, device, value, form.dtype, form.shape, form.strides)
+    if not isinstance(form, HandleForm):
+        return form.type(value)
+    assert value in driver.objects, "a kernel used a texture that had been destroyed"
+    texture, dtype = driver.objects[value], form.description.dtype
+    if texture.kind == "PITCH2D":
+        strides = texture.pitch, dtype.itemsize
+        texels = _strided(driver, device, texture.source, dtype, form.shape, strides)
+    else:
+        texels = driver.arrays[texture.source].view(dtype).reshape(form.shape)
+    return nt.Texture(texels, device="cpu")
 
 
 def install(driver, monkeypatch):
-    def strided(address, element, shape, strides):
-        return as_strided(
-            driver.bytes_at(address, element.dtype.itemsize).view(element.dtype), shape, strides
-        )
+    def packed(forms, run):
+        device, codes = driver.device, list(map(_code, flattened(forms)))
 
-    def run(key, values):
-        driver.launches.append((key[0].__name__, *key[1:]))
-        if key[0] is copies.strided:
-            shape, reads, writes = np.reshape(values[3:], (3, -1))
-            source = strided(values[0], key[1], shape, reads)
-            target = strided(values[1], key[2], shape, writes)
-            info = key[3] and np.iinfo(key[3])
-            wanted = (source < info.min) | (source > info.max) if info else True
-            np.copyto(target, source, "unsafe", wanted)
+        def with_arguments(values):
+            run(*_argument(driver, device, TupleForm(tuple, tuple(forms)), iter(values)))
 
-    def launch(self, key, size, stream, *values, block=None):
-        driver.streams[stream].add(lambda: run(key, values))
+        return PackedLaunch(_function(driver, codes, with_arguments), list(map(Parameter, codes)))
 
-    monkeypatch.setattr(Kernels, "launch", launch)
+    def shader_launches(self, shape, reads, target, forms):
+        source = self._kernels.function, self._settings
+
+        def run(*arguments):
+            driver.launches.append((source[0].__name__,))
+            shader = _on_cpu.get(source) or _on_cpu.setdefault(source, CpuShader(*source))
+            out, given = (arguments[0], arguments[1:]) if target else (None, arguments)
+            channel_axis = -1 if target and out.ndim > len(shape) else None
+            if driver.runs_shaders:
+                shader.call(given, out, Options(shape, None, channel_axis), None)
+
+        return [] if 0 in shape else [Launch(packed(target + forms, run), (1,) * 6)]
+
+    def own_function(self, key):
+        device = driver.device
+
+        def run(values):
+            driver.launches.append((key[0].__name__, *key[1:]))
+            if key[0] is copies.strided:
+                shape, reads, writes = np.reshape(values[3:], (3, -1)).tolist()
+                source = _strided(driver, device, values[0], key[1].dtype, shape, reads)
+                target = _strided(driver, device, values[1], key[2].dtype, shape, writes)
+                info = key[3] and np.iinfo(key[3])
+                wanted = (source < info.min) | (source > info.max) if info else True
+                np.copyto(target, source, "unsafe", wanted)
+
+        return _function(driver, itertools.repeat("q"), run)
+
+    monkeypatch.setattr(Kernels, "_function", own_function)
+    monkeypatch.setattr(GpuShader, "_launches", shader_launches)
+    # A user's kernel runs as plain Python, on one thread.
+    monkeypatch.setattr(
+        users_kernels, "packed_launch", lambda kernel, forms: packed(forms, kernel.py_func)
+    )

@@ -2,6 +2,8 @@
 
 import math
 import sys
+from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,15 +15,19 @@ from numbatex_tests.standin.driver import Status
 
 
 class Block:
-    """One allocation, which is given up at once when it is dropped, as a caching pool does."""
+    """One allocation, which is given up when it is dropped: at once, or in its stream's order."""
+
+    stream = None
 
     def __init__(self, driver, nbytes):
         self.driver, self.size, self.ptr = driver, nbytes, driver.allocate(nbytes)
+        self.device = driver.device
         if self.ptr == Status.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError("the library is starved")
 
     def __del__(self):
-        self.driver.memory.pop(self.ptr, None)
+        free = partial(self.driver.memory.pop, self.ptr, None)
+        free() if self.stream is None else self.stream.queue.append(free)
 
     def data_ptr(self):
         return self.ptr
@@ -56,7 +62,7 @@ class Exported(Array):
 
 
 class Tensor(Array):
-    is_cuda, device = True, 0
+    is_cuda, requires_grad, version = True, False, 0
 
     def is_neg(self):
         return False
@@ -73,7 +79,7 @@ class Tensor(Array):
         return tuple(stride // self.values.itemsize for stride in self.values.strides)
 
     def get_device(self):
-        return self.device
+        return self.block.device
 
 
 class CupyArray(Array):
@@ -82,35 +88,115 @@ class CupyArray(Array):
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.values.ctypes.data, mem=self.block, device_id=0)
+        return SimpleNamespace(
+            ptr=self.values.ctypes.data, mem=self.block, device_id=self.block.device
+        )
+
+
+class NumbaStream:
+    def __init__(self, handle):
+        self.handle = handle
+
+    def __cuda_stream__(self):
+        return 0, self.handle
+
+    def __int__(self):
+        return self.handle
+
+
+class Gpus:
+    """Numba's ``cuda.gpus``."""
+
+    def __init__(self, driver):
+        self._driver = driver
+
+    def __len__(self):
+        return len(self._driver.defaults)
+
+    @contextmanager
+    def __getitem__(self, device):
+        self._driver.push(device)
+        try:
+            yield
+        finally:
+            assert self._driver.stack.pop() == device
+
+    @property
+    def current(self):
+        return SimpleNamespace(id=self._driver.device) if self._driver.stack else None
 
 
 def install(driver, monkeypatch):
-    """Returns the libraries' current streams, for a test to set, and Numba's context."""
+    """Returns Numba's context, and the libraries' current streams for a test to set.
+
+    A library's stream is current only on its own GPU.
+    """
     manager = SimpleNamespace(deallocations=_PendingDeallocs())  # It is an external allocator.
     state = SimpleNamespace(torch=driver.default, cupy=driver.default, memory_manager=manager)
+
+    def current_device():
+        return driver.device if driver.stack else 0
+
+    def handle(stream, device):
+        return stream.handle if stream.device == device and stream not in driver.defaults else 0
+
+    def pooled(kind, stream, shape, dtype):
+        """Only the library's current stream is sure to be done with what is dropped."""
+        array = kind(driver, np.full(shape, 0x7F, dtype))
+        array.block.stream = driver._stream(handle(stream, driver.device))
+        return array
+
+    def increment_versions(tensors):
+        for tensor in tensors:
+            tensor.version += 1
+
+    class NewCupyArray(type):
+        """``cupy.ndarray`` is both the class of the arrays and the way to make one."""
+
+        def __call__(cls, shape, dtype):
+            return pooled(CupyArray, state.cupy, shape, dtype)
+
+        def __subclasscheck__(cls, kind):
+            return issubclass(kind, CupyArray)
+
+    guards = SimpleNamespace(
+        _empty_strided_cuda=lambda shape, strides, dtype: pooled(Tensor, state.torch, shape, dtype)
+    )
     torch = SimpleNamespace(
         Tensor=Tensor,
         cuda=SimpleNamespace(is_initialized=lambda: True),
         _C=SimpleNamespace(
-            _cuda_getDevice=lambda: 0,
-            _cuda_getCurrentRawStream=lambda device: handle(state.torch),
+            _cuda_getDevice=current_device,
+            _cuda_getCurrentRawStream=lambda device: handle(state.torch, device),
+            _increment_version=increment_versions,
+            _dynamo=SimpleNamespace(guards=guards),
+        ),
+        **{name: np.dtype(name) for name in ("uint8", "float32", "float64", "complex64")},
+    )
+    cupy = SimpleNamespace(
+        ndarray=NewCupyArray("ndarray", (), {}),
+        cuda=SimpleNamespace(
+            get_current_stream=lambda: SimpleNamespace(ptr=handle(state.cupy, current_device()))
         ),
     )
-    streams = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=handle(state.cupy)))
 
-    def handle(stream):
-        return 0 if stream is driver.default else stream.handle
+    def current_context():
+        if not driver.stack:
+            driver.push(0)
+        return state
 
-    def device_array(shape, dtype, stream):
+    def device_array(shape, dtype, stream=0):
+        dtype = np.dtype(dtype)
         block = Block(driver, math.prod(shape) * dtype.itemsize)
         pointer = MemoryPointer(state, block.ptr, block.size)
         pointer.block = block
-        return DeviceNDArray(shape, np.empty(shape, dtype).strides, dtype, gpu_data=pointer)
+        return DeviceNDArray(shape, np.empty(shape, dtype).strides, dtype, stream, pointer)
 
     monkeypatch.setitem(sys.modules, "torch", torch)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=CupyArray, cuda=streams))
-    monkeypatch.setattr(cuda, "current_context", lambda: state)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(cuda, "gpus", Gpus(driver))
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cuda, "current_context", current_context)
     monkeypatch.setattr(cuda, "device_array", device_array)
-    monkeypatch.setattr(cuda, "external_stream", lambda address: 0)
+    monkeypatch.setattr(cuda, "external_stream", NumbaStream)
     return state

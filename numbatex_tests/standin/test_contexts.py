@@ -9,7 +9,6 @@ from numba import cuda
 import numbatex as nt
 from numbatex.host.gpu import current
 from numbatex_tests.standin.driver import Status
-from numbatex_tests.standin.libraries import Tensor
 
 ONES = np.ones(4, "f4")
 
@@ -31,7 +30,8 @@ def test_after_a_fault(driver):
 
 
 def test_under_a_context_that_is_not_the_primary_one(driver, monkeypatch):
-    tex, driver.identity = nt.Texture(ONES), 2
+    tex, primary = nt.Texture(ONES), driver.cuCtxGetId
+    driver.cuCtxGetId = lambda context: -1 if context is None else primary(context)
     monkeypatch.setattr(cuda, "current_context", failing("Numba cannot operate on non-primary"))
     for use in (lambda: tex.handle, lambda: nt.Texture(ONES)):
         with pytest.raises(nt.DriverError, match="not the device's primary one"):
@@ -46,16 +46,6 @@ def test_after_the_context_is_destroyed(driver, monkeypatch):
         _ = tex.handle
     with pytest.raises(nt.DriverError, match=r"again after cuda\.close"):
         nt.Texture(ONES)
-
-
-def test_on_another_device(driver):
-    tex, tensor = nt.Texture(ONES), Tensor(driver, ONES)
-    tensor.device = 1
-    with pytest.raises(ValueError, match="on device 1, and the current device is 0"):
-        tex.array.copy_from(tensor)
-    driver.identity, driver.cuCtxGetDevice = 2, lambda: 1
-    with pytest.raises(ValueError, match="on device 0, and the current device is 1"):
-        _ = tex.handle
 
 
 def test_in_a_forked_child_a_pickle_loads_and_each_use_names_spawn(driver, monkeypatch):

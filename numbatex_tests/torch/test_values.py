@@ -53,12 +53,12 @@ def summing(request, place, monkeypatch):
     if request.param == "atomics without vectors":
         if place == "cpu" or torch.cuda.get_device_capability() < (9, 0):
             pytest.skip("this device has no vector atomics to do without")
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 0))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
     monkeypatch.setattr("numbatex.torch.functional._backwards", Recent())
-    routines._routine.cache_clear()
+    routines._routines.clear()
     torch.use_deterministic_algorithms(request.param == "deterministic")
     yield request.param
-    routines._routine.cache_clear()
+    routines._routines.clear()
 
 
 def exactly(image, grid, upstream=None):

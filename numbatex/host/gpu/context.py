@@ -8,11 +8,11 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numba import cuda
 
+from numbatex.compilers.numba_cuda import on_each_load
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
 from numbatex.host.gpu import (
     current,
-    dynamic_shared,
     mipmaps,
     numba_arrays,
     pitched,
@@ -28,6 +28,7 @@ from numbatex.host.gpu.resources import GpuLevel, Storage
 from numbatex.host.gpu.transfers import Transfer
 from numbatex.runtime import driver, interop, streams
 from numbatex.runtime.driver import RelaxedCapture, call
+from numbatex.runtime.launching import Function
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec import formats
@@ -40,6 +41,8 @@ _ZEROS_BYTES = 4 << 20
 
 
 class GpuContext(backend.Context[Storage]):
+    device: int
+
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.device, self.limits = gpu, gpu.ordinal, gpu.limits
 
@@ -186,7 +189,7 @@ class GpuContext(backend.Context[Storage]):
     def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
         with RelaxedCapture():
             self.gpu.reaper.keep_within_bound()
-            return numba_arrays.empty(shape, dtype, stream.handle, not stream.implicit)
+            return numba_arrays.empty(shape, dtype, stream)
 
     def prefilter(
         self, source: View | GpuLevel, target: View | GpuLevel, plan: Prefilter, stream: Stream
@@ -197,7 +200,12 @@ class GpuContext(backend.Context[Storage]):
             prefilter.run(self.gpu, source, target, plan, stream)
 
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
-        dynamic_shared.allow(kernel, nbytes, self.limits.dynamic_shared_bytes)
+        def opt_in(loaded: Any) -> None:
+            most = current.current_gpu().limits.dynamic_shared_bytes
+            Function.of_kernel(loaded, None).allow_dynamic_shared(nbytes, most)
+
+        if isinstance(kernel, cuda.dispatcher.CUDADispatcher):  # numba-cuda-mlir opts in by itself.
+            on_each_load(kernel, opt_in)
 
 
 _context_of = cache(GpuContext)

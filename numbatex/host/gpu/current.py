@@ -55,6 +55,33 @@ def _reason(error: Exception) -> DriverError:
     )
 
 
+def _is_forked() -> bool:
+    return bool(_gpus) and next(iter(_gpus.values())).identity is None
+
+
+def is_usable() -> bool:
+    """After any library has started CUDA, a forked child's ``cuInit`` fails."""
+    if _is_forked():
+        return False
+    try:
+        return not cu.cuInit(0)[0] and bool(cuda.is_available())
+    except RuntimeError:  # There is no driver.
+        return False
+
+
+def current_ordinal() -> int:
+    """A thread with no context would get that of the first GPU. This makes none."""
+    if _is_forked():
+        raise ForkedError
+    if _gpus and (gpu := _gpus.get(identity_of(None))) is not None:
+        return gpu.ordinal
+    try:
+        device = cuda.gpus.current
+    except Exception as error:
+        raise _reason(error) from None
+    return 0 if device is None else int(device.id)
+
+
 def current_gpu() -> Gpu:
     if _gpus:
         if next(iter(_gpus.values())).identity is None:
@@ -84,11 +111,12 @@ def require_current(gpu: Gpu) -> None:
             "this object's CUDA context was destroyed, by cuda.close() or a reset, and its "
             "memory with it. Keep the context open, or pickle the object beforehand."
         )
-    if (now := current_gpu()) is not gpu:
+    if (now := current_ordinal()) != gpu.ordinal:
         raise ValueError(
-            f"this object is on device {gpu.ordinal}, and the current device is {now.ordinal}. "
+            f"this object is on device {gpu.ordinal}, and the current device is {now}. "
             f"Use it within `with cuda.gpus[{gpu.ordinal}]:`, or make one on each device."
         )
+    current_gpu()
 
 
 def _abandon_contexts() -> None:

@@ -16,6 +16,7 @@ from numbatex.host.gpu.reaper import Owned, Reaper
 from numbatex.host.gpu.staging import TOTAL_BYTES, Staging
 from numbatex.kernels.mipmaps import SRGB_TABLE
 from numbatex.runtime import driver, views
+from numbatex.runtime.adapters.base import wrong_device_error
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.views import Allocation, DeviceView, View
 from numbatex.spec import limits
@@ -146,16 +147,9 @@ class Gpu:
         self.reaper.keep_until_done(owner, allocation_of(view), stream)
 
     def require_local(self, view: DeviceView) -> None:
-        ordinal = view.device
-        if ordinal is None:
-            ordinal = driver.pointer_attribute("DEVICE_ORDINAL", view.pointer)
-        if ordinal not in (None, self.ordinal) and not driver.pointer_attribute(
-            "IS_MANAGED", view.pointer
-        ):
-            raise ValueError(
-                f"the array is on device {ordinal}, and the current device is {self.ordinal}. Move "
-                f"it, or make this call within `with cuda.gpus[{ordinal}]:`."
-            )
+        ordinal = view.device if view.device == self.ordinal else driver.device_of(view.pointer)
+        if ordinal not in (None, self.ordinal):
+            raise wrong_device_error(ordinal, self.ordinal)
 
     @property
     def staging(self) -> Staging:

@@ -12,11 +12,12 @@ from numbatex.compilers import numba_cuda
 from numbatex.kernels import Source, copies
 from numbatex.kernels.memory import Element
 from numbatex.runtime.launching import Dimensions, Function, PackedLaunch, Parameter
+from numbatex.runtime.plans import Launch
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.layout import slabs
 
-#: A kernel's key, the least count of threads along each axis, and its arguments.
-PreparedLaunch = tuple[tuple[Any, ...], Dimensions, tuple[int, ...]]
+#: A function that makes a kernel's source, and then its arguments.
+Key = tuple[Any, ...]
 
 
 def block_for(width: int, height: int) -> tuple[int, int, int]:
@@ -32,36 +33,33 @@ class Kernels:
     """One context's compiled kernels. A launch through Numba would cost five times as much."""
 
     def __init__(self) -> None:
-        self._compiled: dict[tuple[Any, ...], Function] = {}
-        self._launches: dict[tuple[Any, ...], PackedLaunch] = {}
+        self._compiled: dict[Key, PackedLaunch] = {}
         self._lock = threading.Lock()
 
-    def _function(self, key: tuple[Any, ...]) -> Function:
-        with self._lock:
-            if key not in self._compiled:
-                factory: Callable[..., Source] = key[0]
-                function, signature = factory(*key[1:])
-                kernel = cuda.jit(function, debug=False).compile(signature)
-                self._compiled[key] = Function.of_kernel(numba_cuda.loaded_kernel(kernel), kernel)
-            return self._compiled[key]
+    def _function(self, key: Key) -> Function:
+        factory: Callable[..., Source] = key[0]
+        function, signature = factory(*key[1:])
+        kernel = cuda.jit(function, debug=False).compile(signature)
+        return Function.of_kernel(numba_cuda.loaded_kernel(kernel), kernel)
+
+    def prepared(
+        self, key: Key, size: Dimensions, count: int, block: Dimensions | None = None
+    ) -> Launch:
+        """A launch of at least ``size`` threads, of a kernel that takes ``count`` integers."""
+        if key not in self._compiled:
+            with self._lock:
+                if key not in self._compiled:
+                    parameters = [Parameter("q")] * count
+                    self._compiled[key] = PackedLaunch(self._function(key), parameters)
+        x, y, z = block = block or block_for(size[0], size[1])
+        grid = -(-size[0] // x), -(-size[1] // y), -(-size[2] // z)
+        return Launch(self._compiled[key], (*grid, *block))
 
     def launch(
-        self,
-        key: tuple[Any, ...],
-        size: Dimensions,
-        stream: int,
-        *values: int,
-        block: Dimensions | None = None,
+        self, key: Key, size: Dimensions, stream: int, *values: int, block: Dimensions | None = None
     ) -> None:
-        """Launch the kernel that ``key[0](*key[1:])`` makes, with at least ``size`` threads."""
-        packed = self._launches.get(key)
-        if packed is None:
-            parameters = [Parameter("q")] * len(values)
-            packed = self._launches[key] = PackedLaunch(self._function(key), parameters)
-        x, y, z = block = block or block_for(size[0], size[1])
-        packed.run(
-            (-(-size[0] // x), -(-size[1] // y), -(-size[2] // z), *block), 0, stream, values
-        )
+        packed, grid_and_block, _ = self.prepared(key, size, len(values), block)
+        packed.run(grid_and_block, 0, stream, values)
 
     def copy(
         self, source: DeviceView, target: DeviceView, stream: int, holder: np.dtype | None = None

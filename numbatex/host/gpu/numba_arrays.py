@@ -10,6 +10,7 @@ from numba.cuda.cudadrv.driver import CudaAPIError, NumbaCUDAMemoryManager
 
 from numbatex.errors import DriverError, OutOfMemoryError
 from numbatex.runtime import driver
+from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.geometry import Shape
 
@@ -37,9 +38,13 @@ def before_each_flush(context: Any, free: Callable[[], None]) -> None:
     queue.clear = clear
 
 
-def empty(shape: Shape, dtype: np.dtype, stream: int, named: bool) -> tuple[Any, DeviceView]:
-    """A new array, ready for work on ``stream``. If ``named``, it names that stream as its own."""
-    own_stream = cuda.external_stream(stream) if stream and named else 0
+def empty(shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, DeviceView]:
+    """A new array for work on ``stream``, which it names as its own unless that is implicit."""
+    handle = stream.handle
+    own_stream: Any = 0
+    if handle and not stream.implicit:
+        own_stream = cuda.external_stream(handle)
+        own_stream.numbatex_owner = stream.owner  # Numba wraps only the address.
     try:
         array = cuda.device_array(shape, dtype, stream=own_stream)
     except CudaAPIError as error:
@@ -48,6 +53,6 @@ def empty(shape: Shape, dtype: np.dtype, stream: int, named: bool) -> tuple[Any,
         raise kind(f"a device array of shape {shape} takes {nbytes} bytes: {error}") from None
     # An external allocator may hand out memory that work on the default stream is still using.
     is_external = not isinstance(cuda.current_context().memory_manager, NumbaCUDAMemoryManager)
-    if stream and is_external and not driver.is_capturing(stream):
-        driver.make_wait(stream, 0)
+    if handle and is_external and not stream.capturing:
+        driver.make_wait(handle, 0)
     return array, DeviceView.packed(array.__cuda_array_interface__["data"][0], shape, dtype, array)

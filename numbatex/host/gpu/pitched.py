@@ -64,7 +64,9 @@ def zeros(gpu: Gpu, shape: Shape, dtype: np.dtype, width: int) -> PitchedArray:
     padded = (shape[0], width, *shape[2:])
     nbytes, alignment = math.prod(padded) * dtype.itemsize, gpu.limits.address_alignment
     # No allocator promises a texture's alignment, and RMM's gives only half of it.
-    whole, view = numba_arrays.empty((nbytes + alignment,), np.dtype("u1"), gpu.own_stream, False)
+    whole, view = numba_arrays.empty(
+        (nbytes + alignment,), np.dtype("u1"), Stream(gpu.own_stream, implicit=True)
+    )
     start = -view.pointer % alignment
     call(cu.cuMemsetD8Async, view.pointer + start, 0, nbytes, gpu.own_stream)
     call(cu.cuStreamSynchronize, gpu.own_stream)

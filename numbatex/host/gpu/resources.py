@@ -12,9 +12,9 @@ from cuda.bindings import driver as cu
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
 from numbatex.host.gpu.device import Gpu, allocation_of
-from numbatex.host.gpu.launch import PreparedLaunch
 from numbatex.host.gpu.reaper import Owned
 from numbatex.runtime.driver import call
+from numbatex.runtime.plans import Plan
 from numbatex.spec.geometry import LINEAR
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import can_back_surface, can_gather, require_array_fit
@@ -88,7 +88,7 @@ class Storage(backend.Storage):
         self.takes_surfaces = bool(flags & cu.CUDA_ARRAY3D_SURFACE_LDST)
         self._surfaces: dict[int, Owned] = {}
         #: By ``srgb``, the launches that make the levels.
-        self.mip_launches: dict[bool, list[PreparedLaunch]] = {}
+        self.mip_plans: dict[bool, Plan] = {}
 
     def driver_handle(self, level: int | None) -> int:
         return int(self.owned.handle if level is None else self.arrays[level])

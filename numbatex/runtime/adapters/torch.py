@@ -1,0 +1,156 @@
+"""PyTorch's tensors."""
+
+from functools import cache, lru_cache
+from sys import modules
+from typing import Any
+
+import numpy as np
+
+from numbatex.runtime.adapters.base import (
+    ALIGNMENT,
+    Adapter,
+    Allocate,
+    Array,
+    ArrayForm,
+    Reading,
+    host_array_error,
+    no_equivalent,
+)
+from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.views import DeviceView, packed_strides
+from numbatex.spec.geometry import Shape
+
+
+@cache
+def _numpy_dtype(dtype: object) -> np.dtype:
+    name = str(dtype).removeprefix("torch.")
+    if not hasattr(np, name):
+        raise no_equivalent(dtype)
+    return np.dtype(name)
+
+
+@cache
+def _name_of(dtype: np.dtype) -> str:
+    """NumPy takes microseconds to work this out."""
+    return dtype.name
+
+
+@lru_cache(1024)
+def _in_numpys_terms(shape: Shape, strides: Shape, dtype: object) -> tuple[Shape, Shape, np.dtype]:
+    known = _numpy_dtype(dtype)
+    return tuple(shape), tuple(stride * known.itemsize for stride in strides), known
+
+
+def _lazy_view_error() -> ValueError:
+    return ValueError(
+        "a tensor is a negated or conjugated view, whose memory holds other values: pass "
+        "tensor.resolve_neg().resolve_conj()."
+    )
+
+
+def _resolved(tensor: Array, writable: bool) -> Array:
+    """A tensor whose memory holds its values, with no pending negation or conjugation."""
+    if not (tensor.is_neg() or tensor.is_conj()):
+        return tensor
+    if writable:
+        raise _lazy_view_error()
+    return tensor.detach().resolve_neg().resolve_conj()
+
+
+class _Torch(Adapter):
+    name = "torch"
+    has_streams = serves_graphs = has_quick_read = counts_writes = True
+
+    def owns(self, kind: type) -> bool:
+        return issubclass(kind, getattr(self.module, "Tensor", ()))
+
+    def is_on_gpu(self, array: Array) -> bool:
+        is_cuda: bool = array.is_cuda
+        return is_cuda
+
+    def device_of(self, array: Array) -> int:
+        return int(array.get_device())
+
+    def current_stream(self, device: int | None = None) -> int:
+        torch = modules.get("torch")
+        try:
+            if torch is None or not torch.cuda.is_initialized():
+                return 0
+        except AttributeError:  # It is still being imported.
+            return 0
+        stream: int = internals.current_stream(
+            internals.current_device() if device is None else device
+        )
+        return stream
+
+    def device_view(self, array: Array, consumer: int, writable: bool) -> DeviceView | None:
+        """Reading the attributes takes a tenth of the time that DLPack does."""
+        if not array.is_cuda:
+            return None
+        tensor = _resolved(array, writable)
+        shape, strides, dtype = _in_numpys_terms(tensor.shape, tensor.stride(), tensor.dtype)
+        # The tensor itself would keep its autograd graph too, and can be given other memory.
+        owner, device = tensor.untyped_storage(), tensor.get_device()
+        stream, allocation = internals.current_stream(device), (owner.data_ptr(), owner.nbytes())
+        return DeviceView(
+            tensor.data_ptr(), shape, strides, dtype, owner, stream, device, allocation
+        )
+
+    def host_view(self, array: Array, writable: bool) -> np.ndarray:
+        return super().host_view(_resolved(array, writable).detach(), writable)
+
+    def read(self, reading: Reading, array: Array) -> None:
+        pointer, device = array.data_ptr(), array.get_device()
+        is_lazy = array.is_neg() or array.is_conj()
+        reading.forms.append(
+            (self, array.dtype, array.shape, array.stride(), pointer % ALIGNMENT, device, is_lazy)
+        )
+        reading.values.append(pointer)
+
+    def checked_form(self, raw: tuple[Any, ...]) -> ArrayForm:
+        _, dtype, shape, strides, misalignment, device, is_lazy = raw
+        if device < 0:
+            raise host_array_error("Tensor")
+        if is_lazy:
+            raise _lazy_view_error()
+        shape, strides, dtype = _in_numpys_terms(shape, strides, dtype)
+        return ArrayForm(self, dtype, shape, strides, misalignment, device, readonly=False)
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype:
+        return _numpy_dtype(dtype)
+
+    def requires_grad(self, array: Array) -> bool:
+        return bool(array.requires_grad and self.module.is_grad_enabled())
+
+    def mark_written(self, array: Array) -> None:
+        internals.increment_versions((array,))
+
+    def allocator(self, shape: Shape, dtype: Any, device: int) -> Allocate:
+        """``dtype`` is NumPy's or PyTorch's."""
+        if isinstance(dtype, np.dtype):
+            dtype = getattr(self.module, _name_of(dtype))
+        strides = packed_strides(shape, 1)
+        current_device, empty = internals.current_device, internals.empty_on_gpu
+
+        def allocate() -> tuple[Array, int]:
+            # PyTorch remembers a device of its own while that one has no context yet.
+            if current_device() == device:
+                tensor = empty(shape, strides, dtype)
+            else:
+                with self.module.cuda.device(device):
+                    tensor = empty(shape, strides, dtype)
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return self.module.from_numpy(array)
+
+    def to_host(self, array: Array) -> Any:
+        return array.detach().cpu().double().numpy()
+
+    def converted(self, array: Array, dtype: str) -> Array:
+        return array.detach().to(getattr(self.module, dtype))
+
+
+TORCH = _Torch()

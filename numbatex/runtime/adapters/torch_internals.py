@@ -1,0 +1,65 @@
+"""Every private name of PyTorch's that numbatex uses, and the public route that replaces it.
+
+Each only saves time. A name is looked up when it is first used, and any of them may be missing.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+
+def _torch() -> Any:
+    return sys.modules["torch"]
+
+
+def _current_stream(device: int) -> int:
+    return int(_torch().cuda.current_stream(device).cuda_stream)
+
+
+def _empty_on_gpu(shape: object, strides: object, dtype: object) -> Any:
+    return _torch().empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
+#: By our name for it: the path within ``torch``, and what to use without it.
+ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
+    # The public way to ask for the stream takes as long as a whole launch.
+    "current_stream": ("_C._cuda_getCurrentRawStream", _current_stream),
+    "current_device": ("_C._cuda_getDevice", lambda: _torch().cuda.current_device()),
+    # Inductor's allocator goes round the dispatcher, and does not fill memory with NaN in
+    # deterministic mode.
+    "empty_on_gpu": ("_C._dynamo.guards._empty_strided_cuda", _empty_on_gpu),
+    "increment_versions": (
+        "_C._increment_version",
+        lambda tensors: _torch().autograd.graph.increment_version(tensors),
+    ),
+    # Without these, each call compares its tensors in Python.
+    "Guards": ("_C._dynamo.guards.TensorGuards", None),
+    # The Python half of `Function.apply` serves only function transforms.
+    "FunctionBase": ("_C._FunctionBase", None),
+    # These questions have no public form. Each answer here sends a call through the dispatcher.
+    "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
+    "has_storage": ("_C._has_storage", lambda tensor: False),
+    "in_transform": ("_C._are_functorch_transforms_active", lambda: True),
+    "forward_level": ("autograd.forward_ad._current_level", lambda: 0),
+}
+
+
+class _Internals:
+    def __getattr__(self, name: str) -> Any:
+        if name not in ROUTES:
+            raise AttributeError(name)
+        path, public = ROUTES[name]
+        look_up = partial(attrgetter(path), _torch())
+        try:
+            found = look_up()
+        except AttributeError:
+            found = public
+        else:
+            found = found if callable(found) else look_up  # A variable is read at each call.
+        setattr(self, name, found)
+        return found
+
+
+internals = _Internals()

@@ -1,0 +1,59 @@
+"""The workspaces of a pass, which take tensors and give tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from numbatex.runtime.adapters import TORCH
+from numbatex.runtime.plans import Address
+from numbatex.runtime.views import DeviceView, View
+from numbatex.sampling.grids import BFLOAT16
+from numbatex.spec.geometry import Shape
+from numbatex.workspaces.cpu import Workspace
+from numbatex.workspaces.recording import Recording
+
+
+def stored_as(dtype: Any) -> np.dtype:
+    """The type of the elements that a shader reads."""
+    return BFLOAT16 if dtype == torch.bfloat16 else TORCH.numpy_dtype(dtype)
+
+
+def _memory(tensor: Tensor) -> np.ndarray:
+    tensor = tensor.detach()
+    memory: np.ndarray = (
+        tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor
+    ).numpy()
+    return memory
+
+
+class OnCpu(Workspace):
+    """It runs each shader at once."""
+
+    has_vector_atomics = False
+
+    def __init__(self, *given: Tensor) -> None:
+        self.given: list[View] = list(map(_memory, given))
+        self.results: list[Tensor] = []
+
+    def new_tensor(self, shape: Shape, dtype: Any, zeroed: bool = False) -> View:
+        new = torch.zeros if zeroed else torch.empty
+        self.results.append(new(shape, dtype=dtype, device="cpu"))
+        return _memory(self.results[-1])
+
+
+class OnGpu(Recording):
+    """Its plan keeps no tensor, and can be played on the addresses of any that are like these."""
+
+    def __init__(self, *given: Tensor) -> None:
+        super().__init__(TORCH, len(given))
+        self.has_vector_atomics = torch.cuda.get_device_capability(self.context.device) >= (9, 0)
+        self.given: list[View] = []
+        for slot, tensor in zip(self.recorder.given, given):
+            strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
+            form = tuple(tensor.shape), strides, stored_as(tensor.dtype)
+            self.given.append(DeviceView(Address.of(slot), *form))
+
+    def new_tensor(self, shape: Shape, dtype: Any, zeroed: bool = False) -> View:
+        return self.result(shape, stored_as(dtype), dtype, zeroed)

@@ -1,0 +1,140 @@
+"""A workspace that runs nothing, and makes a plan of what it is asked for."""
+
+import math
+import weakref
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from numbatex.host.backend import AnyLevel, LinearMemory, TextureObject
+from numbatex.host.contexts import gpu_context
+from numbatex.host.texture import Sampling, Texture
+from numbatex.runtime.adapters import Adapter
+from numbatex.runtime.adapters.base import Allocate, Array
+from numbatex.runtime.driver import call
+from numbatex.runtime.plans import Address, Recorder, Slot
+from numbatex.runtime.views import DeviceView, View
+from numbatex.shaders.own import OwnShader
+from numbatex.spec.geometry import Shape
+from numbatex.workspaces.cpu import Workspace
+
+if TYPE_CHECKING:
+    from numbatex.host.gpu.context import GpuContext
+
+_BYTE = np.dtype(np.uint8)
+
+
+class NotRecordable(Exception):
+    """The work needs something that a plan cannot hold."""
+
+
+class _Lease:
+    """Every view of a temporary refers to this, so its end shows that the memory is free."""
+
+
+class _Block:
+    """Memory for one temporary after another. It grows until the plan is first played."""
+
+    def __init__(self, space: "Recording") -> None:
+        self._library, self._device = space.library, space.context.device
+        self._alignment = space.context.limits.address_alignment
+        self.address, self.nbytes = Address.of(space.recorder.step(self._step)), 0
+
+    @cached_property
+    def _allocate(self) -> Allocate:
+        return self._library.allocator((self.nbytes + self._alignment,), _BYTE, self._device)
+
+    def _step(self, values: object, stream: int) -> tuple[Array, int]:
+        array, address = self._allocate()
+        return array, address + -address % self._alignment  # A texture may be put over it.
+
+
+def _zeroed(allocate: Allocate, nbytes: int, values: object, stream: int) -> tuple[Array, int]:
+    array, address = allocate()
+    call(cu.cuMemsetD32Async, address, 0, nbytes // 4, stream)
+    return array, address
+
+
+def _placeholder(memory: AnyLevel | LinearMemory, sampling: Sampling, slot: Any) -> Texture:
+    """A texture that has a slot in place of its number."""
+    sampler, description = sampling
+    texture = Texture._from_resource(TextureObject(memory, sampler, slot), description)
+    texture._layout, texture._sampler = memory.layout, sampler
+    return texture
+
+
+class Recording(Workspace):
+    """Its plan is played with ``count`` values, on the current stream of ``library``."""
+
+    on_gpu = True
+
+    def __init__(self, library: Adapter, count: int) -> None:
+        self.library, self.recorder = library, Recorder(count)
+        self.context = cast("GpuContext", gpu_context())
+        #: Whether the plan uses something that a CUDA graph would not keep alive.
+        self.has_hidden_state = False
+        #: Where each result is among the arrays that playing returns.
+        self.results: list[int] = []
+        self._free: list[_Block] = []
+
+    def _new(self, allocate: Allocate, shape: Shape, dtype: np.dtype, zeroed: bool) -> Address:
+        if not zeroed:
+            return self.recorder.allocate(allocate)
+        nbytes = math.prod(shape) * dtype.itemsize
+        assert nbytes % 4 == 0
+        return Address.of(self.recorder.step(partial(_zeroed, allocate, nbytes)))
+
+    def result(
+        self, shape: Shape, dtype: np.dtype, own_dtype: object, zeroed: bool = False
+    ) -> DeviceView:
+        """``own_dtype`` is the library's name for ``dtype``, or for another of the same size."""
+        allocate = self.library.allocator(shape, own_dtype, self.context.device)
+        address = self._new(allocate, shape, dtype, zeroed)
+        self.results.append(address.slot.place - len(self.recorder.given))
+        return DeviceView.packed(address, shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceView:
+        """These are cleared before the first launch, so they cannot share a block."""
+        self.has_hidden_state = True
+        allocate = self.library.allocator(shape, dtype, self.context.device)
+        return DeviceView.packed(self._new(allocate, shape, dtype, zeroed=True), shape, dtype)
+
+    def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
+        self.has_hidden_state = True
+        block, lease = self._free.pop() if self._free else _Block(self), _Lease()
+        block.nbytes = max(block.nbytes, math.prod(shape) * dtype.itemsize)
+        weakref.finalize(lease, self._free.append, block)
+        return DeviceView.packed(block.address, shape, dtype, lease)
+
+    def is_usable(self, view: View) -> bool:
+        return isinstance(view, DeviceView) and view.is_aligned
+
+    def usable(self, view: View) -> View:
+        if not self.is_usable(view):
+            raise NotRecordable
+        return view
+
+    def run(self, shader: OwnShader, *arguments: Any, **options: Any) -> None:
+        shader.record(self.recorder, *arguments, **options)
+
+    def given_texture(self, texture: Texture, slot: Slot) -> Texture:
+        """Stands for any texture that is like this one."""
+        sampling = texture._sampler, texture._description
+        return _placeholder(texture._resource.source, sampling, slot)
+
+    def texture(self, source: View, rows_crossed: float, order: int) -> Texture | None:
+        from numbatex.workspaces import textures  # The simulator lacks modules that this imports.
+
+        assert isinstance(source, DeviceView) and isinstance(source.pointer, Address)
+        if textures.is_worth_slicing(self.context, source, rows_crossed, order):
+            raise NotRecordable
+        if not textures.suits_in_place(self.context, source):
+            return None
+        self.has_hidden_state = True
+        form = self.context, source.shape, source.strides[0], source.dtype
+        slot = self.recorder.derive(partial(textures.numbered_over, *form), source.pointer)
+        memory, sampling = textures.pitched_memory(*form, source.pointer)
+        memory.view.owner = source.owner  # A temporary is in use for as long as its texture is.
+        return _placeholder(memory, sampling, slot)
