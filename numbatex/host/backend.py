@@ -103,6 +103,8 @@ class Resource:
 
 
 class TextureObject(Resource):
+    may_gather = True
+
     def __init__(self, source: AnyLevel | LinearMemory, sampler: Sampler, number: int) -> None:
         self.context, self.layout, self.number = source.context, source.layout, number
         self.source, self.sampler = source, sampler

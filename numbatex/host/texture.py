@@ -188,7 +188,9 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     @classmethod
     def _with_sampler(cls, memory: AnyLevel | LinearMemory, sampling: Sampling, array: Any) -> Self:
         sampler, kind = sampling
-        self = cls._from_resource(memory.context.texture(memory, sampler), kind)
+        texture = memory.context.texture(memory, sampler)
+        kind = kind if texture.may_gather else kind._replace(may_gather=False)
+        self = cls._from_resource(texture, kind)
         self._layout, self._array, self._sampler = memory.layout, array, sampler
         return self
 

@@ -51,7 +51,7 @@ def _require_member(index: int, member: object, first: Texture) -> None:
             f"member {index} is on device {member.device!r}, and member 0 on {first.device!r}: "
             "make a set for each device."
         )
-    if member._description != first._description:
+    if member._description._replace(may_gather=first._description.may_gather) != first._description:
         raise MixedTypesError(
             f"member {index} is {member._description}, and member 0 is {first._description}. "
             "A set's members must be of one type; make a set for each."
@@ -86,7 +86,8 @@ class TextureSet(Handle[Table]):
         kind, resources = members[0]._description, [member._resource for member in members]
         context = resources[0].context
         table = context.table([*resources, _blank(kind, context)._resource])
-        self = cls._from_resource(table, kind._replace(role="texture set"))
+        may_gather = all(resource.may_gather for resource in resources)
+        self = cls._from_resource(table, kind._replace(role="texture set", may_gather=may_gather))
         self._count = len(members)
         return self
 

@@ -89,6 +89,11 @@ def gather(p: Program, tex: Symbol, x: Symbol, y: Symbol, comp: Symbol) -> Symbo
     if tex.description.geometry is not GEOMETRIES["2d"]:
         fix = "Only plain 2D textures can gather: read the four texels by subscript."
         p.refuse_argument("tex", tex, "a 2d texture", fix)
+    if not tex.description.may_gather:
+        p.refuse(
+            "this GPU gathers only from a 2D array that has CUDA's gather flag. Make the texture "
+            "with nt.Texture(array), within limits().gather, or read the four texels by subscript."
+        )
     channels = 1 if tex.description.is_complex else tex.description.channels
     if not isinstance(comp, Constant) or not isinstance(comp.value, int):
         p.refuse_argument("comp", comp, "a constant integer", "Write it as a literal or a global.")

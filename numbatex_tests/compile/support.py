@@ -44,26 +44,38 @@ def toolkit_program(name):
     for folder in spec.submodule_search_locations if spec else ():
         for program in sorted(Path(folder).glob(f"*/bin/{name}"), reverse=True):
             return str(program)
-    pytest.skip(f"needs {name} from the nvidia-cuda-nvcc wheel, which the test extra installs")
+    pytest.skip(f"needs {name} from one of NVIDIA's wheels, which tox installs")
+
+
+def _run(folder, program, *arguments):
+    command = [toolkit_program(program), *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def _assemble_in(folder, ptx):
+    Path(folder, "a.ptx").write_text(ptx)
+    target = re.search(r"\.target (sm_\w+)", ptx)[1]
+    return _run(folder, "ptxas", "-v", "-arch", target, "a.ptx", "-o", "a.cubin")
 
 
 def assemble(ptx):
     """ptxas's report on the resources used."""
-    target = re.search(r"\.target (sm_\w+)", ptx)[1]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "a.ptx").write_text(ptx)
-        command = [toolkit_program("ptxas"), "-v", "-arch", target, "a.ptx", "-o", "a.cubin"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stderr
+        return _assemble_in(folder, ptx).stderr
+
+
+def machine_code(ptx):
+    with tempfile.TemporaryDirectory() as folder:
+        _assemble_in(folder, ptx)
+        return _run(folder, "nvdisasm", "-c", "a.cubin").stdout
 
 
 def nvcc_ptx(source):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.cu").write_text(source)
-        command = [toolkit_program("nvcc"), "-ptx", "-arch=sm_90", "a.cu"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        _run(folder, "nvcc", "-ptx", "-arch=sm_90", "a.cu")
         return Path(folder, "a.ptx").read_text()
 
 

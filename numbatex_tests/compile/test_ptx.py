@@ -193,11 +193,12 @@ def test_static_memory_is_added_up_across_device_functions():
 @pytest.mark.skipif(MLIR, reason="the library's own kernels are compiled by numba-cuda")
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 def test_the_librarys_own_kernels(cc):
-    from numbatex.kernels import conversions, copies, mipmaps, prefilter
+    from numbatex.kernels import conversions, copies, gathers, mipmaps, prefilter
     from numbatex.kernels.memory import Element
 
     odd, half, byte = Element(np.dtype(">f8"), False), Element(np.dtype("f2")), np.dtype("u1")
     sources = [
+        gathers.trial(),
         copies.strided(odd, half, None),
         copies.strided(half, odd, None),
         copies.strided(half, half, byte),

@@ -253,3 +253,21 @@ print('ok')""",
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_process_survives(name):
     assert run_python(PRELUDE + SCRIPTS[name]) == "ok"
+
+
+def test_this_gpu_passes_both_trials_during_a_capture(tmp_path):
+    """Every GPU that the suite has run on gathers from anywhere, and waits within cuMemFree."""
+    source = """
+from cuda.bindings import driver as cu
+from numbatex.host.gpu import gathers
+from numbatex.host.gpu.context import current_context
+from numbatex.runtime.driver import call
+gathers.KNOWN_TO_WORK.clear()
+context, stream = current_context(), call(cu.cuStreamCreate, 1)
+call(cu.cuStreamBeginCapture, stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+print(nt.Texture(data[None], layered=True)._description.may_gather)
+nt.free_unused()
+call(cu.cuStreamEndCapture, stream)
+print(context.gpu.reaper._wait._freeing_waits)
+"""
+    assert run_python(PRELUDE + source, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["True", "True"]

@@ -59,6 +59,7 @@ class Driver:
     def __init__(self):
         self.capacity, self.attributes = 1 << 30, {"MEMORY_POOLS_SUPPORTED": 1}
         self.fault, self.spoiled, self.runs_shaders = OK, False, True
+        self.freeing_waits, self.bad_gathers = True, ()
         #: The stack of current contexts, and all that have been made, by their GPUs' ordinals.
         self.stack, self.contexts = [0], {0}
         #: A context's ID is never used again, in this test or in a later one.
@@ -172,6 +173,13 @@ class Driver:
     def cuCtxGetCurrent(self):
         return self.device + 1
 
+    def cuDriverGetVersion(self):
+        return 13000
+
+    def cuCtxSynchronize(self):
+        self.spoiled |= any(stream.graph is not None for stream in self.streams.values())
+        self.run_all()
+
     def cuCtxGetDevice(self):
         return self.device
 
@@ -181,6 +189,7 @@ class Driver:
     def cuDeviceGetAttribute(self, attribute, device):
         name = attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")
         usual = {"TEXTURE_ALIGNMENT": 512, "TEXTURE_PITCH_ALIGNMENT": 32}
+        usual |= {"COMPUTE_CAPABILITY_MAJOR": 9, "COMPUTE_CAPABILITY_MINOR": 0}
         return (usual | self.attributes).get(name, 4096 if "3D" in name else 1 << 20)
 
     def cuDeviceGetTexture1DLinearMaxWidth(self, format, channels, device):
@@ -197,6 +206,9 @@ class Driver:
 
     def cuStreamCreate(self, flags):
         return self.stream().handle
+
+    def cuStreamDestroy(self, stream):
+        del self.streams[stream]
 
     def cuStreamSynchronize(self, stream):
         self._stream(stream).run()
@@ -238,7 +250,8 @@ class Driver:
         return self.allocate(nbytes, self.pinned)
 
     def cuMemFree(self, address):
-        self.run_all()
+        if self.freeing_waits:
+            self.run_all()
         del self.memory[address]
 
     def cuMemPoolCreate(self, properties):
@@ -323,6 +336,16 @@ class Driver:
         del self.objects[handle]
 
     cuSurfObjectDestroy = cuTexObjectDestroy
+
+    def cuModuleLoadData(self, ptx):
+        """The one module that is loaded as PTX has one kernel, which only takes time."""
+        return SimpleNamespace(device=self.device, launched=lambda table: lambda: None)
+
+    def cuModuleGetFunction(self, module, name):
+        return module
+
+    def cuModuleUnload(self, module):
+        """It holds nothing."""
 
     def cuLaunchKernel(self, function, *arguments):
         *_, stream, table, _ = arguments

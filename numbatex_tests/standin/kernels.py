@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import numbatex as nt
 from numbatex.host.gpu.launch import Kernels
-from numbatex.kernels import copies
+from numbatex.kernels import copies, gathers
 from numbatex.launch import kernels as users_kernels
 from numbatex.launch.arguments import ArrayForm, HandleForm, TupleForm, flattened
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
@@ -69,6 +69,19 @@ def _argument(driver, device, form, values):
     return nt.Texture(texels, device="cpu")
 
 
+def _gather(driver, address, x, *handles):
+    """A kind of memory in ``driver.bad_gathers`` gives zeros."""
+    found = driver.bytes_at(address, 48).view("f4").reshape(3, 4)
+    for row, kind, handle in zip(found, ("unflagged", "pitched", "layered"), handles):
+        texture = driver.objects[handle]
+        if kind == "pitched":
+            texels = driver.bytes_at(texture.source, 2 * texture.pitch).reshape(2, -1)
+        else:
+            texels = driver.arrays[texture.source][-1]
+        (a, b), (c, d) = texels.view("f4")[:, [0, 1] if kind == "layered" else [x - 1, x]]
+        row[:] = 0 if kind in driver.bad_gathers else (c, d, b, a)
+
+
 def install(driver, monkeypatch):
     def packed(forms, run):
         device, codes = driver.device, list(map(_code, flattened(forms)))
@@ -103,6 +116,8 @@ def install(driver, monkeypatch):
                 info = key[3] and np.iinfo(key[3])
                 wanted = (source < info.min) | (source > info.max) if info else True
                 np.copyto(target, source, "unsafe", wanted)
+            elif key[0] is gathers.trial:
+                _gather(driver, *values)
 
         return _function(driver, itertools.repeat("q"), run)
 

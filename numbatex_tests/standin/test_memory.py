@@ -58,13 +58,16 @@ def test_within_the_bound_nothing_waits(driver):
     assert driver.default.queue and len(driver.objects) == 100
 
 
-def test_a_handle_outlives_the_work_that_was_queued_before_it_closed(driver):
-    tex, seen = nt.Texture(PLANE), []
-    handle = tex.handle
-    driver.stream().add(lambda: seen.append(handle in driver.objects))
-    tex.close()
-    nt.free_unused()
-    assert seen == [True] and not driver.objects and not driver.arrays
+@pytest.mark.parametrize("freeing_waits", [True, False])
+def test_a_handle_outlives_the_work_that_was_queued_before_it_closed(driver, freeing_waits):
+    driver.freeing_waits, seen = freeing_waits, []
+    for _ in range(2):
+        with nt.Texture(PLANE) as tex:
+            driver.stream().add(lambda handle=tex.handle: seen.append(handle in driver.objects))
+        nt.free_unused()
+    assert seen == [True, True] and not driver.objects and not driver.arrays
+    assert driver.calls["cuModuleLoadData"] == 1
+    assert driver.calls["cuCtxSynchronize"] == (0 if freeing_waits else 2)
 
 
 def test_small_handles_do_not_pile_up_without_end(driver):

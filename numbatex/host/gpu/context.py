@@ -13,6 +13,7 @@ from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
 from numbatex.host.gpu import (
     current,
+    gathers,
     mipmaps,
     numba_arrays,
     pitched,
@@ -147,7 +148,14 @@ class GpuContext(backend.Context[Storage]):
     def texture(self, source: GpuLevel | LinearMemory, sampler: Sampler) -> resources.Texture:
         with RelaxedCapture():
             self.gpu.reaper.keep_within_bound()
-            return resources.Texture(self.gpu, source, sampler)
+            texture = resources.Texture(self.gpu, source, sampler)
+            if gathers.needs_trial(source):
+                texture.may_gather = self._gathers_anywhere
+            return texture
+
+    @cached_property
+    def _gathers_anywhere(self) -> bool:
+        return gathers.work_anywhere(self, self.gpu)
 
     def surface(self, level: GpuLevel) -> resources.Surface:
         with RelaxedCapture():

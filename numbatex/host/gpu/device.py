@@ -73,8 +73,10 @@ class Gpu:
         self.identity: int | None = identity
         self.context, device = call(cu.cuCtxGetCurrent), call(cu.cuCtxGetDevice)
         self.ordinal, self.limits = int(device), _limits(device)
+        attributes = _Attributes(device)
+        self.capability = tuple(attributes[f"COMPUTE_CAPABILITY_{n}"] for n in ("MAJOR", "MINOR"))
         # Memory pools are missing under Windows' TCC driver and on some virtual GPUs.
-        self._pool = _new_pool(device) if _Attributes(device)["MEMORY_POOLS_SUPPORTED"] else None
+        self._pool = _new_pool(device) if attributes["MEMORY_POOLS_SUPPORTED"] else None
         self.reaper, self.kernels = Reaper(self.is_current), Kernels()
         #: For work that must neither wait for the user's kernels nor make them wait.
         self.own_stream = int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING))

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
-from numbatex.errors import DriverError, OutOfMemoryError
+from numbatex.errors import DriverError
+from numbatex.host.gpu.waiting import DeviceWait
 from numbatex.runtime import driver
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.views import Allocation
@@ -82,7 +83,7 @@ class Reaper:
         self._spare_events: list[Any] = []
         self._ledger = _Ledger()
         self._bytes_at_last_check, self._next_sweep = 0, _FEW
-        self._fence: Any = call(cu.cuMemAlloc, 1)
+        self._wait = DeviceWait()
         # Dropping an array below can run a finalizer or make Numba flush, and both call back here.
         self._lock, self._busy = threading.RLock(), False
 
@@ -146,13 +147,8 @@ class Reaper:
         self._unless_busy(self._free_all)
 
     def wait_for_device(self) -> None:
-        """Unlike ``cuCtxSynchronize``, the wait within ``cuMemFree`` spares graph captures."""
         with self._lock:
-            fence, self._fence = self._fence, None
-            call(cu.cuMemFree, fence or call(cu.cuMemAlloc, 1))
-            # The next one is made now, because it is needed most when memory has run out.
-            with suppress(OutOfMemoryError):
-                self._fence = call(cu.cuMemAlloc, 1)
+            self._wait()
 
     def _unless_busy(self, work: Callable[[], None]) -> None:
         with self._lock:

@@ -86,6 +86,7 @@ class Storage(backend.Storage):
         self.context, self.gpu, self.layout, self.owned = context, gpu, layout, owned
         self.arrays = [owned.handle]
         self.takes_surfaces = bool(flags & cu.CUDA_ARRAY3D_SURFACE_LDST)
+        self.has_gather_flag = bool(flags & cu.CUDA_ARRAY3D_TEXTURE_GATHER)
         self._surfaces: dict[int, Owned] = {}
         #: By ``srgb``, the launches that make the levels.
         self.mip_plans: dict[bool, Plan] = {}

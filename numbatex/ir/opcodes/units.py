@@ -33,6 +33,7 @@ def _predicated(read: str, step: Step, out: Operands, handle: str) -> str:
 
     The assembler loops over the distinct handles. Unless the read is predicated, CUDA 12 may put a
     move in that loop which overwrites the results of lanes that have finished. No handle is 0.
+    The same form avoids a fault before sm_90, which ``test_assembler.py`` describes.
     """
     bits = register_bits(step.outputs[0].dtype)
     zeros = " ".join(f"mov.b{bits} {register}, 0;" for register in out)
