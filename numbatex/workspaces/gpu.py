@@ -14,7 +14,6 @@ from numbatex.host import contexts
 from numbatex.host.gpu import pitched
 from numbatex.host.gpu.context import GpuContext
 from numbatex.host.gpu.device import Gpu
-from numbatex.host.gpu.transfers import refuse_capture
 from numbatex.runtime import driver, interop, streams, views
 from numbatex.runtime.adapters import Adapter
 from numbatex.runtime.adapters.base import Array
@@ -99,19 +98,21 @@ class GpuWorkspace(Workspace):
         if self.is_usable(view):
             return view
         copy = self.temporary(view.shape, view.dtype.newbyteorder("="))
-        if 0 not in view.shape:
+        if 0 in view.shape:
+            return copy
+        if isinstance(view, DeviceView):
+            self._copy_unaligned(view, copy)
+        else:
             with RelaxedCapture():
-                for source, target in self._as_copyable(view, copy):
-                    pitched.fill(self.context.gpu, target, source, self.queue)
+                pitched.fill(self.context.gpu, copy, view, self.queue)
         return copy
 
-    def _as_copyable(self, *sides: Any) -> list[tuple[Any, ...]]:
-        """Pairs with few enough axes for the library's copies, the last of which is a channel's."""
-        indices = np.ndindex(sides[0].shape[:-3]) if isinstance(sides[0], DeviceView) else [()]
-        return [
-            tuple(views.as_parts(views.channels_last(side, None)[at]) for side in sides)
-            for at in indices
-        ]
+    def _copy_unaligned(self, *sides: DeviceView) -> None:
+        """The kernel that can do this takes only three axes, and one for a number's parts."""
+        with RelaxedCapture():
+            for at in np.ndindex(sides[0].shape[:-3]):
+                source, target = (views.as_parts(views.channels_last(s, None)[at]) for s in sides)
+                self.context.gpu.kernels.copy(source, target, self.stream)
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
         library, device = self._library, self.context.device
@@ -156,31 +157,16 @@ class GpuWorkspace(Workspace):
     def copy_to_unusable(self, source: View, target: View) -> None:
         if 0 in target.shape:
             return
+        assert isinstance(source, DeviceView)
         if isinstance(target, DeviceView):
-            with RelaxedCapture():
-                for part, place in self._as_copyable(source, target):
-                    self.context.gpu.kernels.copy(part, place, self.stream)
+            self._copy_unaligned(source, target)
             return
-        refuse_capture(self.queue)
         dtype = target.dtype.newbyteorder("=")
-        packed = (
-            source
-            if source.dtype == dtype and views.is_packed(source)
-            else self.converted(source, dtype)
-        )
-        is_direct = target.flags.c_contiguous and target.dtype == dtype
-        host = target if is_direct else np.empty(target.shape, dtype)
+        if source.dtype != dtype or not views.is_packed(source):
+            source = self.converted(source, dtype)
+        assert isinstance(source, DeviceView)
         with RelaxedCapture():
-            call(
-                cu.cuMemcpyDtoHAsync,
-                host.ctypes.data,
-                views.address_of(packed),
-                host.nbytes,
-                self.stream,
-            )
-            call(cu.cuStreamSynchronize, self.stream)
-        if not is_direct:
-            target[...] = host
+            pitched.read(self.context.gpu, source, target, self.queue)
 
     def texture(self, source: View, rows_crossed: float, order: int) -> Any:
         assert isinstance(source, DeviceView)

@@ -7,8 +7,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import numbatex as nt
-from numbatex.host.gpu import staging, transfers
-from numbatex.runtime.views import host_bytes
+from numbatex.host.gpu import pitched, staging, transfers
+from numbatex.host.gpu.current import current_gpu
+from numbatex.runtime.streams import Stream
+from numbatex.runtime.views import DeviceView, host_bytes
 from numbatex_tests.standin.libraries import Exported
 from numbatex_tests.support import GEOMETRIES, random_texels
 
@@ -55,16 +57,53 @@ def test_between_arrays(driver, geometry, dtype):
     assert_array_equal(target.copy_to_host(), data)
 
 
-def test_a_large_pageable_copy_goes_round_the_ring_of_pinned_buffers(driver, monkeypatch):
-    for module in (staging, transfers):
-        monkeypatch.setattr(module, "BUFFER_BYTES", 256)
+@pytest.fixture
+def small_buffers(monkeypatch):
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 256)
     monkeypatch.setattr("numbatex.host.gpu.device.TOTAL_BYTES", 512 * staging._AHEAD)
     monkeypatch.setattr(staging, "TOTAL_BYTES", 512 * staging._AHEAD)
+
+
+def test_a_large_pageable_copy_goes_round_the_ring_of_pinned_buffers(driver, small_buffers):
     data = random_texels((50, 9, 7, 3), "i2")
     array = nt.to_cuda_array(data, channel_axis=-1, stream=(side := driver.stream()))
     assert_array_equal(array.copy_to_host(stream=side), data)
     assert driver.calls["cuMemAllocHost"] == 1
     assert driver.calls["cuMemcpy3DAsync"] > 4 * staging._AHEAD
+
+
+@pytest.mark.parametrize("shape", [(), (700,), (9, 70), (40, 5, 3), (2, 3, 2, 5, 7)])
+@pytest.mark.parametrize("layout", ["packed", "reversed", "swapped", "pinned"])
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_ordinary_memory_takes_the_same_routes(driver, request, shape, layout, size):
+    if size == "large":
+        request.getfixturevalue("small_buffers")
+    data = np.arange(np.prod(shape), dtype="f4").reshape(shape)
+    lay_out = {
+        "packed": np.array,
+        "reversed": lambda values: np.flip(np.flip(values).copy())[...],
+        "swapped": lambda values: values.astype(">f4"),
+        "pinned": lambda values: pinned(driver, values),
+    }[layout]
+    source, target = np.asarray(lay_out(data)), np.asarray(lay_out(data * 0 - np.ones(shape, "f4")))
+    memory = DeviceView.packed(driver.allocate(data.nbytes), shape, data.dtype)
+    gpu, side = current_gpu(), Stream(driver.stream().handle)
+    pitched.fill(gpu, memory, source, side)
+    source[...] = 9
+    pitched.read(gpu, memory, target, side)
+    assert_array_equal(target, data)
+    assert driver.calls["cuMemAllocHost"] == (
+        size == "large" and layout != "pinned" and shape != ()
+    )
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_large_pitched_array_is_filled_through_the_ring(driver, small_buffers, channels):
+    memory = nt.pitched_array((30, 5), "f4", channels=channels)
+    memory.copy_to_device(data := random_texels(memory.shape, "f4"))
+    rows = driver.bytes_at(memory.device_ctypes_pointer.value, 30 * memory.strides[0])
+    assert_array_equal(rows.view("f4").reshape(30, -1)[:, : 5 * channels], data.reshape(30, -1))
+    assert driver.calls["cuMemAllocHost"] == 1
 
 
 def test_only_an_array_that_can_back_a_surface_is_copied_by_kernel(driver, monkeypatch):

@@ -14,12 +14,12 @@ from numbatex.host.backend import Level, LinearMemory
 from numbatex.host.gpu import (
     current,
     gathers,
+    host_copies,
     mipmaps,
     numba_arrays,
     pitched,
     prefilter,
     resources,
-    transfers,
 )
 from numbatex.host.gpu.device import Gpu
 from numbatex.host.gpu.foreign import ForeignStorage
@@ -79,7 +79,7 @@ class GpuContext(backend.Context[Storage]):
         if source.dtype == dtype or not formats.may_overflow(source.dtype, dtype):
             return
         if isinstance(source, np.ndarray):
-            transfers.wait_if_pinned(source, stream)
+            host_copies.wait_if_pinned(source, stream)
             formats.require_in_range(source, dtype)
             return
         found = np.zeros((), source.dtype)  # Every integer type can hold a zero.
@@ -94,7 +94,7 @@ class GpuContext(backend.Context[Storage]):
 
     def filled(self, layout: Layout, source: View, srgb: bool, stream: Stream) -> GpuLevel:
         waits = stream.is_default
-        if waits and isinstance(source, np.ndarray) and transfers.is_pageable(source):
+        if waits and isinstance(source, np.ndarray) and host_copies.is_pageable(source):
             # No work on the device can be producing the source, so none is waited for.
             stream = Stream(self.gpu.own_stream)
         if stream.capturing:
@@ -186,12 +186,13 @@ class GpuContext(backend.Context[Storage]):
         return cuda.to_device(np.array(data))
 
     def download(self, memory: LinearMemory) -> np.ndarray:
-        view, layout, stream = memory.view, memory.layout, self.gpu.own_stream
+        view, layout, stream = memory.view, memory.layout, Stream(self.gpu.own_stream)
         nbytes = (layout.extents[1] - 1) * memory.pitch + layout.extents[0] * layout.itemsize
         span = np.empty(nbytes, np.uint8)
-        with Ordered(self.gpu, Stream(stream)) as work:
-            call(cu.cuMemcpyDtoHAsync, span.ctypes.data, view.pointer, nbytes, stream)
-            work.finish()
+        with Ordered(self.gpu, stream):
+            pitched.read(
+                self.gpu, DeviceView.packed(view.pointer, span.shape, span.dtype), span, stream
+            )
         return np.ndarray(view.shape, view.dtype, span, 0, view.strides)
 
     def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
@@ -203,7 +204,7 @@ class GpuContext(backend.Context[Storage]):
         self, source: View | GpuLevel, target: View | GpuLevel, plan: Prefilter, stream: Stream
     ) -> None:
         if isinstance(source, np.ndarray) or isinstance(target, np.ndarray):
-            transfers.refuse_capture(stream)
+            host_copies.refuse_capture(stream)
         with Ordered(self.gpu, stream, source, target):
             prefilter.run(self.gpu, source, target, plan, stream)
 

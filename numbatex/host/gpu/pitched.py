@@ -1,4 +1,4 @@
-"""Ordinary device memory with padded rows, and filling such memory from any array."""
+"""Ordinary device memory with padded rows, and copies to and from ordinary memory."""
 
 import math
 from typing import Any
@@ -11,39 +11,77 @@ from numbatex.host.backend import require_same_format
 from numbatex.host.gpu import numba_arrays
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.device import Gpu
+from numbatex.host.gpu.host_copies import HostCopy, is_pageable, refuse_capture
 from numbatex.host.gpu.ordering import Ordered
-from numbatex.host.gpu.transfers import refuse_capture, wait_if_pinned
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.driver import call
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
 from numbatex.spec.geometry import Shape
-from numbatex.spec.layout import slabs
 
-_SLAB_BYTES = 32 << 20
+#: A longer last axis is not kept whole when a large copy is cut into pieces.
+_MOST_CHANNELS = 4
+
+
+class _LinearCopy(HostCopy):
+    """The device's side is packed, or has only its first axis padded."""
+
+    def __init__(
+        self, gpu: Gpu, memory: DeviceView, writes: bool, stream: Stream, caller_waits: bool
+    ) -> None:
+        self.gpu, self.queue, self.writes, self.caller_waits = gpu, stream, writes, caller_waits
+        self._memory, self.dtype, self.channels = memory, memory.dtype, memory.shape[-1]
+
+    def fits(self, origin: Shape, view: View) -> bool:
+        return view.dtype == self.dtype and views.is_packed(view)
+
+    def direct(self, origin: Shape, view: View) -> bool:
+        if not self.fits(origin, view):
+            return False
+        part = self._memory[tuple(slice(at, at + n) for at, n in zip(origin, view.shape))]
+        host, stream = views.address_of(view), self.queue.handle
+        if not self.writes:
+            assert views.is_packed(part)
+            call(cu.cuMemcpyDtoHAsync, host, part.pointer, view.nbytes, stream)
+        elif views.is_packed(part):
+            call(cu.cuMemcpyHtoDAsync, part.pointer, host, view.nbytes, stream)
+        else:
+            copy, memory = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
+            copy.srcMemoryType, copy.srcHost = memory.CU_MEMORYTYPE_HOST, host
+            copy.dstMemoryType, copy.dstDevice = memory.CU_MEMORYTYPE_DEVICE, part.pointer
+            copy.Height, copy.dstPitch = part.shape[0], part.strides[0]
+            copy.srcPitch = copy.WidthInBytes = view.nbytes // copy.Height
+            call(cu.cuMemcpy2DAsync, copy, stream)
+        return True
+
+
+def _with_host(
+    gpu: Gpu, memory: DeviceView, host: np.ndarray, writes: bool, stream: Stream
+) -> None:
+    refuse_capture(stream)
+    if host.ndim < 2 or host.shape[-1] > _MOST_CHANNELS:
+        memory, host = views.channels_last(memory, None), host[..., None]
+    # The caller may change the host's side as soon as this returns, even if it is pinned.
+    waits = stream.is_default or not writes or not is_pageable(host)
+    origin = (0,) * (host.ndim - 1)
+    if not origin:
+        memory, host, origin = memory[None,], host[None], (0,)
+    _LinearCopy(gpu, memory, writes, stream, waits).with_host(origin, host)
+    if waits:
+        call(cu.cuStreamSynchronize, stream.handle)
 
 
 def fill(gpu: Gpu, target: DeviceView, source: View, stream: Stream) -> None:
     """Copy and convert any view into packed or pitched device memory of the same shape."""
     if isinstance(source, DeviceView):
         gpu.kernels.copy(source, target, stream.handle)
-        return
-    refuse_capture(stream)
-    wait_if_pinned(source, stream.handle)
-    for slab in slabs(source.shape, target.dtype.itemsize, _SLAB_BYTES):
-        part, packed = target[slab], np.empty(source[slab].shape, target.dtype)
-        views.convert(source[slab], packed)
-        copy, memory = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
-        copy.srcMemoryType, copy.srcHost = memory.CU_MEMORYTYPE_HOST, packed.ctypes.data
-        copy.dstMemoryType, copy.dstDevice = memory.CU_MEMORYTYPE_DEVICE, part.pointer
-        copy.Height = 1 if views.is_packed(part) else len(packed)
-        copy.srcPitch = copy.WidthInBytes = packed.nbytes // copy.Height
-        copy.dstPitch = part.strides[0] if copy.Height > 1 else packed.nbytes
-        call(cu.cuMemcpy2DAsync, copy, stream.handle)
-        if stream.is_default:
-            call(cu.cuStreamSynchronize, stream.handle)
-        else:
-            gpu.keep_until_done(packed, stream.handle)
+    else:
+        _with_host(gpu, target, source, True, stream)
+
+
+def read(gpu: Gpu, source: DeviceView, target: np.ndarray, stream: Stream) -> None:
+    """Copy and convert packed device memory into any host view of the same shape, and wait."""
+    _with_host(gpu, source, target, False, stream)
 
 
 class PitchedArray(DeviceNDArray):

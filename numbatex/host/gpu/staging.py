@@ -1,4 +1,4 @@
-"""Large copies between pageable host memory and CUDA arrays.
+"""Large copies between pageable host memory and a GPU.
 
 The driver moves pageable memory through one pinned buffer on one thread, at a tenth of the bus's
 speed. Here several threads fill or drain a ring of pinned buffers while the bus moves the others.
@@ -18,7 +18,7 @@ from cuda.bindings import driver as cu
 
 from numbatex.runtime import driver, views
 from numbatex.runtime.driver import call
-from numbatex.spec.layout import Layout, slabs
+from numbatex.spec.layout import slabs
 
 BUFFER_BYTES = 8 << 20
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -48,14 +48,19 @@ class Staging:
         self._ring = itertools.cycle([(buffer, driver.new_event()) for buffer in buffers])
         self._lock = threading.Lock()
 
-    def _buffers(self, layout: Layout, host: np.ndarray) -> Iterator[tuple[Slab, np.ndarray, Any]]:
-        for slab in slabs(host.shape[:-1], layout.itemsize, BUFFER_BYTES):
+    def _buffers(
+        self, host: np.ndarray, dtype: np.dtype, channels: int
+    ) -> Iterator[tuple[Slab, np.ndarray, Any]]:
+        for slab in slabs(host.shape[:-1], channels * dtype.itemsize, BUFFER_BYTES):
             buffer, event = next(self._ring)
             call(cu.cuEventSynchronize, event)
-            shape = (*host[slab].shape[:-1], layout.stored_channels)
-            yield slab, buffer.view(layout.dtype)[: math.prod(shape)].reshape(shape), event
+            shape = (*host[slab].shape[:-1], channels)
+            yield slab, buffer.view(dtype)[: math.prod(shape)].reshape(shape), event
 
-    def upload(self, layout: Layout, source: np.ndarray, move: Move, stream: int) -> None:
+    def upload(
+        self, source: np.ndarray, dtype: np.dtype, channels: int, move: Move, stream: int
+    ) -> None:
+        """``dtype`` and ``channels`` are the format on the device."""
         filling: deque[tuple[Future[None], Slab, np.ndarray, Any]] = deque()
 
         def send_oldest() -> None:
@@ -65,7 +70,7 @@ class Staging:
             call(cu.cuEventRecord, event, stream)
 
         with self._lock, ThreadPoolExecutor(_THREADS) as pool:
-            for slab, buffer, event in self._buffers(layout, source):
+            for slab, buffer, event in self._buffers(source, dtype, channels):
                 filling.append(
                     (_start(pool, views.convert, source[slab], buffer), slab, buffer, event)
                 )
@@ -74,7 +79,9 @@ class Staging:
             while filling:
                 send_oldest()
 
-    def download(self, layout: Layout, target: np.ndarray, move: Move, stream: int) -> None:
+    def download(
+        self, target: np.ndarray, dtype: np.dtype, channels: int, move: Move, stream: int
+    ) -> None:
         def drain(buffer: np.ndarray, event: Any, part: np.ndarray) -> None:
             with driver.RelaxedCapture():  # Each thread has a capture mode of its own.
                 call(cu.cuEventSynchronize, event)
@@ -82,7 +89,7 @@ class Staging:
 
         draining: deque[Future[None]] = deque()
         with self._lock, ThreadPoolExecutor(_THREADS) as pool:
-            for slab, buffer, event in self._buffers(layout, target):
+            for slab, buffer, event in self._buffers(target, dtype, channels):
                 move(slab, buffer)
                 call(cu.cuEventRecord, event, stream)
                 draining.append(_start(pool, drain, buffer, event, target[slab]))

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 from cuda.bindings import driver as cu
 
 from numbatex.host.gpu import conversions, copy_plans
+from numbatex.host.gpu.host_copies import HostCopy
 from numbatex.host.gpu.resources import GpuLevel
-from numbatex.host.gpu.staging import BUFFER_BYTES
 from numbatex.kernels import copies
-from numbatex.runtime import driver, views
+from numbatex.runtime import views
 from numbatex.runtime.driver import call
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View
@@ -22,45 +21,11 @@ from numbatex.spec.limits import WIDEST_ACCESS
 _KERNEL_BYTES = 64 << 20
 #: The same for a copy that converts, whose other route takes three passes.
 _CONVERTING_BYTES = 1 << 20
-_SMALL_BYTES = 64 << 10
 _SCRATCH_BYTES = 32 << 20
 
 
-def is_pinned(view: np.ndarray) -> bool:
-    start = driver.pointer_attribute("RANGE_START_ADDR", views.address_of(view))
-    if start is None:
-        return False
-    low, high = np.lib.array_utils.byte_bounds(view)
-    end = driver.pointer_attribute("RANGE_START_ADDR", high - 1)
-    return end is not None and int(end) == int(start) <= low
-
-
-def is_pageable(view: np.ndarray) -> bool:
-    """A small array in NumPy's own memory is taken to be, as asking costs as much as copying it."""
-    owner = view if view.base is None else view.base
-    is_numpys = type(owner) is np.ndarray and owner.flags.owndata
-    return (is_numpys and view.nbytes <= _SMALL_BYTES) or not is_pinned(view)
-
-
-def refuse_capture(stream: Stream) -> None:
-    if stream.capturing:
-        raise ValueError(
-            "a CUDA graph cannot capture this copy, which needs the host: capture copies of "
-            "device arrays, or uploads of pinned memory that is in the array's own format."
-        )
-
-
-def wait_if_pinned(view: np.ndarray, stream: int) -> None:
-    """Before the host touches memory that work on the stream may still be using."""
-    if is_pinned(view):
-        call(cu.cuStreamSynchronize, stream)
-
-
-class Transfer:
-    """Copies to a level if ``writes``, and else from it. Views have their channels last.
-
-    With ``caller_waits``, the caller keeps a host view unchanged until the stream has caught up.
-    """
+class Transfer(HostCopy):
+    """Copies to a level if ``writes``, and else from it."""
 
     def __init__(
         self, level: GpuLevel, writes: bool, stream: Stream, caller_waits: bool = False
@@ -68,15 +33,18 @@ class Transfer:
         self.level, self.writes, self.caller_waits = level, writes, caller_waits
         self.queue, self.stream = stream, stream.handle
         self.gpu, self.array = level.storage.gpu, level.storage.arrays[level.first]
+        self.dtype, self.channels = level.layout.dtype, level.layout.stored_channels
 
     def run(self, origin: Shape, view: View) -> None:
         if isinstance(view, DeviceView):
             self._on_device(origin, view)
         else:
-            self._with_host(origin, view)
+            self.with_host(origin, view)
+
+    def fits(self, origin: Shape, view: View) -> bool:
+        return bool(copy_plans.plan(self.level.layout, self.writes, origin, view))
 
     def direct(self, origin: Shape, view: View) -> bool:
-        """Queue the copy, if the view is regular and in the array's own format."""
         runs = copy_plans.plan(self.level.layout, self.writes, origin, view)
         start, on_device = views.address_of(view), type(view) is DeviceView
         for run in runs:
@@ -147,48 +115,6 @@ class Transfer:
             for slab in slabs(shape, layout.itemsize, _SCRATCH_BYTES):
                 extents = (*(piece.stop - piece.start for piece in slab), layout.stored_channels)
                 yield slab, DeviceView.packed(pointer, extents, layout.dtype)
-
-    def _with_host(self, origin: Shape, view: np.ndarray) -> None:
-        layout = self.level.layout
-        # The library's own stream is given only memory that is known to be pageable.
-        pinned = self.stream != self.gpu.own_stream and is_pinned(view)
-        as_it_is = pinned and bool(copy_plans.plan(layout, self.writes, origin, view))
-        if not (self.writes and as_it_is):
-            refuse_capture(self.queue)
-        if as_it_is:
-            self.direct(origin, view)
-            if not self.caller_waits and not self.queue.capturing:
-                self.gpu.keep_until_done(view, self.stream)
-            return
-        if pinned:  # The host is about to touch memory that the stream may still be using.
-            call(cu.cuStreamSynchronize, self.stream)
-        if view.size // view.shape[-1] * layout.itemsize > BUFFER_BYTES:
-            self._staged(origin, view)
-        # The driver may read pageable memory after it has returned, as it does on Grace.
-        elif not (self.caller_waits and self.direct(origin, view)):
-            self._through_own_copy(origin, view)
-
-    def _through_own_copy(self, origin: Shape, view: np.ndarray) -> None:
-        layout = self.level.layout
-        packed = np.empty((*view.shape[:-1], layout.stored_channels), layout.dtype)
-        if self.writes:
-            views.convert(view, packed)
-        self.direct(origin, packed)
-        if self.caller_waits:
-            call(cu.cuStreamSynchronize, self.stream)
-        else:
-            self.gpu.keep_until_done(packed, self.stream)
-        if not self.writes:
-            views.convert(packed, view)
-
-    def _staged(self, origin: Shape, view: np.ndarray) -> None:
-        def move(slab: tuple[slice, ...], buffer: np.ndarray) -> None:
-            self.direct(shifted(origin, slab), buffer)
-
-        staging = self.gpu.staging
-        (staging.upload if self.writes else staging.download)(
-            self.level.layout, view, move, self.stream
-        )
 
     def to_array(self, start: Shape, writer: "Transfer", origin: Shape, shape: Shape) -> None:
         ours, theirs = self.level.layout, writer.level.layout
