@@ -9,6 +9,7 @@ from numba import cuda
 
 from numbatex.handle import CPU, SIMULATED, Place
 from numbatex.host.backend import AnyContext
+from numbatex.runtime import driver
 from numbatex.spec import checks
 
 VARIABLE, CUDA = "NUMBATEX_DEVICE", "cuda"
@@ -103,11 +104,11 @@ def require_agreement(device: object, place: Place, what: str) -> None:
 class Switch:
     """A ``with`` block in which ``device=`` is current. Arguments can be checked with no GPU."""
 
-    __slots__ = ("_device", "_entered")
+    __slots__ = ("_device", "_pushed")
 
     def __init__(self, device: object) -> None:
         self._device = chosen(device)
-        self._entered: Any = None
+        self._pushed: int | None = None
 
     def __enter__(self) -> Any:
         if type(self._device) is int and self._device != current_device():
@@ -116,16 +117,16 @@ class Switch:
                     f"device={self._device} is no GPU of this machine: pass 0 to "
                     f"{len(cuda.gpus) - 1}."
                 )
-            (gpu := cuda.gpus[self._device]).__enter__()
-            self._entered = gpu
+            driver.push_context(self._device)
+            self._pushed = self._device
         return self
 
     def context(self) -> AnyContext:
         return cpu_context() if self._device == CPU else gpu_context()
 
     def __exit__(self, *error: object) -> None:
-        if self._entered is not None:
-            self._entered.__exit__(*error)
+        if self._pushed is not None:
+            driver.pop_context(self._pushed)
 
 
 class OnDevice(Switch):

@@ -57,6 +57,16 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[1] if len(results) == 2 else results[1:]
 
 
+def push_context(device: int) -> None:
+    """The first ``with cuda.gpus[device]`` would drop the context that was current before it."""
+    call(cu.cuCtxPushCurrent, call(cu.cuDevicePrimaryCtxRetain, device))
+
+
+def pop_context(device: int) -> None:
+    cu.cuCtxPopCurrent()
+    cu.cuDevicePrimaryCtxRelease(device)
+
+
 def new_event() -> Any:
     return call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 

@@ -236,6 +236,12 @@ for function in (read, launch, allocate):
         except Exception as error:
             said.append('spawn' in str(error))
 print('ok' if said == [True] * 3 else said)""",
+    "ndimage in a worker": """
+import multiprocessing
+def shifted(image): return nt.ndimage.shift(image, 1, order=1).tolist()
+here = shifted(data)
+with multiprocessing.get_context('fork').Pool(1) as pool:
+    print('ok' if pool.map_async(shifted, [data]).get(120) == [here] else 'differs')""",
     "fork": """
 tex = nt.Texture(data)
 if not os.fork():

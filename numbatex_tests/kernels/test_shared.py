@@ -149,6 +149,24 @@ def test_dynamic_views_do_not_overlap_and_can_pass_48_kib(rows, how):
     assert out.copy_to_host().tolist() == [rows - 1, 0, -199]
 
 
+@pytest.mark.parametrize("first", ["launcher", "allow_dynamic_shared"])
+def test_a_launcher_and_allow_dynamic_shared_each_raise_the_others_limit(first):
+    kernel, out = cuda.jit(two_views), cuda.device_array(3)
+
+    def launch(how, rows):
+        if how == "launcher":
+            nt.launcher(kernel)[1, 1, 0, rows * 400 + 400](rows, out)
+        else:
+            nt.allow_dynamic_shared(kernel, rows * 400 + 400)
+            kernel[1, 1, 0, rows * 400 + 400](rows, out)
+        assert out.copy_to_host()[0] == rows - 1
+
+    launch(first, 160)
+    launch("allow_dynamic_shared" if first == "launcher" else "launcher", 240)
+    launch(first, 160)
+    launch(first, 240)
+
+
 def test_dynamic_memory_is_numbas_own():
     @cuda.jit
     def kernel(out):

@@ -71,7 +71,7 @@ class Driver:
         self.memory, self.pinned = {}, {}
         #: By handle. An array is its bytes by depth, row and offset.
         self.arrays, self.chains, self.objects, self.events = {}, {}, {}, {}
-        self.descriptors, self._homes = {}, {}
+        self.descriptors, self.shared_limits, self._homes = {}, {}, {}
         self._numbers, self._thread = itertools.count(1), threading.local()
         self._lock = threading.RLock()
 
@@ -179,6 +179,18 @@ class Driver:
     def cuCtxSynchronize(self):
         self.spoiled |= any(stream.graph is not None for stream in self.streams.values())
         self.run_all()
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return device + 1
+
+    def cuDevicePrimaryCtxRelease(self, device):
+        """Numba keeps it alive."""
+
+    def cuCtxPushCurrent(self, context):
+        self.push(context - 1)
+
+    def cuCtxPopCurrent(self):
+        return self.stack.pop() + 1
 
     def cuCtxGetDevice(self):
         return self.device
@@ -346,6 +358,17 @@ class Driver:
 
     def cuModuleUnload(self, module):
         """It holds nothing."""
+
+    def cuKernelGetFunction(self, kernel):
+        return int(kernel)
+
+    def cuFuncGetAttribute(self, attribute, function):
+        is_static = attribute == cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        return 0 if is_static else self.shared_limits.get((self.device, function), 48 << 10)
+
+    def cuFuncSetAttribute(self, function, attribute, nbytes):
+        """It would override ``cuKernelSetAttribute``, which the stand-in therefore lacks."""
+        self.shared_limits[self.device, function] = nbytes
 
     def cuLaunchKernel(self, function, *arguments):
         *_, stream, table, _ = arguments

@@ -121,6 +121,8 @@ def install(driver, monkeypatch):
 
         return _function(driver, itertools.repeat("q"), run)
 
+    hopper = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     monkeypatch.setattr(Kernels, "_function", own_function)
     monkeypatch.setattr(GpuShader, "_launches", shader_launches)
     # A user's kernel runs as plain Python, on one thread.

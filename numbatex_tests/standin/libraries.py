@@ -81,6 +81,22 @@ class Tensor(Array):
     def get_device(self):
         return self.block.device
 
+    def detach(self):
+        return self
+
+    def to(self, dtype):
+        """Between float32 and bfloat16, on PyTorch's current stream."""
+        driver = self.block.driver
+        result = (Bfloat16 if dtype == Bfloat16.dtype else Tensor)(driver, self.values * np.nan)
+        driver.current.torch.add(lambda: np.copyto(result.values, self.values))
+        return result
+
+
+class Bfloat16(Tensor):
+    """It holds float32, so it rounds nothing."""
+
+    dtype = "torch.bfloat16"
+
 
 class CupyArray(Array):
     strides = property(lambda self: self.values.strides)
@@ -164,6 +180,7 @@ def install(driver, monkeypatch):
     )
     torch = SimpleNamespace(
         Tensor=Tensor,
+        bfloat16=Bfloat16.dtype,
         cuda=SimpleNamespace(is_initialized=lambda: True),
         _C=SimpleNamespace(
             _cuda_getDevice=current_device,
@@ -200,3 +217,27 @@ def install(driver, monkeypatch):
     monkeypatch.setattr(cuda, "device_array", device_array)
     monkeypatch.setattr(cuda, "external_stream", NumbaStream)
     return state
+
+
+def numbas(driver, data):
+    array = cuda.device_array(data.shape, data.dtype)
+    values_of(driver, array)[...] = data
+    return array
+
+
+def values_of(driver, array):
+    """Of an array of any library, as they are now."""
+    if not isinstance(array, DeviceNDArray):
+        return getattr(array, "values", array)
+    memory = driver.bytes_at(array.device_ctypes_pointer.value, array.nbytes)
+    return memory.view(array.dtype).reshape(array.shape)
+
+
+def settled(driver, array):
+    """Its values once every stream has run."""
+    driver.run_all()
+    return values_of(driver, array)
+
+
+#: Each makes an array on the current GPU, from the driver and a NumPy array.
+MAKERS = {"torch": Tensor, "cupy": CupyArray, "numba": numbas, "interface": Exported}

@@ -147,7 +147,8 @@ class _Torch(Adapter):
         return self.module.from_numpy(array)
 
     def to_host(self, array: Array) -> Any:
-        return array.detach().cpu().double().numpy()
+        tensor = _resolved(array, writable=False).detach().cpu()
+        return (tensor.float() if tensor.dtype == self.module.bfloat16 else tensor).numpy()
 
     def converted(self, array: Array, dtype: str) -> Array:
         return array.detach().to(getattr(self.module, dtype))
