@@ -10,35 +10,25 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
 
-from numbatex.runtime import driver, views
+from numbatex.runtime import driver, threads, views
 from numbatex.runtime.driver import call
 from numbatex.spec.layout import slabs
 
 BUFFER_BYTES = 8 << 20
-_THREADS = min(os.cpu_count() or 1, 8)
 #: Buffers in the threads' hands; as many again are on the bus.
-_AHEAD = _THREADS + 2
+_AHEAD = min(os.cpu_count() or 1, 8) + 2
 TOTAL_BYTES = 2 * _AHEAD * BUFFER_BYTES
 
 Slab = tuple[slice, ...]
 #: Queues the copy between one slab of the box and a pinned buffer.
 Move = Callable[[Slab, np.ndarray], None]
-
-
-def _start(pool: ThreadPoolExecutor, work: Callable[..., None], *arguments: Any) -> Future[None]:
-    try:
-        return pool.submit(work, *arguments)
-    except RuntimeError:  # Pools take no work once the main thread has ended.
-        work(*arguments)
-        done: Future[None] = Future()
-        done.set_result(None)
-        return done
 
 
 class Staging:
@@ -47,6 +37,15 @@ class Staging:
         buffers = memory.reshape(-1, BUFFER_BYTES)
         self._ring = itertools.cycle([(buffer, driver.new_event()) for buffer in buffers])
         self._lock = threading.Lock()
+
+    @contextmanager
+    def _using_ring(self, jobs: deque[Future[object]]) -> Iterator[None]:
+        """Even after an error, the ring passes on only when no thread is still at work in it."""
+        with self._lock:
+            try:
+                yield
+            finally:
+                wait(jobs)
 
     def _buffers(
         self, host: np.ndarray, dtype: np.dtype, channels: int
@@ -61,19 +60,19 @@ class Staging:
         self, source: np.ndarray, dtype: np.dtype, channels: int, move: Move, stream: int
     ) -> None:
         """``dtype`` and ``channels`` are the format on the device."""
-        filling: deque[tuple[Future[None], Slab, np.ndarray, Any]] = deque()
+        filling: deque[Future[object]] = deque()
+        unsent: deque[tuple[Slab, np.ndarray, Any]] = deque()
 
         def send_oldest() -> None:
-            filled, slab, buffer, event = filling.popleft()
-            filled.result()
+            filling.popleft().result()
+            slab, buffer, event = unsent.popleft()
             move(slab, buffer)
             call(cu.cuEventRecord, event, stream)
 
-        with self._lock, ThreadPoolExecutor(_THREADS) as pool:
+        with self._using_ring(filling):
             for slab, buffer, event in self._buffers(source, dtype, channels):
-                filling.append(
-                    (_start(pool, views.convert, source[slab], buffer), slab, buffer, event)
-                )
+                filling.append(threads.submit(views.convert, source[slab], buffer))
+                unsent.append((slab, buffer, event))
                 if len(filling) == _AHEAD:
                     send_oldest()
             while filling:
@@ -87,12 +86,12 @@ class Staging:
                 call(cu.cuEventSynchronize, event)
             views.convert(buffer, part)
 
-        draining: deque[Future[None]] = deque()
-        with self._lock, ThreadPoolExecutor(_THREADS) as pool:
+        draining: deque[Future[object]] = deque()
+        with self._using_ring(draining):
             for slab, buffer, event in self._buffers(target, dtype, channels):
                 move(slab, buffer)
                 call(cu.cuEventRecord, event, stream)
-                draining.append(_start(pool, drain, buffer, event, target[slab]))
+                draining.append(threads.submit(drain, buffer, event, target[slab]))
                 if len(draining) == 2 * _AHEAD:
                     draining.popleft().result()
             for drained in draining:
