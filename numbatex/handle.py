@@ -20,13 +20,12 @@ from typing import (
 )
 
 from numba import typeof
-from numba.cuda.core import config
-from numba.cuda.typing.typeof import typeof as cuda_typeof
 
 from numbatex.errors import ClosedError
+from numbatex.internals import numba_cuda
 from numbatex.spec.description import Description
 
-SIMULATED: bool = bool(config.ENABLE_CUDASIM)
+SIMULATED: bool = bool(numba_cuda.config.ENABLE_CUDASIM)
 CPU: Final = "cpu"
 #: What ``device=`` takes.
 Device: TypeAlias = Literal["cuda", "cpu"] | int | None
@@ -146,7 +145,6 @@ class Handle(Closable[NumberedResource]):
     """
 
     _description: Description
-    _number: int
     _id: str
     #: What ``launch.arguments`` has worked out about it.
     _launch_form: Any = None
@@ -157,7 +155,7 @@ class Handle(Closable[NumberedResource]):
     def _from_resource(cls, resource: NumberedResource, description: Description) -> Self:
         self = object.__new__(cls)
         self._hold(resource)
-        self._description, self._number, self._id = description, resource.number, ""
+        self._description, self._id = description, ""
         return self
 
     @property
@@ -170,7 +168,7 @@ class Handle(Closable[NumberedResource]):
     @cached_property
     def _numba_type_(self) -> Any:
         """numba-cuda's launcher looks here first, which saves it a tenth of its time."""
-        return typeof(self) if self._device == CPU else cuda_typeof(self)
+        return typeof(self) if self._device == CPU else numba_cuda.typeof(self)
 
     @property
     def handle(self) -> int:
@@ -186,11 +184,6 @@ class Handle(Closable[NumberedResource]):
     def _refuse_as_number(self, *operands: object, **options: object) -> NoReturn:
         raise TypeError(self._description.not_a_number())
 
-    def __int__(self) -> int:
-        if in_simulated_kernel():
-            self._refuse_as_number()
-        return self._number
-
     def __bool__(self) -> bool:
         return True
 
@@ -200,12 +193,13 @@ class Handle(Closable[NumberedResource]):
     def __repr__(self) -> str:
         # The driver reuses handle numbers, so they cannot tell two objects apart in a log.
         self._id = self._id or os.urandom(16).hex()
-        return f"<{'closed ' * self.closed}{self._summary()} id={self._id}>"
+        return f"<{'closed ' if self.closed else ''}{self._summary()} id={self._id}>"
 
 
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
 _BINARY += ["lshift", "rshift", "divmod"]
-_OTHERS = ["neg", "pos", "abs", "invert", "round", "float", "complex", "lt", "le", "gt", "ge"]
+_OTHERS = ["neg", "pos", "abs", "invert", "round", "int", "float", "complex"]
+_OTHERS += ["lt", "le", "gt", "ge"]
 for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS, "array", "array_ufunc"]:
     setattr(Handle, f"__{_name}__", Handle._refuse_as_number)
 

@@ -61,6 +61,46 @@ def test_a_failure_to_write_leaves_nothing(folder, monkeypatch, function, number
     assert not list(folder.glob("*"))
 
 
+def test_a_file_that_no_longer_unpickles_is_made_again(folder):
+    disk_cache.save("key", b"cno_such_module\nname\n.")
+    assert [disk_cache.kept("key", lambda n=n: n) for n in (1, 2)] == [1, 1]
+
+
+def test_with_no_home_nothing_is_written_to_the_working_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.core.config.CACHE_DIR", "")
+    monkeypatch.setattr(files, "user_cache_dir", lambda *_, **__: "~/.cache/numbatex")
+    monkeypatch.chdir(tmp_path)
+    assert [disk_cache.kept("key", lambda n=n: n) for n in (1, 2)] == [1, 2]
+    assert not list(tmp_path.iterdir())
+
+
+SHIFT = """
+import numpy as np, numbatex as nt
+print(nt.ndimage.shift(np.float32([2, 4, 8]), 0.5, order=1, mode="nearest").tolist())
+"""
+
+
+@pytest.mark.compiler
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("trouble", ["no folder", "full disk", "zeroed blocks"])
+def test_ndimage_only_compiles_when_the_cache_is_of_no_use(tmp_path, trouble):
+    place, prelude = tmp_path / "cache", ""
+    settings = {"NUMBA_CACHE_DIR": str(place), "NUMBATEX_DEVICE": "cpu"}
+    if trouble == "no folder":
+        place.touch()  # Permissions would not stop root.
+    elif trouble == "full disk":
+        pytest.importorskip("resource")
+        prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
+    else:
+        run_python(SHIFT, **settings)
+        code = [path for path in place.glob("*/*") if path.stat().st_size > 8192]
+        assert code
+        for path in code:
+            path.write_bytes(path.read_bytes()[:4096] + bytes(4096) + path.read_bytes()[8192:])
+    printed = run_python(prelude + SHIFT, **settings, PYTHONDONTWRITEBYTECODE="1")
+    assert printed == "[2.0, 3.0, 6.0]"
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 @pytest.mark.parametrize("exposed", ["folder", "file", "owner"])
 def test_nothing_that_another_user_could_write_is_loaded(folder, monkeypatch, exposed):

@@ -130,6 +130,20 @@ class Dialect:
             is_tuple = isinstance(given, self.types.BaseTuple)
             yield from self.leaf_types(given) if is_tuple else [given]
 
+    def fixed_overload(self, dispatcher: Any, types: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The explicit signature that serves these types. None if the kernel has no such limit."""
+        if dispatcher._can_compile and not dispatcher.specialized:
+            return None
+        signature = self.module("typing.templates").signature
+        known = [signature(self.types.none, *arguments) for arguments in dispatcher.overloads]
+        best = dispatcher.typingctx.resolve_overload(dispatcher.py_func, known, types, {})
+        if best is None:
+            raise TypeError(
+                f"No matching definition for the argument types {', '.join(map(str, types))}: "
+                f"{dispatcher.py_func.__name__} was compiled only for {list(dispatcher.overloads)}."
+            )
+        return tuple(best.args)
+
     def kind_of(self, given: Any, constant: bool = False) -> Kind:
         types = self.types
         if isinstance(given, self.HandleType):

@@ -105,6 +105,22 @@ def _pass_handles_as_integers() -> None:
     descriptor._flatten_arg = flatten_argument
 
 
+def loaded_function(kernel: Any) -> int:
+    """The driver's ``CUfunction`` for one compiled specialisation, on the current device."""
+    return int(kernel._codelibrary.get_cufunc().handle)
+
+
+def compiled_for(dispatcher: Any, types: tuple[Any, ...]) -> Any:
+    return dispatcher.compile_for(*types)
+
+
+def needs_own_launcher(dispatcher: Any, kernel: Any) -> bool:
+    special = "_requires_launch_config", "_literal_arg_positions"
+    if any(getattr(dispatcher, name, None) for name in special):
+        return True
+    return any(map(kernel.metadata.get, ("required_dynamic_shared_memory", "use_cooperative")))
+
+
 def check_contracts() -> None:
     contracts.require_attributes(
         importlib.import_module("numba_cuda_mlir.mlir_lowering").MLIRLower,

@@ -89,11 +89,22 @@ def loaded_kernel(kernel: Any) -> Any:
     return kernel._codelibrary.get_cufunc().handle
 
 
+def compiled_for(dispatcher: Any, types: tuple[Any, ...]) -> Any:
+    return dispatcher.compile(types)
+
+
+def needs_own_launcher(dispatcher: Any, kernel: Any) -> bool:
+    return bool(kernel.debug or kernel.cooperative or kernel.launch_config_sensitive)
+
+
 def on_each_load(dispatcher: Any, callback: Callable[[Any], None]) -> None:
     """Call back with each ``CUkernel`` of a dispatcher, on each device, before it is first used.
 
-    That covers later compiles, and the separate dispatchers that ``forall`` makes.
+    That covers later compiles, and the separate dispatchers that ``forall`` makes. A kernel of
+    numba-cuda-mlir is left alone, as that compiler opts in to shared memory by itself.
     """
+    if not isinstance(dispatcher, DIALECT.module("dispatcher").CUDADispatcher):
+        return
     first_time = "_numbatex_on_load" not in vars(dispatcher)
     dispatcher._numbatex_on_load = callback, set()
     if not first_time:

@@ -12,6 +12,7 @@ from numbatex.device import integers
 from numbatex.device.advice import advise
 from numbatex.device.kinds import items, kind_of
 from numbatex.handle import CPU, SIMULATED, Handle, TextureHandle
+from numbatex.internals.numba_cuda import simulated_atomic_add
 from numbatex.ir import scalars
 from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Program, Symbol, Value
 from numbatex.ir.python import PythonWriter
@@ -52,14 +53,11 @@ class SetMember(TextureHandle[Any]):
 
 
 def _atomic_add(array: Any, index: tuple[int, ...], value: complex) -> None:
-    """The simulator's own atomics take its lock, and the sanitizer knows them."""
-    if not SIMULATED:
+    if SIMULATED:
+        simulated_atomic_add(array, index, value)
+    else:
         with _adding:
             array[index] += value
-        return
-    from numba.cuda.simulator.kernelapi import FakeCUDAAtomic
-
-    FakeCUDAAtomic().add(array, index, value)
 
 
 class _Source:

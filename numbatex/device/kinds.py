@@ -8,6 +8,7 @@ from numba.cuda import types
 
 from numbatex.device.integers import StoredInteger
 from numbatex.handle import Handle
+from numbatex.internals.numba_cuda import as_dtype
 from numbatex.ir import kinds
 from numbatex.ir.kinds import Constant, Group, Kind
 from numbatex.ir.texel import is_texel
@@ -22,9 +23,7 @@ def items(value: Any) -> Any:
 
 def _named_dtype(value: Any) -> np.dtype | None:
     if isinstance(value, types.Type):
-        from numba.cuda.np.numpy_support import as_dtype
-
-        return np.dtype("float16") if value == types.float16 else as_dtype(value)
+        return as_dtype(value)
     if isinstance(value, type) and issubclass(value, np.generic | int | float | complex):
         return np.dtype(value)
     return value if isinstance(value, np.dtype) else None

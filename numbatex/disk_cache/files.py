@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import numba
-from numba.misc.appdirs import user_cache_dir
+
+from numbatex.internals.numba import user_cache_dir
 
 #: Beyond this, the files that were used longest ago are deleted.
 MOST_BYTES = 256 << 20
@@ -24,7 +25,10 @@ _USER = os.geteuid() if hasattr(os, "geteuid") else None
 def folder() -> Path:
     if numba.config.CACHE_DIR:  # Several users may share it.
         return Path(numba.config.CACHE_DIR, f"numbatex-{_USER or 0}")
-    return Path(user_cache_dir("numbatex", appauthor=False))
+    place = Path(user_cache_dir("numbatex", appauthor=False))
+    if not place.is_absolute():
+        raise FileNotFoundError("the user has no home folder")
+    return place
 
 
 def _path(key: str) -> Path:
@@ -43,8 +47,8 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def read(key: str) -> bytes | None:
-    path = _path(key)
     try:
+        path = _path(key)
         if not _is_private(path.parent.stat()):
             return None
         with path.open("rb") as file:
@@ -59,8 +63,8 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, data: bytes) -> None:
-    path = _path(key)
     with suppress(OSError):
+        path = _path(key)
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if _is_private(path.parent.stat()):
             _make_room(path.parent, len(data))

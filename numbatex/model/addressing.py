@@ -2,7 +2,8 @@
 
 import math
 
-from .compiling import scalar
+from numbatex.internals.numba import scalar
+
 from .primitives import (
     floor,
     greatest,

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from .compiling import scalar
+from numbatex.internals.numba import scalar
+
 from .floats import last_place
 from .footprints import share
 from .state import ONE

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numba
 from numba import types
-from numba.core.compiler_lock import global_compiler_lock
 
 from numbatex import disk_cache
+from numbatex.internals.numba import CpuCode, global_compiler_lock
 
 from .gradients import pixel_footprint
 from .primitives import new_work, state_at
@@ -32,23 +32,22 @@ class Entry(NamedTuple):
     #: Of the machine code, which has Numba's own calling convention.
     address: int
     #: Dropping it would free that machine code.
-    code: disk_cache.CpuCode | None
+    code: CpuCode | None
 
 
 def _compile(name: str, function: Callable[..., Any], signature: Any) -> Entry:
     if numba.config.DISABLE_JIT:
         return Entry(function, 0, None)
 
-    def make() -> disk_cache.CpuCode:
+    def make() -> CpuCode:
         function.__qualname__ = name
         dispatcher = numba.njit(signature, **_OPTIONS)(function)
-        return disk_cache.CpuCode(dispatcher.overloads[signature.args])
+        return CpuCode(dispatcher.overloads[signature.args])
 
     with global_compiler_lock:
         code = disk_cache.kept(f"model {name} {disk_cache.toolchain(on_cpu=True)}", make)
-        address = code.compiled.library.get_pointer_to_function(code.compiled.fndesc.llvm_func_name)
     # Calling the overload itself saves typing the arguments, which costs more than a fetch.
-    return Entry(code.entry, address, code)
+    return Entry(code.entry, code.address, code)
 
 
 @functools.cache

@@ -5,7 +5,8 @@ The unit weighs a batch of up to four footprints, then adds the batch to its tot
 
 import math
 
-from .compiling import scalar
+from numbatex.internals.numba import scalar
+
 from .floats import SMALLEST_HALF, SMALLEST_NORMAL, flush, last_place, truncate
 from .formats import SRGB_TABLE, kind_of, load
 from .primitives import (

@@ -1,6 +1,7 @@
 """Rounding at a chosen bit. The model holds every narrower number exactly, in a float64."""
 
-from .compiling import scalar
+from numbatex.internals.numba import scalar
+
 from .primitives import exponent_of, inverse, power_of_two, trunc
 
 SMALLEST_HALF = 2.0**-24

@@ -3,8 +3,9 @@
 A position is in 256ths of a texel. Corner i of a footprint is at x = i & 1, y = i >> 1.
 """
 
+from numbatex.internals.numba import scalar
+
 from .addressing import byte_offset, neighbours
-from .compiling import scalar
 from .cubemaps import across_edge
 from .primitives import (
     greatest,

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .compiling import scalar
+from numbatex.internals.numba import scalar
+
 from .floats import SMALLEST_HALF, last_place, truncate
 from .primitives import (
     float_of_bits,

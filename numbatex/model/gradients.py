@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from numbatex.internals.numba import scalar
+
 from .anisotropy import unit_vector
-from .compiling import scalar
 from .cubemaps import in_frame, onto_cube
 from .floats import flush, last_place, truncate
 from .primitives import (

@@ -14,7 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, type_callable
 
-from .compiling import Function
+from numbatex.internals.numba import Function
+
 from .state import STATE, WORK, State, Work
 
 Number = TypeVar("Number", int, float)

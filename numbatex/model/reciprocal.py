@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from .compiling import scalar
+from numbatex.internals.numba import scalar
+
 from .floats import SMALLEST_NORMAL, flush
 
 # A parabola for each 128th of [1, 2): its value, its falling slope and its curvature. They were

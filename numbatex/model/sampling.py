@@ -1,8 +1,9 @@
 """One fetch, from its operands to its results, which it leaves in `work.result`."""
 
+from numbatex.internals.numba import scalar
+
 from .addressing import byte_offset, locate, neighbours
 from .anisotropy import tap_layout, tap_step, tap_weight
-from .compiling import scalar
 from .cubemaps import face_coordinate, in_frame, onto_cube
 from .filtering import add_batch, finish, on_grid, start, weigh
 from .floats import flush

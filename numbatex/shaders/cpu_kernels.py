@@ -13,7 +13,7 @@ from numba.np import arrayobj
 from numbatex.compilers import register_njit
 from numbatex.compilers.njit.emitter import DIALECT, NjitEmitter
 from numbatex.compilers.njit.values import LOWERINGS
-from numbatex.disk_cache import CpuCode
+from numbatex.internals.numba import CpuCode
 from numbatex.shaders import frames, intrinsics
 from numbatex.shaders.specialisations import Specialisations, Types
 from numbatex.shaders.target import Target

@@ -63,7 +63,7 @@ def _over(*form_and_pointer: Any) -> Texture:
 def numbered_over(*form_and_pointer: Any) -> tuple[Texture, int]:
     """Takes what :func:`pitched_memory` does."""
     texture = _over(*form_and_pointer)
-    return texture, texture._number
+    return texture, texture.handle
 
 
 def in_place(context: GpuContext, picture: DeviceView, for_graph: bool) -> Texture | None:

@@ -49,7 +49,7 @@ def test_after_the_context_is_destroyed(driver, monkeypatch):
 
 
 def test_in_a_forked_child_a_pickle_loads_and_each_use_names_spawn(driver, monkeypatch):
-    monkeypatch.setattr(current.numba_driver.driver, "_detect_fork", None)
+    monkeypatch.setattr("numba.cuda.cudadrv.driver.driver._detect_fork", None)
     tex = nt.Texture(ONES)
     stored = pickle.dumps(tex)
     current._abandon_contexts()

@@ -16,9 +16,10 @@ from numbatex.compilers.dialect import NJIT, dialect_of
 from numbatex.compilers.llvm_emitter import BYTE, INT64, LLVMEmitter, memory_type, register_type
 from numbatex.compilers.njit import scalar_code
 from numbatex.errors import OutOfBoundsError
+from numbatex.internals import numba as internals
 from numbatex.ir.opcodes import units
 from numbatex.ir.program import F64, I64, Step, Value
-from numbatex.model import compiling, entry, state, surface
+from numbatex.model import entry, state, surface
 from numbatex.model.mipmaps import BASE_LOD
 
 DIALECT = dialect_of(NJIT)
@@ -52,7 +53,7 @@ class NjitEmitter(LLVMEmitter):
         return member
 
     def call(self, compiled: Any, values: Sequence[Any]) -> Any:
-        return compiling.call(self.context, self.builder, compiled, values)
+        return internals.call(self.context, self.builder, compiled, values)
 
     def _input(self, value: Value) -> Any:
         if value.immediate is None:
@@ -210,7 +211,7 @@ class NjitEmitter(LLVMEmitter):
             for name in ("address", "length", "height", "depth")
         )
         access = INT64(size * len(elements)), ir.IntType(1)(boundary == "clamp")
-        place_of = compiling.compiled(surface.place_of, (*[types.int64] * 7, types.boolean))
+        place_of = internals.compiled(surface.place_of, (*[types.int64] * 7, types.boolean))
         place = self.call(place_of, [*extents, x, y, z, *access])
         inside = builder.icmp_signed(">=", place, INT64(0))
         if boundary == "trap":

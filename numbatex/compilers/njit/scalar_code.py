@@ -11,10 +11,10 @@ from numba.core import types
 from numba.extending import intrinsic
 
 from numbatex.compilers import half
+from numbatex.internals.numba import compiled, scalar
 from numbatex.ir import scalars
 from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.program import U8, Program, Step, Value
-from numbatex.model.compiling import compiled, scalar
 
 _HALF_BITS = np.dtype(np.uint16)
 

@@ -9,7 +9,7 @@ from numba.extending import NativeValue, box, models, register_model, unbox
 from numbatex.compilers import half
 from numbatex.compilers.half import HALF, Half
 from numbatex.compilers.njit.emitter import DIALECT, NjitEmitter
-from numbatex.model.compiling import compiled
+from numbatex.internals.numba import compiled
 
 #: numba-cuda adopts all that is in Numba's own registry, so the CPU's lowerings have another.
 LOWERINGS = imputils.Registry("numbatex")

@@ -213,8 +213,7 @@ class GpuContext(backend.Context[Storage]):
             most = current.current_gpu().limits.dynamic_shared_bytes
             Function.of_kernel(loaded, None).allow_dynamic_shared(nbytes, most)
 
-        if isinstance(kernel, cuda.dispatcher.CUDADispatcher):  # numba-cuda-mlir opts in by itself.
-            on_each_load(kernel, opt_in)
+        on_each_load(kernel, opt_in)
 
 
 _context_of = cache(GpuContext)

@@ -6,11 +6,10 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 from numba import cuda
-from numba.cuda.cudadrv import driver as numba_driver
 
 from numbatex.errors import ClosedError, DriverError, ForkedError
-from numbatex.host.gpu import numba_arrays
 from numbatex.host.gpu.device import Gpu
+from numbatex.internals import numba_cuda
 from numbatex.runtime import driver
 from numbatex.runtime.driver import RelaxedCapture
 
@@ -98,7 +97,7 @@ def current_gpu() -> Gpu:
     with _creating, RelaxedCapture():
         if identity not in _gpus:
             gpu = _gpus[identity] = Gpu(identity)
-            numba_arrays.before_each_flush(numba_context, gpu.free_if_current)
+            numba_cuda.before_each_flush(numba_context, gpu.free_if_current)
         return _gpus[identity]
 
 
@@ -124,7 +123,7 @@ def _abandon_contexts() -> None:
         gpu.identity = None
     if _gpus:
         # Numba would raise an error of its own, which does not say what to do.
-        numba_driver.driver._detect_fork = _refuse_fork
+        numba_cuda.on_use_after_fork(_refuse_fork)
 
 
 def _refuse_fork() -> None:

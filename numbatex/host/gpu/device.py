@@ -10,10 +10,10 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from numbatex.errors import OutOfMemoryError
-from numbatex.host.gpu import numba_arrays
 from numbatex.host.gpu.launch import Kernels
 from numbatex.host.gpu.reaper import Owned, Reaper
 from numbatex.host.gpu.staging import TOTAL_BYTES, Staging
+from numbatex.internals import numba_cuda
 from numbatex.kernels.mipmaps import SRGB_TABLE
 from numbatex.runtime import driver, views
 from numbatex.runtime.adapters.base import wrong_device_error
@@ -103,7 +103,7 @@ class Gpu:
             return call(function, *arguments)
         except OutOfMemoryError:
             self._free_all()
-            numba_arrays.flush()
+            numba_cuda.flush()
         try:
             return call(function, *arguments)
         except OutOfMemoryError:

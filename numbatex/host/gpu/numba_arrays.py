@@ -1,41 +1,17 @@
-"""Numba's device arrays and its queue of pending frees: the internals that the host leans on."""
+"""Making Numba's device arrays."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import cuda
-from numba.cuda.cudadrv.driver import CudaAPIError, NumbaCUDAMemoryManager
 
 from numbatex.errors import DriverError, OutOfMemoryError
+from numbatex.internals.numba_cuda import CudaAPIError, has_external_allocator
 from numbatex.runtime import driver
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.geometry import Shape
-
-
-def _pending_frees(context: Any) -> Any:
-    """The queue of memory to free. An external allocator, such as RMM's, may have none."""
-    return getattr(context.memory_manager, "deallocations", None)
-
-
-def flush() -> None:
-    if (queue := _pending_frees(cuda.current_context())) is not None:
-        queue.clear()
-
-
-def before_each_flush(context: Any, free: Callable[[], None]) -> None:
-    """Numba frees memory in batches, and when it has run out. It waits for the device then."""
-    if (queue := _pending_frees(context)) is None:
-        return
-
-    def clear() -> None:
-        if not queue.is_disabled:
-            free()
-        type(queue).clear(queue)
-
-    queue.clear = clear
 
 
 def empty(shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, DeviceView]:
@@ -52,7 +28,6 @@ def empty(shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, DeviceVie
         nbytes = math.prod(shape) * dtype.itemsize
         raise kind(f"a device array of shape {shape} takes {nbytes} bytes: {error}") from None
     # An external allocator may hand out memory that work on the default stream is still using.
-    is_external = not isinstance(cuda.current_context().memory_manager, NumbaCUDAMemoryManager)
-    if handle and is_external and not stream.capturing:
+    if handle and not stream.capturing and has_external_allocator():
         driver.make_wait(handle, 0)
     return array, DeviceView.packed(array.__cuda_array_interface__["data"][0], shape, dtype, array)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
-from numba.cuda.cudadrv.devicearray import DeviceNDArray
 
 from numbatex.host.backend import require_same_format
 from numbatex.host.gpu import numba_arrays
@@ -13,6 +12,7 @@ from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.device import Gpu
 from numbatex.host.gpu.host_copies import HostCopy, is_pageable, refuse_capture
 from numbatex.host.gpu.ordering import Ordered
+from numbatex.internals.numba_cuda import DeviceArray
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.driver import call
 from numbatex.runtime.streams import Stream
@@ -84,7 +84,7 @@ def read(gpu: Gpu, source: DeviceView, target: np.ndarray, stream: Stream) -> No
     _with_host(gpu, source, target, False, stream)
 
 
-class PitchedArray(DeviceNDArray):
+class PitchedArray(DeviceArray):
     def copy_to_device(self, ary: Any, stream: Any = None) -> None:
         """Numba's own method refuses an array with padded rows."""
         gpu, queue = current_gpu(), streams.resolve(stream, [ary])

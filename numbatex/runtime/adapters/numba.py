@@ -6,6 +6,7 @@ import numpy as np
 from numba import cuda
 
 from numbatex.handle import SIMULATED
+from numbatex.internals.numba_cuda import simulated_memory
 from numbatex.runtime import driver
 from numbatex.runtime.adapters.base import ALIGNMENT, Adapter, Array, Reading
 from numbatex.runtime.views import DeviceView
@@ -57,7 +58,7 @@ class _Simulated(_Numba):
         return None
 
     def host_view(self, array: Array, writable: bool) -> np.ndarray:
-        return np.asarray(array._ary)
+        return simulated_memory(array)
 
     def from_host(self, array: np.ndarray) -> Array:
         return cuda.to_device(array)

@@ -1,16 +1,22 @@
-"""Compiling small functions that exist only to be inlined into a larger one."""
+"""Numba's CPU compiler: small functions for inlining, and machine code that pickles."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from numba.core import codegen, compiler, cpu_options, types
+from numba.core import codegen, compiler, cpu_options, errors, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
+from numba.misc.appdirs import user_cache_dir
+
+__all__ = ["global_compiler_lock", "user_cache_dir"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+NumbaPerformanceWarning = errors.NumbaPerformanceWarning
+#: Unlike ``pickle.dumps``, it takes closures and lambdas.
+dumps = serialize.dumps
 
 
 class _ForInlining(codegen.JITCodeLibrary):
@@ -59,3 +65,38 @@ def scalar(function: Function) -> Function:
         return call(context, builder, compiled(function, signature.args), values)
 
     return function
+
+
+def cpu_features() -> object:
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+class CpuCode:
+    """One overload of a ``numba.njit`` function, in a form that pickles.
+
+    Functions that differ must differ in name, as Numba's symbols are unique only in one process.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        self.compiled, self.entry = compiled, compiled.entry_point
+
+    @property
+    def address(self) -> int:
+        """Of the machine code, which has Numba's own calling convention."""
+        with global_compiler_lock:
+            name = self.compiled.fndesc.llvm_func_name
+            return int(self.compiled.library.get_pointer_to_function(name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Code that holds an address, as it does for a large global array, comes back as None.
+        is_portable = not self.compiled.library.has_dynamic_globals
+        return _restored, (self.compiled._reduce() if is_portable else None,)
+
+
+@global_compiler_lock
+def _restored(stored: Any) -> CpuCode | None:
+    if stored is None:
+        return None
+    context = cpu_target.target_context
+    context.refresh()
+    return CpuCode(compiler.CompileResult._rebuild(context, *stored))
