@@ -43,7 +43,7 @@ def test_a_graph_that_would_miss_the_conversion_of_bfloat16_is_refused(driver):
 
 
 def forked_from_numbatex(driver, monkeypatch):
-    monkeypatch.setattr(current.numba_driver.driver, "_detect_fork", None)
+    monkeypatch.setattr("numba.cuda.cudadrv.driver.driver._detect_fork", None)
     current._abandon_contexts()
 
 
