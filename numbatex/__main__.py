@@ -33,7 +33,7 @@ def _print_versions() -> None:
 
 def _check_fetch() -> bool:
     limits = dict(vars(contexts.gpu_context().limits))
-    print(f"GPU: {limits.pop('name')}{' (simulated)' * SIMULATED}")
+    print(f"GPU: {limits.pop('name')}{' (simulated)' if SIMULATED else ''}")
     for name, value in limits.items():
         rows = value.items() if isinstance(value, Mapping) else [("", value)]
         for geometry, limit in rows:

@@ -89,7 +89,7 @@ def _load_array(
 def _load_device_array(
     geometry: str, shape: Shape, dtype: str, channels: int, texels: bytes, device: Device
 ) -> Any:
-    data = as_texels(texels, dtype, shape + (channels,) * (channels > 1))
+    data = as_texels(texels, dtype, (*shape, channels) if channels > 1 else shape)
     if geometry == LINEAR.name:
         with contexts.OnDevice(device) as context:
             return context.upload(data)

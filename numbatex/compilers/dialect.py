@@ -4,7 +4,7 @@ numba-cuda-mlir carries its own copy of Numba's type system, so the classes are 
 """
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NoReturn
 
@@ -36,6 +36,7 @@ class Dialect:
     def __init__(self, package: str) -> None:
         self.package, self.is_cpu = package, package == NJIT
         types = self.types = self.module("types")
+        self.ir = self.module("core.ir")
         self._numpy_support = self.module("np.numpy_support")
         self._half = (
             importlib.import_module(f"{__package__}.half").HALF if self.is_cpu else types.float16
@@ -52,7 +53,8 @@ class Dialect:
         class HandleType(family):
             def __init__(self, description: Description) -> None:
                 self.description, self.instance_class, self.dtype = description, int, types.uint64
-                types.Type.__init__(self, "cpu " * dialect.is_cpu + str(description))
+                name = f"cpu {description}" if dialect.is_cpu else str(description)
+                types.Type.__init__(self, name)
 
             @property
             def key(self) -> Description:
@@ -88,6 +90,23 @@ class Dialect:
         if self.is_cpu and name.partition(".")[0] in ("types", "typing"):
             name = f"core.{name}"
         return importlib.import_module(f"{self.package}.{name}")
+
+    def add_pass(self, stage: str, edit: Callable[[Any], None]) -> None:
+        """Have ``edit(state)`` change or check each function's IR in place, once."""
+        rewrites = self.module("core.rewrites")
+
+        @rewrites.register_rewrite(stage)
+        class Pass(rewrites.Rewrite):  # type: ignore[name-defined]
+            def __init__(self, state: Any) -> None:
+                self.unvisited = [state]
+
+            def match(self, *block: Any) -> bool:
+                while self.unvisited:
+                    edit(self.unvisited.pop())
+                return False
+
+    def holds_ours(self, typemap: Any) -> bool:
+        return any(isinstance(kind, self.HandleType | self.TexelType) for kind in typemap.values())
 
     def typing_error(self, message: object, loc: Any = None) -> Exception:
         error: Exception = self.module("core.errors").TypingError(str(message), loc=loc)

@@ -31,6 +31,11 @@ def inserted(ir: Any, node: Any, block: Any, before: Any) -> Any:
     return variable
 
 
+def statements(function: Any, kinds: Any) -> list[tuple[Any, Any]]:
+    """Each statement of these classes, after its block."""
+    return [(block, each) for block in function.blocks.values() for each in block.find_insts(kinds)]
+
+
 def _is_pure(callee: Any) -> bool:
     owner = getattr(callee, "__self__", None)
     return (
@@ -51,10 +56,15 @@ class Folder:
     """``arguments`` are the function's argument types, which say a little about its handles."""
 
     def __init__(self, dialect: Dialect, function: Any, arguments: Sequence[Any] = ()) -> None:
-        self.ir, self.types, self.function = dialect.module("core.ir"), dialect.types, function
+        self.ir, self.types, self.function = dialect.ir, dialect.types, function
         self._dialect, self._arguments = dialect, arguments
         #: By its identity, the value of each node that has been evaluated.
         self._values: dict[int, Any] = {}
+
+    def refresh(self) -> None:
+        """Numba's table of definitions goes stale after an edit, and after a starred tuple."""
+        build = self._dialect.module("core.ir_utils").build_definitions
+        self.function._definitions = build(self.function.blocks)
 
     def value(self, variable: Any) -> Any:
         try:
@@ -173,7 +183,7 @@ class Folder:
     def drop_workings(self) -> None:
         """Remove the steps that led to the values, since Numba cannot compile all that we fold."""
         blocks, values = self.function.blocks.values(), self._values
-        for statement in (each for block in blocks for each in block.find_insts(self.ir.Assign)):
+        for _, statement in statements(self.function, self.ir.Assign):
             node = statement.value
             if isinstance(node, self.ir.Expr) and _is_whole(value := values.get(id(node))):
                 statement.value = self.ir.Const(value, node.loc)
@@ -186,8 +196,10 @@ class Folder:
                 statement.value, self.ir.Var | self.ir.Const
             )
 
-        count = None
-        while count != (count := sum(len(block.body) for block in blocks)):
+        while True:
+            count = sum(len(block.body) for block in blocks)
             used = {v.name for block in blocks for each in block.body for v in self._reads(each)}
             for block in blocks:
                 block.body[:] = [each for each in block.body if is_needed(each, used)]
+            if sum(len(block.body) for block in blocks) == count:
+                return

@@ -5,6 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial, partialmethod
 from typing import Any
 
@@ -44,6 +45,36 @@ class Backend(ABC):
         """Make the compiler see what has been registered since it last compiled."""
 
 
+@dataclass
+class LLVMBackend(Backend):
+    """numba-cuda and ``numba.njit`` take their lowerings in the same form."""
+
+    dialect: Dialect
+    typing_registry: Any
+    lowerings: Any
+    emitter: Callable[[Any, Any], Emitter]
+
+    def lower_call(self, function: Any, patterns: Sequence[Any], lowering: Lowering) -> None:
+        @self.lowerings.lower(function, *patterns)
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            emitter = self.emitter(context, builder)
+            result = lowering(emitter, signature.return_type, signature.args, values)
+            return context.get_dummy_value() if result is None else result
+
+    def lower_attribute(self, name: str, lowering: Lowering) -> None:
+        @self.lowerings.lower_getattr(self.dialect.HandleType, name)
+        def lower(context: Any, builder: Any, handle: Any, value: Any) -> Any:
+            return lowering(self.emitter(context, builder), None, [handle], [value])
+
+    def lower_texel_cast(self, lowering: Lowering) -> None:
+        @self.lowerings.lower_cast(self.dialect.TexelType, self.dialect.TexelType)
+        def lower(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+            return lowering(self.emitter(context, builder), target, [source], [value])
+
+    def refresh(self) -> None:
+        """numba-cuda looks for new entries at each compile."""
+
+
 def _as_int64(p: Program, offset: Value | Constant, shape: Symbol) -> tuple[Value, ...]:
     start = offset if isinstance(offset, Value) else p.constant(0, I64)
     return tuple(value.to(I64) for value in (start, *leaves(shape)))
@@ -53,8 +84,7 @@ class Frontend:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.dialect, self.types = backend, backend.dialect, backend.dialect.types
         self.templates = self.dialect.module("typing.templates")
-        #: Each registered function's parameters, and those of them that are folded.
-        self._constants: dict[Any, tuple[tuple[str, ...], ...]] = {
+        self._constants: dict[Any, rewrites.Constants] = {
             shared_array: (("dtype", "shape", "alignment"),) * 2,
             dynamic_shared_array: (("dtype", "shape", "offset"),) * 2,
         }
@@ -81,8 +111,11 @@ class Frontend:
         self._function(shared_array, partial(self._shared_type, static_layout), self._lower_static)
         typer = partial(self._shared_type, dynamic_layout)
         self._function(dynamic_shared_array, typer, self._lower_dynamic)
-        rewrites.register(self.dialect, self._constants)
-        set_loops.register(self.dialect)
+        dialect, fold = self.dialect, partial(rewrites.fold_constants, self._constants)
+        dialect.add_pass("before-inference", partial(fold, dialect))
+        dialect.add_pass("before-inference", partial(set_loops.rewrite_loops, dialect))
+        if not dialect.is_cpu:
+            dialect.add_pass("after-inference", partial(rewrites.add_up_shared_memory, dialect))
 
     @contextmanager
     def _as_typing_errors(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +21,7 @@ def _argument(builder: Any, given: Any) -> tuple[Any, Any]:
     """The type and the value of a variable, of a constant subscript or of a default."""
     if isinstance(given, DIALECT.types.Omitted):
         return given, None
-    if isinstance(given, DIALECT.module("core.ir").Var):
+    if isinstance(given, DIALECT.ir.Var):
         return builder.get_numba_type(given), builder.load_var(given)
     return typeof.typeof(given), given
 
@@ -157,8 +158,8 @@ with contracts.refusing_on_failure(
     _frontend = Frontend(NumbaCudaMLIR())
     _frontend.register()
     _frontend.supply_row_stores()
-    rows.register(DIALECT, checks_at_run_time=False)  # The stores above check for themselves.
-    mlir_repairs.register(DIALECT)
+    DIALECT.add_pass("after-inference", partial(rows.check, DIALECT, at_run_time=False))
+    DIALECT.add_pass("after-inference", partial(mlir_repairs.repair, DIALECT))
     _accept_numba_handle_types()
     _accept_numba_arrays()
     extending.refresh_registries(include_uninitialized_cuda=False)

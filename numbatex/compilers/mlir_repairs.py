@@ -20,7 +20,7 @@ class _Editor:
 
     def __init__(self, dialect: Dialect, scope: Any, typemap: Any) -> None:
         self.dialect, self.scope, self.typemap = dialect, scope, typemap
-        self.ir, self.types = dialect.module("core.ir"), dialect.types
+        self.ir, self.types = dialect.ir, dialect.types
         self.before: list[Any] = []
 
     def _type(self, variable: Any) -> Any:
@@ -147,20 +147,10 @@ class _Editor:
         return [*self.before, statement]
 
 
-def register(dialect: Dialect) -> None:
-    rewrites, ours = dialect.module("core.rewrites"), (dialect.HandleType, dialect.TexelType)
-
-    def is_narrow(kind: Any) -> bool:
-        return isinstance(kind, dialect.types.Integer) and kind.bitwidth < 64
-
-    @rewrites.register_rewrite("after-inference")
-    class Repair(rewrites.Rewrite):  # type: ignore[name-defined]
-        def __init__(self, state: Any) -> None:
-            # A device function may be handed a fetched value without ever seeing a handle.
-            self.takes_narrow_integer = any(map(is_narrow, state.args))
-
-        def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            if self.takes_narrow_integer or any(isinstance(t, ours) for t in typemap.values()):
-                editor = _Editor(dialect, block.scope, typemap)
-                block.body[:] = [new for old in block.body for new in editor.repaired(old)]
-            return False
+def repair(dialect: Dialect, state: Any) -> None:
+    # A device function may be handed a fetched value without ever seeing a handle.
+    integers = (kind for kind in state.args if isinstance(kind, dialect.types.Integer))
+    if any(kind.bitwidth < 64 for kind in integers) or dialect.holds_ours(state.typemap):
+        for block in state.func_ir.blocks.values():
+            editor = _Editor(dialect, block.scope, state.typemap)
+            block.body[:] = [new for old in block.body for new in editor.repaired(old)]

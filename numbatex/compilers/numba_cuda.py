@@ -1,51 +1,30 @@
 """The back end for numba-cuda."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
 
 from numbatex.compilers import contracts, rows
-from numbatex.compilers.frontend import Backend, Frontend, Lowering
+from numbatex.compilers.frontend import Frontend, LLVMBackend
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.compilers.nvvm_emitter import NVVMEmitter
 from numbatex.handle import Handle
 
 
-class NumbaCuda(Backend):
-    dialect = DIALECT
+def _backend() -> LLVMBackend:
+    extending = DIALECT.module("extending")
 
-    def __init__(self) -> None:
-        self.typing_registry = DIALECT.module("typing.templates").builtin_registry
-        extending = self.extending = DIALECT.module("extending")
+    @extending.register_model(DIALECT.HandleType)
+    class HandleModel(extending.core_models.PrimitiveModel):  # type: ignore[name-defined]
+        def __init__(self, manager: Any, handle: Any) -> None:
+            super().__init__(manager, handle, ir.IntType(64))
 
-        @extending.register_model(DIALECT.HandleType)
-        class HandleModel(extending.core_models.PrimitiveModel):  # type: ignore[name-defined]
-            def __init__(self, manager: Any, handle: Any) -> None:
-                super().__init__(manager, handle, ir.IntType(64))
-
-        extending.register_model(DIALECT.TexelType)(extending.core_models.UniTupleModel)
-
-    def lower_call(self, function: Any, patterns: Sequence[Any], lowering: Lowering) -> None:
-        @self.extending.lower_builtin(function, *patterns)
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            emitter = NVVMEmitter(context, builder)
-            result = lowering(emitter, signature.return_type, signature.args, values)
-            return context.get_dummy_value() if result is None else result
-
-    def lower_attribute(self, name: str, lowering: Lowering) -> None:
-        @self.extending.lower_getattr(DIALECT.HandleType, name)
-        def lower(context: Any, builder: Any, handle: Any, value: Any) -> Any:
-            return lowering(NVVMEmitter(context, builder), None, [handle], [value])
-
-    def refresh(self) -> None:
-        """It looks for new entries at each compile."""
-
-    def lower_texel_cast(self, lowering: Lowering) -> None:
-        @self.extending.lower_cast(DIALECT.TexelType, DIALECT.TexelType)
-        def lower(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
-            return lowering(NVVMEmitter(context, builder), target, [source], [value])
+    extending.register_model(DIALECT.TexelType)(extending.core_models.UniTupleModel)
+    typing, lowerings = DIALECT.module("typing.templates"), DIALECT.module("core.imputils")
+    return LLVMBackend(DIALECT, typing.builtin_registry, lowerings.builtin_registry, NVVMEmitter)
 
 
 def check_contracts() -> None:
@@ -142,8 +121,8 @@ with contracts.refusing_on_failure(
     "numba-cuda", lambda: DIALECT.module("typing.typeof").typeof_impl
 ):
     check_contracts()
-    Frontend(NumbaCuda()).register()
+    Frontend(_backend()).register()
     _check_handles_against_bare_signatures()
-    rows.register(DIALECT, checks_at_run_time=True)
+    DIALECT.add_pass("after-inference", partial(rows.check, DIALECT, at_run_time=True))
     _printing = DIALECT.module("printimpl")
     _printing.print_item.register(DIALECT.TexelType)(_printing.tuple_print_impl)

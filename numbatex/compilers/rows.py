@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.compilers.folding import Folder, NotConstantError, inserted
+from numbatex.compilers.folding import Folder, NotConstantError, inserted, statements
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.ir.program import Program, Symbol, Value
 from numbatex.ir.texel import row_mismatch
@@ -34,59 +34,46 @@ def _known_length(folder: Folder, array: Any) -> int | None:
     return None
 
 
-def register(dialect: Dialect, checks_at_run_time: bool) -> None:
-    rewrites, ir, types = dialect.module("core.rewrites"), dialect.module("core.ir"), dialect.types
+def _insert_check(ir: Any, state: Any, block: Any, store: Any, index: Any) -> None:
+    def signature_of(callee: Any, *arguments: Any) -> Any:
+        given = tuple(state.typemap[argument.name] for argument in arguments)
+        return state.typingctx.resolve_function_type(callee, given, {})
 
-    @rewrites.register_rewrite("after-inference")
-    class CheckRows(rewrites.Rewrite):  # type: ignore[name-defined]
-        def __init__(self, state: Any) -> None:
-            self.state, self.context = state, state.typingctx
-            ours = dialect.HandleType, dialect.TexelType
-            self.uses_numbatex = any(isinstance(kind, ours) for kind in state.typemap.values())
+    def assigned(node: Any, kind: Any) -> Any:
+        variable = inserted(ir, node, block, store)
+        state.typemap[variable.name] = kind
+        return variable
 
-        def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            stores = block.find_insts((ir.SetItem, ir.StaticSetItem)) if self.uses_numbatex else ()
-            for store in list(stores):
-                array, value = typemap[store.target.name], typemap[store.value.name]
-                index = getattr(store, "index_var", store.index)
-                # A slice of a texel is a plain tuple.
-                is_row = isinstance(value, types.UniTuple | dialect.TexelType)
-                if is_row and isinstance(array, types.Array) and index is not None:
-                    self._refuse_known_mismatch(store, array, typemap[index.name], len(value))
-                    if checks_at_run_time:
-                        self._insert_check(block, store, index)
-            return False  # The block was edited in place, and needs no second visit.
+    def computed(node: Any, signature: Any) -> Any:
+        state.calltypes[node] = signature
+        return assigned(node, signature.return_type)
 
-        def _refuse_known_mismatch(self, store: Any, array: Any, index: Any, count: int) -> None:
-            items = dialect.parts(index) or [index]
-            if len(items) + 1 == array.ndim and all(isinstance(i, types.Integer) for i in items):
-                length = _known_length(Folder(dialect, self.state.func_ir), store.target)
-                if length not in (None, count):
-                    raise dialect.typing_error(row_mismatch(count, length), store.loc)
+    def called(function: Any, *arguments: Any) -> Any:
+        kind = state.typingctx.resolve_value_type(function)
+        callee = assigned(ir.Global(function.__name__, function, store.loc), kind)
+        call = ir.Expr.call(callee, list(arguments), (), store.loc)
+        return computed(call, signature_of(kind, *arguments))
 
-        def _insert_check(self, block: Any, store: Any, index: Any) -> None:
-            typemap, loc = self.state.typemap, store.loc
+    subscript = signature_of(operator.getitem, store.target, index)
+    if getattr(subscript.return_type, "ndim", None) == 1:
+        row = computed(ir.Expr.getitem(store.target, index, store.loc), subscript)
+        called(_CHECK_ROW, called(len, row), store.value)
 
-            def signature_of(callee: Any, *arguments: Any) -> Any:
-                given = tuple(typemap[argument.name] for argument in arguments)
-                return self.context.resolve_function_type(callee, given, {})
 
-            def assigned(node: Any, kind: Any) -> Any:
-                variable = inserted(ir, node, block, store)
-                typemap[variable.name] = kind
-                return variable
-
-            def computed(node: Any, signature: Any) -> Any:
-                self.state.calltypes[node] = signature
-                return assigned(node, signature.return_type)
-
-            def called(function: Any, *arguments: Any) -> Any:
-                kind = self.context.resolve_value_type(function)
-                callee = assigned(ir.Global(function.__name__, function, loc), kind)
-                call = ir.Expr.call(callee, list(arguments), (), loc)
-                return computed(call, signature_of(kind, *arguments))
-
-            subscript = signature_of(operator.getitem, store.target, index)
-            if getattr(subscript.return_type, "ndim", None) == 1:
-                row = computed(ir.Expr.getitem(store.target, index, loc), subscript)
-                called(_CHECK_ROW, called(len, row), store.value)
+def check(dialect: Dialect, state: Any, at_run_time: bool) -> None:
+    ir, types, typemap = dialect.ir, dialect.types, state.typemap
+    if not dialect.holds_ours(typemap):
+        return
+    for block, store in statements(state.func_ir, (ir.SetItem, ir.StaticSetItem)):
+        array, value = typemap[store.target.name], typemap[store.value.name]
+        index = getattr(store, "index_var", store.index)
+        is_row = isinstance(value, types.UniTuple | dialect.TexelType)  # A slice is a plain tuple.
+        if not is_row or not isinstance(array, types.Array) or index is None:
+            continue
+        items = dialect.parts(typemap[index.name]) or [typemap[index.name]]
+        if len(items) + 1 == array.ndim and all(isinstance(i, types.Integer) for i in items):
+            length = _known_length(Folder(dialect, state.func_ir), store.target)
+            if length not in (None, len(value)):
+                raise dialect.typing_error(row_mismatch(len(value), length), store.loc)
+        if at_run_time:
+            _insert_check(ir, state, block, store, index)

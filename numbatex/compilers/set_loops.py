@@ -3,21 +3,17 @@
 from typing import Any
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.compilers.folding import Folder, NotConstantError, inserted
+from numbatex.compilers.folding import Folder, NotConstantError, inserted, statements
 
 
 class _Loops:
     def __init__(self, dialect: Dialect, function: Any, arguments: Any) -> None:
-        self.ir, self.dialect, self.function = dialect.module("core.ir"), dialect, function
+        self.ir, self.dialect, self.function = dialect.ir, dialect, function
         self.folder = Folder(dialect, function, arguments)
 
     def _expressions(self, op: str) -> list[tuple[Any, Any]]:
-        return [
-            (block, statement)
-            for block in self.function.blocks.values()
-            for statement in block.find_insts(self.ir.Assign)
-            if getattr(statement.value, "op", None) == op
-        ]
+        assignments = statements(self.function, self.ir.Assign)
+        return [(block, s) for block, s in assignments if getattr(s.value, "op", None) == op]
 
     def _is_set(self, variable: Any) -> bool:
         kind = self.folder.argument_type(variable)
@@ -74,23 +70,11 @@ class _Loops:
                 # This also runs after the last round, which is safe as a set takes any index.
                 item = inserted(self.ir, statement.value, block, statement)
                 statement.value = self._members(sets, item, block, statement)
-        build = self.dialect.module("core.ir_utils").build_definitions
-        self.function._definitions = build(self.function.blocks)
+        self.folder.refresh()
 
 
-def register(dialect: Dialect) -> None:
-    rewrites = dialect.module("core.rewrites")
-
-    @rewrites.register_rewrite("before-inference")
-    class LoopOverSets(rewrites.Rewrite):  # type: ignore[name-defined]
-        def __init__(self, state: Any) -> None:
-            self.arguments = getattr(state, "args", None) or ()
-
-        def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
-            arguments, self.arguments = self.arguments, ()  # One visit does every block.
-            handles = (
-                k for k in dialect.leaf_types(arguments) if isinstance(k, dialect.HandleType)
-            )
-            if any(kind.description.role == "texture set" for kind in handles):
-                _Loops(dialect, function, arguments).rewrite()
-            return False
+def rewrite_loops(dialect: Dialect, state: Any) -> None:
+    arguments = getattr(state, "args", None) or ()
+    handles = (k for k in dialect.leaf_types(arguments) if isinstance(k, dialect.HandleType))
+    if any(kind.description.role == "texture set" for kind in handles):
+        _Loops(dialect, state.func_ir, arguments).rewrite()

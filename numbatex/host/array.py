@@ -258,7 +258,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         raise TypeError("a CudaArray is in device memory: read it with copy_to_host().")
 
     def __repr__(self) -> str:
-        return f"<{'closed ' * self.closed}CudaArray({self._layout})>"
+        return f"<{'closed ' if self.closed else ''}CudaArray({self._layout})>"
 
 
 def _array_address(handle: Any) -> int:

@@ -52,7 +52,7 @@ def _target(
     else:
         target = interop.as_view(out, stream, writable=True)
     if target.shape != shape:
-        channels = ", counting the channels last" * isinstance(out, CudaArray)
+        channels = ", counting the channels last" if isinstance(out, CudaArray) else ""
         raise ValueError(f"out has shape {target.shape}{channels}: it must be the data's, {shape}.")
     if target.dtype.kind != ("c" if is_complex else "f"):
         wanted = "complex64" if is_complex else "float32"

@@ -25,7 +25,9 @@ def _blank(kind: Description, context: AnyContext) -> Texture:
         return Texture.from_linear(
             zero, channel_axis=1, read=options["read"], device=context.device
         )
-    shape = (1,) * geometry.layered + (6,) * geometry.cubemap + (1,) * geometry.axes
+    shape = [1] * geometry.rank
+    if geometry.cubemap:
+        shape[-3] = 6
     layered = geometry.layered or kind.sliced
     array = CudaArray(
         shape,

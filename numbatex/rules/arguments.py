@@ -30,7 +30,7 @@ def shaped_handle(
         )
     if actual is not geometry:
         prefix = "tex" if role == "texture" else "surf"
-        fitting = prefix + actual.cuda_name + suffix * (actual is not LINEAR)
+        fitting = prefix + actual.cuda_name + ("" if actual is LINEAR else suffix)
         wanted = (
             f"a {role} over linear memory" if geometry is LINEAR else f"a {geometry.name} {role}"
         )

@@ -13,7 +13,9 @@ Offsets = tuple[int, ...]
 def part_dtypes(array: ArrayValue) -> list[np.dtype]:
     """An element is one value, or the two parts of a complex number."""
     dtype = array.kind.dtype
-    return [U8] if dtype.kind == "b" else [part_dtype(dtype)] * (1 + (dtype.kind == "c"))
+    if dtype.kind == "c":
+        return [part_dtype(dtype)] * 2
+    return [U8 if dtype.kind == "b" else dtype]
 
 
 def extent(p: Program, array: ArrayValue, axis: int) -> Value:

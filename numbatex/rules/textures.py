@@ -69,9 +69,11 @@ def sample(geometry: Geometry, form: str, p: Program, tex: Symbol, **given: Symb
     """``form`` is what follows the geometry in CUDA's name: nothing, "Lod" or "Grad"."""
     tex = arguments.shaped_handle(p, "tex", tex, "texture", geometry, form)
     operands = [arguments.index(p, "layer", given["layer"])] if geometry.layered else []
-    for name in arguments.AXES[: geometry.coordinates] + ("lod",) * (form == "Lod"):
+    for name in arguments.AXES[: geometry.coordinates]:
         operands.append(arguments.coordinate(p, name, given[name]))
-    for name in ("dPdx", "dPdy") * (form == "Grad"):
+    if form == "Lod":
+        operands.append(arguments.coordinate(p, "lod", given["lod"]))
+    for name in ("dPdx", "dPdy") if form == "Grad" else ():
         parts = given[name]
         if geometry.coordinates == 3 and isinstance(parts, tuple) and len(parts) == 4:
             parts = parts[:3]  # CUDA C++ passes a float4 and ignores its w.

@@ -27,6 +27,10 @@ class Access(NamedTuple):
 ATOMIC = "atomically updates"
 
 
+def is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES
+
+
 def current_atomic() -> str:
     return getattr(threading.current_thread(), ATOMIC_FLAG, "")
 
@@ -34,7 +38,7 @@ def current_atomic() -> str:
 def current_access(verb: str) -> Access:
     thread: Any = threading.current_thread()
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in LIBRARIES:
+    while frame.f_back and not is_users(frame):
         frame = frame.f_back
     if current_atomic():
         verb = ATOMIC

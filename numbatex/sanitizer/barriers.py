@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any
 
 from numbatex.errors import SanitizerError
-from numbatex.sanitizer.access import LIBRARIES
+from numbatex.sanitizer.access import is_users
 
 #: The file and the line of each of the user's calls, from the kernel's own inwards.
 Site = tuple[tuple[str, int], ...]
@@ -17,7 +17,7 @@ _FIX = "Every thread that has not returned must reach the same barrier: move it 
 def current_site(kernel: FrameType) -> Site:
     frame, site = sys._getframe(1), list[tuple[str, int]]()
     while frame is not kernel and frame.f_back:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES:
+        if is_users(frame):
             site.insert(0, (frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno), *site

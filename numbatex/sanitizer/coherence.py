@@ -38,6 +38,11 @@ def _twin(memory: "TextureMemory", offsets: list[int]) -> "TextureUnit":
     ).unit()
 
 
+def _reads_written(twin: "TextureUnit", fetch: Fetch) -> bool:
+    method, arguments = fetch
+    return any(getattr(twin, method)(*arguments)[: 4 if method == "gather" else 1])
+
+
 def _texel_at(memory: "TextureMemory", offset: int) -> str:
     """How a message names the texel at a byte offset."""
     level = max(index for index, (at, *_) in enumerate(memory.levels) if at <= offset)
@@ -45,7 +50,8 @@ def _texel_at(memory: "TextureMemory", offset: int) -> str:
     row, column = divmod(offset - start, pitch)
     shape = memory.layout.level(level).shape
     index = np.unravel_index(row * shape[-1] + column // memory.layout.itemsize, shape)
-    return f"element {list(map(int, index))}" + f" of level {level}" * (len(memory.levels) > 1)
+    element = f"element {list(map(int, index))}"
+    return f"{element} of level {level}" if len(memory.levels) > 1 else element
 
 
 class _WatchedTexture:
@@ -136,18 +142,13 @@ class Coherence:
 
     def _verify_texture(self, texture: "TextureMemory", written: list[int]) -> None:
         twin = _twin(texture, written)
-        for (method, arguments), reader in self._textures[texture].items():
-
-            def depends(
-                twin: "TextureUnit", method: str = method, arguments: Any = arguments
-            ) -> bool:
-                return any(getattr(twin, method)(*arguments)[: 4 if method == "gather" else 1])
-
-            if not depends(twin):
+        for fetch, reader in self._textures[texture].items():
+            if not _reads_written(twin, fetch):
                 continue
             while len(written) > 1:
                 lower = written[: len(written) // 2]
-                written = lower if depends(_twin(texture, lower)) else written[len(lower) :]
+                is_lower = _reads_written(_twin(texture, lower), fetch)
+                written = lower if is_lower else written[len(lower) :]
             writer = self._writes.get(texture.bytes.ctypes.data + written[0])
             texel = _texel_at(texture, written[0])
             raise SanitizerError(

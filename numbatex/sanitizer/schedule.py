@@ -9,7 +9,7 @@ from typing import Any
 
 from numbatex.errors import SanitizerError
 from numbatex.sanitizer import barriers
-from numbatex.sanitizer.access import LIBRARIES, current_access
+from numbatex.sanitizer.access import current_access, is_users
 
 #: A thread lets the others run after this many reads, in case it is spinning on a flag.
 _READS_PER_TURN = 256
@@ -27,7 +27,7 @@ def _is_in_while_loop(frame: FrameType | None) -> bool:
     """Whether the user's code is, at any depth. A ``for`` loop ends whatever it reads."""
     if frame is None or frame.f_globals.get("__name__") == "threading":
         return False
-    if frame.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES:
+    if is_users(frame):
         steps = [s for s in dis.get_instructions(frame.f_code) if s.opname != "EXTENDED_ARG"]
         for jump in (s for s in steps if "JUMP_BACKWARD" in s.opname):
             head = next(s for s in steps if s.offset >= jump.argval)
@@ -84,7 +84,8 @@ class Turns:
             return
         thread, seen, self._seen, self._reads = threading.current_thread(), self._seen, set(), 0
         is_idle = len(seen) <= _SPINNING_READS and seen == self._seen_before.get(thread)
-        self._seen_before[thread], self._idle_turns = seen, (self._idle_turns + 1) * is_idle
+        self._seen_before[thread] = seen
+        self._idle_turns = self._idle_turns + 1 if is_idle else 0
         if self._idle_turns > _MOST_IDLE_TURNS and _is_in_while_loop(sys._getframe()):
             raise SanitizerError(
                 f"endless wait for a value that no thread of the block changes: "

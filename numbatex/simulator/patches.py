@@ -19,7 +19,13 @@ from numbatex.sanitizer.access import ATOMIC_FLAG, current_atomic
 from numbatex.sanitizer.coherence import Coherence
 from numbatex.sanitizer.shared_memory import CheckedArray, plain, unwrapped
 from numbatex.simulator import builtins, warps
-from numbatex.simulator.threads import BlockManager, FreeThread, Launch, OrderedThread, current
+from numbatex.simulator.threads import (
+    BlockManager,
+    CurrentLaunch,
+    FreeThread,
+    OrderedThread,
+    current,
+)
 from numbatex.spec.limits import WIDEST_ACCESS
 
 
@@ -36,16 +42,16 @@ def _launch(original: Callable[..., Any], self: Any, *arguments: Any) -> Any:
     if self._device or kernel._kernel_context:
         return original(self, *arguments)
     resources = list(_resources(arguments))  # A closed handle raises here, as on a GPU.
-    Launch.dynamic_bytes = self.dynshared_size
-    Launch.allowed_bytes = getattr(self, "_numbatex_dynamic_shared", 0)
+    CurrentLaunch.dynamic_bytes = self.dynshared_size
+    CurrentLaunch.allowed_bytes = getattr(self, "_numbatex_dynamic_shared", 0)
     if not switch.enabled():
         return original(self, *arguments)
-    coherence = Launch.coherence = Coherence(resources)
+    coherence = CurrentLaunch.coherence = Coherence(resources)
     try:
         original(self, *arguments)
         coherence.verify()
     finally:
-        Launch.coherence = None
+        CurrentLaunch.coherence = None
         coherence.restore()
 
 
@@ -73,8 +79,8 @@ def _assign(original: Callable[..., Any], self: Any, index: Any, value: Any) -> 
     if is_texel(value) and (shape := np.shape(self._ary[index]))[-1:] not in ((), (len(value),)):
         raise ValueError(row_mismatch(len(value), shape[-1]))
     original(self, index, plain(value))
-    if Launch.coherence is not None and isinstance(thread := current(), OrderedThread):
-        Launch.coherence.note_assignment(self._ary, index)
+    if CurrentLaunch.coherence is not None and isinstance(thread := current(), OrderedThread):
+        CurrentLaunch.coherence.note_assignment(self._ary, index)
         if not current_atomic():
             thread._manager.turns.note_progress()
 

@@ -38,7 +38,7 @@ class _Records(np.recarray):
         super().__setitem__(index, unwrapped(value))
 
 
-class BlockMemory:
+class SharedMemory:
     def __init__(
         self, dynamic_bytes: int, allowed_bytes: int, checks: SharedAccesses | None = None
     ) -> None:

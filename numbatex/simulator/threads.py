@@ -18,7 +18,7 @@ from numbatex.sanitizer.coherence import Coherence
 from numbatex.sanitizer.order import Order
 from numbatex.sanitizer.schedule import Turns
 from numbatex.sanitizer.shared_memory import SharedAccesses
-from numbatex.simulator.shared import BlockMemory
+from numbatex.simulator.shared import SharedMemory
 from numbatex.simulator.warps import Warps
 
 _POLLING_SECONDS = 1e-5
@@ -30,7 +30,7 @@ def current() -> Any:
     return threading.current_thread()
 
 
-class Launch:
+class CurrentLaunch:
     """The launch in progress. The simulator runs one at a time."""
 
     dynamic_bytes = 0
@@ -95,14 +95,14 @@ class BlockManager(kernel.BlockManager):
     order: Order | None = None
 
     def run(self, grid_point: tuple[int, ...], *arguments: Any) -> None:
-        sizes = Launch.dynamic_bytes, Launch.allowed_bytes
+        sizes = CurrentLaunch.dynamic_bytes, CurrentLaunch.allowed_bytes
         self.warps = Warps(math.prod(self._block_dim))
-        if Launch.coherence is None:
-            self.shared_memory = BlockMemory(*sizes)
+        if CurrentLaunch.coherence is None:
+            self.shared_memory = SharedMemory(*sizes)
             super().run(grid_point, *arguments)
             return
         accesses = SharedAccesses()
-        self.shared_memory, self.order = BlockMemory(*sizes, accesses), accesses.order
+        self.shared_memory, self.order = SharedMemory(*sizes, accesses), accesses.order
         self.turns = Turns(accesses.barrier)
         body = partial(self.turns.body, lambda: current().call(self._f, arguments))
         points = (point[::-1] for point in np.ndindex(*self._block_dim[::-1]))

@@ -71,7 +71,7 @@ class Description(NamedTuple):
 
     def __str__(self) -> str:
         texel = "complex64" if self.is_complex else f"{self.dtype_name} x {self.channels}"
-        parts = ["sliced " * self.sliced + self.geometry_name, texel]
+        parts = [f"sliced {self.geometry_name}" if self.sliced else self.geometry_name, texel]
         if self.role != "surface":
             parts += [f"read={self.read}", f"filter={self.filter}"]
             parts += [f"address={'/'.join(self.address)}"]

@@ -35,7 +35,8 @@ class Geometry:
     @property
     def pattern(self) -> str:
         spatial = ["6", "w", "w"] if self.cubemap else ["d", "h", "w"][-self.axes :]
-        return f"({', '.join(['n'] * self.layered + spatial)}{',' * (self.rank == 1)})"
+        names = ["n", *spatial] if self.layered else spatial
+        return str(tuple(names)).replace("'", "")
 
     def extents(self, shape: Shape) -> tuple[int, int, int]:
         """Width, height and depth, where the depth counts slices, layers or faces."""

@@ -61,7 +61,7 @@ class Layout:
 
     @cached_property
     def host_shape(self) -> Shape:
-        return self.shape + (self.user_channels,) * (self.user_channels > 1)
+        return (*self.shape, self.user_channels) if self.user_channels > 1 else self.shape
 
     @cached_property
     def extents(self) -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ STATIC_SHARED_BYTES = 48 * 1024
 WIDEST_ACCESS = 16
 
 
-class _Table(Mapping[str, Shape]):
+class _ShapesByGeometry(Mapping[str, Shape]):
     """Read-only like a ``MappingProxyType``, which cannot be pickled."""
 
     def __init__(self, shapes: dict[str, Shape]) -> None:
@@ -129,9 +129,9 @@ def from_attributes(
     }
     return Limits(
         name=name,
-        texture=_Table(table("TEXTURE") | {"linear": (linear_texels,)}),
-        surface=_Table(table("SURFACE")),
-        mipmapped=_Table(table("TEXTURE") | mipmapped),
+        texture=_ShapesByGeometry(table("TEXTURE") | {"linear": (linear_texels,)}),
+        surface=_ShapesByGeometry(table("SURFACE")),
+        mipmapped=_ShapesByGeometry(table("TEXTURE") | mipmapped),
         gather=shape("TEXTURE2D_GATHER", "HEIGHT WIDTH"),
         pitched=shape("TEXTURE2D_LINEAR", "HEIGHT WIDTH"),
         pitch_bytes=attribute["MAXIMUM_TEXTURE2D_LINEAR_PITCH"],
@@ -156,9 +156,9 @@ _H100_ARRAYS = {
 #: The GPU that the simulator stands in for.
 H100 = Limits(
     name="NVIDIA H100 80GB HBM3",
-    texture=_Table(_H100_ARRAYS | {"linear": (1 << 30,)}),
-    surface=_Table(_H100_ARRAYS | {"1d": (32768,)}),
-    mipmapped=_Table(_H100_ARRAYS | {"1d": (32768,), "2d": (32768, 32768)}),
+    texture=_ShapesByGeometry(_H100_ARRAYS | {"linear": (1 << 30,)}),
+    surface=_ShapesByGeometry(_H100_ARRAYS | {"1d": (32768,)}),
+    mipmapped=_ShapesByGeometry(_H100_ARRAYS | {"1d": (32768,), "2d": (32768, 32768)}),
     gather=(32768, 32768),
     pitched=(65000, 131072),
     pitch_bytes=2097120,

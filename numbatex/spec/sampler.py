@@ -45,7 +45,7 @@ def layer_modes(address: tuple[str, ...]) -> tuple[str, str]:
     border, y is given one too, and the kernel has to apply y's own mode itself.
     """
     z, y, x = address
-    return (z if z == "border" != x else y), x
+    return ("border" if z == "border" and x != "border" else y), x
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ def border_color(color: Any, dtype: np.dtype, channels: int, read: str) -> tuple
         high = float(np.finfo(dtype).max)
         low, rule = -high, f"{dtype} holds {-high} to {high}"
     elif read == "normalized":
-        low, high = -(dtype.kind == "i"), 1
+        low, high = (-1 if dtype.kind == "i" else 0), 1
         rule = f"a normalized read of {dtype} returns {low} to 1"
     else:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -155,7 +155,8 @@ def _require_readable(sampler: Sampler, dtype: np.dtype) -> None:
             'decodes sRGB only from uint8 with read="normalized". Use those, or srgb=False.'
         )
     blending = [f'{k}="linear"' for k in ("filter", "mip_filter") if vars(sampler)[k] == "linear"]
-    blending += [f"max_anisotropy={sampler.max_anisotropy}"] * (sampler.max_anisotropy > 1)
+    if sampler.max_anisotropy > 1:
+        blending.append(f"max_anisotropy={sampler.max_anisotropy}")
     if blending and not returns_floats(dtype, sampler.read):
         fix = 'read="normalized" or dtype=np.float32' if can_normalize else "dtype=np.float32"
         raise ValueError(

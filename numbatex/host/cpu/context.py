@@ -83,7 +83,7 @@ class CpuContext(backend.Context[Storage]):
     def generate_mipmaps(self, storage: Storage, srgb: bool, stream: Stream) -> None:
         _refuse_stream(stream)
         layout = storage.layout
-        colours = colour_channels(layout.channels) * srgb
+        colours = colour_channels(layout.channels) if srgb else 0
         for above, below in itertools.pairwise(storage.texels):
             visible = above[..., : layout.channels]
             views.convert(filters.next_level(visible, layout.geometry.axes, colours), below)

@@ -50,7 +50,9 @@ def _launch(
     (*extents, channels), (*strides, channel_stride) = part.shape, part.strides
     packed = strides[0] == channels * size and (channels == 1 or channel_stride == size)
     adjacent = "channel" if packed else "texel" if strides[0] == size else ""
-    steps = [part.pointer, texels * strides[0], *strides[1:]] + [channel_stride] * (not packed)
+    steps = [part.pointer, texels * strides[0], *strides[1:]]
+    if not packed:
+        steps.append(channel_stride)
     length = conversions.run_length(adjacent, texels, channels)
     width = conversions.widest_access(element, length, *steps)
     nearest = min(range(3), key=lambda axis: (extents[axis] < 8, abs(strides[axis])))

@@ -15,7 +15,7 @@ def generate_mipmaps(storage: Storage, srgb: bool, stream: int) -> None:
 
 def _plan(storage: Storage, srgb: bool) -> Plan:
     gpu, layout = storage.gpu, storage.layout
-    geometry, colours = layout.geometry, colour_channels(layout.channels) * srgb
+    geometry, colours = layout.geometry, colour_channels(layout.channels) if srgb else 0
     table = int(gpu.srgb_table.handle) if srgb else 0
     above, recorder = layout.extents, Recorder(0)
     for index in range(1, layout.levels):
