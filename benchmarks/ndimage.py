@@ -58,7 +58,8 @@ def rotation(
     centre = (np.array(data.shape) - 1) / 2
     matrix = np.column_stack([turn, centre - turn @ centre])
     # Each side gets the matrix where it is quickest: ours on the host, and CuPy's on the device.
-    theirs = partial(cupys("affine_transform"), data, cupy().asarray(matrix, np.float32), **options)
+    on_device, prefilter = cupy().asarray(matrix, np.float32), given is None
+    theirs = partial(cupys("affine_transform"), data, on_device, prefilter=prefilter, **options)
     ours = partial(ndimage.affine_transform, data if given is None else given, matrix, **options)
     return timed("A rotation", ours, theirs, 1.5 if data.dtype.kind == "u" else 0.02, timer)
 
@@ -88,9 +89,7 @@ def large_rotations() -> Iterator[Row]:
         )
         volume = ndimage.prepare(data, order)
         filtered = data if order == 1 else cupys("spline_filter")(data, output=np.float32)
-        times = [
-            rotation(filtered, t, volume, order=order, prefilter=False) for t in random_rotations()
-        ]
+        times = [rotation(filtered, t, volume, order=order) for t in random_rotations()]
         yield row(f"{work}, after `prepare`", np.mean(times, 0), plotted=True)
 
 

@@ -14,7 +14,6 @@ from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import Limits
 from numbatex.spec.sampler import Sampler
-from numbatex.spec.spline import Prefilter
 
 
 class Memory:
@@ -217,12 +216,6 @@ class Context(ABC, Generic[S]):
     @abstractmethod
     def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
         """A new Numba device array for work on ``stream``, and its memory."""
-
-    @abstractmethod
-    def prefilter(
-        self, source: View | Level[S], target: View | Level[S], plan: Prefilter, stream: Stream
-    ) -> None:
-        """Views have the plan's shape. A level is used only if the plan's channels are last."""
 
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
         raise NotImplementedError  # Only a GPU's context is asked, or the simulator's.

@@ -1,4 +1,4 @@
-"""Mipmap generation and the spline prefilter in NumPy, with the bits of the GPU's kernels."""
+"""Mipmap generation in NumPy, with the bits of the GPU's kernels."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from numbatex.spec import spline, srgb
+from numbatex.spec import srgb
 
 
 def _box_taps(extent: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], int]:
@@ -35,32 +35,3 @@ def next_level(texels: np.ndarray, axes: int, colours: int) -> np.ndarray:
     if colours:
         result[..., :colours] = srgb.THRESHOLDS[1:].searchsorted(result[..., :colours], "right")
     return (result if texels.dtype.kind == "f" else np.rint(result)).astype(texels.dtype)
-
-
-def _extended(
-    lines: np.ndarray, indices: np.ndarray, extension: str, border: np.ndarray
-) -> np.ndarray:
-    """The samples at any indices along the first axis."""
-    count = len(lines)
-    if extension == "wrap":
-        return np.asarray(lines[indices % count])
-    if extension == "mirror":
-        return np.asarray(np.concatenate([lines, lines[::-1]])[indices % (2 * count)])
-    pivot = np.broadcast_to(border, lines[:1].shape)
-    period = np.concatenate([lines, pivot, (pivot + pivot) - lines[::-1], pivot])
-    return np.asarray(period[indices % len(period)])
-
-
-def prefiltered(samples: np.ndarray, plan: spline.Prefilter) -> np.ndarray:
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = samples.astype(plan.dtype)
-        for axis, extension in plan.extensions.items():
-            lines, (run, margin) = np.moveaxis(result, axis, 0), plan.window(axis)
-            count = len(lines)
-            covered = count + -count % run
-            indices = np.arange(-margin, covered + margin)
-            padded = _extended(lines, indices, extension, np.moveaxis(plan.border, axis, 0))
-            window = [padded[k : k + covered : run] for k in range(run + 2 * margin)]
-            runs = spline.coefficients(window, margin)
-            lines[...] = np.stack(runs, 1).reshape(covered, *lines.shape[1:])[:count]
-    return result

@@ -1,20 +1,20 @@
 """What the five resampling functions do once they know the map."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 from numbatex.handle import CPU, Device, Handle
 from numbatex.host import contexts
 from numbatex.ir.kinds import Omitted
-from numbatex.ndimage import kinds, resampler
-from numbatex.ndimage.mappings import Affine
+from numbatex.ndimage import kinds
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.prepared import Prepared, checked_method
-from numbatex.ndimage.resampler import Method
+from numbatex.ndimage.resampler import Method, Part, Resampler
+from numbatex.resamplers.affine import Affine
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.choice import workspace_for
-from numbatex.workspaces.cpu import MOST_AXES
 
 
 class _Order(Omitted, int): ...
@@ -26,8 +26,13 @@ class _Mode(Omitted, str): ...
 class _Constant(Omitted, float): ...
 
 
+class _Yes(Omitted, int):
+    def __repr__(self) -> str:
+        return "True"
+
+
 #: SciPy's defaults, which a prepared input replaces by its own.
-ORDER, MODE, CVAL = _Order(3), _Mode("constant"), _Constant(0.0)
+ORDER, MODE, CVAL, PREFILTER = _Order(3), _Mode("constant"), _Constant(0.0), cast(bool, _Yes(1))
 
 
 def prepared_method(prepared: Prepared, *given: Any) -> Method:
@@ -72,37 +77,36 @@ class Call:
         return str(self._input._method.mode) if self._is_prepared else given
 
     def positions(self, coordinates: Any) -> tuple[Any, Shape]:
-        """A view for each axis, and their shape. A sequence of arrays is not stacked."""
+        """A view for each axis or one for them all, as they were given, and the result's shape."""
         is_sequence = isinstance(coordinates, list | tuple)
         for array in coordinates if is_sequence else [coordinates]:
             kinds.refuse_gradient(array)
+        views = tuple(map(self.space.view, coordinates if is_sequence else [coordinates]))
+        shape = views[0].shape if views else ()
         if is_sequence:
-            views = tuple(map(self.space.view, coordinates))
+            count = len(views)
+        elif len(shape) < 2:
+            raise RuntimeError(f"coordinates of shape {shape} need an axis for the result.")
         else:
-            whole = self.space.view(coordinates)
-            if whole.ndim < 2:
-                raise RuntimeError(
-                    f"coordinates of shape {whole.shape} need an axis for the result."
-                )
-            views = tuple(whole[axis,] for axis in range(whole.shape[0]))
+            count, shape = shape[0], shape[1:]
         if any(view.dtype.kind == "c" for view in views):
             raise TypeError("coordinates are complex: pass real numbers.")
-        if len(views) != len(self.shape):
+        if count != len(self.shape):
             raise RuntimeError(
-                f"there are {len(views)} coordinates, and the input has {len(self.shape)} axes."
+                f"there are {count} coordinates, and the input has {len(self.shape)} axes."
             )
         if len({view.shape for view in views}) > 1:
             raise ValueError(
                 f"the coordinates have shapes {[v.shape for v in views]}, which must agree."
             )
-        return views, views[0].shape if views else ()
+        return views, shape
 
     def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
         """The options are the order, the mode, the constant and whether to prefilter."""
         order, mode, cval, prefilter = options
         space, given = self.space, self._given
         if self._is_prepared:
-            method = prepared_method(given, order, mode, cval)
+            method = prepared_method(given, order, mode, cval, prefilter)
         else:
             method = checked_method(order, mode, cval, prefilter, given.dtype)
         if not self.shape or not shape:
@@ -112,27 +116,18 @@ class Call:
         result = Output(space, self._output, self._kind, shape, given.dtype)
         affine = where if isinstance(where, Affine) else None
         coordinates = () if affine else tuple(map(space.usable, cast(tuple[View, ...], where)))
-        if self._is_prepared:
-            parts: list[Any] = [
-                p if isinstance(p, Handle) else space.view(p) for p in given._resource.parts
-            ]
-            moving, reads = resampler.prepared_axes(affine, method, len(self.shape)), coordinates
-        else:
-            parts = views.parts_of(source := space.usable(given))
-            moving = resampler.moving_axes(affine, method, self.shape, shape)
-            # Coefficients are a copy, but a second part's are made after the first is written.
-            is_copied = method.filters and any(moving) and len(parts) == 1
-            reads = coordinates if is_copied else (source, *coordinates)
         if 0 in shape:
             return result.finish()
-        target, is_linear = result.target(*reads), method.order <= 1 and len(shape) <= MOST_AXES
-        if len(parts) == 2 and is_linear and not isinstance(parts[0], Handle):
-            resampler.resample_pair(space, parts, affine or coordinates, method, moving, target)
-            return result.finish()
-        for index, out in enumerate(views.parts_of(target)):
-            own, part = method.of_part(index), parts[index]
-            if not self._is_prepared:
-                part = resampler.coefficients(space, part, own, moving)
-                part = resampler.fastest_form(space, part, affine, method.order, moving, shape)
-            resampler.resample(space, part, affine or coordinates, own, moving, out)
+        resampler = Resampler(
+            self.shape, given.dtype, shape, result.dtype, method, self._is_prepared
+        )
+        variant, numbers = resampler.encode(affine)
+        parts: Sequence[Part]
+        reads = coordinates
+        if self._is_prepared:
+            parts = [p if isinstance(p, Handle) else space.view(p) for p in given._resource.parts]
+        else:
+            parts = views.parts_of(source := space.usable(given))
+            reads = reads if resampler.copies_input(variant) else (source, *reads)
+        resampler.run(space, parts, coordinates, variant, numbers, result.target(*reads))
         return result.finish()

@@ -3,6 +3,7 @@
 import math
 import operator
 import warnings
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,20 +11,29 @@ import numpy as np
 
 from numbatex.handle import Device
 from numbatex.ndimage import kinds, outputs
-from numbatex.ndimage.calls import CVAL, MODE, ORDER
+from numbatex.ndimage.angles import cosine_and_sine
+from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER
 from numbatex.ndimage.direct import call_for
-from numbatex.ndimage.mappings import Affine
+from numbatex.resamplers.affine import Affine
 from numbatex.spec.geometry import Shape
 
 
-def _per_axis(name: str, given: Any, rank: int) -> tuple[float, ...]:
+def _as_given(number: Any) -> Any:
+    """A Python float, unless it is one of NumPy's, in whose own precision SciPy would compute."""
+    scalar = number[()] if isinstance(number, np.ndarray) else number
+    return scalar if isinstance(scalar, np.floating) else float(scalar)
+
+
+def _per_axis(
+    name: str, given: Any, rank: int, convert: Callable[[Any], float] = float
+) -> tuple[float, ...]:
     if type(given) is float:
         return (given,) * rank
     if type(given) is tuple and len(given) == rank and {float, int}.issuperset(map(type, given)):
         return tuple(map(float, given))
     values = kinds.small_on_host(given)
     if isinstance(values, float | int) or not np.iterable(values):
-        return (float(values),) * rank
+        return (convert(values),) * rank
     numbers = tuple(values)
     if len(numbers) != rank or not all(
         isinstance(n, float | int) or not np.ndim(n) for n in numbers
@@ -31,7 +41,7 @@ def _per_axis(name: str, given: Any, rank: int) -> tuple[float, ...]:
         raise RuntimeError(
             f"{name}={given!r} does not fit: pass one number, or one for each of {rank} axes."
         )
-    return tuple(map(float, numbers))
+    return tuple(map(convert, numbers))
 
 
 def map_coordinates(
@@ -41,7 +51,7 @@ def map_coordinates(
     order: int = ORDER,
     mode: str = MODE,
     cval: complex = CVAL,
-    prefilter: bool = True,
+    prefilter: bool = PREFILTER,
     *,
     device: Device = None,
     stream: object = None,
@@ -101,7 +111,7 @@ def affine_transform(
     order: int = ORDER,
     mode: str = MODE,
     cval: complex = CVAL,
-    prefilter: bool = True,
+    prefilter: bool = PREFILTER,
     *,
     device: Device = None,
     stream: object = None,
@@ -136,7 +146,7 @@ def shift(
     order: int = ORDER,
     mode: str = MODE,
     cval: complex = CVAL,
-    prefilter: bool = True,
+    prefilter: bool = PREFILTER,
     *,
     device: Device = None,
     stream: object = None,
@@ -151,14 +161,10 @@ def shift(
 
 
 @lru_cache(256)
-def _zooming(given: Shape, factors: tuple[float, ...], grid_mode: bool) -> tuple[Affine, Shape]:
-    shape = tuple(round(n * factor) for n, factor in zip(given, factors))
-    ends = 0 if grid_mode else 1
+def _zooming(given: Shape, shape: Shape, grid_mode: bool) -> Affine:
+    ends, half = (0, 0.5) if grid_mode else (1, 0.0)
     steps = [(n - ends) / (m - ends) if m != ends else 1.0 for n, m in zip(given, shape)]
-    half = 0.5 * grid_mode
-    return Affine.diagonal(steps, [half] * len(shape), -half)._replace(
-        stays_inside=not grid_mode
-    ), shape
+    return Affine.diagonal(steps, [half] * len(shape), -half)
 
 
 def zoom(
@@ -168,7 +174,7 @@ def zoom(
     order: int = ORDER,
     mode: str = MODE,
     cval: complex = CVAL,
-    prefilter: bool = True,
+    prefilter: bool = PREFILTER,
     *,
     grid_mode: bool = False,
     device: Device = None,
@@ -182,9 +188,9 @@ def zoom(
     The other arguments are those of :func:`map_coordinates`. Each extent of the result is rounded.
     """
     with call_for(input, output, device, stream) as call:
-        affine, shape = _zooming(
-            call.shape, _per_axis("zoom", zoom, len(call.shape)), bool(grid_mode)
-        )
+        factors = _per_axis("zoom", zoom, len(call.shape), _as_given)
+        shape = tuple([round(n * factor) for n, factor in zip(call.shape, factors)])
+        affine = _zooming(call.shape, shape, bool(grid_mode))
         if grid_mode and (used := call.mode(mode)) in ("constant", "wrap"):
             warnings.warn(
                 f'It is recommended to use mode="grid-{used}" with grid_mode=True, as the '
@@ -194,15 +200,7 @@ def zoom(
         return call.run(affine, shape, order, mode, cval, prefilter)
 
 
-def _cosine_and_sine(degrees: float) -> tuple[float, float]:
-    """They are exact at multiples of 90 degrees. Halves round away from zero, as SciPy's do."""
-    quarters = int(degrees / 90 + math.copysign(0.5, degrees))
-    rest = math.radians(degrees - 90 * quarters)
-    cos, sin = math.cos(rest), math.sin(rest)
-    return ((cos, sin), (-sin, cos), (-cos, -sin), (sin, -cos))[quarters % 4]
-
-
-@lru_cache(256)
+@lru_cache(256, typed=True)
 def _rotating(
     given: Shape, angle: float, axes: tuple[float, ...], reshape: bool
 ) -> tuple[Affine, Shape]:
@@ -212,16 +210,18 @@ def _rotating(
     down, across = sorted(int(axis) % rank for axis in axes)
     if down == across:
         raise ValueError(f"axes={axes} names one axis twice: pass two different ones.")
-    cos, sin = _cosine_and_sine(angle)
+    cos, sin = cosine_and_sine(angle)
     height, width = given[down], given[across]
     shape = list(given)
     if reshape:
         shape[down] = int(abs(cos) * height + abs(sin) * width + 0.5)
         shape[across] = int(abs(sin) * height + abs(cos) * width + 0.5)
     rows, offsets = [[float(i == j) for j in range(rank)] for i in range(rank)], [0.0] * rank
-    for axis, first, second in ((down, cos, sin), (across, -sin, cos)):
+    turn = (cos, sin), (-sin, cos)
+    # This product is NumPy's, as SciPy's is, since its rounding decides where ties fall.
+    centres = np.array(turn) @ np.array([(shape[down] - 1) / 2, (shape[across] - 1) / 2])
+    for axis, (first, second), centre in zip((down, across), turn, centres.tolist()):
         rows[axis][down], rows[axis][across] = first, second
-        centre = first * ((shape[down] - 1) / 2) + second * ((shape[across] - 1) / 2)
         offsets[axis] = (given[axis] - 1) / 2 - centre
     others = tuple(axis for axis in range(rank) if axis not in (down, across))
     return Affine(tuple(map(tuple, rows)), tuple(offsets), (0.0,) * rank, others), tuple(shape)
@@ -236,7 +236,7 @@ def rotate(
     order: int = ORDER,
     mode: str = MODE,
     cval: complex = CVAL,
-    prefilter: bool = True,
+    prefilter: bool = PREFILTER,
     *,
     device: Device = None,
     stream: object = None,
@@ -250,7 +250,7 @@ def rotate(
     The other arguments are those of :func:`map_coordinates`.
     """
     with call_for(input, output, device, stream) as call:
-        degrees = float(kinds.small_on_host(angle))
+        degrees = angle if type(angle) is float else _as_given(kinds.small_on_host(angle))
         if not math.isfinite(degrees):
             raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")
         affine, shape = _rotating(call.shape, degrees, tuple(axes), bool(reshape))

@@ -11,10 +11,14 @@ from numbatex.handle import CPU, SIMULATED, Closable, Device, reduce
 from numbatex.host import contexts
 from numbatex.host.backend import AnyContext
 from numbatex.host.texture import Texture
-from numbatex.ndimage import kinds, resampler, splines
-from numbatex.ndimage.resampler import Method
+from numbatex.ndimage import kinds, splines
+from numbatex.ndimage.resampler import Method, Resampler
+from numbatex.resamplers.affine import Affine
 from numbatex.runtime import views
 from numbatex.runtime.interop import Kind
+from numbatex.runtime.views import View
+from numbatex.sampling.precision import working_precision
+from numbatex.spec.formats import part_dtype
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.choice import workspace_for
 from numbatex.workspaces.cpu import Workspace
@@ -23,7 +27,7 @@ from numbatex.workspaces.cpu import Workspace
 @dataclass(frozen=True, eq=False)
 class Stored:
     context: AnyContext
-    #: The coefficients of each real part, in a texture or an array.
+    #: Textures or arrays: any coefficients of each real part, and then the samples of each.
     parts: list[Any]
 
 
@@ -55,8 +59,17 @@ def checked_method(
     return Method(order, mode, complex(cval) if dtype.kind == "c" else float(cval), bool(prefilter))
 
 
-def _stored(space: Workspace, parts: list[Any]) -> Stored:
-    return Stored(contexts.cpu_context() if space.stream is None else contexts.gpu_context(), parts)
+def _stored(space: Workspace, samples: list[View], method: Method) -> Stored:
+    """The samples serve the calls that leave an axis alone, or that need more precision."""
+    parts = []
+    for index, part in enumerate(samples if method.filters else ()):
+        if 0 not in part.shape:
+            work = working_precision(part.dtype)
+            part = method.coefficients(space, part, index, range(part.ndim), work)
+        parts.append(space.kept(part, method.order))
+    # At order 0 they are kept in a plain array, which the prefilter can read.
+    parts += [space.kept(part, 0 if method.filters else method.order) for part in samples]
+    return Stored(contexts.gpu_context() if space.on_gpu else contexts.cpu_context(), parts)
 
 
 def prepare(
@@ -72,9 +85,9 @@ def prepare(
     """Filter ``data`` and store a copy of it, in the form that samples fastest.
 
     Pass the result as the ``input`` of :func:`affine_transform`, :func:`map_coordinates`,
-    :func:`rotate`, :func:`shift` or :func:`zoom`. Their ``order``, ``mode`` and ``cval`` then
-    default to those given here, and any other value raises. Their results have the kind and the
-    dtype that ``data`` would give. The result closes and pickles as a ``Texture`` does, and with no
+    :func:`rotate`, :func:`shift` or :func:`zoom`. Their ``order``, ``mode``, ``cval`` and
+    ``prefilter`` then default to those given here, and any other value raises. Their results are
+    those that ``data`` would give. The result closes and pickles as a ``Texture`` does, and with no
     ``stream`` it is ready for use on every stream.
     """
     kind = kinds.kind_of(data)
@@ -83,16 +96,8 @@ def prepare(
         method = checked_method(order, mode, cval, prefilter, given.dtype)
         if not given.ndim:
             raise RuntimeError("data has no axes: pass an array of rank 1 or more.")
-        parts = [
-            space.kept(
-                resampler.coefficients(space, part, method.of_part(i), [True] * part.ndim),
-                method.order,
-            )
-            for i, part in enumerate(views.parts_of(space.usable(given)))
-        ]
-        return Prepared(
-            _stored(space, parts), kind, given.shape, given.dtype.newbyteorder("="), method
-        )
+        stored = _stored(space, views.parts_of(space.usable(given)), method)
+        return Prepared(stored, kind, given.shape, given.dtype.newbyteorder("="), method)
 
 
 def _on_host(part: Any) -> np.ndarray:
@@ -106,9 +111,9 @@ def _on_host(part: Any) -> np.ndarray:
 def _reduce(prepared: Prepared) -> tuple[Any, ...]:
     stored = prepared._resource
     stored.context.synchronize()
-    parts = [(pickling.as_bytes(a), a.dtype.name, a.shape) for a in map(_on_host, stored.parts)]
+    samples = map(_on_host, stored.parts[-2 if prepared.dtype.kind == "c" else -1 :])
     state = {
-        "parts": parts,
+        "samples": [(pickling.as_bytes(a), a.dtype.name, a.shape) for a in samples],
         "kind": prepared._kind._asdict(),
         "shape": prepared.shape,
         "dtype": prepared.dtype.name,
@@ -116,6 +121,19 @@ def _reduce(prepared: Prepared) -> tuple[Any, ...]:
         "device": CPU if prepared.device == CPU else contexts.CUDA,
     }
     return load, (pickling.VERSION, state)
+
+
+def _evaluated(
+    space: Workspace, coefficients: View, shape: Shape, dtype: np.dtype, method: Method
+) -> View:
+    """Some stored pickles hold only the coefficients, whose spline passes through the data."""
+    samples, method = space.temporary(shape, dtype), method._replace(prefilter=False)
+    padding = [(padded - n) / 2 for padded, n in zip(coefficients.shape, shape)]
+    if 0 not in shape:
+        resampler = Resampler(coefficients.shape, coefficients.dtype, shape, dtype, method, False)
+        identity = Affine.diagonal([1.0] * len(shape), padding)
+        resampler.run(space, [coefficients], (), *resampler.encode(identity), samples)
+    return samples
 
 
 def load(version: int, state: dict[str, Any], *, device: Device = None) -> Any:
@@ -131,9 +149,14 @@ def load(version: int, state: dict[str, Any], *, device: Device = None) -> Any:
         with workspace_for(
             kind._replace(on_gpu=kind.on_gpu and place != CPU), place, None
         ) as space:
-            arrays = (space.usable(pickling.as_texels(*part)) for part in state["parts"])
-            stored = _stored(space, [space.kept(array, method.order) for array in arrays])
-            return Prepared(stored, kind, state["shape"], np.dtype(state["dtype"]), method)
+            shape, dtype, has_samples = state["shape"], np.dtype(state["dtype"]), "samples" in state
+            stored = state["samples" if has_samples else "parts"]
+            parts = [space.usable(pickling.as_texels(*part)) for part in stored]
+            if method.filters and not has_samples:
+                parts = [
+                    _evaluated(space, part, shape, part_dtype(dtype), method) for part in parts
+                ]
+            return Prepared(_stored(space, parts, method), kind, shape, dtype, method)
 
     return pickling.loaded(
         version,

@@ -1,26 +1,44 @@
-"""Filling an output from a source, by an affine map or by given coordinates."""
+"""SciPy's way to fill a result from an input, by an affine map or by given coordinates."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbatex.handle import Handle
 from numbatex.launch.arguments import Int64s
-from numbatex.ndimage import mappings, splines
-from numbatex.ndimage.mappings import Affine
-from numbatex.resamplers import map_shaders
+from numbatex.resamplers import affine as affines
+from numbatex.resamplers import map_shaders, prefilter
+from numbatex.resamplers.affine import Affine
+from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import views
 from numbatex.runtime.views import View
-from numbatex.sampling import boundaries
-from numbatex.sampling.resampling import DOUBLE, FIXED_POINT, GIVEN, Extras, Resampling
-from numbatex.shaders.own import OwnShader
+from numbatex.sampling.boundaries import MODES, Edges
+from numbatex.sampling.maps import Resampling
+from numbatex.sampling.positions import GIVEN
+from numbatex.sampling.precision import rounded, working_precision
+from numbatex.sampling.prefilter import Extension
+from numbatex.spec.formats import part_dtype
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.cpu import MOST_AXES, Workspace
 
+#: SciPy has no exact prefilter for taps that do not repeat, and pads the data by this much instead.
+_PADDING = 12
 #: Below this many elements, making or finding a texture takes longer than it saves.
 _WORTH_A_TEXTURE = 1 << 21
+#: Past this many rows of the input per step, linear loads take longer than a copy and gathers do.
+_OBLIQUE = 0.9
+#: One real part of an input: an array, or a prepared input's texture.
+Part = View | Handle
+
+
+def extension_of(mode: str, padding: int = 0) -> Extension[int]:
+    """How the prefilter takes the samples to go on, once they have been padded."""
+    own = MODES[mode]
+    if not own.laps:
+        own = MODES["mirror"]._replace(has_constant=1) if own.has_constant else MODES["reflect"]
+    return Extension(own, padding, 0)
 
 
 class Method(NamedTuple):
@@ -33,172 +51,173 @@ class Method(NamedTuple):
     def filters(self) -> bool:
         return self.prefilter and self.order > 1
 
-    @property
-    def padding(self) -> int:
-        return boundaries.PADDING * (self.filters and not boundaries.MODES[self.mode].laps)
-
-    def of_part(self, part: int) -> "Method":
+    def constant(self, part: int) -> float:
         """For the real or the imaginary part of the data."""
-        return Method(self.order, self.mode, (self.cval.real, self.cval.imag)[part], self.prefilter)
+        return self.cval.imag if part else self.cval.real
+
+    def padding(self, part: int, work: np.dtype) -> int:
+        """A NaN or an infinity in the padding would reach every coefficient, so it gets none."""
+        boundary = MODES[self.mode]
+        would_spread = boundary.has_constant and not math.isfinite(
+            rounded(self.constant(part), work)
+        )
+        return _PADDING if self.filters and not boundary.laps and not would_spread else 0
+
+    def coefficients(
+        self, space: Workspace, samples: View, part: int, axes: Sequence[int], work: np.dtype
+    ) -> View:
+        extensions = dict.fromkeys(axes, extension_of(self.mode, self.padding(part, work)))
+        plan = Prefilter(self.order, work, extensions, self.constant(part), keeps_padding=True)
+        result = space.temporary(plan.result_shape(samples.shape), work)
+        prefilter.fill(space, samples, result, plan)
+        return result
 
 
-def moving_axes(
-    affine: Affine | None, method: Method, given: Shape, shape: Shape
-) -> tuple[bool, ...]:
-    """An axis whose samples are only copied needs neither taps nor the prefilter."""
-    if affine is None or 0 in given:
-        return (True,) * len(given)
-    interpolates = method.prefilter or method.order <= 1
-    moving = [
-        axis not in affine.fixed_axes
-        and not (interpolates and affine.is_identity(axis) and shape[axis] <= extent)
-        for axis, extent in enumerate(given)
-    ]
-    return tuple(moving)
+class Variant(NamedTuple):
+    """All that a call's launches depend on in its map, whose numbers they only pass on."""
+
+    positions: str
+    #: For each axis of the input. One whose samples are only copied needs no taps and no filter.
+    moving: tuple[bool, ...]
+    is_oblique: bool = False
 
 
-def prepared_axes(affine: Affine | None, method: Method, rank: int) -> tuple[bool, ...]:
-    """All move, as all were filtered. With no prefilter, taps would blend a rotation's planes."""
-    fixed = affine.fixed_axes if affine and method.order > 1 and not method.prefilter else ()
-    return tuple(axis not in fixed for axis in range(rank))
+class Resampler:
+    """The calls with one form of input, one form of result and one method.
+
+    A prepared input that is filtered has the coefficients of each part, and then the samples of
+    each. Any other input has only the samples.
+    """
+
+    def __init__(
+        self,
+        given: Shape,
+        dtype: np.dtype,
+        shape: Shape,
+        result: np.dtype,
+        method: Method,
+        is_prepared: bool,
+    ) -> None:
+        self._given, self._shape, self._result, self._method = given, shape, result, method
+        self._is_prepared, self._is_empty = is_prepared, 0 in given
+        self._part_count = 2 if dtype.kind == "c" else 1
+        self._work = working_precision(dtype, result)
+        self._may_use_prepared = is_prepared and self._work == working_precision(dtype)
+        self._narrow = max(given) < 2**30
+        self._all_moving = (True,) * len(given)
+        # With no prefilter, a spline of a higher order smooths even an axis that stays in place.
+        passes_through = (method.prefilter or method.order <= 1) and not self._is_empty
+        fitting = [axis for axis, (n, m) in enumerate(zip(given, shape)) if m <= n]
+        self._may_stay = fitting if passes_through else []
+        # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
+        is_single = self._narrow and method.order > 0 and self._work == np.float32
+        self._encoded = affines.in_fixed_point if is_single else affines.in_double
+        self._may_slice = len(given) == 3 and math.prod(shape) >= _WORTH_A_TEXTURE
+
+    def encode(self, affine: Affine | None) -> tuple[Variant, Sequence[int]]:
+        """No map means that there are coordinates."""
+        if affine is None:
+            return Variant(GIVEN, self._all_moving), ()
+        positions, numbers = self._encoded(affine, self._shape)
+        moving, still = (
+            self._all_moving,
+            [*affine.fixed_axes, *filter(affine.is_identity, self._may_stay)],
+        )
+        if still and not self._is_empty:
+            moving = tuple(axis not in still for axis in range(len(moving)))
+        is_oblique = self._may_slice and affine.rows_crossed() > _OBLIQUE
+        return Variant(positions, moving, is_oblique), numbers
+
+    def _filters(self, variant: Variant) -> bool:
+        return self._method.filters and any(variant.moving) and not self._is_empty
+
+    def copies_input(self, variant: Variant) -> bool:
+        """Whether all of the input has been read before any of the result is written."""
+        # A second part's coefficients are made after the first part is written.
+        return self._is_prepared or (self._filters(variant) and self._part_count == 1)
+
+    def run(
+        self,
+        space: Workspace,
+        parts: Sequence[Part],
+        coordinates: tuple[View, ...],
+        variant: Variant,
+        numbers: Sequence[int],
+        target: View,
+    ) -> None:
+        """``coordinates`` has an array for each axis, or one that stacks those."""
+        samples = parts[-self._part_count :]
+        are_arrays = not isinstance(samples[0], Handle)
+        if self._part_count == 2 and self._method.order <= 1 and are_arrays:
+            # A pass for each part would move all of the memory twice.
+            pairs = views.as_parts(views.channels_last(target, None))
+            self._launch(space, dict(enumerate(samples)), coordinates, variant, numbers, pairs)
+            return
+        for part, out in enumerate(views.parts_of(target)):
+            source = self._source(space, part, samples[part], parts[part], variant)
+            self._launch(space, {part: source}, coordinates, variant, numbers, out)
+            del source  # The next part's coefficients can take its memory.
+
+    def _source(
+        self, space: Workspace, part: int, samples: Part, prepared: Part, variant: Variant
+    ) -> Part:
+        """What the taps are read from, in the form that is quickest."""
+        method, is_whole = self._method, all(variant.moving)
+        if isinstance(samples, Handle) or (self._may_use_prepared and is_whole):
+            return prepared
+        # Coefficients along an axis that stays would carry one plane's NaN or scale to the others.
+        if self._filters(variant):
+            axes = [axis for axis, moves in enumerate(variant.moving) if moves]
+            samples = method.coefficients(space, samples, part, axes, self._work)
+        count, available = math.prod(self._shape), math.prod(samples.shape)
+        is_large = count >= _WORTH_A_TEXTURE and (samples.ndim <= 2 or count >= available / 2)
+        gains = method.order > 1 or (method.order == 1 and variant.positions != GIVEN)
+        if is_whole and is_large and gains and available:
+            return space.texture(samples, variant.is_oblique, method.order) or samples
+        return samples
+
+    def _launch(
+        self,
+        space: Workspace,
+        sources: dict[int, Part],
+        coordinates: tuple[View, ...],
+        variant: Variant,
+        numbers: Sequence[int],
+        out: View,
+    ) -> None:
+        """Two sources fill the last axis of ``out``."""
+        method, work, (positions, moving, _) = self._method, self._work, variant
+        leading, is_paired = self._shape[:-MOST_AXES], len(sources) == 2
+        order, result = method.order if any(moving) else 0, part_dtype(self._result)
+        indexed = 0 if positions == GIVEN else len(leading)
+        plan = Resampling(order, moving, positions, work, result, self._narrow, indexed)
+        has_interior = all(n > 1 for n, moves in zip(self._given, moving) if moves)
+        source = tuple(sources.values()) if is_paired else next(iter(sources.values()))
+        shader = map_shaders.resampler(plan, isinstance(source, Handle), has_interior, is_paired)
+        boundary = MODES["constant" if self._is_empty else method.mode]
+        edges = tuple(
+            Int64s(Edges.numbers(boundary, method.constant(i), method.padding(i, work), work))
+            for i in sources
+        )
+        for index in np.ndindex(leading):
+            where = _at(coordinates, index, self._shape) or Int64s((*numbers, *index))
+            given = source, where, edges if is_paired else edges[0]
+            space.run(shader, given, out[index] if index else out, None, -1 if is_paired else None)
 
 
-def coefficients(space: Workspace, source: View, method: Method, moving: Sequence[bool]) -> View:
-    axes = [axis for axis, moves in enumerate(moving) if moves]
-    if not (method.filters and axes) or 0 in source.shape:
-        return source
-    work, order, mode = splines.work_dtype(source.dtype), method.order, method.mode
-    return splines.filtered(
-        space, source, axes, order, mode, work, method.padding, method.cval.real
-    )
+def _at(coordinates: tuple[View, ...], index: Shape, shape: Shape) -> tuple[View, ...]:
+    """The coordinates for one index of the result's leading axes."""
+    if not index:
+        return coordinates
+    is_stacked = coordinates and coordinates[0].ndim > len(shape)
+    place: Any = (slice(None), *index) if is_stacked else index
+    return tuple(array[place] for array in coordinates)
 
 
-class Form(NamedTuple):
-    """Of the source, which is an array or a texture, and of the output."""
-
-    given: Shape
-    dtype: np.dtype
-    is_texture: bool
-    shape: Shape
-    result: np.dtype
-    is_paired: bool = False
-
-
-class _Family(NamedTuple):
-    """What the calls of one form have in common, whatever their maps are."""
-
-    #: By the kind of positions.
-    shader: Callable[[str], OwnShader]
-    boundary: boundaries.Boundary
-    constant: int
-    allows_fixed_point: bool
-
-
-@lru_cache(256)
-def _family(form: Form, method: Method, moving: tuple[bool, ...], is_negative: bool) -> _Family:
-    """``is_negative`` tells a constant of -0.0 from one of 0.0, which the cache would not."""
-    order, narrow = method.order * any(moving), max(form.given) < 2**30
-    widest = form.dtype if order else max(form.dtype, form.result, key=splines.work_dtype)
-    work = splines.work_dtype(widest)
-
-    @cache
-    def shader(positions: str) -> OwnShader:
-        plan = Resampling(order, moving, positions, work, form.result, narrow)
-        has_interior = order <= 1 and all(n > 1 for n, moves in zip(form.given, moving) if moves)
-        return map_shaders.resampler(plan, form.is_texture, has_interior, form.is_paired)
-
-    boundary = boundaries.MODES["constant" if 0 in form.given else method.mode]
-    # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
-    allows_fixed_point = narrow and order > 0 and work == np.float32
-    constant = splines.constant_bits(method.cval.real, work)
-    return _Family(shader, boundary, constant, allows_fixed_point)
-
-
-def kernel(
-    form: Form, affine: Affine | None, method: Method, moving: tuple[bool, ...]
-) -> tuple[OwnShader, Int64s]:
-    """The shader for one call, and the numbers that it takes."""
-    family = _family(form, method, moving, math.copysign(1, method.cval.real) < 0)
-    boundary, padding = family.boundary, method.padding
-    if affine is None:
-        return family.shader(GIVEN), Int64s((*boundary, *Extras(family.constant, padding, 0)))
-    if padding:
-        affine = affine.padded([padding * moves for moves in moving])
-    if affine.stays_inside and 0 not in form.given:
-        boundary = boundary._replace(outside=boundaries.KEPT)
-    fixed = family.allows_fixed_point and mappings.in_fixed_point(affine, form.shape)
-    slack, numbers = fixed or (0, mappings.in_double(affine))
-    header = *boundary, *Extras(family.constant, padding, slack)
-    return family.shader(FIXED_POINT if fixed else DOUBLE), Int64s((*header, *numbers))
-
-
-def paired_kernel(
-    form: Form, affine: Affine | None, method: Method, moving: tuple[bool, ...]
-) -> tuple[OwnShader, tuple[Int64s, Int64s]]:
-    """The same for both parts of complex data."""
-    (shader, real), (_, imag) = (kernel(form, affine, method.of_part(i), moving) for i in (0, 1))
-    return shader, (real, imag)
-
-
-def as_pairs(out: View) -> View:
-    """Complex elements as two channels."""
-    return views.as_parts(views.channels_last(out, None))
-
-
-def is_worth_a_texture(
-    given: Shape, shape: Shape, is_affine: bool, order: int, moving: Sequence[bool]
-) -> bool:
-    count, available = math.prod(shape), math.prod(given)
-    if count < _WORTH_A_TEXTURE or not (order and available and all(moving)):
-        return False
-    return (is_affine or order > 1) and (len(given) <= 2 or count >= available / 2)
-
-
-def fastest_form(
-    space: Workspace,
-    source: View,
-    affine: Affine | None,
-    order: int,
-    moving: Sequence[bool],
-    shape: Shape,
-) -> Any:
-    """The source itself, or a texture of it."""
-    if not is_worth_a_texture(source.shape, shape, affine is not None, order, moving):
-        return source
-    return space.texture(source, affine.rows_crossed() if affine else 0, order) or source
-
-
-def resample(
-    space: Workspace,
-    source: Any,
-    where: Affine | tuple[View, ...],
-    method: Method,
-    moving: tuple[bool, ...],
-    out: View,
-) -> None:
-    """``source`` holds real coefficients, with the method's padding."""
-    if out.ndim > MOST_AXES:
-        for index in np.ndindex(out.shape[:-MOST_AXES]):
-            part = where.at(index) if isinstance(where, Affine) else tuple(c[index] for c in where)
-            resample(space, source, part, method, moving, out[index])
-        return
-    affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
-    form = Form(source.shape, source.dtype, not hasattr(source, "strides"), out.shape, out.dtype)
-    shader, numbers = kernel(form, affine, method, moving)
-    shader.run(space.stream, (source, coordinates, numbers), out)
-
-
-def resample_pair(
-    space: Workspace,
-    sources: Sequence[View],
-    where: Affine | tuple[View, ...],
-    method: Method,
-    moving: tuple[bool, ...],
-    out: View,
-) -> None:
-    """Complex data in one pass, since a pass for each part would move all of the memory twice."""
-    affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
-    parts = as_pairs(out)
-    form = Form(sources[0].shape, sources[0].dtype, False, out.shape, parts.dtype, True)
-    shader, numbers = paired_kernel(form, affine, method, moving)
-    shader.run(space.stream, (tuple(sources), coordinates, numbers), parts, channel_axis=-1)
+def convert(space: Workspace, source: View, target: View) -> None:
+    """Copy, and round as a resampled value is rounded."""
+    source, target = source[None,], target[None,]  # There may be no axis.
+    method = Method(0, "nearest", 0.0, prefilter=False)
+    copier = Resampler(source.shape, source.dtype, target.shape, target.dtype, method, False)
+    identity = Affine.diagonal([1.0] * source.ndim, [0.0] * source.ndim)
+    copier.run(space, [source], (), *copier.encode(identity), target)

@@ -1,42 +1,22 @@
 """The spline prefilter, under SciPy's boundary modes."""
 
-import ctypes
-import math
 import operator
-import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbatex.handle import Device
-from numbatex.launch.arguments import Int64s
 from numbatex.ndimage import kinds
 from numbatex.ndimage.outputs import Output
-from numbatex.resamplers import map_shaders
+from numbatex.ndimage.resampler import convert, extension_of
+from numbatex.resamplers import prefilter
+from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import views
-from numbatex.runtime.views import View
 from numbatex.sampling import boundaries
-from numbatex.sampling.array_source import precision_of
-from numbatex.sampling.resampling import Extras
+from numbatex.sampling.precision import working_precision
 from numbatex.spec import checks
-from numbatex.spec.spline import MARGINS, Window
 from numbatex.workspaces.choice import workspace_for
-from numbatex.workspaces.cpu import Workspace
-
-
-def work_dtype(dtype: np.dtype) -> np.dtype:
-    """A float32 could not hold every 32-bit integer."""
-    return (
-        np.dtype(np.float64) if dtype.kind in "iu" and dtype.itemsize >= 4 else precision_of(dtype)
-    )
-
-
-def constant_bits(cval: float, work: np.dtype) -> int:
-    if work == np.float64:
-        return int(struct.unpack("q", struct.pack("d", cval))[0])
-    return int(struct.unpack("I", bytes(ctypes.c_float(cval)))[0])
 
 
 def checked_order(order: Any, lowest: int = 0) -> int:
@@ -53,58 +33,6 @@ def checked_mode(mode: object) -> str:
     return str(mode)
 
 
-def filtered(
-    space: Workspace,
-    source: View,
-    axes: Sequence[int],
-    order: int,
-    mode: str,
-    work: np.dtype,
-    padding: int = 0,
-    cval: float = 0.0,
-    out: View | None = None,
-) -> View:
-    """The coefficients of real data along those axes. They are in ``out`` if that is given.
-
-    Each pass reads one array and writes another, so no more than two exist at a time.
-    """
-    if source.dtype != work or not views.is_packed(source):
-        source = space.converted(source, work)
-    extras = Extras(constant_bits(cval, work), padding, 0)
-    numbers = Int64s((*boundaries.for_prefilter(mode), *extras))
-    margin = MARGINS[order][work == np.float64]
-    for axis in axes:
-        outer, count, inner = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
-        shape = (*outer, count + 2 * padding, *inner)
-        lines = math.prod(outer)
-        columns = math.prod(inner)
-        is_last = (
-            axis == axes[-1] and out is not None and out.dtype == work and views.is_packed(out)
-        )
-        target = out if out is not None and is_last else space.temporary(shape, work)
-        # On a GPU, short runs keep a warp's accesses together, and long ones need many registers.
-        run = (
-            32
-            if space.stream is None
-            else 8
-            if columns < 8 and margin <= 12
-            else 32
-            if margin <= 20
-            else 16
-        )
-        sides = (
-            views.reshaped(side, (lines, side.shape[axis], columns)) for side in (source, target)
-        )
-        runs = lines, -(-shape[axis] // run), columns
-        map_shaders.prefilter(order, Window(run, margin)).run(
-            space.stream, (*sides, numbers), None, runs
-        )
-        source = target
-    if out is not None and source is not out:
-        space.copy(source, out)
-    return source
-
-
 def _filter(
     input: Any, order: int, axis: int | None, output: Any, mode: str, device: Device, stream: object
 ) -> Any:
@@ -117,12 +45,20 @@ def _filter(
             axes = axes if axis is None else [normalize_axis_index(axis, given.ndim)]
         result = Output(space, output, kind, given.shape, given.dtype)
         source = space.usable(given)
-        target, work = result.target(source), max(map(work_dtype, (source.dtype, result.dtype)))
-        for part, out in zip(views.parts_of(source), views.parts_of(target)):
-            if axes and 0 not in source.shape:
-                filtered(space, part, axes, order, mode, work, out=out)
+        target, work = result.target(source), working_precision(source.dtype, result.dtype)
+        if 0 in source.shape:
+            return result.finish()
+        # A plain conversion would make True of whatever is not 0.
+        rounds = result.dtype.kind == "b"
+        filtered = space.temporary(target.shape, work) if rounds else target
+        for part, out in zip(views.parts_of(source), views.parts_of(filtered)):
+            if axes:
+                plan = Prefilter(order, work, dict.fromkeys(axes, extension_of(mode)))
+                prefilter.fill(space, part, out, plan)
             else:
                 space.copy(part, out)
+        if rounds:
+            convert(space, filtered, target)
         return result.finish()
 
 

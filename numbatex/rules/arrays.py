@@ -51,6 +51,11 @@ def store(
     p.emit("array_store", [array.value, *index, *stored], [], offsets or (0,) * len(index))
 
 
+def address(p: Program, array: ArrayValue, index: Sequence[Value]) -> Value:
+    """Of an element in global memory, for the steps that move several elements at once."""
+    return p.emit("array_address", [array.value, *index], [I64], (0,) * len(index))[0]
+
+
 def atomic_add(
     p: Program, array: ArrayValue, index: Sequence[Value], flag: Value, parts: Sequence[Value]
 ) -> None:

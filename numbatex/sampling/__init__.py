@@ -1,6 +1,13 @@
 """Interpolation with exact weights, written once for every order, rank and kind of storage.
 
 A *basis* (``bases``) turns a position's fraction into weights for a run of taps along one axis.
-A *stencil* (``stencil``) applies a basis along each axis. A *source* knows where a position lies
-in one kind of storage, and reads the taps there under the boundary rules of ``rules.addressing``.
+A *stencil* (``stencil``) applies a basis, or its derivatives, along each axis. A *source*
+(``sources``) is the taps around one position: ``sample`` reads them through a stencil, and
+``scatter`` is its transpose.
+
+The other modules find the source for a position, each under its own conventions:
+
+- ``array_source`` and ``texture_source``, under CUDA's, for the ``functions`` of ``nt.interp``;
+- ``positions``, ``boundaries`` and ``maps``, under SciPy's;
+- ``grids``, under PyTorch's.
 """

@@ -1,9 +1,8 @@
-"""Reading taps from an ordinary array, and adding into them.
+"""The taps at a coordinate of an ordinary array, under CUDA's address modes.
 
 No coordinate reaches memory outside the array. A NaN coordinate counts as far below it.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +10,6 @@ import numpy as np
 
 from numbatex.ir.program import (
     F32,
-    F64,
     I32,
     I64,
     U32,
@@ -23,7 +21,9 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.rules import addressing, arrays
-from numbatex.sampling.stencil import Source, Stencil, Taps, split
+from numbatex.sampling.precision import working_precision
+from numbatex.sampling.sources import Bounded, Elements, Interior, Landing, Source, extents
+from numbatex.sampling.stencil import Stencil, split
 from numbatex.spec.formats import part_dtype
 
 #: Beyond any array, and far enough from the limits of int64 to add a tap's offset to.
@@ -33,7 +33,8 @@ _RUN_MARGIN = 3
 
 
 def precision_of(dtype: np.dtype) -> np.dtype:
-    return F64 if part_dtype(dtype).itemsize == 8 else F32
+    """An integer of 32 bits is read as a float32, as it is from a texture."""
+    return working_precision(F32 if dtype in (I32, U32) else dtype)
 
 
 class ArraySource(Source):
@@ -50,7 +51,9 @@ class ArraySource(Source):
         self.p, self.array, self.modes = p, array, modes
         self.dtype = precision_of(array.kind.dtype)
         self.border = [part.to(self.dtype) for part in border]
-        self.sizes = [arrays.extent(p, array, axis) for axis in reversed(range(len(modes)))]
+        self.sizes = extents(p, array)[::-1]
+        axes = range(len(modes))[::-1]
+        self.elements = Elements(p, array, axes, lambda part: part.to(self.dtype))
         self.floors, self.fractions = [], []
         for coordinate in coordinates:
             # A float32 could not tell the elements of a long axis apart, so a float64 stays one.
@@ -68,94 +71,71 @@ class ArraySource(Source):
             tests += [(floor, "ge", margin - offsets[0]), (floor, "lt", end.to(floor.dtype))]
         return tests
 
-    def _inner_index(self) -> list[Value]:
-        """Of tap 0, in NumPy order. Its upper half is known to be zero, which saves multiplies."""
-        return [(f.to(U32) if f.dtype == F32 else f).to(I64) for f in reversed(self.floors)]
+    def _interior(self) -> Interior:
+        # The upper half of each index is known to be zero, which saves multiplies.
+        index = [(f.to(U32) if f.dtype == F32 else f).to(I64) for f in reversed(self.floors)]
+        return Interior(self.elements, index)
+
+    def _landings(self, mode: str, first: Value, offsets: range, size: Value) -> dict[int, Landing]:
+        run = zip(offsets, addressing.resolve_run(self.p, mode, first, len(offsets), size))
+        if mode != "border":
+            return {k: Landing(index) for k, index in run}
+        return {
+            k: Landing(addressing.resolve(self.p, "clamp", index, size), [(index, "below", size)])
+            for k, index in run
+        }
 
     def _near_edge(
         self,
         offsets: range,
-        touch: Callable[[list[dict[int, Value]]], list[Value]],
+        touch: Callable[[Bounded], list[Value] | None],
         outside: Callable[[], list[Value]] = list,
     ) -> list[Value]:
-        """Call ``touch`` with each axis's indices, unless no tap lies in the array."""
+        """Call ``touch`` with the taps, unless none of them lies in the array."""
         p = self.p
         firsts = [
             p.compute("min", p.compute("max", floor, -_FAR), _FAR).to(I64) + offsets[0]
             for floor in self.floors
         ]
+        axes = list(zip(self.modes, firsts, self.sizes))
         reached: list[Comparison] = [(size, "gt", 0) for size in self.sizes]
-        for mode, first, size in zip(self.modes, firsts, self.sizes):
+        for mode, first, size in axes:
             if mode == "border":
                 reached += [(first, "gt", -len(offsets)), (first, "lt", size)]
 
-        def indices(mode: str, first: Value, size: Value) -> dict[int, Value]:
-            return dict(zip(offsets, addressing.resolve_run(p, mode, first, len(offsets), size)))
-
-        def inside() -> list[Value]:
-            return touch(list(map(indices, self.modes, firsts, self.sizes)))
+        def inside() -> list[Value] | None:
+            landings = [self._landings(mode, first, offsets, size) for mode, first, size in axes]
+            index = [row[0] for row in reversed(landings)]
+            return touch(Bounded(self.elements, index, landings, self.border))
 
         return p.branch(p.all_hold(reached), inside, outside)
 
-    def _in_bounds(self, index: Sequence[Value]) -> list[Comparison]:
-        axes = zip(self.modes, index, self.sizes)
-        return [(i, "below", size) for mode, i, size in axes if mode == "border"]
-
-    def gather(self, stencil: Stencil) -> list[Value]:
-        p, offsets = self.p, stencil.offsets
-        keys = [key[::-1] for key in itertools.product(offsets, repeat=len(self.modes))]
-
-        def interior() -> list[Value]:
-            index = self._inner_index()
-            return stencil.apply({k: arrays.load(p, self.array, index, k[::-1]) for k in keys})
-
-        def edge(places: list[dict[int, Value]]) -> list[Value]:
-            # A tap in the border reads the nearest element, and then discards it.
-            nearest = [
-                {k: addressing.resolve(p, "clamp", i, size) for k, i in place.items()}
-                if mode == "border"
-                else place
-                for mode, place, size in zip(self.modes, places, self.sizes)
-            ]
-            taps: Taps = {}
-            for key in keys:
-                index = [place[k] for place, k in zip(nearest, key)]
-                parts = [part.to(self.dtype) for part in arrays.load(p, self.array, index[::-1])]
-                if tests := self._in_bounds([place[k] for place, k in zip(places, key)]):
-                    flag = p.all_hold(tests)
-                    parts = [p.where(flag, "ne", 0, *pair) for pair in zip(parts, self.border)]
-                taps[key] = parts
-            return stencil.apply(taps)
-
+    def sample(self, stencil: Stencil) -> list[Value]:
         outside = partial(stencil.apply_to_constant, self.border)
-        flag = p.all_hold(self._all_inside(offsets))
-        return p.branch(flag, interior, partial(self._near_edge, offsets, edge, outside))
+        return self.p.branch(
+            self.p.all_hold(self._all_inside(stencil.offsets)),
+            lambda: self._interior().sample(stencil),
+            lambda: self._near_edge(stencil.offsets, lambda taps: taps.sample(stencil), outside),
+        )
 
     def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:
-        """The transpose of :meth:`gather`: add the value, times each weight, to the taps."""
         p, offsets = self.p, stencil.offsets
         value = [part.to(self.dtype) for part in value]
 
-        def one_by_one(places: list[dict[int, Value]]) -> list[Value]:
-            for key, weight in stencil.weights().items():
-                index = [place[k] for place, k in zip(places, key)]
-                flag = p.all_hold([(weight, "ne", 0), *self._in_bounds(index)])
-                arrays.atomic_add(p, self.array, index[::-1], flag, [v * weight for v in value])
-            return []
-
         def by_rows() -> None:
-            index, taps = self._inner_index(), stencil.weights().items()
-            for outer, row in itertools.groupby(taps, lambda tap: tap[0][1:]):
-                terms = [p.where(w, "eq", 0, -0.0, v * w) for _, w in row for v in value]
-                arrays.atomic_add_run(p, self.array, index, (*outer[::-1], offsets[0]), terms)
+            arrays.with_vector_atomics(p, lambda: self._interior().scatter(stencil, value))
 
-        anywhere = partial(self._near_edge, offsets, one_by_one)
+        def one_by_one() -> None:
+            self._near_edge(offsets, lambda taps: taps.scatter(stencil, value))
+
         if part_dtype(self.array.kind.dtype) != F32:
-            anywhere()
-            return
+            return one_by_one()
         margin = -(-_RUN_MARGIN // len(value))
         flag = p.all_hold(self._all_inside(offsets, margin) + arrays.takes_runs(p, self.array))
-        p.branch(flag, partial(arrays.with_vector_atomics, p, by_rows), anywhere)
+        p.branch(flag, by_rows, one_by_one)
+
+    def per_coordinate(self, slope: Value, axis: int) -> Value:
+        return slope
 
     def packed(self, channels: Sequence[Value]) -> Symbol:
         return ComplexValue(*channels) if len(channels) > 1 else channels[0]

@@ -37,8 +37,28 @@ class Basis(ABC):
         """The value's derivative by ``t``, for the bases that have a gradient function."""
         self.p.refuse(f"{type(self).__name__} has no gradient.")
 
+    def derivative(self, row: Row, order: int) -> Value:
+        if order > 1:
+            self.p.refuse(f"{type(self).__name__} has no derivative of order {order}.")
+        return self.slope(row) if order else self.value(row)
+
     def _unless_at_centre(self, total: Value, before: Value | float) -> Value:
         return self.p.where(self.t, "eq", 0, before, total)
+
+
+class Nearest(Basis):
+    """Tap 0 is the nearest texel. Its value passes through no arithmetic, so it may be any type."""
+
+    offsets = range(1)
+
+    def weights(self) -> Row:
+        return {0: self.p.constant(1, self.t.dtype)}
+
+    def value(self, row: Row) -> Value:
+        return row[0]
+
+    def slope(self, row: Row) -> Value:
+        return self.p.constant(0, self.t.dtype)
 
 
 class Tent(Basis):
@@ -186,4 +206,4 @@ def _spline(order: int) -> type[Basis]:
 
 
 #: By order.
-SPLINES: dict[int, type[Basis]] = {1: Tent, 2: _spline(2), 3: BSpline, 4: _spline(4), 5: _spline(5)}
+SPLINES: list[type[Basis]] = [Nearest, Tent, _spline(2), BSpline, _spline(4), _spline(5)]

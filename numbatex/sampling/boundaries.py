@@ -3,25 +3,28 @@
 One compiled kernel then serves all eight, and only its path near the edges pays for that.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
-from numbatex.ir.program import I64, U32, Program, Value
+import numpy as np
+
+from numbatex.ir.program import F64, I64, U32, Program, Value
 from numbatex.rules import addressing
+from numbatex.sampling.precision import bits_of, from_bits
+from numbatex.sampling.sources import Landing
 
 #: What happens to a position outside [0, n - 1], before its taps are found.
 KEPT, CUT, WRAPPED = range(3)
+#: A field is an integer on the host, and a value within a rule.
+Number = TypeVar("Number", int, Value)
 
 
-class Boundary(NamedTuple):
-    """Its fields are integers on the host, and values within a rule."""
-
-    outside: Any
+class Boundary(NamedTuple, Generic[Number]):
+    outside: Number
     #: Taps repeat with a period of ``laps * n - shortfall``. With no laps, they do not repeat.
-    laps: Any
-    shortfall: Any
+    laps: Number
+    shortfall: Number
     #: Taps that do not repeat read the constant if this is set, and else the nearest element.
-    has_constant: Any
+    has_constant: Number
 
 
 _MIRROR, _REFLECT = Boundary(KEPT, 2, 2, 0), Boundary(KEPT, 2, 0, 0)
@@ -35,53 +38,72 @@ MODES = {
     "wrap": _MIRROR._replace(outside=WRAPPED),
     "grid-wrap": Boundary(KEPT, 1, 0, 0),
 }
-#: SciPy has no exact prefilter for taps that do not repeat, and pads the data by this much instead.
-PADDING = 12
 
 
-def for_prefilter(mode: str) -> Boundary:
-    """How the padded samples go on past their ends."""
-    own = MODES[mode]
-    return (
-        own
-        if own.laps
-        else (_MIRROR if own.has_constant else _REFLECT)._replace(has_constant=own.has_constant)
-    )
+class Edges(NamedTuple):
+    """All that a kernel is told of what lies beyond its source, in a tuple of int64."""
+
+    boundary: Boundary[Value]
+    constant: Value
+    #: The elements that stand before and after the data, on each axis that is interpolated.
+    padding: Value
+
+    @staticmethod
+    def numbers(
+        boundary: Boundary[int], constant: float, padding: int, work: np.dtype
+    ) -> tuple[int, ...]:
+        return *boundary, bits_of(constant, work), padding
+
+    @classmethod
+    def of(cls, numbers: tuple[Value, ...], work: np.dtype) -> "Edges":
+        *boundary, bits, padding = numbers
+        return cls(Boundary(*boundary), from_bits(bits, work), padding)
 
 
-def period(p: Program, boundary: Boundary, size: Value) -> Value:
+def mirrored(p: Program, about_centres: Value) -> Boundary[Value]:
+    """The mode "mirror" if the int64 is 1, and "reflect" if it is 0."""
+    reflect = Boundary(*(p.constant(number, I64) for number in _REFLECT))
+    return reflect._replace(shortfall=about_centres * 2)
+
+
+def period(p: Program, boundary: Boundary[Value], size: Value) -> Value:
     return p.compute("max", size * boundary.laps - boundary.shortfall, 1)
 
 
-def repeated(p: Program, boundary: Boundary, first: Value, count: int, size: Value) -> list[Value]:
+def fold(p: Program, boundary: Boundary[Value], size: Value) -> Value:
+    """The sum of an index and its mirror image within the first period."""
+    return size * 2 - p.compute("max", boundary.shortfall, 1)
+
+
+def repeated(
+    p: Program, boundary: Boundary[Value], first: Value, count: int, size: Value
+) -> list[Value]:
     """Where consecutive int64 indices land, for a boundary that has laps."""
-    length = period(p, boundary, size)
-    fold = size * 2 - p.compute("max", boundary.shortfall, 1)
+    length, ends = period(p, boundary, size), fold(p, boundary, size)
     run = addressing.resolve_run(p, "wrap", first, count, length)
-    return [p.compute("min", index, fold - index) for index in run]
+    return [p.compute("min", index, ends - index) for index in run]
 
 
-def clamped(p: Program, boundary: Boundary, index: Value, size: Value) -> tuple[Value, Value]:
-    """An index within the array, and a flag that is set if the constant stands in its place."""
+def clamped(p: Program, boundary: Boundary[Value], index: Value, size: Value) -> Landing:
+    """Where an index lands that does not repeat."""
     is_constant = p.where(index, "below", size, 0, boundary.has_constant.to(U32))
-    return addressing.resolve(p, "clamp", index, size), is_constant
+    return Landing(addressing.resolve(p, "clamp", index, size), [(is_constant, "eq", 0)])
 
 
-def taps(
-    p: Program, boundary: Boundary, index: Value, offsets: Sequence[int], size: Value
-) -> dict[int, tuple[Value, Value]]:
-    """:func:`clamped` for each offset from an index, under any boundary."""
-    index = index.to(I64)
+def landings(
+    p: Program, boundary: Boundary[Value], index: Value, offsets: range, size: Value
+) -> dict[int, Landing]:
+    """Where each offset from an int64 index lands, under any boundary."""
     folded = repeated(p, boundary, index + offsets[0], len(offsets), size)
     places = (p.where(boundary.laps, "eq", 0, index + k, at) for k, at in zip(offsets, folded))
     return {k: clamped(p, boundary, place, size) for k, place in zip(offsets, places)}
 
 
 def bounded(
-    p: Program, boundary: Boundary, index: Value, fraction: Value, size: Value
+    p: Program, boundary: Boundary[Value], index: Value, fraction: Value, size: Value
 ) -> tuple[Value, Value]:
     """The floor of a position after any wrapping, and a flag that is set if it is cut off."""
-    index, last = index.to(I64), size - 1
+    last = size - 1
     is_past_floor = p.where(fraction, "gt", 0, p.constant(1, I64), 0)
     is_inside = p.all_hold([(index, "ge", 0), (index + is_past_floor, "le", last)])
     rule = p.where(is_inside, "ne", 0, KEPT, boundary.outside)
@@ -96,10 +118,21 @@ def bounded(
     return result, p.all_hold([(rule, "eq", CUT)])
 
 
-def nearest(p: Program, boundary: Boundary, index: Value, fraction: Value, size: Value) -> Value:
+def least_tie(dtype: np.dtype) -> float:
+    """The least fraction that rounds up. SciPy adds a half in float64, and that sum is rounded."""
+    return float(np.nextafter(0.5, 0)) if dtype == F64 else 0.5
+
+
+def nearest(
+    p: Program, boundary: Boundary[Value], index: Value, fraction: Value, size: Value
+) -> Value:
     """The nearest index. A tie goes up in the array, which is down in its mirror image."""
     place = p.compute("modulo", index, period(p, boundary, size))
+    if fraction.dtype == F64:
+        # SciPy wraps a position by adding whole periods, whose rounding makes ties of near ones.
+        wrapped = p.where(boundary.laps, "eq", 1, place, p.compute("max", index, 0)).to(F64)
+        fraction = (wrapped + fraction) - wrapped
     first_mirrored = size - p.where(index, "lt", 0, p.compute("min", boundary.shortfall, 1), 0)
     tie = p.where(place, "ge", first_mirrored, p.compute("min", 2 - boundary.laps, 1), 1)
-    up = p.where(fraction, "gt", 0.5, p.constant(1, I64), 0)
-    return index + p.where(fraction, "eq", 0.5, tie, up)
+    up = p.where(fraction, "gt", 0.5, 1, tie)
+    return index + p.where(fraction, "ge", least_tie(fraction.dtype), up, 0)

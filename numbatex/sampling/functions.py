@@ -5,8 +5,9 @@ from numbatex.ir.program import ArrayValue, HandleValue, Program, Symbol, Value
 from numbatex.rules import arguments
 from numbatex.sampling.array_source import ArraySource, precision_of
 from numbatex.sampling.bases import Basis, BSpline, Tent
-from numbatex.sampling.stencil import Source, Stencil, summed
-from numbatex.sampling.texture_source import TextureSource, gathers_well
+from numbatex.sampling.sources import gathers_well
+from numbatex.sampling.stencil import Stencil, slope_orders, summed
+from numbatex.sampling.texture_source import TextureSource
 from numbatex.spec import checks
 from numbatex.spec.geometry import LINEAR
 from numbatex.spec.sampler import ADDRESS_MODES
@@ -30,7 +31,7 @@ def _texture_source(p: Program, tex: Symbol, given: dict[str, Symbol]) -> Textur
         p.refuse_argument("tex", tex, "a 1D, 2D, 3D or layered texture", fix)
     layer = given.pop("layer")
     values = [value for value in (*given.values(), layer) if value != _ABSENT]
-    names = arguments.AXES[: geometry.axes] + ("layer",) * geometry.layered
+    names = arguments.AXES[: geometry.axes] + (("layer",) if geometry.layered else ())
     if len(values) != len(names) or (layer != _ABSENT and not geometry.layered):
         p.refuse(
             f"a {geometry.name} texture takes the coordinates ({', '.join(names)}), "
@@ -67,7 +68,9 @@ def _array_coordinates(p: Program, array: ArrayValue, given: dict[str, Symbol]) 
     return [arguments.number(p, name, given[name]) for name in named]
 
 
-def _source(p: Program, tex: Symbol, address: Symbol, border: Symbol, **given: Symbol) -> Source:
+def _source(
+    p: Program, tex: Symbol, address: Symbol, border: Symbol, **given: Symbol
+) -> ArraySource | TextureSource:
     if isinstance(tex, ArrayValue):
         coordinates, dtype = _array_coordinates(p, tex, given), tex.kind.dtype
         colour = p.constant(0, precision_of(dtype)) if _is_omitted(border) else border
@@ -94,11 +97,11 @@ def interpolate(
     **given: Symbol,
 ) -> Symbol:
     source = _source(p, tex, address, border_color, **given)
-    sums = source.gather(Stencil(p, basis, source.fractions, gradient))
     if not gradient:
-        return source.packed(sums)
-    count = 1 + len(source.fractions)
-    value, *slopes = (sums[start::count] for start in range(count))
+        return source.packed(source.sample(Stencil(p, basis, source.fractions)))
+    axes = len(source.fractions)
+    sums = source.sample(Stencil(p, basis, source.fractions, [(0,) * axes, *slope_orders(axes)]))
+    value, *slopes = (sums[start :: 1 + axes] for start in range(1 + axes))
     slopes = [[source.per_coordinate(s, axis) for s in slope] for axis, slope in enumerate(slopes)]
     return tuple(map(source.packed, (value, *slopes)))
 
@@ -139,7 +142,7 @@ def spline_from_linear_fetches(p: Program, tex: Symbol, **given: Symbol) -> Symb
             'with filter="linear", or use nt.interp.cubic, which takes any filter.'
         )
     if not source.sampler_addresses:
-        return source.packed(source.gather(Stencil(p, BSpline, source.fractions)))
+        return source.packed(source.sample(Stencil(p, BSpline, source.fractions)))
     places, bases = [], list[Basis]()
     # The hardware cannot filter between slices, so their weights are the spline's own.
     filtered = 2 if source.tex.description.sliced else 3
@@ -153,4 +156,5 @@ def spline_from_linear_fetches(p: Program, tex: Symbol, **given: Symbol) -> Symb
         places.append({0: axis.coordinate(below), 1: axis.coordinate(above)})
         bases.append(Tent(p, upper))
     bases += [BSpline(p, t) for t in source.fractions[filtered:]]
-    return source.packed(summed(source.by_plane(source.filtered, places, BSpline.offsets), bases))
+    taps = source.by_plane(source.filtered, places, BSpline.offsets)
+    return source.packed(summed(taps, bases, [(0,) * len(bases)]))

@@ -4,23 +4,24 @@ An image is (n, c, z, y, x) and a grid (n, z, y, x, axes), with one z for a 2D o
 order x, y, z. ``aligned`` is ``align_corners`` as an integer.
 """
 
-import itertools
 import math
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from numbatex.ir.program import F32, I64, U32, ArrayValue, Comparison, Program, Value
+from numbatex.ir.program import F32, I32, I64, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import addressing, arrays
 from numbatex.sampling import boundaries
-from numbatex.sampling.bases import Basis, SharpCubic, Tent
-from numbatex.sampling.resampling import Values, floor_and_fraction, unsigned
-from numbatex.sampling.stencil import Taps, summed
+from numbatex.sampling.bases import Basis, Nearest, SharpCubic, Tent
+from numbatex.sampling.positions import Values, floor_and_fraction
+from numbatex.sampling.precision import working_precision
+from numbatex.sampling.sources import Bounded, Elements, Guarded, Landing, Source, unsigned
+from numbatex.sampling.stencil import Stencil, slope_orders
 
 #: An array of this dtype holds bfloat16, which NumPy lacks.
 BFLOAT16 = np.dtype(np.uint16)
-_BASES: dict[str, type[Basis]] = {"bilinear": Tent, "bicubic": SharpCubic}
+_BASES: dict[str, type[Basis]] = {"nearest": Nearest, "bilinear": Tent, "bicubic": SharpCubic}
 #: For each axis: the floor, the fraction, and the position's derivative by the grid's value. Then
 #: comes a flag that is set unless the position is NaN.
 Place = tuple[Values, Values, Values, Value]
@@ -39,7 +40,7 @@ class Sampling(NamedTuple):
 
     @property
     def work(self) -> np.dtype:
-        return self.dtype if self.dtype.itemsize == 8 else F32
+        return working_precision(self.dtype)
 
 
 def _widened(p: Program, value: Value) -> Value:
@@ -58,14 +59,13 @@ def stored(plan: Sampling, p: Program, value: Value) -> Value:
         return value
     bits = value.bits_as(U32)
     is_odd = p.compute("shr", p.compute("shl", bits, 15), 31)
-    return p.where(value, "eq", value, p.compute("shr", bits + is_odd + 0x7FFF, 16), 0x7FC0).to(
-        BFLOAT16
-    )
+    rounded = p.compute("shr", bits + is_odd + 0x7FFF, 16)
+    return p.where(value, "eq", value, rounded, 0x7FC0).to(BFLOAT16)
 
 
 def _sizes(plan: Sampling, p: Program, image: ArrayValue) -> list[Value]:
     extents = (arrays.extent(p, image, image.kind.ndim - 1 - axis) for axis in range(plan.axes))
-    return [extent.to(np.dtype("i4") if plan.narrow else I64) for extent in extents]
+    return [extent.to(I32 if plan.narrow else I64) for extent in extents]
 
 
 def _padded(
@@ -105,10 +105,8 @@ def place_of(plan: Sampling, p: Program, given: Values, image: ArrayValue, align
         x = p.fma(value + 1, slope, p.fma(inset, 0.5, -0.5))
         if plan.padding_mode != "zeros" and plan.mode != "bicubic":  # That pads its taps instead.
             x, slope = _padded(plan, p, x, slope, size - inset, size)
-        floor, fraction = floor_and_fraction(
-            p, p.compute("rint", x) if plan.mode == "nearest" else x, plan.narrow
-        )
-        axes.append((floor, fraction.to(plan.work), slope))
+        x = p.compute("rint", x) if plan.mode == "nearest" else x
+        axes.append((*floor_and_fraction(p, x, plan.narrow, plan.work), slope))
     floors, fractions, slopes = zip(*axes)
     return floors, fractions, slopes, p.all_hold([(value, "eq", value) for value in given])
 
@@ -131,49 +129,38 @@ def _taps(
     plan: Sampling, p: Program, floor: Value, size: Value, aligned: Value
 ) -> dict[int, Value]:
     """Each offset's index."""
-    offsets = _BASES[plan.mode].offsets if plan.mode in _BASES else range(1)
+    offsets = _BASES[plan.mode].offsets
     if plan.mode == "bicubic" and plan.padding_mode == "reflection":
-        boundary = boundaries.MODES["reflect"]._replace(shortfall=aligned * 2)
+        boundary = boundaries.mirrored(p, aligned)
         run = boundaries.repeated(p, boundary, floor.to(I64) - 1, len(offsets), size.to(I64))
         return {k: index.to(size.dtype) for k, index in zip(offsets, run)}
     mode = "clamp" if _moves_taps(plan) else "border"
     return {k: addressing.resolve(p, mode, floor + k, size) for k in offsets}
 
 
-def _sums(
-    plan: Sampling,
-    p: Program,
-    image: ArrayValue,
-    plane: Values,
-    place: Place,
-    aligned: Value,
-    gradient: bool,
-) -> list[Value]:
-    sizes, taps, no_z = _sizes(plan, p, image), Taps(), p.constant(0, I64)
-    axes = [_taps(plan, p, floor, size, aligned) for floor, size in zip(place[0], sizes)]
-    # Where any tap is inside, the last one's index has no sign.
-    reach = max(axes[0])
-    last = [*(unsigned(floor + reach) for floor in place[0]), no_z][2::-1]
-    for key in (key[::-1] for key in itertools.product(*reversed(axes))):
-        index = [axis[k] for axis, k in zip(axes, key)]
-        if _moves_taps(plan):
-            value = _number(p, image, (*plane, *[*map(unsigned, index), no_z][2::-1]))
-        else:
-            flag = p.all_hold([(i, "below", size) for i, size in zip(index, sizes)][::-1])
-            offsets = 0, 0, *[*(k - reach for k in key), 0][2::-1]
-            value = _widened(p, arrays.load_if(p, image, (*plane, *last), flag, offsets))
-        taps[key] = [value]
-    if plan.mode == "nearest":
-        return [value, *[p.constant(0, plan.work)] * plan.axes]
-    return summed(taps, [_BASES[plan.mode](p, t) for t in place[1]], gradient)
+def _source(
+    plan: Sampling, p: Program, image: ArrayValue, plane: Values, floors: Values, aligned: Value
+) -> Source:
+    sizes, axes = _sizes(plan, p, image), (4, 3, 2)[: plan.axes]
+    elements = Elements(p, image, axes, partial(_widened, p))
+    index = elements.placed(floors, [*plane, *[p.constant(0, I64)] * 3])
+    if not _moves_taps(plan):
+        return Guarded(elements, index, sizes)
+    landings = [
+        {k: Landing(i) for k, i in _taps(plan, p, floor, size, aligned).items()}
+        for floor, size in zip(floors, sizes)
+    ]
+    return Bounded(elements, list(map(Landing, index)), landings)
 
 
 def sample(
     plan: Sampling, p: Program, image: ArrayValue, plane: Values, place: Place, aligned: Value
 ) -> Value:
     """``plane`` is the index in the batch and the channel."""
-    value = _sums(plan, p, image, plane, place, aligned, False)[0]
-    return stored(plan, p, p.where(place[3], "ne", 0, value, math.nan))
+    floors, fractions, _, is_number = place
+    stencil = Stencil(p, _BASES[plan.mode], fractions)
+    (value,) = _source(plan, p, image, plane, floors, aligned).sample(stencil)
+    return stored(plan, p, p.where(is_number, "ne", 0, value, math.nan))
 
 
 def upstream(p: Program, gradient: ArrayValue, at: Values, channel: Value) -> Value:
@@ -194,52 +181,53 @@ def add_slopes(
     place: Place,
     aligned: Value,
 ) -> Values:
-    slopes = _sums(plan, p, image, plane, place, aligned, True)[1:]
+    floors, fractions, _, _ = place
+    stencil = Stencil(p, _BASES[plan.mode], fractions, slope_orders(plan.axes))
+    slopes = _source(plan, p, image, plane, floors, aligned).sample(stencil)
     return tuple(p.fma(slope, factor, total) for slope, total in zip(slopes, totals))
 
 
 def grid_gradient(plan: Sampling, p: Program, totals: Values, place: Place) -> Values:
     """Where nothing depends on the position, not even a NaN gradient reaches the grid."""
-    products = (p.where(slope, "eq", 0, 0, total * slope) for total, slope in zip(totals, place[2]))
-    return tuple(stored(plan, p, p.where(place[3], "ne", 0, value, math.nan)) for value in products)
+    _, _, slopes, is_number = place
+    products = (p.where(slope, "eq", 0, 0, total * slope) for total, slope in zip(totals, slopes))
+    return tuple(stored(plan, p, p.where(is_number, "ne", 0, each, math.nan)) for each in products)
 
 
 def footprint(
     plan: Sampling, p: Program, image: ArrayValue, place: Place, aligned: Value
 ) -> tuple[tuple[Values, Values], ...]:
     """For x, y and z: the taps' indices and their weights, which are 0 outside the image."""
-    one, result = p.constant(1, plan.work), []
-    for floor, t, size in zip(*place[:2], _sizes(plan, p, image)):
-        indices = _taps(plan, p, floor, size, aligned)
-        weights = _BASES[plan.mode](p, t).weights() if plan.mode in _BASES else {0: one}
-        flags = {
-            k: p.all_hold([(i, "below", size), (place[3], "ne", 0)]) for k, i in indices.items()
-        }
-        result.append(
-            (
-                tuple(indices.values()),
-                tuple(p.where(flags[k], "ne", 0, weights[k], 0) for k in indices),
-            )
-        )
-    return (*result, ((p.constant(0, I64),), (one,)))[:3]
+    (floors, fractions, _, is_number), result = place, []
+    for floor, t, size in zip(floors, fractions, _sizes(plan, p, image)):
+        indices, weights = _taps(plan, p, floor, size, aligned), []
+        for k, weight in _BASES[plan.mode](p, t).weights().items():
+            counts = p.all_hold([(indices[k], "below", size), (is_number, "ne", 0)])
+            weights.append(p.where(counts, "ne", 0, weight, 0))
+        result.append((tuple(indices.values()), tuple(weights)))
+    if plan.axes == 2:
+        result.append(((p.constant(0, I64),), (p.constant(1, plan.work),)))
+    return tuple(result)
 
 
 def first_tap(
     plan: Sampling, p: Program, image: ArrayValue, place: Place, aligned: Value
 ) -> tuple[Values, Value]:
     """The lowest z, y and x of the taps inside the image, and a flag that is set if any is."""
-    lows, tests = [], list[Comparison]()
-    for floor, size in zip(place[0], _sizes(plan, p, image)):
+    (floors, _, _, is_number), lows, tests = place, [], list[Comparison]()
+    for floor, size in zip(floors, _sizes(plan, p, image)):
         indices = _taps(plan, p, floor, size, aligned).values()
         low, high = (reduce(partial(p.compute, end), indices) for end in ("min", "max"))
         tests += [(low, "lt", size), (high, "ge", 0)]
         lows.append(unsigned(p.compute("max", low, 0)))
-    return (*lows, p.constant(0, I64))[2::-1], p.all_hold([*tests, (place[3], "ne", 0)])
+    if plan.axes == 2:
+        lows.append(p.constant(0, I64))
+    return tuple(reversed(lows)), p.all_hold([*tests, (is_number, "ne", 0)])
 
 
 def nearest_int32(p: Program, value: Value) -> Value:
-    return p.compute("rint", value).to(np.dtype("i4"))
+    return p.compute("rint", value).to(I32)
 
 
 def lesser_int32(p: Program, first: Value, second: Value) -> Value:
-    return p.compute("min", first.to(np.dtype("i4")), second.to(np.dtype("i4")))
+    return p.compute("min", first.to(I32), second.to(I32))

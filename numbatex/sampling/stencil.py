@@ -1,14 +1,20 @@
-"""A basis applied along each axis, and the interface of what it is applied to."""
+"""A basis applied along each axis. Axes are in the order x, y, z."""
 
 import itertools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TypeVar
 
-from numbatex.ir.program import F32, Operand, Program, Symbol, Value
+from numbatex.ir.program import F32, Operand, Program, Value
 from numbatex.sampling.bases import Basis
 
-#: Maps a tap's offsets, in the order x, y, z, to its channels.
-Taps = dict[tuple[int, ...], list[Value]]
+#: A tap's offset along each axis.
+Key = tuple[int, ...]
+#: Each tap's channels.
+Taps = dict[Key, list[Value]]
+#: How many times a sum is differentiated along each axis.
+Orders = tuple[int, ...]
+_Place = TypeVar("_Place")
 
 
 def split(p: Program, coordinate: Value, scale: Operand = 1.0) -> tuple[Value, Value]:
@@ -23,73 +29,79 @@ def split(p: Program, coordinate: Value, scale: Operand = 1.0) -> tuple[Value, V
     return floor, p.compute("min", p.compute("max", distance, 0), 1)
 
 
+def chosen(p: Program, digit: Value, choices: Sequence[Value]) -> Value:
+    """``choices[digit]``, for a digit that is known only at run time."""
+    result = choices[0]
+    for k in range(1, len(choices)):
+        result = p.where(digit, "eq", k, choices[k], result)
+    return result
+
+
+def keys_of(offsets: Sequence[Sequence[int]]) -> list[Key]:
+    """Each combination of offsets, one from each axis, with x changing fastest."""
+    return [key[::-1] for key in itertools.product(*reversed(offsets))]
+
+
 def read_taps(
-    places: Sequence[dict[int, Value]], read: Callable[[list[Value]], list[Value]]
+    places: Sequence[Mapping[int, _Place]], read: Callable[[list[_Place]], list[Value]]
 ) -> Taps:
-    """Read at each combination of places, one from each axis, with x changing fastest."""
-    keys = (key[::-1] for key in itertools.product(*reversed(places)))
+    """Read at each combination of places, one from each axis."""
+    keys = keys_of([list(place) for place in places])
     return {key: read([place[k] for place, k in zip(places, key)]) for key in keys}
 
 
+def slope_orders(axes: int) -> list[Orders]:
+    """The first derivative along each axis in turn."""
+    return [tuple(int(axis == along) for axis in range(axes)) for along in range(axes)]
+
+
 class Stencil:
-    """Sums taps into a value, and with ``gradient`` into its slope along each axis too.
+    """Sums taps into the given derivatives of their interpolant, or by default into its value.
 
     Its methods emit their own steps, so each side of a branch can call them.
     """
 
     def __init__(
-        self, p: Program, basis: type[Basis], fractions: list[Value], gradient: bool = False
+        self,
+        p: Program,
+        basis: type[Basis],
+        fractions: Sequence[Value],
+        derivatives: Sequence[Orders] = (),
     ) -> None:
-        self.p, self.basis, self.fractions, self.gradient = p, basis, fractions, gradient
-        self.offsets, self.dtype = basis.offsets, fractions[0].dtype
+        self.p, self.basis, self.fractions, self.offsets = p, basis, fractions, basis.offsets
+        self.derivatives = derivatives or [(0,) * len(fractions)]
 
     def apply(self, taps: Taps) -> list[Value]:
-        """For each channel in turn, its value and then its slopes."""
-        return summed(taps, [self.basis(self.p, t) for t in self.fractions], self.gradient)
+        """For each channel in turn, each of the derivatives."""
+        return summed(taps, [self.basis(self.p, t) for t in self.fractions], self.derivatives)
 
     def apply_to_constant(self, channels: Sequence[Value]) -> list[Value]:
         """The same, where every tap has those channels."""
-        slopes = [self.p.constant(0, self.dtype)] * (len(self.fractions) * self.gradient)
-        return [value for channel in channels for value in (channel, *slopes)]
+        return [
+            self.p.constant(0, channel.dtype) if any(orders) else channel
+            for channel in channels
+            for orders in self.derivatives
+        ]
 
-    def weights(self) -> dict[tuple[int, ...], Value]:
+    def weights(self) -> dict[Key, Value]:
         """Each tap's weight in the value, with x changing fastest."""
         rows = [self.basis(self.p, t).weights() for t in reversed(self.fractions)]
-        products: dict[tuple[int, ...], Value] = {(k,): weight for k, weight in rows[0].items()}
+        products: dict[Key, Value] = {(k,): weight for k, weight in rows[0].items()}
         for row in rows[1:]:
             products = {(k, *key): a * b for key, a in products.items() for k, b in row.items()}
         return products
 
 
-def summed(taps: Taps, bases: Sequence[Basis], gradient: bool = False) -> list[Value]:
-    """Sum along x first, then y, then z."""
+def summed(taps: Taps, bases: Sequence[Basis], derivatives: Sequence[Orders]) -> list[Value]:
+    """Sum along x first, then y, then z. Derivatives share the sums that they have in common."""
 
-    def along(axis: int, outer: tuple[int, ...], channel: int) -> list[Value]:
-        if axis < 0:
-            return [taps[outer][channel].to(bases[0].t.dtype)]
-        basis = bases[axis]
-        below = {k: along(axis - 1, (k, *outer), channel) for k in basis.offsets}
-        rows = [{k: sums[i] for k, sums in below.items()} for i in range(len(below[0]))]
-        return [*map(basis.value, rows), *([basis.slope(rows[0])] if gradient else [])]
+    @cache
+    def along(orders: Orders, outer: Key, channel: int) -> Value:
+        if not orders:
+            return taps[outer][channel]
+        basis = bases[len(orders) - 1]
+        row = {k: along(orders[:-1], (k, *outer), channel) for k in basis.offsets}
+        return basis.derivative(row, orders[-1])
 
     channels = range(len(next(iter(taps.values()))))
-    return [value for channel in channels for value in along(len(bases) - 1, (), channel)]
-
-
-class Source(ABC):
-    """Texels in one kind of storage, seen from one position."""
-
-    #: How far the position is past the centre of tap 0, for x, y and z. Sums take their type.
-    fractions: list[Value]
-
-    @abstractmethod
-    def gather(self, stencil: Stencil) -> list[Value]:
-        """Read the stencil's taps, and return what it makes of them."""
-
-    def per_coordinate(self, slope: Value, axis: int) -> Value:
-        """A slope per texel as a slope per unit of the coordinate that was passed."""
-        return slope
-
-    @abstractmethod
-    def packed(self, channels: Sequence[Value]) -> Symbol:
-        """The channels as the user receives them."""
+    return [along(orders, (), channel) for channel in channels for orders in derivatives]

@@ -1,14 +1,13 @@
-"""Reading taps from a 1D, 2D, 3D, layered or sliced texture."""
+"""The taps at a coordinate of a 1D, 2D, 3D, layered or sliced texture."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from numbatex.ir.program import F32, I32, Comparison, HandleValue, Operand, Program, Symbol, Value
 from numbatex.rules import addressing, textures
 from numbatex.rules.addressing import REPEATING, Texels
-from numbatex.sampling.stencil import Source, Stencil, Taps, read_taps, split
-from numbatex.spec.description import Description
+from numbatex.sampling.sources import Source, converted, gathered, gathers_well
+from numbatex.sampling.stencil import Stencil, Taps, read_taps, split
 
 #: A coordinate that is outside every texture, normalized or not.
 _OUTSIDE = -8
@@ -44,26 +43,6 @@ class Axis:
         return dict(zip(offsets, addressing.repeating_run(p, self.mode, index, len(offsets), size)))
 
 
-def gathers_well(description: Description) -> bool:
-    """Whether gathers give exact texels, and in fewer instructions than single fetches do."""
-    # A gather rounds normalized int8 to steps of 1/32767, as the linear filter does.
-    rounds = description.dtype_name == "int8" and description.read == "normalized"
-    return description.channels < 4 and not rounds
-
-
-def gathered(
-    p: Program, tex: HandleValue, layer: list[Value], corners: list[dict[int, Value]]
-) -> Taps:
-    """Each gather returns one channel of the 2 x 2 texels around a corner."""
-    taps: Taps = {}
-    for (i, x), (j, y) in itertools.product(*(corner.items() for corner in corners)):
-        for channel in range(tex.description.channels):
-            four = textures.gather_footprint(p, textures.layers_of(tex), [*layer, x, y], channel)
-            for key, value in zip(((i, j + 1), (i + 1, j + 1), (i + 1, j), (i, j)), four):
-                taps.setdefault(key, []).append(value)
-    return taps
-
-
 #: Reads one plane at the sampler's coordinates for x and for y, given its layer if it has one.
 PlaneReader = Callable[[list[Value], list[dict[int, Value]]], Taps]
 
@@ -79,7 +58,7 @@ class TextureSource(Source):
         #: The sampler applies the address modes within a plane; see ``sampler.layer_modes``.
         self.sampler_addresses = self._hardware.description.address[-2:] == description.address[-2:]
 
-    def gather(self, stencil: Stencil) -> list[Value]:
+    def sample(self, stencil: Stencil) -> list[Value]:
         p, offsets = self.p, stencil.offsets
         # A fetch in the border costs as much as any other, so skipping several is worth a branch.
         if not (self.tex.description.sliced and "border" in self.texels.modes):
@@ -106,7 +85,7 @@ class TextureSource(Source):
             taps = read_taps(centres, texels.sampled)
         else:
             taps = read_taps([axis.indices(offsets) for axis in self.axes], texels.at)
-        return stencil.apply(taps)
+        return stencil.apply(converted(taps, lambda channel: channel.to(F32)))
 
     def filtered(self, layer: list[Value], places: list[dict[int, Value]]) -> Taps:
         return read_taps(places, lambda at: textures.fetch(self.p, self._hardware, [*layer, *at]))
@@ -130,6 +109,7 @@ class TextureSource(Source):
         return taps
 
     def per_coordinate(self, slope: Value, axis: int) -> Value:
+        """A slope per texel as a slope per unit of the coordinate that was passed."""
         return slope * self.axes[axis].scale if self.texels.normalized else slope
 
     def packed(self, channels: Sequence[Value]) -> Symbol:

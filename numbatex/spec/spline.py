@@ -7,12 +7,9 @@ symbolic values, and so gives the same bits.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-
-from numbatex.spec.geometry import Shape
 
 #: By order: the roots of the sampled B-spline's polynomial that lie inside the unit circle.
 _POLES = {
@@ -25,12 +22,7 @@ _POLES = {
     ],
 }
 #: By order, for single and for double precision: the distance at which a sample stops mattering.
-MARGINS = {2: (8, 20), 3: (12, 28), 4: (16, 36), 5: (20, 44)}
-#: How the samples must go on past each end, so that their coefficients go on as the sampler's
-#: address mode continues them. A cubic at an edge texel's centre reaches one coefficient outside,
-#: which clamp and mirror both take from that texel. Under border it is the colour, and samples
-#: that are odd about that place, like a reflection turned upside down, give just that.
-EXTENSIONS = {"clamp": "mirror", "mirror": "mirror", "wrap": "wrap", "border": "odd"}
+_MARGINS = {2: (8, 20), 3: (12, 28), 4: (16, 36), 5: (20, 44)}
 
 
 class Window(NamedTuple):
@@ -40,22 +32,15 @@ class Window(NamedTuple):
     margin: int
 
 
-@dataclass(frozen=True)
-class Prefilter:
-    """What to do to an array of real numbers. The two parts of a complex one are a last axis."""
+def window_for(order: int, work: np.dtype, columns: int) -> Window:
+    """``columns`` is the distance in memory from one sample to the next, in samples.
 
-    shape: Shape
-    #: float32 or float64: the precision of the arithmetic.
-    dtype: np.dtype
-    #: The extension along each axis to filter, in order.
-    extensions: dict[int, str]
-    #: The border colour, in a shape that broadcasts to the array's.
-    border: np.ndarray
-
-    def window(self, axis: int) -> Window:
-        """Short runs keep a warp's accesses together when neighbouring samples are adjacent."""
-        is_inner, is_single = math.prod(self.shape[axis + 1 :]) < 8, self.dtype.itemsize == 4
-        return Window(8 if is_inner else 32 if is_single else 16, MARGINS[3][not is_single])
+    It is the same on every device, because the coefficients' last bits depend on it.
+    """
+    margin = _MARGINS[order][work == np.float64]
+    if columns < 8 and order <= 3:  # Short runs keep a warp's accesses together.
+        return Window(8, margin)
+    return Window(32 if margin <= 20 else 16, margin)  # A longer one needs too many registers.
 
 
 class _Arithmetic(Protocol):

@@ -96,7 +96,7 @@ class Workspace:
         assert isinstance(source, np.ndarray) and isinstance(target, np.ndarray)
         target[...] = source
 
-    def texture(self, source: View, rows_crossed: float, order: int) -> Any:
+    def texture(self, source: View, is_oblique: bool, order: int) -> Any:
         """A texture of the source, if sampling all of it is quicker that way."""
         return None
 

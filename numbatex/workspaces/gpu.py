@@ -168,12 +168,12 @@ class GpuWorkspace(Workspace):
         with RelaxedCapture():
             pitched.read(self.context.gpu, source, target, self.queue)
 
-    def texture(self, source: View, rows_crossed: float, order: int) -> Any:
+    def texture(self, source: View, is_oblique: bool, order: int) -> Any:
         assert isinstance(source, DeviceView)
         if textures.suits_in_place(self.context, source):
             return textures.in_place(self.context, source, self.queue.capturing)
         if self.queue.capturing or not textures.is_worth_slicing(
-            self.context, source, rows_crossed, order
+            self.context, source, is_oblique, order
         ):
             return None
         loan = textures.sliced_copy(self.context, source, self.stream)

@@ -124,11 +124,11 @@ class Recording(Workspace):
         sampling = texture._sampler, texture._description
         return _placeholder(texture._resource.source, sampling, slot)
 
-    def texture(self, source: View, rows_crossed: float, order: int) -> Texture | None:
+    def texture(self, source: View, is_oblique: bool, order: int) -> Texture | None:
         from numbatex.workspaces import textures  # The simulator lacks modules that this imports.
 
         assert isinstance(source, DeviceView) and isinstance(source.pointer, Address)
-        if textures.is_worth_slicing(self.context, source, rows_crossed, order):
+        if textures.is_worth_slicing(self.context, source, is_oblique, order):
             raise NotRecordable
         if not textures.suits_in_place(self.context, source):
             return None

@@ -24,8 +24,6 @@ from numbatex.spec.layout import Layout
 
 #: The formats that are interpolated in single precision, and that a texture can hold.
 DTYPES = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "f2", "f4")))
-#: Past this many rows of the input per step, linear loads take longer than a copy and gathers do.
-_OBLIQUE = 0.9
 #: A graph keeps only a texture's number, and nothing tells when it has been replayed for the last
 #: time. So this many are kept for good, and later graphs use loads. They hold no memory.
 _MOST_IN_GRAPHS = 1024
@@ -83,10 +81,8 @@ def suits_an_array(context: GpuContext, data: DeviceView) -> bool:
     return limits.fits(data.shape, most) and min(data.shape[-2:]) >= 32
 
 
-def is_worth_slicing(
-    context: GpuContext, volume: DeviceView, rows_crossed: float, order: int
-) -> bool:
-    pays = order > 1 or rows_crossed > _OBLIQUE
+def is_worth_slicing(context: GpuContext, volume: DeviceView, is_oblique: bool, order: int) -> bool:
+    pays = order > 1 or is_oblique
     return pays and volume.ndim == 3 and suits_an_array(context, volume)
 
 

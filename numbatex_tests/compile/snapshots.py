@@ -18,9 +18,10 @@ from numbatex.ir.opcodes import OPCODES
 from numbatex.ir.opcodes.arrays import by_address
 from numbatex.ir.program import F32, F64, I32, I64, U32, U64, trace
 from numbatex.kernels import conversions as converting
-from numbatex.kernels import memory, mipmaps, prefilter
+from numbatex.kernels import memory, mipmaps
 from numbatex.rules import arrays, shading, trigonometry
 from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
+from numbatex.sampling.prefilter import Filtering, filter_run
 from numbatex.spec.spline import Window
 from numbatex_tests.support import CUDA_NAMES, GEOMETRIES, MODES
 
@@ -172,12 +173,11 @@ def own_kernels():
         yield rule(f"store {element.dtype}", partial(memory.store, element), I64, F64)
     yield rule("chunk", lambda p, a: p.emit("store", [a, *p.emit("load", [a], [U32] * 4)], []), I64)
     level, triple = surface("1d", "u1"), Group((I64,) * 3)
-    for narrow in (False, True):
-        edge = partial(prefilter._edge_run, F32, Window(1, 1), "odd", narrow)
-        yield trace("prefilter's edge", edge, tuple("abcdef"), (I64,) * 6)
-    yield trace(
-        "prefilter", partial(prefilter._inner_run, F64, Window(2, 2), 2), tuple("abc"), (I64,) * 3
-    )
+    lines, numbers = Array(F32, 3), Group((I64,) * 6)
+    for plan in (Filtering(3, Window(1, 1), 1, False), Filtering(3, Window(2, 2), 2, True)):
+        names = "thread", "source", "target", "numbers", "beyond", "constants"
+        kinds = I64, lines, lines, numbers, numbers, Group((I64,))
+        yield trace("prefilter", partial(filter_run, plan), names, kinds)
     rgb = converting.Conversion(
         "2d", NUMBERS[0], 3, True, memory.Element(F32), 3, 4, "texel", 4, ()
     )

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import numbatex as nt
-from numbatex.spec.spline import Window
 from numbatex_tests.compile.support import (
     ARCHITECTURES,
     UNIT_INSTRUCTION,
@@ -193,7 +192,7 @@ def test_static_memory_is_added_up_across_device_functions():
 @pytest.mark.skipif(MLIR, reason="the library's own kernels are compiled by numba-cuda")
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 def test_the_librarys_own_kernels(cc):
-    from numbatex.kernels import conversions, copies, gathers, mipmaps, prefilter
+    from numbatex.kernels import conversions, copies, gathers, mipmaps
     from numbatex.kernels.memory import Element
 
     odd, half, byte = Element(np.dtype(">f8"), False), Element(np.dtype("f2")), np.dtype("u1")
@@ -215,9 +214,6 @@ def test_the_librarys_own_kernels(cc):
             ]
         ),
         mipmaps.downsample("2d", byte, 4, True, 3),
-        prefilter.along_axis("mirror", np.dtype("f4"), Window(8, 12), 4),
-        prefilter.along_axis("odd", np.dtype("f4"), Window(32, 12), 1),
-        prefilter.along_axis("wrap", np.dtype("f8"), Window(8, 28), 2),
     ]
     for function, signature in sources:
         assert "0 bytes stack frame" in assemble(compile_ptx(function, signature, cc))

@@ -81,11 +81,11 @@ def test_double_precision_only_when_out_is_double(mode, place):
     assert_allclose(result, solved(data, {0: mode, 1: mode}, 0.1), rtol=0, atol=1e-13)
 
 
-@pytest.mark.parametrize("slab_bytes", [None, pytest.param(1, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("slab_bytes", [None, 1])
 @pytest.mark.parametrize("shape", [(70,), (70, 12), (70, 5, 9)])
 def test_out_may_be_any_array_or_the_data_itself(shape, slab_bytes, monkeypatch):
     if slab_bytes:
-        monkeypatch.setattr("numbatex.host.gpu.prefilter._SLAB_BYTES", slab_bytes)
+        monkeypatch.setattr("numbatex.resamplers.prefilter._SLAB_BYTES", slab_bytes)
     data = unit_data(shape)
     expected = solved(data, dict.fromkeys(range(data.ndim), "clamp"))
     device, array = cuda.to_device(data), nt.to_cuda_array(data)

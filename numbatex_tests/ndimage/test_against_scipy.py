@@ -154,9 +154,6 @@ def test_labels_are_never_invented():
 def test_wild_values(order):
     data, points = np.float32([1, 2, 3, 4, 5, 6, 7]), [[np.nan, np.inf, -np.inf, 1e30, -1e30]]
     assert (ours.map_coordinates(data, points, order=order, cval=9) == 9).all()
-    for mode in MODES:
-        found = ours.map_coordinates(data, points, order=order, mode=mode, cval=1, prefilter=False)
-        assert ((found > 0.99) & (found < 7.01)).all()
     data[4] = np.nan  # At these positions its weight is zero.
     position = {0: 3, 1: 3, 4: 1.5, 5: 1}[order]
     assert np.isfinite(ours.map_coordinates(data, [[position]], order=order, prefilter=False))

@@ -79,7 +79,7 @@ def test_a_prepared_input(shape, dtype, order, mode, device):
     expected = theirs.rotate(data, 25, (-1, -2), **options)
     given[:] = 0
     for each in (volume, copy.deepcopy(volume), pickle.loads(pickle.dumps(volume))):
-        found = ndimage.rotate(each, 25, (-1, -2), prefilter=False)
+        found = ndimage.rotate(each, 25, (-1, -2))
         assert (type(found), found.dtype) == (type(given), dtype)
         assert_allclose(on_host(found), expected, atol=1 if dtype == "u1" else 2e-3)
     with pytest.raises(ValueError, match=f"order=2 disagrees.*prepared with order={order}"):

@@ -11,6 +11,7 @@ from numbatex.host.gpu import pitched, staging, transfers
 from numbatex.host.gpu.current import current_gpu
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, host_bytes
+from numbatex_tests.kernels.test_prefilter import solved
 from numbatex_tests.standin.libraries import Exported
 from numbatex_tests.support import GEOMETRIES, random_texels
 
@@ -184,13 +185,14 @@ def test_a_set_lists_its_size_and_its_members(driver):
 
 @pytest.mark.parametrize("place", [*PLACES, "array"])
 def test_the_prefilter_makes_one_pass_for_each_axis(driver, place):
-    data = random_texels((2, 3, 4), "f4")
+    data = np.random.default_rng(0).random((2, 3, 4), np.float32)
     source = nt.to_cuda_array(data) if place == "array" else PLACES[place](driver, data)
-    result = nt.interp.prefilter(source, address=("wrap", "mirror", "border"))
+    out = Exported(driver, np.zeros_like(data))
+    nt.interp.prefilter(source, address=("wrap", "mirror", "border"), out=out)
     driver.run_all()
-    assert result.shape == data.shape
-    passes = [launch[1] for launch in driver.launches if launch[0] == "along_axis"]
-    assert sorted(passes) == ["mirror", "odd", "wrap"]
+    assert driver.launches.count(("prefilter",)) == 3
+    expected = solved(data, {0: "wrap", 1: "mirror", 2: "border"})
+    np.testing.assert_allclose(out.values, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,20 @@ class NjitEmitter(LLVMEmitter):
     def _array_is_global(self, step: Step) -> list[Any]:
         return [self.flag(True)]
 
+    def _array_address(self, step: Step) -> list[Any]:
+        return [self._input(step.inputs[0])]
+
+    def _load(self, step: Step) -> list[Any]:
+        address, dtype = self._input(step.inputs[0]), step.outputs[0].dtype
+        offsets = range(0, len(step.outputs) * dtype.itemsize, dtype.itemsize)
+        return [self.load(self._pointer(address, offset, dtype), dtype) for offset in offsets]
+
+    def _store(self, step: Step) -> list[Any]:
+        (address, *lanes), dtype = map(self._input, step.inputs), step.inputs[1].dtype
+        for i, lane in enumerate(lanes):
+            self.store(self._pointer(address, i * dtype.itemsize, dtype), dtype, lane)
+        return []
+
     def _array_load_if(self, step: Step) -> list[Any]:
         (address, flag), dtype = map(self._input, step.inputs), step.outputs[0].dtype
         return self.branch(

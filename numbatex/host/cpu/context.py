@@ -19,11 +19,10 @@ from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import H100
 from numbatex.spec.sampler import Sampler
-from numbatex.spec.spline import Prefilter
 from numbatex.spec.srgb import colour_channels
 
 
-def _on_host(view: View) -> np.ndarray:
+def on_host(view: View) -> np.ndarray:
     if not isinstance(view, np.ndarray):
         raise TypeError(
             "the array is on a GPU, and this call is on the CPU. Copy the array to the host first, "
@@ -32,7 +31,7 @@ def _on_host(view: View) -> np.ndarray:
     return view
 
 
-def _refuse_stream(stream: Stream) -> None:
+def refuse_stream(stream: Stream) -> None:
     if not stream.is_default and not SIMULATED:
         raise ValueError("stream= does not apply on the CPU, where a call ends before it returns.")
 
@@ -53,20 +52,20 @@ class CpuContext(backend.Context[Storage]):
         return Storage(self, layout)
 
     def filled(self, layout: Layout, source: View, srgb: bool, stream: Stream) -> CpuLevel:
-        _refuse_stream(stream)
+        refuse_stream(stream)
         storage = Storage(self, layout)
-        formats.require_in_range(_on_host(source), layout.dtype)
-        views.convert(_on_host(source), storage.texels[0])
+        formats.require_in_range(on_host(source), layout.dtype)
+        views.convert(on_host(source), storage.texels[0])
         self.generate_mipmaps(storage, srgb, stream)
         return Level(storage)
 
     def write(self, level: CpuLevel, origin: Shape, source: View, stream: Stream) -> None:
-        _refuse_stream(stream)
-        views.convert(_on_host(source), box_of(level, origin, source.shape))
+        refuse_stream(stream)
+        views.convert(on_host(source), box_of(level, origin, source.shape))
 
     def read(self, level: CpuLevel, origin: Shape, target: View, stream: Stream) -> None:
-        _refuse_stream(stream)
-        views.convert(box_of(level, origin, target.shape), _on_host(target))
+        refuse_stream(stream)
+        views.convert(box_of(level, origin, target.shape), on_host(target))
 
     def copy(
         self,
@@ -77,11 +76,11 @@ class CpuContext(backend.Context[Storage]):
         shape: Shape,
         stream: Stream,
     ) -> None:
-        _refuse_stream(stream)
+        refuse_stream(stream)
         views.convert(box_of(source, start, shape), box_of(target, origin, shape))
 
     def generate_mipmaps(self, storage: Storage, srgb: bool, stream: Stream) -> None:
-        _refuse_stream(stream)
+        refuse_stream(stream)
         layout = storage.layout
         colours = colour_channels(layout.channels) if srgb else 0
         for above, below in itertools.pairwise(storage.texels):
@@ -100,7 +99,7 @@ class CpuContext(backend.Context[Storage]):
     def linear_view(self, array: Any) -> tuple[DeviceView, int] | None:
         if not hasattr(array, "dtype") or interop.holds_bfloat16(array):
             return None  # A view of it would be of a copy.
-        memory = root = _on_host(interop.as_view(array, streams.DEFAULT))
+        memory = root = on_host(interop.as_view(array, streams.DEFAULT))
         # NumPy does not align an allocation as a GPU does, so count from its start.
         while isinstance(root.base, np.ndarray):
             root = root.base
@@ -122,17 +121,3 @@ class CpuContext(backend.Context[Storage]):
     def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:
         memory = np.empty(shape, dtype)
         return memory, memory
-
-    def prefilter(
-        self, source: View | CpuLevel, target: View | CpuLevel, plan: Prefilter, stream: Stream
-    ) -> None:
-        _refuse_stream(stream)
-        samples, out = (
-            side.storage.texels[side.first][..., : side.layout.channels]
-            if isinstance(side, Level)
-            else _on_host(side)
-            for side in (source, target)
-        )
-        views.convert(
-            filters.prefiltered(samples.reshape(plan.shape), plan).reshape(out.shape), out
-        )

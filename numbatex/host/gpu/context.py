@@ -18,7 +18,6 @@ from numbatex.host.gpu import (
     mipmaps,
     numba_arrays,
     pitched,
-    prefilter,
     resources,
 )
 from numbatex.host.gpu.device import Gpu
@@ -36,7 +35,6 @@ from numbatex.spec import formats
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.sampler import Sampler
-from numbatex.spec.spline import Prefilter
 
 _ZEROS_BYTES = 4 << 20
 
@@ -199,14 +197,6 @@ class GpuContext(backend.Context[Storage]):
         with RelaxedCapture():
             self.gpu.reaper.keep_within_bound()
             return numba_arrays.empty(shape, dtype, stream)
-
-    def prefilter(
-        self, source: View | GpuLevel, target: View | GpuLevel, plan: Prefilter, stream: Stream
-    ) -> None:
-        if isinstance(source, np.ndarray) or isinstance(target, np.ndarray):
-            host_copies.refuse_capture(stream)
-        with Ordered(self.gpu, stream, source, target):
-            prefilter.run(self.gpu, source, target, plan, stream)
 
     def allow_dynamic_shared(self, kernel: Any, nbytes: int) -> None:
         def opt_in(loaded: Any) -> None:

@@ -186,6 +186,13 @@ OPCODES["array_prefetch"] = Opcode(
     lambda step, args: "None",
     Effects.MEMORY,
 )
+OPCODES["array_address"] = Opcode(
+    "array, indices -> the address of an element in global memory; offsets, which are 0",
+    lambda step, out, args: f"cvta.to.global.u64 {out[0]}, {args[0]};",
+    lambda step, args: (
+        f"int64({args[0]}.ctypes.data + np.dot({python_tuple(args[1:])}, {args[0]}.strides))"
+    ),
+)
 OPCODES["array_stride"] = Opcode(
     "array -> bytes; axis", None, lambda step, args: f"int64({args[0]}.strides[{step.options[0]}])"
 )

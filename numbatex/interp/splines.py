@@ -1,25 +1,39 @@
-"""Samples into B-spline coefficients."""
+"""The host call that turns samples into B-spline coefficients, under CUDA's address modes."""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from numbatex.handle import Device
+from numbatex.handle import CPU, SIMULATED, Device
 from numbatex.host.array import CudaArray
 from numbatex.host.backend import AnyLevel, Level
 from numbatex.host.contexts import OnDevice, require_agreement
+from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import View
+from numbatex.sampling.boundaries import MODES
+from numbatex.sampling.precision import working_precision
+from numbatex.sampling.prefilter import Extension
 from numbatex.spec import formats, sampler
 from numbatex.spec.geometry import Shape, geometry_of
 from numbatex.spec.sampler import Address, Color
-from numbatex.spec.spline import EXTENSIONS, Prefilter
 
-#: The dtype of the coefficients is ``_DTYPES[is_complex][is_double]``.
-_DTYPES = (np.dtype("f4"), np.dtype("f8")), (np.dtype("c8"), np.dtype("c16"))
+if TYPE_CHECKING:
+    from numbatex.host.gpu.context import GpuContext
+
+#: How the samples must go on past each end, so that their coefficients go on as the sampler's
+#: address mode continues them. A cubic at an edge texel's centre reaches one coefficient outside,
+#: which clamp and mirror both take from that texel. Under border it is the colour, and samples
+#: that are odd about that place, like a reflection turned upside down, give just that.
+_EXTENSIONS = {
+    "clamp": Extension(MODES["reflect"], padding=0, is_odd=0),
+    "mirror": Extension(MODES["reflect"], padding=0, is_odd=0),
+    "wrap": Extension(MODES["grid-wrap"], padding=0, is_odd=0),
+    "border": Extension(MODES["mirror"]._replace(has_constant=1), padding=1, is_odd=1),
+}
 
 
 def _described(
@@ -63,8 +77,8 @@ def _target(
     return target
 
 
-def _border(color: Any, shape: Shape, axis: int | None, dtype: np.dtype) -> np.ndarray:
-    """The colour's real numbers, in a shape that broadcasts to the data's and then its parts."""
+def _border(color: Any, shape: Shape, axis: int | None, dtype: np.dtype) -> float | np.ndarray:
+    """One number, or the colour's real numbers in a shape that broadcasts to the data's parts."""
     count = formats.channel_count(shape[axis]) if axis is not None and np.ndim(color) else 1
     if dtype.kind == "c":
         colours = np.atleast_1d(np.asarray(color, object))
@@ -76,7 +90,7 @@ def _border(color: Any, shape: Shape, axis: int | None, dtype: np.dtype) -> np.n
     extents = [count if a == axis else 1 for a in range(len(shape))]
     # No coefficient can cancel a NaN or infinite colour, so it is kept from spreading inward.
     finite = np.where(np.isfinite(values), values, 0).astype(formats.part_dtype(dtype))
-    return finite.reshape(*extents, -1)
+    return float(finite.item()) if finite.size == 1 else finite.reshape(*extents, -1)
 
 
 def _plan(
@@ -87,15 +101,20 @@ def _plan(
     if axis is not None and not shape[axis]:
         formats.channel_count(0)
     modes = sampler.address_modes(address, geometry.axes)
-    return Prefilter(
-        (*shape, 1 + (dtype.kind == "c")),
-        formats.part_dtype(dtype),
-        {a: EXTENSIONS[mode] for a, mode in zip(axes[geometry.outer :], modes)},
-        _border(color, shape, axis, dtype),
-    )
+    extensions = {a: _EXTENSIONS[mode] for a, mode in zip(axes[geometry.outer :], modes)}
+    return Prefilter(3, formats.part_dtype(dtype), extensions, _border(color, shape, axis, dtype))
 
 
 _recent_plan: Callable[..., Prefilter] = lru_cache(64)(_plan)
+
+
+def _plan_for(
+    shape: Shape, axis: int | None, layered: bool, address: Any, color: Any, dtype: np.dtype
+) -> Prefilter:
+    # A cache cannot tell 0.0 from -0.0, so a plan with either colour is made afresh.
+    is_key = type(color) is int or (type(color) is float and color != 0)
+    is_plain = is_key and type(address) is str and type(layered) is bool
+    return (_recent_plan if is_plain else _plan)(shape, axis, layered, address, color, dtype)
 
 
 def _with_parts(side: View | AnyLevel) -> View | AnyLevel:
@@ -127,29 +146,32 @@ def prefilter(
     :returns: ``out``, or else a new array of float32 or complex64 with the shape and the axis order
         of ``data``. That is a Numba device array, or on the CPU a NumPy array.
     """
-    queue = streams.resolve(stream, [out, data])
-    source, shape, axis, layered = _described(data, channel_axis, layered, queue)
-    is_complex = source.dtype.kind == "c"
-    target = None if out is None else _target(out, shape, axis, is_complex, queue)
-    if isinstance(target, Level) and not isinstance(source, Level) and axis is not None:
-        source, axis = views.channels_last(source, axis), len(shape) - 1
-        shape = source.shape
-    is_double = target is not None and formats.part_dtype(target.dtype).itemsize >= 8
-    dtype = _DTYPES[is_complex][is_double]
-    # A cache cannot tell 0.0 from -0.0, so a plan with either colour is made afresh.
-    is_key = type(border_color) is int or (type(border_color) is float and border_color != 0)
-    is_plain = is_key and type(address) is str and type(layered) is bool
-    plan = (_recent_plan if is_plain else _plan)(shape, axis, layered, address, border_color, dtype)
     for array in (data, out):
         if isinstance(array, CudaArray):
             require_agreement(device, array.device, "a CudaArray")
             device = array.device
     with OnDevice(device) as context:
+        queue = streams.resolve(stream, [out, data])
+        source, shape, axis, layered = _described(data, channel_axis, layered, queue)
+        is_complex = source.dtype.kind == "c"
+        target = None if out is None else _target(out, shape, axis, is_complex, queue)
+        if isinstance(target, Level) and not isinstance(source, Level) and axis is not None:
+            source, axis = views.channels_last(source, axis), len(shape) - 1
+            shape = source.shape
+        work = working_precision() if target is None else working_precision(target.dtype)
+        dtype = np.result_type(work, np.complex64) if is_complex else work
+        plan = _plan_for(shape, axis, layered, address, border_color, dtype)
         if target is None:
             out, target = context.empty(shape, dtype, queue)
-            if getattr(
-                out, "stream", 0
-            ):  # It wraps only the address, and the caller may drop the stream.
-                out.stream.numbatex_owner = stream
-        context.prefilter(_with_parts(source), _with_parts(target), plan, queue)
+        source, target = _with_parts(source), _with_parts(target)
+        shape = *shape, 2 if is_complex else 1
+        # Each device's modules are imported when it is first used.
+        if SIMULATED or context.device == CPU:
+            from numbatex.interp import on_cpu
+
+            on_cpu.run(source, target, shape, plan, queue)
+        else:
+            from numbatex.interp import on_gpu
+
+            on_gpu.run(cast("GpuContext", context).gpu, source, target, shape, plan, queue)
     return out

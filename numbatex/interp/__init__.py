@@ -14,7 +14,7 @@ from numbatex.device.interp import (
     linear_adjoint,
     linear_and_gradient,
 )
-from numbatex.host.prefilter import prefilter
+from numbatex.interp.splines import prefilter
 
 __all__ = [
     "catmull_rom",

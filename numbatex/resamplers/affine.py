@@ -1,0 +1,98 @@
+"""Affine maps from a result's indices to positions in its source, and their form for a shader.
+
+``sampling.positions`` describes each form, and holds the steps that read it.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FRACTION_BITS
+from numbatex.spec.geometry import Shape
+
+#: Fixed point serves while its rounding moves no position by more than this part of an element.
+_MOST_ERROR = 2.0**-19
+#: Each kind of fixed point, with its unit's inverse and the distance that it can reach.
+_SCALES = [(kind, 2.0**bits, 2.0 ** (62 - bits)) for kind, bits in FRACTION_BITS.items()]
+#: The rounding of a float64 position, as a part of the magnitudes that were summed, and its limit.
+_ROUNDING, _MOST_ROUNDING = 2.0**-50, 2.0**-20
+
+
+class Affine(NamedTuple):
+    """A position is ``offsets + rows @ (index + before)``, which covers both of SciPy's forms."""
+
+    rows: tuple[tuple[float, ...], ...]
+    offsets: tuple[float, ...]
+    before: tuple[float, ...]
+    #: The axes that are not interpolated, whatever the order is.
+    fixed_axes: tuple[int, ...] = ()
+
+    @classmethod
+    def diagonal(
+        cls, factors: Sequence[float], before: Sequence[float], offset: float = 0.0
+    ) -> "Affine":
+        zeros = (0.0,) * len(factors)
+        rows = [(*zeros[:axis], factor, *zeros[axis + 1 :]) for axis, factor in enumerate(factors)]
+        return cls(tuple(rows), (offset,) * len(rows), tuple(before))
+
+    def is_identity(self, axis: int) -> bool:
+        row = self.rows[axis]
+        is_unit = axis < len(row) and row[axis] == 1 and self.offsets[axis] + self.before[axis] == 0
+        return is_unit and row.count(0) == len(row) - 1
+
+    def rows_crossed(self) -> float:
+        """How many of the source's rows a step along one of the result's rows passes."""
+        return sum(abs(row[-1]) for row in self.rows[:-1])
+
+
+def in_double(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
+    """The kind of positions for a result of that shape, and the map's numbers."""
+    kind, floats = DOUBLE, list[float]()
+    for offset, row in zip(affine.offsets, affine.rows):
+        reach = abs(offset)
+        for factor, before, extent in zip(row, affine.before, shape):
+            reach += abs(factor) * (extent + abs(before))
+        if not reach < 2**30:
+            kind = FAR_DOUBLE
+        floats += min(_MOST_ROUNDING, reach * _ROUNDING), offset, *row
+    floats += affine.before
+    return kind, struct.unpack(f"{len(floats)}q", struct.pack(f"{len(floats)}d", *floats))
+
+
+def in_fixed_point(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
+    """The same in integers, unless the map needs more range or more precision than they have."""
+    for kind, scale, most_reach in _SCALES:
+        if numbers := _scaled(affine, shape, scale, most_reach):
+            return kind, numbers
+    return in_double(affine, shape)
+
+
+def _scaled(affine: Affine, shape: Shape, scale: float, most_reach: float) -> list[int] | None:
+    numbers, error = [0], 0.0
+    try:
+        for offset, row in zip(affine.offsets, affine.rows):
+            rounded, reach, slip = [], 0.0, 0.0
+            for factor, before, extent in zip(row, affine.before, shape):
+                if factor:
+                    scaled = factor * scale
+                    rounded.append(whole := round(scaled))
+                    offset += before * factor
+                    reach += abs(factor) * extent
+                    slip += abs(scaled - whole) * (extent - 1)
+                else:
+                    rounded.append(0)
+            scaled = offset * scale
+            numbers.append(whole := round(scaled))
+            numbers += rounded
+            error = max(error, slip + abs(scaled - whole))
+            if reach + abs(offset) >= most_reach or error > _MOST_ERROR * scale:
+                return None
+    except (OverflowError, ValueError):  # A number is infinite or NaN.
+        return None
+    # Raised by its greatest error, a position that should be whole lies at or just past it.
+    bias = math.ceil(error)
+    for first in range(1, len(numbers), len(shape) + 1):
+        numbers[first] += bias
+    numbers[0] = 2 * bias
+    return numbers

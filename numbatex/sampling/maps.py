@@ -1,0 +1,283 @@
+"""The steps that resample by an affine map or at coordinates, under SciPy's conventions.
+
+Lists are in NumPy order. See ``positions`` for ``where``, and ``boundaries.Edges`` for ``edges``.
+"""
+
+import math
+import operator
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbatex.ir.program import F32, I64, U8, U32, ArrayValue, Comparison, Program, Value
+from numbatex.rules import arrays
+from numbatex.sampling import boundaries, positions
+from numbatex.sampling.bases import SPLINES
+from numbatex.sampling.boundaries import CUT, Edges
+from numbatex.sampling.positions import FAR_DOUBLE, FRACTION_BITS, GIVEN, Values
+from numbatex.sampling.sources import Bounded, Elements, Interior, Landing, Storage, extents
+from numbatex.sampling.stencil import Stencil, chosen
+
+
+class Resampling(NamedTuple):
+    """All that a shader is compiled for, beside the types of its arguments."""
+
+    order: int
+    #: For each axis of the source, whether it is interpolated. The others are only indexed.
+    moving: tuple[bool, ...]
+    positions: str
+    work: np.dtype
+    result: np.dtype
+    #: Every index fits in 31 bits.
+    narrow: bool = True
+    #: The result's first axes, which the shader does not run over. A map ends with their index.
+    leading: int = 0
+
+    @property
+    def axes(self) -> list[int]:
+        return [axis for axis, moves in enumerate(self.moving) if moves]
+
+    @property
+    def may_be_far(self) -> bool:
+        return self.positions in (GIVEN, FAR_DOUBLE)
+
+    def looped(self, at_edge: bool) -> list[int]:
+        """The axes that a sum is split along. Code for every tap would compile too slowly."""
+        unrolled = 3 if self.order <= (1 if at_edge else 3) else 2
+        return self.axes[:-unrolled] if self.order else []
+
+    def parts(self, at_edge: bool) -> int:
+        return int((self.order + 1) ** len(self.looped(at_edge)))
+
+
+def _index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values, Values]:
+    end = len(where) - plan.leading
+    return (*where[end:], *at), where[:end]
+
+
+def _in_double(plan: Resampling, at: Values, where: Values) -> list[tuple[Value, Value]]:
+    return positions.in_double(*_index_and_map(plan, at, where), len(plan.moving))
+
+
+def _position(plan: Resampling, p: Program, at: Values, where: Any) -> list[tuple[Value, Value]]:
+    if plan.positions in FRACTION_BITS:
+        bits = FRACTION_BITS[plan.positions]
+        return positions.in_fixed_point(p, *_index_and_map(plan, at, where), len(plan.moving), bits)
+    if plan.positions != GIVEN:
+        pairs = _in_double(plan, at, where)
+        return [positions.snapped(p, *pair, plan.may_be_far) for pair in pairs]
+    pairs = []
+    for value in positions.given(p, at, where, len(plan.moving)):
+        # A float64 has a fraction even where it is past the reach of a narrow index.
+        narrow = plan.narrow and value.dtype == F32
+        dtype = np.result_type(value.dtype, plan.work if plan.order else F32)
+        pairs.append(positions.floor_and_fraction(p, value, narrow, dtype))
+    return pairs
+
+
+def prefetch(
+    plan: Resampling, p: Program, at: Values, source: Storage, where: Any, edges: Values
+) -> None:
+    for element in positions.elements(p, at, where, len(plan.moving)):
+        arrays.prefetch(p, *element)
+
+
+def _carried(plan: Resampling, p: Program, value: Value) -> Value:
+    """A tap in the type of a sum. At order 0 that is the result's, so labels stay exact."""
+    return value.to(plan.work) if plan.order else _stored(plan, p, value)
+
+
+def _stored(plan: Resampling, p: Program, value: Value) -> Value:
+    """Integers round half away from zero, and saturate. A bool is True from a half up."""
+    result = plan.result
+    if result.kind == "f":
+        return value.to(result if result.itemsize > 2 else plan.work)
+    if value.dtype.kind != "f":
+        return value.saturated(U8 if result.kind == "b" else result)
+    value = value.to(np.result_type(value.dtype, F32))
+    if result.kind == "b":
+        return p.where(value, "ge", 0.5, p.constant(1, U8), 0)
+    # With a whole half, the rounding of the sum could carry it to the next integer.
+    half = float(np.nextafter(value.dtype.type(0.5), value.dtype.type(0)))
+    return p.where(value, "gt", 0, value + half, value - half).to(result)
+
+
+def finish(plan: Resampling, p: Program, total: Value) -> Value:
+    return _stored(plan, p, total) if plan.order else total
+
+
+def constant(plan: Resampling, p: Program, edges: Values, is_undefined: Value) -> Value:
+    """The sum at a position that is cut off or undefined. An integer cannot be NaN."""
+    value = Edges.of(edges, plan.work).constant
+    if plan.result.kind == "f":
+        value = p.where(is_undefined, "ne", 0, math.nan, value)
+    return _carried(plan, p, value)
+
+
+def locate(
+    plan: Resampling, p: Program, at: Values, source: Storage, where: Any, edges: Values
+) -> tuple[Values, Values, Value, Value]:
+    """The position's floors and fractions, whether no tap is outside, and a sum of nothing."""
+    floors, fractions = map(list, zip(*_position(plan, p, at, where)))
+    below, reach, sizes = plan.order // 2, plan.order // 2 * 2 + 1, extents(p, source)
+    tests: list[Comparison] = []
+    for axis in plan.axes:
+        dtype = floors[axis].dtype
+        if plan.order > 1:
+            floors[axis] += Edges.of(edges, plan.work).padding.to(dtype)
+        room = p.compute("max", sizes[axis] - reach, 0).to(dtype)
+        tests.append((floors[axis] - below, "below", room))
+    is_interior = p.all_hold(tests) if tests else p.constant(1, U32)
+    nothing = _carried(plan, p, p.constant(0, plan.work))
+    return tuple(floors), tuple(fractions), is_interior, nothing
+
+
+def unclamped(
+    plan: Resampling, p: Program, at: Values, where: Any, edges: Values, floors: Values
+) -> tuple[Values, Values, Value, Value]:
+    """Undo what ``locate`` did to a far position, where the boundary tells such positions apart.
+
+    It gives the floors, the doublings that each lacks and the most of those, and a flag that is
+    set if the position is undefined. Under "constant", whatever is not inside is cut off instead.
+    """
+    wide, zero = [floor.to(I64) for floor in floors], p.constant(0, I64)
+    lacking, is_undefined = [zero] * len(wide), p.constant(0, U32)
+    if not plan.may_be_far:
+        return tuple(wide), tuple(lacking), zero, is_undefined
+    if plan.positions == GIVEN:
+        exact = positions.given(p, at, where, len(plan.moving))
+    else:
+        exact = [position for position, _ in _in_double(plan, at, where)]
+    boundary = Edges.of(edges, plan.work).boundary
+    repeats = p.where(boundary.outside, "eq", CUT, 0, boundary.laps).to(U32)
+    for axis in plan.axes:
+        value, size = exact[axis], p.compute("abs", exact[axis])
+        floor, doublings = positions.far_floor(p, value)
+        clamped_at = 2.0**30 if value.dtype == F32 else 2.0**60
+        is_far = p.all_hold([(size, "ge", clamped_at), (size, "lt", math.inf), (repeats, "ne", 0)])
+        wide[axis] = p.where(is_far, "ne", 0, floor, wide[axis])
+        lacking[axis] = p.where(is_far, "ne", 0, doublings, 0)
+        is_lost = p.where(value, "ne", value, 1, p.where(size, "eq", math.inf, repeats, 0))
+        is_undefined = p.compute("or", is_undefined, is_lost)
+    is_undefined = p.where(boundary.outside, "eq", CUT, 0, is_undefined)
+    return tuple(wide), tuple(lacking), reduce(partial(p.compute, "max"), lacking), is_undefined
+
+
+def doubled(
+    plan: Resampling,
+    p: Program,
+    source: Storage,
+    edges: Values,
+    floors: Values,
+    lacking: Values,
+    done: Value,
+) -> Values:
+    """Each floor that lacks more doublings than those done, doubled and moved by whole periods."""
+    boundary, results = Edges.of(edges, plan.work).boundary, []
+    for floor, count, size in zip(floors, lacking, extents(p, source)):
+        period = boundaries.period(p, boundary, size)
+        # It stays outside the array and on its own side, because "wrap" tells the sides apart.
+        moved = p.compute("modulo", floor, period) * 2 + p.where(
+            floor, "lt", 0, period * -2, period * 2
+        )
+        results.append(p.where(done.to(I64), "lt", count, moved, floor))
+    return tuple(results)
+
+
+def bound(
+    plan: Resampling, p: Program, source: Storage, edges: Values, floors: Values, fractions: Values
+) -> tuple[Values, Value]:
+    """The floors after any wrapping, and whether the position is cut off."""
+    boundary, sizes = Edges.of(edges, plan.work).boundary, extents(p, source)
+    moved, is_cut = list(floors), p.constant(0, U32)
+    for axis in plan.axes:
+        moved[axis], flag = boundaries.bounded(
+            p, boundary, floors[axis], fractions[axis], sizes[axis]
+        )
+        is_cut = p.compute("or", is_cut, flag)
+    return tuple(moved), is_cut
+
+
+def add_part(
+    plan: Resampling,
+    at_edge: bool,
+    p: Program,
+    total: Value,
+    source: Storage,
+    edges: Values,
+    floors: Values,
+    fractions: Values,
+    part: Value,
+) -> Value:
+    """Add the taps along the last moving axes, at the place on the others that ``part`` counts."""
+    (boundary, outside, _), sizes = Edges.of(edges, plan.work), extents(p, source)
+    basis, looped = SPLINES[plan.order], plan.looped(at_edge)
+    centres, past = list(floors), list(fractions)
+    for axis in plan.axes:
+        floor, t = floors[axis], fractions[axis]
+        if plan.order == 0 and at_edge:
+            centres[axis] = boundaries.nearest(p, boundary, floor, t, sizes[axis])
+        elif plan.order % 2 == 0:
+            tie = 0.5 if plan.order else boundaries.least_tie(t.dtype)
+            centres[axis] = p.where(t, "ge", tie, floor + 1, floor)
+            t = p.where(t, "ge", tie, t - 0.5, t + 0.5)
+        past[axis] = t.to(plan.work)
+    index = list(map(Landing, centres))
+    landings = {
+        axis: boundaries.landings(p, boundary, centres[axis], basis.offsets, sizes[axis])
+        for axis in (plan.axes if at_edge else ())
+    }
+
+    weight, rest = p.constant(1, plan.work), part.to(U32)
+    for axis in reversed(looped):
+        quotient = rest / len(basis.offsets)
+        digit, rest = rest - quotient * len(basis.offsets), quotient
+        weight = weight * chosen(p, digit, list(basis(p, past[axis]).weights().values()))
+        if at_edge:
+            choices = landings[axis].values()
+            counts = chosen(p, digit, [p.all_hold(each.tests) for each in choices])
+            index[axis] = Landing(
+                chosen(p, digit, [each.index for each in choices]), [(counts, "ne", 0)]
+            )
+        else:
+            centres[axis] += digit.to(centres[axis].dtype) + basis.offsets[0]
+
+    axes = [axis for axis in reversed(plan.axes) if axis not in looped]
+    elements = Elements(p, source, axes, partial(_carried, plan, p))
+    stencil = Stencil(p, basis, [past[axis] for axis in axes])
+    if at_edge:
+        rows = [landings[axis] for axis in axes]
+        (value,) = Bounded(elements, index, rows, [_carried(plan, p, outside)]).sample(stencil)
+    else:
+        (value,) = Interior(elements, centres).sample(stencil)
+    return p.where(weight, "eq", 0, total, p.fma(value, weight, total)) if looped else value
+
+
+def shortcut(
+    plan: Resampling, p: Program, at: Values, source: Storage, where: Any, edges: Values
+) -> tuple[Value, Value]:
+    """Order 0 or 1 with no branch, and a flag that is set unless the boundary's taps are needed.
+
+    Each moving axis must have two elements or more, since the first two are read for any position
+    that is not in the interior.
+    """
+    floors, fractions, is_interior, total = locate(plan, p, at, source, where, edges)
+    (boundary, outside, _), sizes, safe = (
+        Edges.of(edges, plan.work),
+        extents(p, source),
+        list(floors),
+    )
+    if isinstance(source, ArrayValue):
+        for axis in plan.axes:
+            safe[axis] = p.where(is_interior, "ne", 0, floors[axis], 0)
+    # Beyond the interior, only a position right on an axis's last element escapes being cut off.
+    inside = [(floors[a], "below", sizes[a].to(floors[a].dtype)) for a in plan.axes]
+    product = reduce(operator.mul, [fractions[axis].to(F32) for axis in plan.axes])
+    may_escape = p.all_hold([*inside, (product, "eq", 0)])
+    is_cut = p.all_hold([(boundary.outside, "eq", CUT), (may_escape, "eq", 0)])
+    value = add_part(
+        plan, False, p, total, source, edges, tuple(safe), fractions, p.constant(0, U32)
+    )
+    value = p.where(is_interior, "ne", 0, value, _carried(plan, p, outside))
+    return finish(plan, p, value), p.compute("or", is_interior, is_cut)
