@@ -119,6 +119,17 @@ def small_calls() -> Iterator[Row]:
     yield row("`shift`, 512², order 1, by a new amount each time", [mine, min(others)], unit="µs")
 
 
+def host_arrays() -> Row:
+    data, turn = noise((256,) * 3).get(), fixed_rotation(3)
+
+    def theirs(**mode: str) -> np.ndarray:
+        given = map(cupy().asarray, (data, turn.astype(np.float32)))
+        return cupys("affine_transform")(*given, order=1, **mode).get()
+
+    ours = partial(ndimage.affine_transform, data, turn, order=1)
+    return row("`affine_transform`, 256³, order 1, NumPy in and out", timed("NumPy", ours, theirs))
+
+
 def other_cases() -> Iterator[Row]:
     volume, picture = noise((256,) * 3), noise((4096, 4096))
     for name, field in (
@@ -154,4 +165,5 @@ def other_cases() -> Iterator[Row]:
 def run() -> Iterator[Row]:
     yield from large_rotations()
     yield from small_calls()
+    yield host_arrays()
     yield from other_cases()

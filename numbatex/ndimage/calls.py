@@ -50,6 +50,9 @@ def prepared_method(prepared: Prepared, *given: Any) -> Method:
 class Call:
     """A ``with`` block around one call. Within it, ``shape`` is that of the input."""
 
+    #: That of the call, once it has filled anything.
+    resampler: Resampler | None = None
+
     def __init__(self, input: Any, output: Any, device: Device, stream: object) -> None:
         self._input, self._output, self._is_prepared = input, output, isinstance(input, Prepared)
         if self._is_prepared:
@@ -118,7 +121,7 @@ class Call:
         coordinates = () if affine else tuple(map(space.usable, cast(tuple[View, ...], where)))
         if 0 in shape:
             return result.finish()
-        resampler = Resampler(
+        self.resampler = resampler = Resampler(
             self.shape, given.dtype, shape, result.dtype, method, self._is_prepared
         )
         variant, numbers = resampler.encode(affine)

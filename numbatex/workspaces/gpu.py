@@ -13,7 +13,8 @@ from numbatex.errors import OutOfMemoryError
 from numbatex.host import contexts
 from numbatex.host.gpu import pitched
 from numbatex.host.gpu.context import GpuContext
-from numbatex.host.gpu.device import Gpu
+from numbatex.host.gpu.device import Gpu, allocation_of
+from numbatex.host.gpu.reaper import Owned
 from numbatex.runtime import driver, interop, streams, views
 from numbatex.runtime.adapters import Adapter
 from numbatex.runtime.adapters.base import Array
@@ -51,6 +52,7 @@ class GpuWorkspace(Workspace):
         #: Arguments that another stream may use, or that its allocator may hand out again.
         self._foreign: list[DeviceView] = []
         self._loans: list[textures.Loan] = []
+        self._under_texture: DeviceView | None = None
 
     def __enter__(self) -> "GpuWorkspace":
         self.context = cast(GpuContext, self._device.__enter__())
@@ -64,6 +66,7 @@ class GpuWorkspace(Workspace):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
+            self._under_texture = None
             for loan in self._loans:
                 loan.give_back(self.stream)
             for view in self._foreign:
@@ -171,6 +174,8 @@ class GpuWorkspace(Workspace):
     def texture(self, source: View, is_oblique: bool, order: int) -> Any:
         assert isinstance(source, DeviceView)
         if textures.suits_in_place(self.context, source):
+            # The texture keeps no memory, and a temporary must not be freed before its launch.
+            self._under_texture = source
             return textures.in_place(self.context, source, self.queue.capturing)
         if self.queue.capturing or not textures.is_worth_slicing(
             self.context, source, is_oblique, order
@@ -194,6 +199,9 @@ class GpuWorkspace(Workspace):
                 source.shape, source.dtype, self.queue._replace(implicit=True)
             )
             self.copy(source, view)
+            # As a texture's does, its memory outlives any kernel that may still be reading it.
+            reaper, allocation = self.context.gpu.reaper, allocation_of(view)
+            copy.numbatex_owned = Owned(reaper, lambda _: None, None, allocation, copy.gpu_data)
         if self._named is None or self.queue.is_default:
             with RelaxedCapture():
                 call(cu.cuStreamSynchronize, self.stream)

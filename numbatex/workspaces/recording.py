@@ -11,10 +11,11 @@ from cuda.bindings import driver as cu
 from numbatex.host.backend import AnyLevel, LinearMemory, TextureObject
 from numbatex.host.contexts import gpu_context
 from numbatex.host.texture import Sampling, Texture
+from numbatex.launch import arguments
 from numbatex.runtime.adapters import Adapter
-from numbatex.runtime.adapters.base import Allocate, Array
+from numbatex.runtime.adapters.base import Allocate, Array, ArrayForm
 from numbatex.runtime.driver import call
-from numbatex.runtime.plans import Address, Recorder, Slot
+from numbatex.runtime.plans import Address, Recorder
 from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
@@ -112,17 +113,29 @@ class Recording(Workspace):
         return isinstance(view, DeviceView) and view.is_aligned
 
     def usable(self, view: View) -> View:
-        if not self.is_usable(view):
+        if not self.is_usable(view) or view.dtype.kind not in "biufc":
             raise NotRecordable
         return view
 
-    def run(self, shader: OwnShader, *arguments: Any, **options: Any) -> None:
-        shader.record(self.recorder, *arguments, **options)
+    def run(self, shader: OwnShader, *given: Any, **options: Any) -> None:
+        shader.record(self.recorder, *given, **options)
 
-    def given_texture(self, texture: Texture, slot: Slot) -> Texture:
-        """Stands for any texture that is like this one."""
-        sampling = texture._sampler, texture._description
-        return _placeholder(texture._resource.source, sampling, slot)
+    def given_as(self, raw_forms: list[Any], values: list[int], arrays: list[Any]) -> list[Any]:
+        """What stands for each array or texture of a reading. ``arrays`` has any textures."""
+        try:
+            forms = arguments.parsed(raw_forms, self.context.device)
+        except (TypeError, ValueError):  # A tensor holds bfloat16, or is a negated view.
+            raise NotRecordable from None
+        given: list[Any] = []
+        for slot, form, value in zip(self.recorder.given, forms, values):
+            if isinstance(form, ArrayForm):
+                address = Address.of(slot, value % self.context.limits.address_alignment)
+                given.append(self.usable(DeviceView(address, form.shape, form.strides, form.dtype)))
+            else:
+                texture = arrays[slot.place]
+                sampling = texture._sampler, texture._description
+                given.append(_placeholder(texture._resource.source, sampling, slot))
+        return given
 
     def texture(self, source: View, is_oblique: bool, order: int) -> Texture | None:
         from numbatex.workspaces import textures  # The simulator lacks modules that this imports.

@@ -181,6 +181,64 @@ def test_on_the_current_stream_and_in_a_graph(torch):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("no_garbage")
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("order", [1, 3])
+def test_a_graph_keeps_the_texture_and_the_temporaries_of_a_large_call(library, order, request):
+    module = request.getfixturevalue(library)
+    place = module.asarray if library == "cupy" else lambda a: module.asarray(a, device="cuda")
+    data = np.random.default_rng(0).random((1536, 1536), np.float32)
+    given, out = place(data * 0), place(data * 0)
+    for _ in range(2):
+        ndimage.shift(given, 0.25, out, order=order)
+    cuda.synchronize()
+    if library == "torch":
+        with module.cuda.graph(graph := module.cuda.CUDAGraph()):
+            ndimage.shift(given, 0.25, out, order=order)
+        replay = graph.replay
+    else:
+        with module.cuda.Stream(non_blocking=True) as side:
+            side.begin_capture()
+            ndimage.shift(given, 0.25, out, order=order)
+            replay = side.end_capture().launch
+    others = [ndimage.shift(out, 0.25, order=order)]
+    for _ in range(20):
+        others.append(ndimage.shift(others[-1], 0.25, order=order))
+    nt.free_unused()
+    given[...] = place(data)
+    replay()
+    assert_allclose(np.array(out.tolist()), theirs.shift(data, 0.25, order=order), atol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize(("shape", "dtype"), [((40, 48), "c8"), ((33, 34, 35), "f4")])
+def test_repeated_cubic_calls_with_new_data_and_new_maps(library, shape, dtype, request):
+    module = request.getfixturevalue(library)
+    place = module.asarray if library == "cupy" else lambda a: module.asarray(a, device="cuda")
+    for angle in (10, 25, -70):
+        data = np.random.default_rng(angle + 90).random(shape)
+        data = (data + 1j * data[::-1] if dtype == "c8" else data).astype(dtype)
+        for given in (place(data), ndimage.prepare(place(data))):
+            for name, amount in (("rotate", angle), ("shift", angle / 8)):
+                options = {"reshape": False} if name == "rotate" else {}
+                expected = getattr(theirs, name)(data, amount, **options)
+                for output in (None, place(data * 0)):
+                    found = getattr(ndimage, name)(given, amount, output=output, **options)
+                    assert_allclose(np.array(found.tolist()), expected, atol=2e-5)
+
+
+@pytest.mark.gpu
+def test_bfloat16_is_converted_in_order_with_a_named_stream(torch):
+    data, named = torch.ones(64, 64, device="cuda", dtype=torch.bfloat16), torch.cuda.Stream()
+    ndimage.shift(data * 0, 0.5, order=1, mode="nearest", stream=named)
+    with torch.cuda.stream(named):
+        torch.cuda._sleep(10**8)
+    moved = ndimage.shift(data * 3, 0.5, order=1, mode="nearest", stream=named)
+    assert moved.dtype == torch.bfloat16 and (moved == 3).all()
+
+
+@pytest.mark.gpu
 def test_host_input_that_does_not_fit_names_the_cpu():
     side = int(cuda.current_context().get_memory_info().total ** 0.5)
     with pytest.raises(MemoryError, match='device="cpu"'):

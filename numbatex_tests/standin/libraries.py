@@ -180,6 +180,7 @@ def install(driver, monkeypatch):
     )
     torch = SimpleNamespace(
         Tensor=Tensor,
+        is_grad_enabled=lambda: True,
         bfloat16=Bfloat16.dtype,
         cuda=SimpleNamespace(is_initialized=lambda: True),
         _C=SimpleNamespace(

@@ -21,17 +21,15 @@ from numbatex_tests.writes import doubled
 
 DATA = np.arange(64, dtype="f4").reshape(8, 8) % 7
 NDIMAGE = {
-    "affine_transform": lambda module, x, **more: module.affine_transform(
-        x, np.array([[0.9, 0.1], [0.0, 0.8]]), **more
+    "affine_transform": lambda module, x: module.affine_transform(
+        x, np.array([[0.9, 0.1], [0.0, 0.8]])
     ),
-    "map_coordinates": lambda module, x, **more: module.map_coordinates(
-        x, np.indices((8, 8)) * 0.7, **more
-    ),
-    "rotate": lambda module, x, **more: module.rotate(x, 20, reshape=False, **more),
-    "shift": lambda module, x, **more: module.shift(x, 0.5, **more),
-    "zoom": lambda module, x, **more: module.zoom(x, 1.05, **more),
-    "spline_filter": lambda module, x, **more: module.spline_filter(x, **more),
-    "spline_filter1d": lambda module, x, **more: module.spline_filter1d(x, **more),
+    "map_coordinates": lambda module, x: module.map_coordinates(x, np.indices((8, 8)) * 0.7),
+    "rotate": lambda module, x: module.rotate(x, 20, reshape=False),
+    "shift": lambda module, x: module.shift(x, 0.5),
+    "zoom": lambda module, x: module.zoom(x, 1.05),
+    "spline_filter": lambda module, x: module.spline_filter(x, output="f4"),
+    "spline_filter1d": lambda module, x: module.spline_filter1d(x, output="f4"),
 }
 #: Each takes ``device=``.
 CONSTRUCTORS = {
@@ -135,6 +133,10 @@ def test_a_shader_and_a_launcher_serve_each_gpu_in_turn(driver, on):
 def test_a_constructor_takes_another_gpus_array_if_it_is_told_to(driver, on, name):
     made = CONSTRUCTORS[name](on(1), device=1)
     assert made.device == 1 and driver.stack == [0]
+
+
+def test_the_prefilter_runs_on_the_named_gpu(driver, on):
+    assert device_of(driver, nt.interp.prefilter(on(1), device=1)) == 1
 
 
 @pytest.mark.parametrize(
