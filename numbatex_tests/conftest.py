@@ -23,6 +23,7 @@ NEEDS = {
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run every case of the sampled tests")
+    parser.addoption("--rest", action="store_true", help="run what --full adds to a plain run")
 
 
 def reason_to_skip(item):
@@ -44,16 +45,19 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason))
         else:
             runnable.append(item)
-    if not config.getoption("full"):
-        others = selection.left_out(runnable)
-        config.hook.pytest_deselected(items=list(others))
-        items[:] = [item for item in items if item not in others]
+    if config.getoption("full"):
+        return
+    dropped = selection.left_out(runnable)
+    if config.getoption("rest"):
+        dropped = {item for item in items if "full" not in item.fixturenames} - dropped
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture
 def full(request):
-    """Whether ``--full`` was given, for a test that loops over its own seeds."""
-    return request.config.getoption("full")
+    """Whether every case is wanted, for a test that loops over its own seeds."""
+    return request.config.getoption("full") or request.config.getoption("rest")
 
 
 @pytest.fixture

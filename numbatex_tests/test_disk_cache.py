@@ -81,7 +81,7 @@ print(nt.ndimage.shift(np.float32([2, 4, 8]), 0.5, order=1, mode="nearest").toli
 
 
 @pytest.mark.compiler
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("trouble", ["no folder", "full disk", "zeroed blocks"])
 def test_ndimage_only_compiles_when_the_cache_is_of_no_use(tmp_path, trouble):
     place, prelude = tmp_path / "cache", ""
@@ -165,6 +165,7 @@ def test_only_an_edit_to_code_changes_the_hash(folder, tmp_path, edited, is_same
     assert (hashes[0] == hashes[1]) == is_same
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 def test_the_model_is_kept_until_its_code_changes(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "numbatex")

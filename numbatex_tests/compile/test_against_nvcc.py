@@ -124,6 +124,7 @@ def instruction(ptx):
     return opcode, names
 
 
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize("number", range(len(CALLS)), ids=lambda number: CALLS[number].name)
 def test_one_instruction_like_nvccs(number):
     call = CALLS[number]

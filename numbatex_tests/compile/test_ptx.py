@@ -27,6 +27,7 @@ def ptx_of(body, handle, cc=(9, 0), **options):
     return compile_ptx(kernel, [handle, types.float32, types.int64, OUT], cc, **options)
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 @pytest.mark.parametrize("geometry", GEOMETRIES)
 def test_subscripts_and_attributes(geometry, cc):
@@ -189,6 +190,7 @@ def test_static_memory_is_added_up_across_device_functions():
         compile_ptx(too_much, [types.int64, OUT])
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.skipif(MLIR, reason="the library's own kernels are compiled by numba-cuda")
 @pytest.mark.parametrize("cc", ARCHITECTURES)
 def test_the_librarys_own_kernels(cc):

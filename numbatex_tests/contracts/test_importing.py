@@ -32,6 +32,7 @@ def test_it_creates_no_context():
     assert run_python(source) == "0"
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 def test_numpy_is_left_as_it_was_found():
     source = """
@@ -51,6 +52,7 @@ def test_the_entry_point_registers():
     assert (entry.name, entry.load()) == ("init", nt.compilers.register_njit)
 
 
+@pytest.mark.compiler
 def test_with_no_gpu_the_error_names_each_way_out():
     source = """
     import numbatex as nt
@@ -65,6 +67,8 @@ def test_with_no_gpu_the_error_names_each_way_out():
     assert "NUMBATEX_DEVICE=cpu" in message
 
 
+@pytest.mark.sampled(0)
+@pytest.mark.compiler
 def test_the_self_check():
     source = "import runpy; runpy.run_module('numbatex', run_name='__main__')"
     assert run_python(source, **NO_GPU).endswith("to PTX instead: OK")
@@ -72,6 +76,7 @@ def test_the_self_check():
     assert run_python(source, **simulator).endswith("gave 15.0: OK")
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 @pytest.mark.parametrize(
     ("module", "function", "library"),

@@ -124,6 +124,7 @@ def test_typeof_gives_the_handles_type_and_not_int64():
     assert isinstance(ours.module("typing.typeof").typeof(contracts.Probe()), ours.HandleType)
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 def test_a_broken_contract_refuses_handles_and_names_the_versions_that_work():
     breakage = (

@@ -25,7 +25,13 @@ def shader_of(expression):
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
-@pytest.mark.parametrize("geometry", sorted({case.options["geometry"] for case in load_cases()}))
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        pytest.param(name, marks=() if name == "2d_layered" else pytest.mark.sampled(0))
+        for name in sorted({case.options["geometry"] for case in load_cases()})
+    ],
+)
 def test_every_recording_on_two_threads_at_once(geometry, device, monkeypatch):
     misses = []
     for case in load_cases():

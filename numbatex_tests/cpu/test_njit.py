@@ -188,6 +188,7 @@ def test_a_handle_on_the_wrong_device():
             launch[1, 1](texture(np.float32([1])))
 
 
+@pytest.mark.sampled(0)
 def test_the_disk_cache_in_a_later_process(tmp_path):
     (script := tmp_path / "cached.py").write_text("""
 import numba, numpy as np, numbatex as nt

@@ -88,6 +88,7 @@ def test_unknown_devices(monkeypatch):
         nt.CudaArray(1, "f4")
 
 
+@pytest.mark.sampled(0)
 def test_it_needs_no_driver_and_costs_nothing_until_it_is_used():
     source = """
     import sys, numbatex as nt

@@ -43,7 +43,7 @@ def test_workers_can_start_in_any_way_and_use_numbas_threads():
     assert printed.splitlines() == ["2000000 1", "4950 2000000 1", "0"]
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("before", ["call()", "pass"])
 def test_a_thread_may_outlive_the_main_one(before):
     source = f"""

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.backend
 LOCAL = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
 
 
+@pytest.mark.sampled(0)
 def test_a_local_cluster(tmp_path):
     workers = 2 if SIMULATED else 1
     output = run_module("examples.ct", "--side", 24, "--workers", workers, cwd=tmp_path)
@@ -24,6 +25,7 @@ def test_a_local_cluster(tmp_path):
         image.verify()
 
 
+@pytest.mark.sampled(0)
 def test_a_schedulers_workers_make_the_same_volume(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER.parent)
     heights, scan = np.arange(-5, 6) / 8, ct.filtered_scan(12, ct.unit_vectors(8, 360))

@@ -42,6 +42,7 @@ def test_the_gallery_lists_every_example():
     assert sorted(NAMES) == sorted(path.stem for path in FOLDER.glob("[a-z]*.py"))
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("name", NAMES)
 def test_example(name, tmp_path):
     if name == "registration":
@@ -56,6 +57,7 @@ def test_example(name, tmp_path):
         assert (getattr(image, "n_frames", 1) > 10) == (name == "smoke")
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize(
     ("name", "where"), [("rotate", "on the CPU"), ("tiles", "a small size on the simulator")]
 )
@@ -66,12 +68,15 @@ def test_with_no_gpu_an_example_says_where_it_runs(name, where, picture, tmp_pat
     assert (tmp_path / "a.png").exists()
 
 
+@pytest.mark.sampled(0)
+@pytest.mark.compiler
 def test_without_pytorch_registration_is_skipped_in_one_line(tmp_path):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
     output = run_module("examples", "registration", cwd=tmp_path)
     assert "[1/1] registration: skipped, as this example needs PyTorch" in output
 
 
+@pytest.mark.sampled(0)
 def test_the_page_has_working_links_and_keeps_file_names_as_text(picture, tmp_path):
     output = run_module("examples", "rotate", "tiles", "--picture", picture, cwd=tmp_path)
     assert "[2/2] tiles" in output

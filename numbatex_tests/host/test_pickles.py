@@ -98,6 +98,7 @@ def test_a_damaged_pickle_says_so(old, new):
         pickle.loads(stored.replace(old, new))
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.backend)], indirect=True)
 def test_dask_delivers_each_texture_to_its_worker(tmp_path):
     pytest.importorskip("distributed")

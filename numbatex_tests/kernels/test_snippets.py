@@ -74,6 +74,7 @@ def test_in_a_kernel(snippet, expected):
     check(lambda: launched(snippet, expected), expected)
 
 
+@pytest.mark.sampled(30)
 @pytest.mark.compiler
 @pytest.mark.skipif(HAS_GPU, reason="with a GPU, the snippets are run as well")
 @pytest.mark.parametrize(("snippet", "expected"), TEXELS + HANDLES + SHARED)
@@ -84,6 +85,7 @@ def test_compiled_with_no_gpu(snippet, expected):
         assert "Used" in assemble(compiled(snippet, expected))
 
 
+@pytest.mark.sampled(20)
 @pytest.mark.skipif(SIMULATED or MLIR, reason="the CPU's code is the same under every compiler")
 @pytest.mark.parametrize(("snippet", "expected"), TEXELS + HANDLES)
 def test_under_njit(snippet, expected):

@@ -118,6 +118,7 @@ def fetch_wildly():
             unit.sample_grad(*row[:3], layer, *row[4:])
 
 
+@pytest.mark.sampled(0)
 def test_no_operand_reads_out_of_bounds():
     # Uncompiled, the model checks every index.
     code = "from numbatex_tests.model.test_texture_unit import fetch_wildly; fetch_wildly()"

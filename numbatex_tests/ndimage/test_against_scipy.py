@@ -30,6 +30,7 @@ def compare(name, data, *arguments, atol, **options):
     assert_allclose(found.astype(wide), expected, rtol=0, atol=atol, err_msg=f"{options}")
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(("dtype", "atol"), [("f8", 1e-10), ("f4", 2e-5)])
 @pytest.mark.parametrize("order", range(6))
 @pytest.mark.parametrize("shape", [(30,), (28, 33), (27, 29, 30)])
@@ -44,6 +45,7 @@ def test_every_mode(shape, order, dtype, atol):
             compare("map_coordinates", data, points.astype(dtype), **options)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("order", [0, 1, 2])
 @pytest.mark.parametrize("length", [1, 2, 5])
 def test_every_tie_and_boundary_on_a_short_axis(length, order):
@@ -54,6 +56,7 @@ def test_every_tie_and_boundary_on_a_short_axis(length, order):
         compare("affine_transform", data, [0.5], -25, points.shape, **options)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u4", "i8", "c8", "c16"])
 @pytest.mark.parametrize("order", [0, 1, 3])
 def test_dtypes(dtype, order):
@@ -95,6 +98,7 @@ def test_float16():
     assert_allclose(found, theirs.zoom(data.astype(float), 1.7), atol=1e-3)
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize(
     ("shape", "order"), [((4, 5, 3, 6), 2), ((3, 4, 2, 5, 4), 1), ((2, 3, 2, 3, 2, 3), 0)]
 )
@@ -106,6 +110,7 @@ def test_high_ranks(shape, order):
     compare("spline_filter", data[..., ::-1], 2, atol=1e-10)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("prefilter", [True, False])
 def test_axes_that_do_not_move(prefilter):
     data = noise((20, 21, 3))[::-1]
@@ -150,6 +155,7 @@ def test_labels_are_never_invented():
     assert_array_equal(ours.rotate(labels, 90, order=0), np.rot90(labels))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("order", [0, 1, 4, 5])
 def test_wild_values(order):
     data, points = np.float32([1, 2, 3, 4, 5, 6, 7]), [[np.nan, np.inf, -np.inf, 1e30, -1e30]]

@@ -61,6 +61,7 @@ def test_a_bad_argument_raises_what_scipy_does(call, device):
     assert not names["out"].any()
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("shape", "dtype", "order", "mode"),
     [
@@ -113,6 +114,7 @@ def test_tensors_in_host_memory(device):
         assert ndimage.zoom(tensor.bfloat16(), 2).dtype == torch.bfloat16
 
 
+@pytest.mark.sampled(0)
 def test_with_no_gpu_it_uses_the_cpu():
     source = "import numbatex as nt; print(nt.ndimage.shift([1.0, 3.0], 0.5, order=1))"
     assert run_python(source, CUDA_VISIBLE_DEVICES="") == "[0. 2.]"

@@ -22,6 +22,7 @@ def integers(count):
     return types.UniTuple(types.int64, count)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("order", "positions", "source", "where"),
     [

@@ -7,6 +7,7 @@ import pytest
 from numbatex_tests.support import SIMULATED, run_python
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.skipif(SIMULATED, reason="the simulator would run the CPU's code a second time")
 @pytest.mark.parametrize(
     ("module", "selection"),

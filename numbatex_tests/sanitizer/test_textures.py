@@ -73,6 +73,7 @@ def test_a_trap_raises_even_outside_the_sanitizer(access):
         run_rows(access, **pair())
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 def test_it_never_passes_while_checking_nothing():
     with pytest.raises(RuntimeError, match=r"NUMBA_ENABLE_CUDASIM=1.*compute-sanitizer"):

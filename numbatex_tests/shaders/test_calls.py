@@ -94,6 +94,7 @@ def test_sines_of_any_size():
 LARGE = [(70000, 3), (65, 100), (3, 70, 33), (70, 9, 17), (2, 33, 9, 17), (70000, 4, 16)]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     "shape",
     [
@@ -279,6 +280,7 @@ def test_a_shader_pickles():
     assert pickle.loads(pickle.dumps(copy)) is copy
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 def test_with_no_source_file_and_a_cache(tmp_path, device):
     source = """

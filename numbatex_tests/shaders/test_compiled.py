@@ -52,6 +52,7 @@ def own_ptx(shader, shape, arguments, cc=(9, 0)):
         return kernels.ptx(frame, out, arguments, cc)
 
 
+@pytest.mark.sampled(10)
 @pytest.mark.parametrize(("body", "expected"), STATEMENTS)
 def test_types_and_no_float64(body, expected):
     result, _, ptx, _ = compiled(function_of(body), ARGUMENTS)

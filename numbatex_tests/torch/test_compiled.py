@@ -19,6 +19,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("axes", "deposit", "tiling", "cc"),
     [

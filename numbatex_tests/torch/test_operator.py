@@ -115,6 +115,7 @@ def test_numbatex_alone_does_not_import_pytorch():
     assert run_python("import sys, numbatex.ndimage; print('torch' in sys.modules)") == "False"
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("place", ["cpu"], indirect=True)
 def test_gradients_beside_the_simulator():
     source = """

@@ -35,6 +35,7 @@ def problem(axes, dtype, channels=5, spread=1.7):
     return image, (torch.rand(2, *(3, 18, 19)[-axes:], axes, dtype=dtype) * 2 - 1) * spread
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(("dtype", "share"), [(torch.float64, 1e-10), (torch.float32, 1e-5)])
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 @pytest.mark.parametrize(
@@ -71,6 +72,7 @@ def exactly(image, grid, upstream=None):
     return results
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("axes", "channels", "width"), [(2, 3, 76), (2, 1, 76), (3, 1, 75), (3, 1, 76), (3, 2, 76)]
 )
@@ -105,6 +107,7 @@ def test_bicubic_in_3d_is_two_passes_of_the_2d_one(padding_mode):
     assert_close(ours(image, grid[None], **options)[0, 0], expected, rtol=0, atol=1e-10)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("mode", "dtype"), [("bilinear", torch.complex128), ("bicubic", torch.float64)]
 )
