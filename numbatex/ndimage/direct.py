@@ -63,9 +63,15 @@ _routes = Cache[_Route]()
 class _Repeated(Call):
     """``parts`` are the input alone, or what a prepared input holds."""
 
+    #: What the parts of a prepared input do not tell about it.
+    _form: tuple[object, ...] = ()
+
     def __init__(self, input: Any, output: Any, library: Adapter, parts: list[Any]) -> None:
         self._input, self._output, self._library, self._parts = input, output, library, parts
         self._is_prepared, self.shape = type(input) is Prepared, tuple(input.shape)
+        if self._is_prepared:
+            method = input._method
+            self._form = input._kind, input.shape, input.dtype, method, repr(method.cval)
 
     def __enter__(self) -> Call:
         return self
@@ -76,32 +82,29 @@ class _Repeated(Call):
     def positions(self, coordinates: Any) -> tuple[Any, Shape]:
         return coordinates, tuple(coordinates.shape[1:])
 
-    def _read(self, arrays: list[Any], *form: object) -> Reading:
-        reading = Reading()
-        if self._is_prepared:
-            input = self._input
-            form += input._kind, input.shape, input.dtype, input._method, repr(input._method.cval)
-        reading.forms, reading.values = [form], []
-        for array in arrays:
-            READERS[type(array)](reading, array)
-        return reading
-
     def run(self, where: Any, shape: Shape, *options: Any) -> Any:
         status, context = cu.cuCtxGetId(None)
-        kinds = tuple(map(type, options))
+        order, mode, cval, prefilter = options
+        kinds = type(order), type(mode), type(cval), type(prefilter)
         if status or not _PLAIN.issuperset(kinds):
             return self._in_general(where, shape, options)
-        affine, output = where if type(where) is Affine else None, self._output
-        arrays = [*self._parts] if affine else [*self._parts, where]
+        affine, output, arrays = where, self._output, self._parts
+        if type(where) is not Affine:
+            affine, arrays = None, [*arrays, where]
         if fills := output is not None and outputs.is_array(output):
-            arrays.append(output)
+            arrays = [*arrays, output]
         # Only its spelling tells a constant of -0.0 from one of 0.0.
-        constant = None if options[2] is CVAL else repr(options[2])
-        reading = self._read(arrays, context, shape, options, kinds, constant, fills or output)
+        constant = None if cval is CVAL else repr(cval)
+        reading = Reading()
+        reading.forms = [(context, shape, options, kinds, constant, fills or output, self._form)]
+        values: list[int] = []
+        reading.values = values
+        for array in arrays:
+            READERS[type(array)](reading, array)
         route = _routes.get(key := tuple(reading.forms))
         if route is None:
             return self._in_general(where, shape, options, key)
-        (variant, numbers), values = _encoded(route.resampler, affine), reading.values
+        variant, numbers = _encoded(route.resampler, affine)
         case = variant, values[0] % route.alignment == 0
         try:
             recorded = route.plans[case]
@@ -177,20 +180,25 @@ def _is_complex(dtype: object) -> bool:
     return "complex" in str(dtype)
 
 
+def _is_on_gpu_with_streams(prepared: Prepared) -> bool:
+    kind = prepared._kind
+    return (
+        prepared.device != CPU and kind.on_gpu and kind.adapter.has_streams and not kind.is_bfloat16
+    )
+
+
 def call_for(
     input: Any, output: Any, device: Device, stream: object, coordinates: Any = None
 ) -> Call:
-    if type(input) is Prepared:
-        kind, stored = input._kind, input._held
-        library, parts = kind.adapter, stored.parts if stored else []
-        suits = kind.on_gpu and input.device != CPU and not kind.is_bfloat16 and not input.closed
+    library = BY_TYPE[type(input)]
+    if library.has_streams and library.is_on_gpu(input) and not library.requires_grad(input):
+        parts = [input]
+    elif type(input) is Prepared and input._held and _is_on_gpu_with_streams(input):
+        library, parts = input._kind.adapter, input._held.parts
     else:
-        library, parts = BY_TYPE[type(input)], [input]
-        suits = library.has_streams and _is_plain(input, library)
+        return Call(input, output, device, stream)
     if (
-        suits
-        and library.has_streams
-        and device is stream is None
+        device is stream is None
         and not SIMULATED
         and (coordinates is None or _is_plain(coordinates, library))
         and (output is None or _is_plain(output, library) or _is_real_dtype(output, input.dtype))

@@ -4,7 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER
 from numbatex.ndimage.direct import call_for
 from numbatex.resamplers.affine import Affine
 from numbatex.spec.geometry import Shape
+
+_NUMBERS = frozenset((float, int))
 
 
 def _as_given(number: Any) -> Any:
@@ -29,7 +31,7 @@ def _per_axis(
 ) -> tuple[float, ...]:
     if type(given) is float:
         return (given,) * rank
-    if type(given) is tuple and len(given) == rank and {float, int}.issuperset(map(type, given)):
+    if type(given) is tuple and len(given) == rank and _NUMBERS.issuperset(map(type, given)):
         return tuple(map(float, given))
     values = kinds.small_on_host(given)
     if isinstance(values, float | int) or not np.iterable(values):
@@ -134,9 +136,15 @@ def affine_transform(
         return call.run(affine, shape, order, mode, cval, prefilter)
 
 
+@cache
+def _identity(rank: int) -> Affine:
+    return Affine.diagonal([1.0] * rank, [0.0] * rank)
+
+
 @lru_cache(256)
 def _shifting(amounts: tuple[float, ...]) -> Affine:
-    return Affine.diagonal([1.0] * len(amounts), [-amount for amount in amounts])
+    identity = _identity(len(amounts))
+    return Affine(identity.rows, identity.offsets, tuple(map(operator.neg, amounts)))
 
 
 def shift(
@@ -200,31 +208,37 @@ def zoom(
         return call.run(affine, shape, order, mode, cval, prefilter)
 
 
-@lru_cache(256, typed=True)
-def _rotating(
-    given: Shape, angle: float, axes: tuple[float, ...], reshape: bool
-) -> tuple[Affine, Shape]:
+@lru_cache(256)
+def _plane(given: Shape, axes: tuple[float, ...]) -> tuple[int, int, tuple[int, ...]]:
+    """The two axes in order, and all the others."""
     rank = len(given)
     if rank < 2 or len(axes) != 2 or not all(a == int(a) and -rank <= a < rank for a in axes):
         raise ValueError(f"axes={axes} is not a plane of shape {given}: pass two of its axes.")
     down, across = sorted(int(axis) % rank for axis in axes)
     if down == across:
         raise ValueError(f"axes={axes} names one axis twice: pass two different ones.")
+    return down, across, tuple(axis for axis in range(rank) if axis not in (down, across))
+
+
+@lru_cache(256, typed=True)
+def _rotating(
+    given: Shape, angle: float, axes: tuple[float, ...], reshape: bool
+) -> tuple[Affine, Shape]:
+    (down, across, others), identity = _plane(given, axes), _identity(len(given))
     cos, sin = cosine_and_sine(angle)
     height, width = given[down], given[across]
     shape = list(given)
     if reshape:
         shape[down] = int(abs(cos) * height + abs(sin) * width + 0.5)
         shape[across] = int(abs(sin) * height + abs(cos) * width + 0.5)
-    rows, offsets = [[float(i == j) for j in range(rank)] for i in range(rank)], [0.0] * rank
+    rows, offsets = list(map(list, identity.rows)), list(identity.offsets)
     turn = (cos, sin), (-sin, cos)
     # This product is NumPy's, as SciPy's is, since its rounding decides where ties fall.
     centres = np.array(turn) @ np.array([(shape[down] - 1) / 2, (shape[across] - 1) / 2])
     for axis, (first, second), centre in zip((down, across), turn, centres.tolist()):
         rows[axis][down], rows[axis][across] = first, second
         offsets[axis] = (given[axis] - 1) / 2 - centre
-    others = tuple(axis for axis in range(rank) if axis not in (down, across))
-    return Affine(tuple(map(tuple, rows)), tuple(offsets), (0.0,) * rank, others), tuple(shape)
+    return Affine(tuple(map(tuple, rows)), tuple(offsets), identity.before, others), tuple(shape)
 
 
 def rotate(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +83,10 @@ class Variant(NamedTuple):
     is_oblique: bool = False
 
 
+#: Finding one takes a third of the time that making it does.
+_variant = cache(Variant)
+
+
 class Resampler:
     """The calls with one form of input, one form of result and one method.
 
@@ -119,14 +124,12 @@ class Resampler:
         if affine is None:
             return Variant(GIVEN, self._all_moving), ()
         positions, numbers = self._encoded(affine, self._shape)
-        moving, still = (
-            self._all_moving,
-            [*affine.fixed_axes, *filter(affine.is_identity, self._may_stay)],
-        )
-        if still and not self._is_empty:
-            moving = tuple(axis not in still for axis in range(len(moving)))
+        moving, still = self._all_moving, affine.identity_axes(self._may_stay)
+        if (still or affine.fixed_axes) and not self._is_empty:
+            still += affine.fixed_axes
+            moving = tuple([axis not in still for axis in range(len(moving))])
         is_oblique = self._may_slice and affine.rows_crossed() > _OBLIQUE
-        return Variant(positions, moving, is_oblique), numbers
+        return _variant(positions, moving, is_oblique), numbers
 
     def _filters(self, variant: Variant) -> bool:
         return self._method.filters and any(variant.moving) and not self._is_empty

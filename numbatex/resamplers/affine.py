@@ -6,6 +6,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FRACTION_BITS
@@ -36,10 +37,16 @@ class Affine(NamedTuple):
         rows = [(*zeros[:axis], factor, *zeros[axis + 1 :]) for axis, factor in enumerate(factors)]
         return cls(tuple(rows), (offset,) * len(rows), tuple(before))
 
-    def is_identity(self, axis: int) -> bool:
-        row = self.rows[axis]
-        is_unit = axis < len(row) and row[axis] == 1 and self.offsets[axis] + self.before[axis] == 0
-        return is_unit and row.count(0) == len(row) - 1
+    def identity_axes(self, axes: Sequence[int]) -> list[int]:
+        """Those of the axes on which each position is the index itself."""
+        rows, offsets, before, _ = self
+        found = []
+        for axis in axes:
+            if offsets[axis] == -before[axis]:
+                row = rows[axis]
+                if row[axis] == 1 and row.count(0) == len(row) - 1:
+                    found.append(axis)
+        return found
 
     def rows_crossed(self) -> float:
         """How many of the source's rows a step along one of the result's rows passes."""
@@ -62,37 +69,61 @@ def in_double(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
 
 def in_fixed_point(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
     """The same in integers, unless the map needs more range or more precision than they have."""
-    for kind, scale, most_reach in _SCALES:
-        if numbers := _scaled(affine, shape, scale, most_reach):
-            return kind, numbers
+    try:
+        for kind, scale, most_reach in _SCALES:
+            if numbers := _scaled(affine, shape, scale, most_reach):
+                return kind, numbers
+    except (OverflowError, ValueError):  # A number is infinite or NaN.
+        pass
     return in_double(affine, shape)
 
 
+class _ScaledRow(NamedTuple):
+    #: Where its offset goes among the map's numbers.
+    place: int
+    #: The factors that are not zero, with their axes.
+    factors: list[tuple[int, float]]
+    #: How far it reaches, and how far its rounding can move a position.
+    reach: float
+    slip: float
+
+
+@lru_cache(256)
+def _scaled_rows(
+    rows: tuple[tuple[float, ...], ...], shape: Shape, scale: float
+) -> tuple[list[int], list[_ScaledRow]]:
+    """The numbers with no offsets yet. Maps that differ only in those, as shifts do, share this."""
+    numbers, scaled_rows = [0], []
+    for row in rows:
+        place, factors, reach, slip = len(numbers), [], 0.0, 0.0
+        numbers += [0] * (1 + len(row))
+        for axis, factor in enumerate(row):
+            if factor:
+                numbers[place + 1 + axis] = whole = round(scaled := factor * scale)
+                factors.append((axis, factor))
+                reach += abs(factor) * shape[axis]
+                slip += abs(scaled - whole) * (shape[axis] - 1)
+        scaled_rows.append(_ScaledRow(place, factors, reach, slip))
+    return numbers, scaled_rows
+
+
 def _scaled(affine: Affine, shape: Shape, scale: float, most_reach: float) -> list[int] | None:
-    numbers, error = [0], 0.0
-    try:
-        for offset, row in zip(affine.offsets, affine.rows):
-            rounded, reach, slip = [], 0.0, 0.0
-            for factor, before, extent in zip(row, affine.before, shape):
-                if factor:
-                    scaled = factor * scale
-                    rounded.append(whole := round(scaled))
-                    offset += before * factor
-                    reach += abs(factor) * extent
-                    slip += abs(scaled - whole) * (extent - 1)
-                else:
-                    rounded.append(0)
-            scaled = offset * scale
-            numbers.append(whole := round(scaled))
-            numbers += rounded
-            error = max(error, slip + abs(scaled - whole))
-            if reach + abs(offset) >= most_reach or error > _MOST_ERROR * scale:
-                return None
-    except (OverflowError, ValueError):  # A number is infinite or NaN.
+    linear, rows = _scaled_rows(affine.rows, shape, scale)
+    numbers, before, error = linear.copy(), affine.before, 0.0
+    for offset, (place, factors, reach, slip) in zip(affine.offsets, rows):
+        for axis, factor in factors:
+            offset += before[axis] * factor
+        if reach + abs(offset) >= most_reach:
+            return None
+        numbers[place] = whole = round(scaled := offset * scale)
+        slip += abs(scaled - whole)
+        if slip > error:
+            error = slip
+    if error > _MOST_ERROR * scale:
         return None
     # Raised by its greatest error, a position that should be whole lies at or just past it.
     bias = math.ceil(error)
-    for first in range(1, len(numbers), len(shape) + 1):
-        numbers[first] += bias
+    for row in rows:
+        numbers[row.place] += bias
     numbers[0] = 2 * bias
     return numbers

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, TypeVar
 
-from numbatex.runtime.adapters.base import Allocate, Array
+from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.launching import PackedLaunch
 
 Kept = TypeVar("Kept")
@@ -31,8 +31,8 @@ class Cache(dict[Hashable, Kept]):
 class Launch(NamedTuple):
     packed: PackedLaunch
     grid_and_block: Sequence[int]
-    #: Takes the kernel's own values from those of the whole plan.
-    pick: Callable[[list[Any]], Sequence[object]] = tuple
+    #: Takes the kernel's own values from those of the whole plan. None passes them all.
+    pick: Callable[[list[Any]], Sequence[object]] | None = None
 
 
 #: From the values so far and the stream, it makes one more value and any array that must be kept.
@@ -53,7 +53,7 @@ class Plan:
             made.append(array)
             values.append(value)
         for packed, grid_and_block, pick in self.launches:
-            packed.run(grid_and_block, 0, stream, pick(values))
+            packed.run(grid_and_block, 0, stream, pick(values) if pick else values)
         return made
 
 
@@ -95,9 +95,6 @@ class Recorder:
         """Every step runs before the first launch."""
         self._steps.append(step)
         return Slot(len(self.given) + len(self._steps) - 1)
-
-    def allocate(self, allocate: Allocate) -> Address:
-        return Address.of(self.step(lambda values, stream: allocate()))
 
     def derive(self, function: Callable[[int], tuple[object, int]], address: Address) -> Slot:
         """A step that takes the real address, each time that the plan is played."""

@@ -81,11 +81,10 @@ class Recording(Workspace):
         self._free: list[_Block] = []
 
     def _new(self, allocate: Allocate, shape: Shape, dtype: np.dtype, zeroed: bool) -> Address:
-        if not zeroed:
-            return self.recorder.allocate(allocate)
         nbytes = math.prod(shape) * dtype.itemsize
-        assert nbytes % 4 == 0
-        return Address.of(self.recorder.step(partial(_zeroed, allocate, nbytes)))
+        assert not zeroed or nbytes % 4 == 0
+        step = partial(_zeroed, allocate, nbytes) if zeroed else allocate
+        return Address.of(self.recorder.step(step))
 
     def result(
         self, shape: Shape, dtype: np.dtype, own_dtype: object, zeroed: bool = False

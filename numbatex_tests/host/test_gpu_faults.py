@@ -3,7 +3,6 @@
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -165,7 +164,7 @@ def test_a_handle_under_another_device_raises(monkeypatch):
     monkeypatch.setattr(
         cu, "cuCtxGetId", lambda given: (0, -1) if given is None else identity(given)
     )
-    monkeypatch.setattr("numbatex.host.gpu.current.current_gpu", lambda: SimpleNamespace(ordinal=1))
+    monkeypatch.setattr("numbatex.host.gpu.current.current_ordinal", lambda: 1)
     with pytest.raises(ValueError, match="on device 0, and the current device is 1"):
         each("t[0]", t=tex)
 

@@ -12,8 +12,9 @@ from numbatex.spec.geometry import Shape
 
 #: An array of any library.
 Array: TypeAlias = Any
-#: Makes an array on its library's current stream, and returns it with its address.
-Allocate: TypeAlias = Callable[[], tuple[Array, int]]
+#: Makes an array on its library's current stream, and returns it with its address. It ignores any
+#: arguments, so that it can be a step of a plan.
+Allocate: TypeAlias = Callable[..., tuple[Array, int]]
 #: The widest access that a kernel makes.
 ALIGNMENT = 16
 #: The stream by which a consumer asks a DLPack producer not to order anything.

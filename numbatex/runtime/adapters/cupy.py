@@ -52,7 +52,7 @@ class _CuPy(Adapter):
     def allocator(self, shape: Shape, dtype: Any, device: int) -> Allocate:
         new = self.module.ndarray
 
-        def allocate() -> tuple[Array, int]:
+        def allocate(values: object = None, stream: object = None) -> tuple[Array, int]:
             array = new(shape, dtype)
             return array, array.data.ptr
 

@@ -132,7 +132,7 @@ class _Torch(Adapter):
         strides = packed_strides(shape, 1)
         current_device, empty = internals.current_device, internals.empty_on_gpu
 
-        def allocate() -> tuple[Array, int]:
+        def allocate(values: object = None, stream: object = None) -> tuple[Array, int]:
             # PyTorch remembers a device of its own while that one has no context yet.
             if current_device() == device:
                 tensor = empty(shape, strides, dtype)
