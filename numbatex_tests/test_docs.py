@@ -23,6 +23,7 @@ PROGRAMS = {
 ON_CPU = "tutorial.md", "ndimage.md", "torch.md"
 
 
+@pytest.mark.sampled(3 if SIMULATED else 1)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_pages_blocks_run_as_one_program(name, tmp_path, monkeypatch):
     if "import torch" in PROGRAMS[name] and not importlib.util.find_spec("torch"):

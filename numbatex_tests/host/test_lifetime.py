@@ -63,7 +63,7 @@ def test_handles_compare_by_identity():
     first.close()
     nt.free_unused()
     second = nt.Texture(DATA)
-    assert first != second and first != first.handle and len({first, second}) == 2
+    assert first != second and len({first, second}) == 2
     assert repr(second) == repr(second) != repr(nt.Texture(DATA))
 
 

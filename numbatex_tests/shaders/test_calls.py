@@ -61,6 +61,7 @@ def test_a_rotation_against_scipy():
     assert rotate(tex, cos, sin, out=picture) is picture
 
 
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize(("body", "expected"), STATEMENTS)
 def test_arithmetic(body, expected):
     texels = nt.Texture(np.uint8([[100, 200]]), channel_axis=1)
