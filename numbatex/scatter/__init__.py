@@ -1,5 +1,6 @@
 """Adding many samples' shares into an array, which is the transpose of sampling it.
 
 ``deposits`` has the ways in which one share is added. ``tiles`` first sums a block's shares in
-shared memory, in the ``boxes`` of texels that the block touches.
+shared memory, in the ``boxes`` of texels that the block touches. ``grid_passes`` puts those shaders
+in order, for any library's ``grid_sample``.
 """

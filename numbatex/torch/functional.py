@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.scatter.grid_passes import Options
 from numbatex.torch import operators, routines
-from numbatex.torch.passes import Options
 from numbatex.torch.recent import Recent
 from numbatex.torch.routines import Routine
 

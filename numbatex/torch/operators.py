@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from numbatex.scatter.grid_passes import Options
 from numbatex.torch import routines
-from numbatex.torch.passes import Options
 
 
 @torch.library.custom_op("numbatex::grid_sample", mutates_args=())

@@ -10,7 +10,7 @@ from numbatex.handle import SIMULATED
 from numbatex.host import contexts
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import Cache, Plan
-from numbatex.torch.passes import Options, Pass
+from numbatex.scatter.grid_passes import Options, Pass
 from numbatex.torch.spaces import OnCpu, OnGpu
 
 Methods = tuple[Callable[[Pass], None], ...]
@@ -34,7 +34,7 @@ class _Runner:
     def on_cpu(self, *given: Tensor) -> list[Tensor]:
         space = OnCpu(*given)
         for method in self._methods:
-            method(Pass(space, given[0].dtype, self._options))
+            method(Pass(space, self._options))
         return space.results
 
     def on_gpu(self, *given: Tensor) -> list[Tensor]:
@@ -59,12 +59,12 @@ class _Runner:
             return self.on_gpu(*given)
 
     def _recorded(self, given: Sequence[Tensor]) -> list[tuple[Plan, list[int]]]:
-        methods, dtype = self._methods, given[0].dtype
-        if methods == _SEPARATE and Pass(OnGpu(*given), dtype, self._options).can_make_both:
+        methods = self._methods
+        if methods == _SEPARATE and Pass(OnGpu(*given), self._options).can_make_both:
             methods = (Pass.for_both,)
         spaces = [OnGpu(*given) for _ in methods]
         for method, space in zip(methods, spaces):
-            method(Pass(space, dtype, self._options))
+            method(Pass(space, self._options))
         return [(space.recorder.finish(), space.results) for space in spaces]
 
 

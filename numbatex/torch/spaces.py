@@ -10,14 +10,18 @@ from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.plans import Address
 from numbatex.runtime.views import DeviceView, View
 from numbatex.sampling.grids import BFLOAT16
+from numbatex.scatter.grid_passes import PassSpace
 from numbatex.spec.geometry import Shape
-from numbatex.workspaces.cpu import Workspace
 from numbatex.workspaces.recording import Recording
 
 
-def stored_as(dtype: Any) -> np.dtype:
+def _stored_as(dtype: Any) -> np.dtype:
     """The type of the elements that a shader reads."""
     return BFLOAT16 if dtype == torch.bfloat16 else TORCH.numpy_dtype(dtype)
+
+
+def _torchs(stored: np.dtype) -> Any:
+    return torch.bfloat16 if stored == BFLOAT16 else getattr(torch, stored.name)
 
 
 def _memory(tensor: Tensor) -> np.ndarray:
@@ -28,32 +32,30 @@ def _memory(tensor: Tensor) -> np.ndarray:
     return memory
 
 
-class OnCpu(Workspace):
+class OnCpu(PassSpace):
     """It runs each shader at once."""
 
-    has_vector_atomics = False
-
     def __init__(self, *given: Tensor) -> None:
-        self.given: list[View] = list(map(_memory, given))
+        self.given = list(map(_memory, given))
         self.results: list[Tensor] = []
 
-    def new_tensor(self, shape: Shape, dtype: Any, zeroed: bool = False) -> View:
+    def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
         new = torch.zeros if zeroed else torch.empty
-        self.results.append(new(shape, dtype=dtype, device="cpu"))
+        self.results.append(new(shape, dtype=_torchs(dtype), device="cpu"))
         return _memory(self.results[-1])
 
 
-class OnGpu(Recording):
+class OnGpu(Recording, PassSpace):
     """Its plan keeps no tensor, and can be played on the addresses of any that are like these."""
 
     def __init__(self, *given: Tensor) -> None:
         super().__init__(TORCH, len(given))
-        self.has_vector_atomics = torch.cuda.get_device_capability(self.context.device) >= (9, 0)
-        self.given: list[View] = []
+        self.has_vector_atomics = self.context.gpu.capability >= (9, 0)
+        self.given = []
         for slot, tensor in zip(self.recorder.given, given):
             strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
-            form = tuple(tensor.shape), strides, stored_as(tensor.dtype)
+            form = tuple(tensor.shape), strides, _stored_as(tensor.dtype)
             self.given.append(DeviceView(Address.of(slot), *form))
 
-    def new_tensor(self, shape: Shape, dtype: Any, zeroed: bool = False) -> View:
-        return self.result(shape, stored_as(dtype), dtype, zeroed)
+    def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
+        return self.result(shape, dtype, _torchs(dtype), zeroed)

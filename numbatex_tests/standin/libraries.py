@@ -63,6 +63,7 @@ class Exported(Array):
 
 class Tensor(Array):
     is_cuda, requires_grad, version = True, False, 0
+    itemsize = property(lambda self: self.values.itemsize)
 
     def is_neg(self):
         return False

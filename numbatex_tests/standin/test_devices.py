@@ -4,6 +4,7 @@ The stand-in fails a test that uses one GPU's stream, kernel or memory on the ot
 """
 
 import copy
+import importlib
 import pickle
 from functools import partial
 
@@ -212,3 +213,27 @@ def test_the_limit_on_dynamic_shared_memory_only_rises_and_is_each_gpus_own(driv
     with cuda.gpus[1]:
         loads[0](7)
     assert driver.shared_limits[1, 7] == 96 << 10
+
+
+@pytest.fixture
+def routines():
+    """It comes before ``driver``, which puts a stand-in in PyTorch's place."""
+    pytest.importorskip("torch")
+    return importlib.import_module("numbatex.torch.routines")
+
+
+def test_grid_sample_runs_on_the_gpu_that_holds_its_tensors(routines, driver, monkeypatch):
+    monkeypatch.setattr(routines, "_address_of", Tensor.data_ptr)
+    monkeypatch.setattr("numbatex.torch.spaces._torchs", np.dtype)
+    driver.current.torch = driver.stream()
+    image = np.arange(1, 65, dtype="f4").reshape(1, 1, 8, 8)
+    grid = np.float32([[-1, -1], [1, -1], [1, 1]]).reshape(1, 1, 3, 2)
+    options = routines.Options("bilinear", "zeros", align_corners=True)
+    for device in (1, 0):
+        with cuda.gpus[device]:
+            given = Tensor(driver, image), Tensor(driver, grid)
+        sample = routines._Runner((routines.Pass.sample,), options, device).on_gpu
+        for _ in range(2):
+            (result,) = sample(*given)
+            assert device_of(driver, result) == device and driver.stack == [0]
+            assert result.values.ravel().tolist() == [1, 8, 64]

@@ -59,7 +59,7 @@ def test_autocast_follows_pytorch(place, half):
 
 def test_only_the_gradients_that_are_needed(monkeypatch):
     image, grid = problem(2, torch.float32)
-    monkeypatch.setattr("numbatex.torch.passes.Pass._scatter", None)
+    monkeypatch.setattr("numbatex.scatter.grid_passes.Pass._scatter", None)
     ours(image, grid.requires_grad_()).sum().backward()
     assert grid.grad.any()
 

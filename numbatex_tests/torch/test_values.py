@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
+from numbatex.host.contexts import gpu_context
 from numbatex.torch import grid_sample, routines
 from numbatex.torch.recent import Recent
 
@@ -54,7 +55,7 @@ def summing(request, place, monkeypatch):
     if request.param == "atomics without vectors":
         if place == "cpu" or torch.cuda.get_device_capability() < (9, 0):
             pytest.skip("this device has no vector atomics to do without")
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
+        monkeypatch.setattr(gpu_context().gpu, "capability", (8, 0))
     monkeypatch.setattr("numbatex.torch.functional._backwards", Recent())
     routines._routines.clear()
     torch.use_deterministic_algorithms(request.param == "deterministic")

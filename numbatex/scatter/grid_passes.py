@@ -1,10 +1,9 @@
-"""The allocations and the launches of each pass, for real tensors that have been checked."""
+"""The allocations and the launches of sampling on a grid, and of each of its gradients."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from numbatex.resamplers import grid_shaders
 from numbatex.runtime import views
@@ -12,7 +11,8 @@ from numbatex.runtime.views import View
 from numbatex.sampling.grids import Sampling
 from numbatex.scatter import deposits, shaders, tiles
 from numbatex.scatter.deposits import Deposit
-from numbatex.torch.spaces import OnCpu, OnGpu, stored_as
+from numbatex.spec.geometry import Shape
+from numbatex.workspaces.cpu import Workspace
 
 _FLOAT32, _INT32, _INT64 = map(np.dtype, ("f4", "i4", "i8"))
 
@@ -23,6 +23,17 @@ class Options(NamedTuple):
     align_corners: bool
 
 
+class PassSpace(Workspace):
+    """A workspace with a pass's arrays, which makes its results in their library."""
+
+    #: The image, the grid, and in a backward pass the upstream gradient. They have been checked.
+    given: list[View]
+    has_vector_atomics = False
+
+    def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
+        raise NotImplementedError
+
+
 def _with_depth(view: View, axis: int) -> View:
     """A 2D image or grid gets one z, at ``axis``."""
     return view[(*[slice(None)] * axis, None)] if view.ndim == 4 else view
@@ -31,12 +42,12 @@ def _with_depth(view: View, axis: int) -> View:
 class Pass:
     """Each public method makes its results in the workspace, the image's gradient first."""
 
-    def __init__(self, space: OnCpu | OnGpu, dtype: Any, options: Options) -> None:
-        self._space, self._dtype, self._aligned = space, dtype, int(options.align_corners)
+    def __init__(self, space: PassSpace, options: Options) -> None:
+        self._space, self._aligned = space, int(options.align_corners)
+        self._dtype = space.given[0].dtype
         self._shape, self._grid_shape = space.given[0].shape, space.given[1].shape
         axes, narrow = len(self._shape) - 2, max(*self._shape, *self._grid_shape) < 2**30
-        self._plan = plan = Sampling(*options[:2], axes, stored_as(dtype), narrow)
-        # They are the image, the grid, and in a backward pass the upstream gradient.
+        self._plan = plan = Sampling(*options[:2], axes, self._dtype, narrow)
         self._views = tuple(map(_with_depth, space.given, (2, 1, 2)))
         image, self._grid = self._views[:2]
         count, channels, *extents = image.shape
@@ -47,11 +58,11 @@ class Pass:
 
     @property
     def can_make_both(self) -> bool:
-        return self._is_tiled and self._has_one_channel and self._dtype == torch.float32
+        return self._is_tiled and self._has_one_channel and self._dtype == np.float32
 
     def sample(self) -> None:
         space, given = self._space, (*self._views, self._aligned)
-        out = space.new_tensor((*self._shape[:2], *self._grid_shape[1:-1]), self._dtype)
+        out = space.new_array((*self._shape[:2], *self._grid_shape[1:-1]), self._dtype)
         shader = grid_shaders.forward(self._plan, self._has_one_channel)
         if self._has_one_channel:
             space.run(shader, given, views.reshaped(out, self._samples))
@@ -59,15 +70,15 @@ class Pass:
             space.run(shader, (*given, _with_depth(out, 2)), None, self._samples)
 
     def _new_slopes(self) -> View:
-        return _with_depth(self._space.new_tensor(self._grid_shape, self._dtype), 1)
+        return _with_depth(self._space.new_array(self._grid_shape, self._dtype), 1)
 
     def for_grid(self) -> None:
         shader = grid_shaders.grid_gradient(self._plan, self._has_one_channel)
         self._space.run(shader, (*self._views, self._aligned), self._new_slopes(), channel_axis=-1)
 
     def _new_totals(self, zeroed: bool = True) -> View:
-        dtype = torch.float64 if self._plan.work == np.float64 else torch.float32
-        return views.reshaped(self._space.new_tensor(self._shape, dtype, zeroed), self._texels)
+        dtype = self._plan.work
+        return views.reshaped(self._space.new_array(self._shape, dtype, zeroed), self._texels)
 
     def _scatter(self, deposit: Deposit, *arrays: object, slopes: View | None = None) -> None:
         space, plan, given = self._space, self._plan, (*self._views, arrays)
@@ -84,7 +95,7 @@ class Pass:
 
     def for_image(self, with_slopes: bool = False) -> None:
         space, count = self._space, math.prod(self._texels)
-        if self._dtype != torch.float32:
+        if self._dtype != np.float32:
             return self._scatter(deposits.PLAIN, self._new_totals())
         totals = self._new_totals(zeroed=False)
         slopes = self._new_slopes() if with_slopes else None
