@@ -1,4 +1,7 @@
-"""The textures through which a call may read its input, since a gather reads four taps at once."""
+"""The textures through which a call may read its input, since a gather reads four taps at once.
+
+On a GPU that gathers only from flagged 2D arrays, the others would gain nothing over loads.
+"""
 
 import weakref
 from functools import lru_cache
@@ -40,7 +43,8 @@ def suits_in_place(context: GpuContext, picture: DeviceView) -> bool:
     is_aligned = not (
         picture.pointer % allowed.address_alignment or pitch % allowed.pitch_alignment
     )
-    return is_pitched and is_aligned and limits.fits(picture.shape, allowed.pitched)
+    fits = limits.fits(picture.shape, allowed.pitched)
+    return is_pitched and is_aligned and fits and context.gathers_anywhere
 
 
 def pitched_memory(
@@ -78,7 +82,8 @@ def suits_an_array(context: GpuContext, data: DeviceView) -> bool:
         return False
     # An array pads each slice, which would multiply the size of narrow ones.
     most = context.limits.texture["2d_layered"][-data.ndim :]
-    return limits.fits(data.shape, most) and min(data.shape[-2:]) >= 32
+    fits = limits.fits(data.shape, most) and min(data.shape[-2:]) >= 32
+    return fits and (data.ndim == 2 or context.gathers_anywhere)
 
 
 def is_worth_slicing(context: GpuContext, volume: DeviceView, is_oblique: bool, order: int) -> bool:

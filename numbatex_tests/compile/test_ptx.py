@@ -9,6 +9,7 @@ import pytest
 import numbatex as nt
 from numbatex_tests.compile.support import (
     ARCHITECTURES,
+    DIALECT,
     UNIT_INSTRUCTION,
     assemble,
     compile_ptx,
@@ -219,3 +220,15 @@ def test_the_librarys_own_kernels(cc):
     ]
     for function, signature in sources:
         assert "0 bytes stack frame" in assemble(compile_ptx(function, signature, cc))
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("name", ["linear", "cubic", "catmull_rom", "cubic_and_gradient"])
+@pytest.mark.parametrize("geometry", ["2d", "2d_layered", "3d"])
+def test_interpolation_gathers_only_where_it_may(geometry, name):
+    kind = nt.texture_type(geometry, "f4", sliced=geometry == "3d").description
+    third = {"2d": "", "2d_layered": ", i", "3d": ", x"}[geometry]
+    body = f"out[0] = nt.interp.{name}(h, x, x{third}){'[1]' if 'gradient' in name else ''}"
+    for may_gather in (True, False):
+        ptx = ptx_of(body, DIALECT.handle_type(kind._replace(may_gather=may_gather)))
+        assert ("tld4" in ptx) == may_gather

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 import numbatex as nt
@@ -30,6 +30,22 @@ def solved(data, modes, colour=0.0):
     return result + colour
 
 
+def recursion(lines, mode, run, margin):
+    """One pass along the first axis in NumPy, rounding at each step as the library does."""
+    count, pole, colour = len(lines), 3**0.5 - 2, np.full_like(lines[:1], BORDER)
+    period = {"wrap": [lines], "border": [lines, colour, 2 * colour - lines[::-1], colour]}
+    period, runs = np.concatenate(period.get(mode, [lines, lines[::-1]])), []
+    for first in range(0, count, run):
+        values = period[np.arange(first - margin, first + run + margin) % len(period)]
+        for _ in ("forwards", "backwards"):
+            values[0] *= 1 / (1 - pole)
+            for k in range(1, len(values)):
+                values[k] += values[k - 1] * pole
+            values = values[::-1]
+        runs.append(values[margin:-margin] * (1 - pole) ** 2)
+    return np.concatenate(runs)[:count]
+
+
 def at_centres(shape):
     indices = np.indices(shape).reshape(len(shape), -1)[:, :: 1 + np.prod(shape) // 100]
     return dict(zip("xyz", (indices[::-1] + 0.5) / np.array(shape[::-1])[:, None])), tuple(indices)
@@ -48,6 +64,15 @@ def test_the_spline_passes_through_every_sample(shape, mode):
     assert_allclose(interpolated("cubic_fast", tex, columns), result, rtol=0, atol=0.02)
     if mode in ("wrap", "mirror"):
         assert_allclose(result, reference(data, indices, mode, 3, True), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "run", "margin"), [("f4", 32, 12), ("f8", 16, 28)])
+@pytest.mark.parametrize("mode", MODES)
+def test_every_device_gives_the_same_bits(mode, dtype, run, margin):
+    data = unit_data((101, 96)).astype(dtype)
+    expected = recursion(recursion(data, mode, run, margin).T, mode, 8, margin).T
+    found = nt.interp.prefilter(data, address=mode, border_color=BORDER, out=np.empty_like(data))
+    assert_array_equal(found, expected)
 
 
 def test_edge_samples_with_default_options():

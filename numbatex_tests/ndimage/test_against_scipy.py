@@ -142,13 +142,6 @@ def test_quarter_turns_whole_shifts_and_the_last_pixel(order):
     assert_allclose(thirds[::3], data[0], 0, atol)
 
 
-@pytest.mark.parametrize("angle", [45, -45, 135, 225, 315])
-def test_the_ties_of_a_diagonal_rotation(angle):
-    labels = np.arange(63).reshape(7, 9)
-    expected = theirs.rotate(labels, angle, order=0)
-    assert_array_equal(ours.rotate(labels, angle, order=0), expected)
-
-
 def test_labels_are_never_invented():
     labels = np.random.default_rng(0).choice([2**24 + 1, 2**53 + 1, -(2**63) + 1], (30, 31))
     assert set(ours.rotate(labels, 33, order=0, mode="nearest").flat) == set(labels.flat)

@@ -10,6 +10,7 @@ from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FINE_POINT, FIXED_POINT, GIVEN
 from numbatex.sampling.prefilter import Filtering
 from numbatex.spec.spline import Window
+from numbatex_tests.compile.support import DIALECT
 from numbatex_tests.shaders.support import COMPILES_SHADERS
 from numbatex_tests.shaders.test_compiled import own_ptx
 
@@ -41,6 +42,13 @@ def test_only_the_positions_of_order_0_need_float64(order, positions, source, wh
     ptx = own_ptx(shader, (64, 64, 64), (source, where, integers(6)))
     assert (".f64" in ptx, "tld4" in ptx) == (not order, source is SLICED)
     assert ("prefetch.global" in ptx) == (positions == GIVEN and order == 1)
+
+
+def test_a_texture_that_may_not_be_gathered_from_is_fetched_from():
+    source = DIALECT.handle_type(SLICED.description._replace(may_gather=False))
+    shader = map_shaders.resampler(Resampling(3, (True,) * 3, FIXED_POINT, F32, F32), True, True)
+    ptx = own_ptx(shader, (64, 64, 64), (source, integers(13), integers(6)))
+    assert "tex.a2d" in ptx and "tld4" not in ptx
 
 
 @pytest.mark.filterwarnings("error")

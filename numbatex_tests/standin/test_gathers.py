@@ -51,3 +51,19 @@ def test_a_set_gathers_only_if_every_member_can(ampere):
     ampere.bad_gathers = ["pitched"]
     flagged, wide = nt.Texture(PLANE), next(unpromised())
     assert may_gather(nt.TextureSet([flagged])) and not may_gather(nt.TextureSet([flagged, wide]))
+
+
+@pytest.mark.parametrize("bad", [None, "pitched"])
+def test_ndimage_makes_no_texture_that_it_could_not_gather_from(ampere, bad, monkeypatch):
+    ampere.bad_gathers, ampere.runs_shaders = [bad], False
+    monkeypatch.setattr("numbatex.ndimage.resampler._WORTH_A_TEXTURE", 1)
+    context, made = current_context(), []
+    assert context.gathers_anywhere == (bad is None)
+    make = context.texture
+    monkeypatch.setattr(context, "texture", lambda *given: made.append(given) or make(*given))
+    picture, volume = (Tensor(ampere, np.zeros(s, "f4")) for s in ((32, 128), (2, 32, 32)))
+    for _ in range(3):  # The later calls play a plan.
+        nt.ndimage.shift(picture, 0.5)
+    nt.ndimage.shift(volume, 0.5)
+    nt.ndimage.prepare(volume)
+    assert {sampler.sliced for _, sampler in made} == (set() if bad else {False, True})

@@ -148,12 +148,13 @@ class GpuContext(backend.Context[Storage]):
             self.gpu.reaper.keep_within_bound()
             texture = resources.Texture(self.gpu, source, sampler)
             if gathers.needs_trial(source):
-                texture.may_gather = self._gathers_anywhere
+                texture.may_gather = self.gathers_anywhere
             return texture
 
     @cached_property
-    def _gathers_anywhere(self) -> bool:
-        return gathers.work_anywhere(self, self.gpu)
+    def gathers_anywhere(self) -> bool:
+        with RelaxedCapture():
+            return gathers.work_anywhere(self, self.gpu)
 
     def surface(self, level: GpuLevel) -> resources.Surface:
         with RelaxedCapture():
