@@ -7,7 +7,7 @@ nothing to order or to keep alive.
 
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -26,6 +26,9 @@ from numbatex.runtime.adapters.base import Array, Reading
 from numbatex.runtime.plans import Cache, Plan
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.recording import NotRecordable, Recording
+
+if TYPE_CHECKING:
+    from numbatex.host.gpu.context import GpuContext
 
 #: The types of options that cannot change, and so can be part of a key.
 _PLAIN = frozenset(
@@ -93,10 +96,10 @@ class _Repeated(Call):
             affine, arrays = None, [*arrays, where]
         if fills := output is not None and outputs.is_array(output):
             arrays = [*arrays, output]
-        # Only its spelling tells a constant of -0.0 from one of 0.0.
-        constant = None if cval is CVAL else repr(cval)
+        # By its spelling, a constant of -0.0 differs from 0.0, and a NaN equals a NaN.
+        method = order, mode, None if cval is CVAL else repr(cval), prefilter
         reading = Reading()
-        reading.forms = [(context, shape, options, kinds, constant, fills or output, self._form)]
+        reading.forms = [(context, shape, method, kinds, fills or output, self._form)]
         values: list[int] = []
         reading.values = values
         for array in arrays:
@@ -180,11 +183,12 @@ def _is_complex(dtype: object) -> bool:
     return "complex" in str(dtype)
 
 
-def _is_on_gpu_with_streams(prepared: Prepared) -> bool:
-    kind = prepared._kind
-    return (
-        prepared.device != CPU and kind.on_gpu and kind.adapter.has_streams and not kind.is_bfloat16
-    )
+def _is_plain_prepared(prepared: Prepared) -> bool:
+    """Whether it is on the current GPU, and its results are such arrays as a plan can make."""
+    kind, stored = prepared._kind, prepared._held
+    if not (stored and kind.on_gpu and kind.adapter.has_streams) or kind.is_bfloat16:
+        return False
+    return prepared.device != CPU and cast("GpuContext", stored.context).gpu.is_current()
 
 
 def call_for(
@@ -193,7 +197,7 @@ def call_for(
     library = BY_TYPE[type(input)]
     if library.has_streams and library.is_on_gpu(input) and not library.requires_grad(input):
         parts = [input]
-    elif type(input) is Prepared and input._held and _is_on_gpu_with_streams(input):
+    elif type(input) is Prepared and input._held and _is_plain_prepared(input):
         library, parts = input._kind.adapter, input._held.parts
     else:
         return Call(input, output, device, stream)

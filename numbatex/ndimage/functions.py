@@ -168,11 +168,12 @@ def shift(
         return call.run(affine, call.shape, order, mode, cval, prefilter)
 
 
-@lru_cache(256)
-def _zooming(given: Shape, shape: Shape, grid_mode: bool) -> Affine:
+@lru_cache(256, typed=True)
+def _zooming(given: Shape, grid_mode: bool, *factors: float) -> tuple[Affine, Shape]:
+    shape = tuple(round(n * factor) for n, factor in zip(given, factors))
     ends, half = (0, 0.5) if grid_mode else (1, 0.0)
     steps = [(n - ends) / (m - ends) if m != ends else 1.0 for n, m in zip(given, shape)]
-    return Affine.diagonal(steps, [half] * len(shape), -half)
+    return Affine.diagonal(steps, [half] * len(shape), -half), shape
 
 
 def zoom(
@@ -197,8 +198,7 @@ def zoom(
     """
     with call_for(input, output, device, stream) as call:
         factors = _per_axis("zoom", zoom, len(call.shape), _as_given)
-        shape = tuple([round(n * factor) for n, factor in zip(call.shape, factors)])
-        affine = _zooming(call.shape, shape, bool(grid_mode))
+        affine, shape = _zooming(call.shape, bool(grid_mode), *factors)
         if grid_mode and (used := call.mode(mode)) in ("constant", "wrap"):
             warnings.warn(
                 f'It is recommended to use mode="grid-{used}" with grid_mode=True, as the '

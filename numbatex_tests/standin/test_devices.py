@@ -70,17 +70,19 @@ def device_of(driver, array):
 @pytest.mark.parametrize("name", NDIMAGE)
 def test_ndimage_runs_on_the_gpu_that_holds_its_input(driver, on, name):
     call = NDIMAGE[name]
-    for device in (1, 0, 1):
+    for device in (1, 1, 0, 0, 1):
         result = call(nt.ndimage, on(device))
         assert device_of(driver, result) == device and driver.stack == [0]
         assert_allclose(settled(driver, result), call(scipy.ndimage, DATA), atol=1e-4)
 
 
-def test_a_prepared_input_takes_its_calls_to_its_gpu(driver, on):
-    prepared = nt.ndimage.prepare(on(1))
-    result = nt.ndimage.shift(prepared, 0.5)
-    assert prepared.device == device_of(driver, result) == 1 and driver.stack == [0]
-    assert_allclose(settled(driver, result), scipy.ndimage.shift(DATA, 0.5), atol=1e-4)
+@pytest.mark.parametrize("data", [DATA, np.tile(DATA, (5, 6))], ids=["array", "texture"])
+def test_a_prepared_input_takes_its_calls_to_its_gpu(driver, on, data):
+    prepared = nt.ndimage.prepare(on(1, data), order=1)
+    for _ in range(2):
+        result = nt.ndimage.shift(prepared, 0.5)
+        assert prepared.device == device_of(driver, result) == 1 and driver.stack == [0]
+        assert_allclose(settled(driver, result), scipy.ndimage.shift(data, 0.5, order=1))
 
 
 def test_a_host_input_goes_to_the_gpu_that_holds_the_output(driver, on):
