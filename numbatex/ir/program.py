@@ -1,13 +1,14 @@
 """Programs: what an operation becomes once its arguments' kinds are known.
 
-A rule is a Python function that is run once on symbolic arguments. The steps that it records are
-handed to a compiler's emitter, or turned into Python by ``ir.python``.
+A rule is a Python function that is run once on symbolic arguments, and a shader is read by
+``lifting``. The steps that either records are handed to a compiler's emitter, or turned into Python
+by ``ir.python``.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -18,10 +19,10 @@ from numbatex.spec.description import Description
 from numbatex.spec.formats import part_dtype
 
 U8, I32, U32, I64, U64, F32, F64 = map(np.dtype, ("u1", "i4", "u4", "i8", "u8", "f4", "f8"))
-_WHOLE_ARRAY = np.dtype(object)
+BOOL, F16, WHOLE_ARRAY = map(np.dtype, ("?", "f2", "O"))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Value:
     """A number in a register, or an immediate. Its arithmetic is never fused or reordered."""
 
@@ -98,28 +99,71 @@ Symbol: TypeAlias = (
 Comparison: TypeAlias = tuple[Operand, str, Operand]
 
 
-@dataclass(frozen=True)
+class Place(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     opcode: str
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     options: tuple[Any, ...]
+    place: Place | None = None
+
+    @property
+    def blocks(self) -> list["Block"]:
+        return [option for option in self.options if isinstance(option, Block)]
 
 
 @dataclass(frozen=True)
 class Block:
-    """One side of a branch. Its other values must not be used after the branch."""
+    """Steps within a step. A value may be used only where every path has made it."""
 
     steps: list[Step]
-    results: tuple[Value, ...]
+    results: tuple[Value, ...] = ()
+
+
+class Label:
+    """Names a scope or a loop, for the jumps within it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """A Python object among a step's options."""
+
+    value: Any
+    #: How it prints. Two objects that print alike must give the same code.
+    text: str
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
-    """The steps, and those within their branches."""
+    """The steps, and those within their blocks."""
     for step in steps:
         yield step
-        for block in step.options if step.opcode == "branch" else ():
+        for block in step.blocks:
             yield from all_steps(block.steps)
+
+
+def rewritten(steps: Sequence[Step], change: Callable[[Step], Sequence[Step]]) -> list[Step]:
+    """A copy in which ``change`` has replaced each step, after the steps within it."""
+    made: list[Step] = []
+    for step in steps:
+        if step.blocks:
+            options = [
+                Block(rewritten(o.steps, change), o.results) if isinstance(o, Block) else o
+                for o in step.options
+            ]
+            made += change(replace(step, options=tuple(options)))
+        else:
+            made += change(step)
+    return made
 
 
 @dataclass(eq=False)
@@ -131,6 +175,10 @@ class Program:
     result: "Symbol | None" = None
     #: How the user could make this call much faster, if there is a way.
     advice: str = ""
+    #: Whether it was read from a function, and not traced from a rule.
+    is_lifted: bool = False
+    #: Where the steps that are recorded next come from.
+    place: Place | None = None
 
     def refuse(self, message: str) -> NoReturn:
         raise KernelMisuseError(f"{self.name}: {message}")
@@ -142,7 +190,7 @@ class Program:
         self, opcode: str, inputs: Sequence[Value], dtypes: Sequence[np.dtype], *options: object
     ) -> tuple[Value, ...]:
         outputs = tuple(Value(self, dtype) for dtype in dtypes)
-        self.steps.append(Step(opcode, tuple(inputs), outputs, options))
+        self.steps.append(Step(opcode, tuple(inputs), outputs, options, self.place))
         return outputs
 
     def constant(self, number: float, dtype: np.dtype) -> Value:
@@ -225,16 +273,16 @@ def kind_of(symbol: Symbol) -> Kind:
     return symbol
 
 
-def _symbol(program: Program, kind: Kind) -> Symbol:
+def symbol_of(program: Program, kind: Kind) -> Symbol:
     if isinstance(kind, np.dtype):
         parts = Value(program, part_dtype(kind)), Value(program, part_dtype(kind))
         return ComplexValue(*parts) if kind.kind == "c" else parts[0]
     if isinstance(kind, Array):
-        return ArrayValue(kind, Value(program, _WHOLE_ARRAY))
+        return ArrayValue(kind, Value(program, WHOLE_ARRAY))
     if isinstance(kind, Description):
         return HandleValue(kind, Value(program, U64))
     if isinstance(kind, Group):
-        items = [_symbol(program, item) for item in kind.items]
+        items = [symbol_of(program, item) for item in kind.items]
         return TEXELS[len(items)](*items) if kind.texel else tuple(items)
     return kind
 
@@ -248,6 +296,6 @@ def trace(
 ) -> Program:
     """The program for one call, or ``KernelMisuseError``. Every back end asks here."""
     program = Program(name)
-    program.arguments = {p: _symbol(program, kind) for p, kind in zip(parameters, kinds)}
+    program.arguments = {p: symbol_of(program, kind) for p, kind in zip(parameters, kinds)}
     program.result = rule(program, **program.arguments)
     return program

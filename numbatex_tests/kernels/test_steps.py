@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 from numbatex.device.evaluate import as_function, simulate
 from numbatex.ir.opcodes import OPCODES
+from numbatex.ir.opcodes.lifted import WHOLE_SHADERS_ONLY
 from numbatex.ir.program import F32, I32, I64, U32, all_steps
 from numbatex.ir.python import PythonWriter
 from numbatex.kernels import memory
@@ -120,9 +121,10 @@ def test_loads_and_stores_by_address_in_python():
 def test_every_opcode_has_python():
     seen = set()
     for program in (program for group in snapshots.GROUPS for program in group()):
-        compile("\n".join(PythonWriter().lines(program.steps)), program.name, "exec")
+        compile("\n".join(PythonWriter().body(program.steps)), program.name, "exec")
         seen |= {step.opcode for step in all_steps(program.steps)}
-    assert seen == set(OPCODES)
+    # The simulator's tests of shaders run the Python of those that only a whole shader has.
+    assert seen == set(OPCODES) - WHOLE_SHADERS_ONLY
 
 
 def test_the_steps_of_a_shaders_sine_and_cosine():

@@ -176,7 +176,7 @@ OPCODES["array_atomic_add_four"] = Opcode(
     "aligned bytes of global memory, and needs vector atomics",
     _atomic_add_four_ptx,
     _atomic_add_four_python,
-    Effects.MEMORY,
+    Effects.MEMORY | Effects.KEEP,
 )
 OPCODES["array_prefetch"] = Opcode(
     "array, indices -> nothing; offsets. It asks for global memory to be brought into the L2 cache",

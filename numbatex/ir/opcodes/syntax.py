@@ -36,4 +36,4 @@ def exact(value: Value, operand: str) -> str:
 
 
 def python_tuple(operands: Sequence[str]) -> str:
-    return f"({', '.join(operands)},)"
+    return f"({''.join(f'{operand}, ' for operand in operands)})"

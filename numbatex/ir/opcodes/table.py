@@ -17,6 +17,8 @@ class Effects(enum.Flag):
     EARLY_OUTPUTS = enum.auto()
     #: It reads or writes memory that a kernel can change, so it must stay where it is.
     MEMORY = enum.auto()
+    #: It must run even if nothing uses its outputs, as must every step that has none.
+    KEEP = enum.auto()
 
 
 @dataclass(frozen=True)
