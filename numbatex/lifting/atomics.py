@@ -1,0 +1,164 @@
+"""Changes to an element that other elements of the launch may be changing too."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbatex.ir.program import BOOL, ArrayValue, HandleValue, Step, Value
+from numbatex.lifting import arrays, numbers
+from numbatex.lifting.builder import Builder
+from numbatex.lifting.numbers import FLAG, NumberType
+from numbatex.lifting.symbols import Builtin, Thing, described, is_integer, is_real, refuse
+from numbatex.rules.arrays import part_dtypes
+from numbatex.spec.formats import part_dtype
+
+Combine = Callable[[Any, Any], Any]
+
+
+def _swap(p: Builder, cell: ArrayValue, expected: Thing, new: Thing) -> tuple[Value, Value]:
+    inputs = cell.value, *arrays.to_memory(p, cell, expected), *arrays.to_memory(p, cell, new)
+    (dtype,) = part_dtypes(cell)
+    before, is_done = numbers.stored_type(dtype).grade(p, dtype), Value(p, BOOL)
+    p.steps.append(Step("swap", inputs, (before, is_done), (), p.place))
+    return (numbers.cast(p, before, FLAG) if cell.kind.dtype == BOOL else before), is_done
+
+
+def _has_same_bits(p: Builder, cell: ArrayValue, a: Thing, b: Thing) -> Value:
+    unsigned = np.dtype(f"u{cell.kind.dtype.itemsize}")
+    bits = [numbers.bits_as(p, arrays.to_memory(p, cell, x)[0], unsigned) for x in (a, b)]
+    return numbers.compare(p, "eq", *bits)
+
+
+def load_fresh(p: Builder, cell: ArrayValue, is_global: bool = False) -> Value:
+    return arrays.from_memory(p, cell, "load_fresh", [], is_global)
+
+
+swap, has_same_bits, fresh = Builtin(_swap), Builtin(_has_same_bits), Builtin(load_fresh)
+
+
+def _by_swapping(cell: Any, combine: Combine, operand: Any) -> Any:
+    seen = fresh(cell)
+    while True:
+        new = combine(seen, operand)
+        if has_same_bits(cell, seen, new):
+            return seen
+        seen, is_done = swap(cell, seen, new)
+        if is_done:
+            return seen
+
+
+def _second(old: Any, new: Any) -> Any:
+    return new
+
+
+def _lesser(old: Any, new: Any) -> Any:
+    return new if new < old else old
+
+
+def _greater(old: Any, new: Any) -> Any:
+    return new if new > old else old
+
+
+#: How each of ``cuda.atomic``'s functions makes the new value from the old one and its operand.
+COMBINATIONS: dict[str, Combine] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "and_": operator.and_,
+    "or_": operator.or_,
+    "xor": operator.xor,
+    "exch": _second,
+    "min": _lesser,
+    "max": _greater,
+    "nanmin": min,
+    "nanmax": max,
+    "inc": lambda old, limit: 0 if old >= limit else old + 1,
+    "dec": lambda old, limit: limit if old == 0 or old > limit else old - 1,
+}
+_ON_FLOATS = {operator.add: "add", _second: "xchg"}
+_ON_INTEGERS = _ON_FLOATS | {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
+
+
+def _atomically(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing) -> Thing:
+    """Returns what the element held. A loop of swaps does what the hardware cannot."""
+    dtype = cell.kind.dtype
+    if combine is operator.sub and is_real(operand) and dtype != BOOL:
+        combine, operand = operator.add, p.call(operator.neg, operand)
+    name = _ON_FLOATS.get(combine) if dtype.kind == "f" else None
+    if dtype.kind in "iu" and is_integer(operand):
+        name = (_ON_INTEGERS | {_lesser: "min", _greater: "max"}).get(combine)
+    if name is None or dtype.itemsize < 4:
+        return p.call(_by_swapping, cell, combine, operand)
+    return arrays.from_memory(p, cell, "atomic", arrays.to_memory(p, cell, operand), name)
+
+
+def _is_owned(p: Builder, cell: ArrayValue, only_if_local: bool) -> Value:
+    return p.emit("is_owned", [cell.value], [BOOL], only_if_local)[0]
+
+
+def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: Thing) -> None:
+    """``cell += operand`` and its like, which is plain only where a pass proves that safe."""
+
+    def plainly() -> None:
+        arrays.store(p, cell, p.call(combine, old, operand))
+
+    def atomically() -> None:
+        if cell.kind.dtype.kind != "c":
+            _atomically(p, cell, combine, operand)
+        elif combine in (operator.add, operator.sub):
+            half = part_dtype(cell.kind.dtype)
+            for i, number in enumerate(numbers.parts(operand)):
+                _atomically(p, arrays.part(p, cell, half, i * half.itemsize), combine, number)
+        else:
+            problem = "only += and -= can update a complex element whose index is not `at`"
+            p.require(Value(p, BOOL, False), TypeError, problem)
+
+    if p.options.is_own:
+        plainly()
+    else:
+        p.branch(_is_owned(p, cell, False), plainly, atomically)
+
+
+def cell_of(p: Builder, name: str, array: Thing, index: Thing) -> ArrayValue:
+    if isinstance(array, HandleValue):
+        refuse(array.description.no_atomics())
+    if not isinstance(array, ArrayValue) or array.kind.dtype.kind not in "biuf":
+        refuse(f"cuda.{name} takes an array of real numbers, and got {described(array)}.")
+    cell = arrays.view(p, array, p.present(index))
+    if cell.kind.ndim:
+        refuse(f"cuda.{name} needs {array.kind.ndim} indices, and got {described(index)}.")
+    return cell
+
+
+def _where_needed(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing) -> Thing:
+    """A GPU has no atomics on a local array, which no other thread can reach."""
+
+    def plainly() -> list[Value]:
+        old = arrays.load(p, cell)
+        arrays.store(p, cell, p.call(combine, old, operand))
+        return [old]  # type: ignore[list-item]
+
+    (old,) = p.branch(
+        _is_owned(p, cell, True), plainly, lambda: [_atomically(p, cell, combine, operand)]
+    )
+    return numbers.cast(p, old, numbers.stored_type(old.dtype))
+
+
+def _as_element(p: Builder, cell: ArrayValue, name: str, number: Thing) -> Value:
+    return numbers.cast(p, numbers.real(p, number, name), NumberType(Value, cell.kind.dtype))
+
+
+def explicit(name: str, p: Builder, array: Thing, idx: Thing, val: Thing) -> Thing:
+    cell = cell_of(p, f"atomic.{name}", array, idx)
+    return _where_needed(p, cell, COMBINATIONS[name], _as_element(p, cell, name, val))
+
+
+def _if_expected(old: Any, pair: Any) -> Any:
+    return pair[1] if old == pair[0] else old
+
+
+def compare_and_swap(p: Builder, array: Thing, idx: Thing, old: Thing, val: Thing) -> Thing:
+    cell = cell_of(p, "atomic.cas", array, idx)
+    pair = tuple(_as_element(p, cell, "cas", number) for number in (old, val))
+    return _where_needed(p, cell, _if_expected, pair)

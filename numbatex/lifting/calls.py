@@ -1,0 +1,183 @@
+"""Calls: of the language's functions, of the library's, and of the user's own."""
+
+import inspect
+from collections.abc import Hashable, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+from numbatex.compilers.frontend import bound
+from numbatex.device.shared import dynamic_shared_array, shared_array
+from numbatex.errors import KernelMisuseError
+from numbatex.ir.kinds import Constant
+from numbatex.ir.program import Place, Program
+from numbatex.lifting import arrays, captured, cuda_names, intrinsics, language, unseen
+from numbatex.lifting.builder import Builder
+from numbatex.lifting.expressions import Activation, Raised, is_exception
+from numbatex.lifting.references import package_of
+from numbatex.lifting.symbols import (
+    Builtin,
+    Closure,
+    FinalRefusal,
+    Refusal,
+    Thing,
+    described,
+    is_number,
+    refuse,
+)
+from numbatex.lifting.walker import Walker
+from numbatex.rules.operations import FUNCTIONS
+
+Keywords = dict[str, Thing]
+_DEEPEST = 24
+#: Numba compiles more of these for the CPU than for a GPU, so the rest is refused everywhere.
+_CLOSED_PACKAGES = "builtins", "cmath", "math", "numpy", "operator", "_operator", "random", "scipy"
+
+
+def _defaults(p: Builder, function: FunctionType | Closure, missing: list[str]) -> Keywords:
+    code = function.code if isinstance(function, Closure) else function.__code__
+    names = reversed(code.co_varnames[: code.co_argcount])
+    if isinstance(function, Closure):
+        return dict(zip(names, reversed(function.defaults)))
+    given = dict(zip(names, reversed(function.__defaults__ or ()))) | (
+        function.__kwdefaults__ or {}
+    )
+    return {name: captured.adopted(p, given[name]) for name in missing if name in given}
+
+
+def _bind(
+    p: Builder, call: Activation, function: Any, given: Sequence[Thing], keywords: Keywords
+) -> None:
+    signature = call.body.signature
+    try:
+        arguments = signature.bind_partial(*given, **keywords)
+        missing = [name for name in signature.parameters if name not in arguments.arguments]
+        call.arguments = _defaults(p, function, missing) | arguments.arguments
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                call.arguments.setdefault(name, ())
+            elif name not in call.arguments:
+                raise TypeError(f"missing a required argument: {name!r}")
+    except KernelMisuseError:
+        raise
+    except TypeError as error:
+        refuse(f"{call.code.co_name if call.is_users else 'this function'}: {error}.")
+
+
+def _inline(
+    p: Builder, function: FunctionType | Closure, given: Sequence[Thing], keywords: Keywords
+) -> Thing:
+    if isinstance(function, FunctionType):
+        p.references.enter(function)
+    if p.depth > _DEEPEST:
+        raise FinalRefusal(
+            "a shader's function can call itself only to a depth that is a small constant. "
+            "Write a loop."
+        )
+    try:
+        call = Activation(p, function)
+    except KernelMisuseError as error:
+        code = function.code if isinstance(function, Closure) else function.__code__
+        raise Refusal(str(error), [Place(code.co_filename, code.co_firstlineno)]) from None
+    _bind(p, call, function, given, keywords)
+    place, p.depth = p.place, p.depth + 1
+    try:
+        return Walker(call).run()
+    finally:
+        p.place, p.depth = place, p.depth - 1
+
+
+def _builtin(p: Builder, function: Builtin, given: Sequence[Thing], keywords: Keywords) -> Thing:
+    try:
+        return function.record(p, *given, **keywords)
+    except KernelMisuseError:
+        raise
+    except TypeError:
+        try:
+            inspect.signature(function.record).bind(p, *given, **keywords)
+        except TypeError as error:
+            refuse(f"this function's arguments do not suit it in a shader: {error}.")
+        raise
+
+
+def _python_function_of(function: Any) -> FunctionType | None:
+    """The function under ``numba.njit``, ``cuda.jit`` or ``numba.vectorize``."""
+    if package_of(type(function)) not in ("numba", "numba_cuda"):
+        return None
+    found = getattr(getattr(function, "_dispatcher", function), "py_func", None)
+    return found if isinstance(found, FunctionType) and package_of(found) != "numba" else None
+
+
+def _compiled(
+    p: Builder, function: Any, inner: FunctionType, given: Sequence[Thing], keywords: Keywords
+) -> Thing:
+    """It follows a shader's rules like any helper, but keeps the types in its own signature."""
+    is_fixed = not getattr(function, "_can_compile", True) and len(function.overloads) == 1
+    if not is_fixed or keywords:
+        return _inline(p, inner, given, keywords)
+
+    def converted(thing: Thing, kind: Any) -> Thing:
+        dtype = arrays.as_dtype(kind)
+        return language.convert(dtype, p, thing) if dtype and is_number(thing) else thing
+
+    signature = next(iter(function.overloads.values())).signature
+    result = _inline(
+        p, inner, [*map(converted, given, signature.args), *given[len(signature.args) :]], {}
+    )
+    return converted(result, signature.return_type)
+
+
+def _construct(p: Builder, kind: Any, given: Sequence[Thing], keywords: Keywords) -> Thing:
+    defaults = {n: captured.adopted(p, value) for n, value in kind._field_defaults.items()}
+    defaults = {n: value for n, value in defaults.items() if n in kind._fields[len(given) :]}
+    try:
+        return kind(*given, **defaults | keywords)
+    except TypeError as error:
+        refuse(f"{error}.")
+
+
+def _package(function: object) -> str:
+    """A ufunc, or a method of ``random``'s hidden generator, names no module of its own."""
+    owner = getattr(function, "__self__", None)
+    names = [package_of(thing) for thing in (function, type(function), type(owner))]
+    return names[0] if names[0] != "None" else names[1] if owner is None else names[2]
+
+
+def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords) -> Thing:
+    function = cuda_names.recognised(p, p.present(function))
+    if isinstance(function, Builtin):
+        return _builtin(p, function, given, keywords)
+    if isinstance(function, Closure):
+        return _inline(p, function, given, keywords)
+    if isinstance(function, Program):
+        return intrinsics.called(p, function, given)
+    if not callable(function) and arrays.as_dtype(function) is None:
+        refuse(f"{described(function)} cannot be called.")
+    if isinstance(function, Hashable) and function in language.LANGUAGE:
+        return call(p, language.LANGUAGE[function], given, keywords)
+    if isinstance(function, FunctionType) and function in FUNCTIONS:
+        return intrinsics.apply(p, FUNCTIONS[function], bound(function, given, keywords, Constant))
+    if function is shared_array:
+        return cuda_names.shared_array(p, *given, **keywords)
+    if function is dynamic_shared_array:
+        cuda_names.refuse_kernel_feature("dynamic_shared_array")
+    if (dtype := arrays.as_dtype(function)) is not None and len(given) <= 1 and not keywords:
+        return language.convert(dtype, p, *given)
+    if is_exception(function):
+        return Raised(function, next((text for text in given if isinstance(text, str)), ""))
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
+        return _construct(p, function, given, keywords)
+    if (inner := _python_function_of(function)) is not None:
+        return _compiled(p, function, inner, given, keywords)
+    package = _package(function)
+    if package in _CLOSED_PACKAGES and function is not print:
+        name = {"numpy": "np.", "builtins": ""}.get(package, f"{package}.") + described(function)
+        refuse(
+            f"{name} is not in the language of shaders, which the manual lists. Write it with "
+            "operators and the functions of math."
+        )
+    is_plain = isinstance(function, FunctionType)
+    if is_plain and (package == "numbatex" or not p.options.compiler.knows(function)):
+        return _inline(p, function, given, keywords)
+    if isinstance(function, MethodType) or not p.options.compiler.knows(function):
+        refuse(f"a shader cannot call {described(function)}, which is not a plain function.")
+    return unseen.call(p, function, given, keywords)

@@ -1,0 +1,317 @@
+"""Every function of Python's and of NumPy's that a shader may call. The manual lists them."""
+
+import cmath
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from numbatex.ir import mathematics
+from numbatex.ir.opcodes.plain import COMPARISONS
+from numbatex.ir.program import F32, I32, I64, ComplexValue, HandleValue, Value
+from numbatex.ir.texel import is_texel
+from numbatex.lifting import arrays, intrinsics, numbers, operators, sequences, subscripts
+from numbatex.lifting.builder import Builder
+from numbatex.lifting.library import complex_numbers, floats, powers, primitives, rows
+from numbatex.lifting.numbers import WIDE, NumberType
+from numbatex.lifting.sequences import Counting, Reversed, Zip
+from numbatex.lifting.symbols import (
+    Builtin,
+    Slice,
+    Thing,
+    described,
+    is_complex,
+    is_constant,
+    is_integer,
+    is_number,
+    known_integer,
+    refuse,
+)
+from numbatex.rules.operations import BINARY, OPERATORS
+from numbatex.spec.formats import part_dtype
+
+Record = Callable[..., Thing]
+#: Each maps to a ``Builtin``, or to a function in the language itself.
+LANGUAGE: dict[object, Any] = {}
+#: Ten to this power is the last that a float32 holds exactly.
+_MOST_SINGLE_DIGITS = 10
+
+
+def _folding(function: Callable[..., Any], meaning: Any) -> Builtin:
+    """Of constants the result is Python's own, and so is a constant with all its digits."""
+
+    def record(p: Builder, *given: Thing, **keywords: Thing) -> Thing:
+        is_known = given and not keywords and all(map(is_constant, given))
+        result = operators.folded(function, *given) if is_known else None
+        return p.call(meaning, *given, **keywords) if result is None else result
+
+    return Builtin(record)
+
+
+def convert(dtype: np.dtype, p: Builder, x: Thing = 0) -> Thing:
+    """``np.float32(x)`` and its like."""
+    if dtype.kind == "c":
+        pair = (*numbers.parts(p.present(x)), 0)[:2]
+        return ComplexValue(*(convert(part_dtype(dtype), p, part) for part in pair))
+    number = numbers.real(p, float(x) if isinstance(x, str) else x, f"np.{dtype}")
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        refuse(f"a shader has no numbers of type {dtype}.")
+    return numbers.cast(p, number, numbers.converted_type(number, dtype))
+
+
+def _whole(direction: str, p: Builder, x: Thing = 0) -> Thing:
+    number = numbers.real(p, x, "a conversion to an integer")
+    if is_integer(number):
+        return numbers.cast(p, number, numbers.integer_type([number]))
+    rounded = number if direction == "trunc" else primitives.floating(direction, p, number)
+    return convert(I64, p, rounded)
+
+
+def _float(p: Builder, x: Thing = 0) -> Thing:
+    if isinstance(x, str):
+        if (parsed := operators.folded(float, x)) is None:
+            refuse(f"{x!r} is not a number.")
+        return parsed
+    number = numbers.real(p, x, "float")
+    return numbers.cast(p, number, numbers.float_type(p, [number]))
+
+
+def _complex(p: Builder, real: Thing = 0, imag: Thing = None) -> Thing:
+    if imag is None and is_complex(real):
+        return real
+    given = real, 0 if imag is None else imag
+    return numbers.make_complex(p, *(numbers.real(p, part, "complex") for part in given))
+
+
+def _round(p: Builder, number: Thing, ndigits: Thing = None) -> Thing:
+    if ndigits is None:
+        return _whole("rint", p, number)
+    digits = numbers.integer(p, ndigits, "the count of digits")
+    if is_integer(number := numbers.real(p, number, "round")):
+        return p.call(floats.round_integer, number, digits)
+    own, known = numbers.float_type(p, [number]), known_integer(digits)
+    is_exact = own.dtype != F32 or (known is not None and abs(known) <= _MOST_SINGLE_DIGITS)
+    x, ten = (numbers.cast(p, n, own if is_exact else WIDE) for n in (number, 10))
+    return numbers.cast(p, p.call(floats.round_float, x, digits, ten), own)
+
+
+def _len(p: Builder, thing: Thing) -> Thing:
+    if isinstance(thing, HandleValue):
+        return numbers.cast(p, intrinsics.apply(p, OPERATORS[len], [thing]), numbers.INTEGER)
+    return sequences.length(p, sequences.iterable(p, thing))
+
+
+def _sum(p: Builder, iterable: Thing, start: Thing = 0) -> Thing:
+    return p.call(rows.total, iterable, start)
+
+
+def _isinstance(p: Builder, thing: Thing, classes: Thing) -> bool:
+    if isinstance(classes, tuple):
+        return any(_isinstance(p, thing, one) for one in classes)
+    if not isinstance(classes, type):
+        refuse(f"isinstance needs a class, and got {described(classes)}.")
+    if not isinstance(thing := p.present(thing), Value | ComplexValue):
+        return isinstance(thing, classes)
+    own = {"b": bool, "f": float, "c": complex}.get(thing.dtype.kind, int)
+    return issubclass(own, classes) or issubclass(thing.dtype.type, classes)
+
+
+def _slice(p: Builder, *bounds: Thing) -> Slice:
+    return Slice(*((None, *bounds, None) if len(bounds) == 1 else (*bounds, None)[:3]))
+
+
+def _frexp(p: Builder, x: Thing) -> Thing:
+    value = _float(p, numbers.as_value(p, numbers.real(p, x, "frexp")))
+    mantissa = numbers.plain(p, "mantissa", [value], numbers.type_of(value))
+    return mantissa, numbers.plain(p, "exponent", [value], NumberType(Value, I32))
+
+
+def _ldexp(p: Builder, x: Thing, i: Thing) -> Value:
+    value = _float(p, numbers.as_value(p, numbers.real(p, x, "ldexp")))
+    # An exponent past 32 bits must not wrap round to a small one.
+    count = p.call(min, p.call(max, numbers.integer(p, i, "an exponent"), -(2**20)), 2**20)
+    inputs = [value, numbers.cast(p, count, NumberType(Value, I32))]
+    return numbers.plain(p, "ldexp", inputs, numbers.type_of(value))
+
+
+def _float_power(p: Builder, x: Thing, y: Thing) -> Thing:
+    return powers.float_power(p, numbers.real(p, x, "pow"), numbers.real(p, y, "pow"))
+
+
+def _log(p: Builder, x: Thing, base: Thing = None) -> Thing:
+    return primitives.floating("log", p, x) if base is None else p.call(floats.log, x, base)
+
+
+def _hypot(p: Builder, first: Thing, *rest: Thing) -> Thing:
+    for other in rest or (0,):
+        first = primitives.floating("hypot", p, first, other)
+    return first
+
+
+def _counted(name: str, count: int, record: Record) -> Builtin:
+    def checked(p: Builder, *given: Thing) -> Thing:
+        if len(given) != count:
+            refuse(
+                f"{name} takes {count} argument{'s' if count > 1 else ''}, and got {len(given)}."
+            )
+        return record(p, *given)
+
+    return Builtin(checked)
+
+
+def _operator(function: Callable[..., Any]) -> Builtin:
+    return Builtin(lambda p, *operands: operators.apply(p, function, *operands))
+
+
+_NAMES = (*BINARY, *COMPARISONS, "neg", "pos", "invert", "abs", "not")
+LANGUAGE |= {(f := getattr(operator, f"__{name}__")): _operator(f) for name in _NAMES}
+LANGUAGE |= {
+    operator.getitem: Builtin(subscripts.get),
+    abs: _operator(abs),
+    pow: lambda base, exp: base**exp,
+    divmod: lambda a, b: (a // b, a % b),
+    min: Builtin(partial(operators.extreme, "min")),
+    max: Builtin(partial(operators.extreme, "max")),
+    sum: Builtin(_sum),
+    any: rows.any_of,
+    all: rows.all_of,
+    bool: Builtin(operators.truth),
+    int: _folding(int, Builtin(partial(_whole, "trunc"))),
+    float: _folding(float, Builtin(_float)),
+    complex: _folding(complex, Builtin(_complex)),
+    round: _folding(round, Builtin(_round)),
+    len: Builtin(_len),
+    isinstance: Builtin(_isinstance),
+    slice: Builtin(_slice),
+    tuple: Builtin(lambda p, items=(): sequences.unpacked(p, items)),
+    range: Builtin(sequences.make_range),
+    zip: Builtin(lambda p, *sources: Zip(tuple(sequences.iterable(p, s) for s in sources))),
+    reversed: Builtin(lambda p, source: Reversed(sequences.iterable(p, source))),
+    enumerate: Builtin(
+        lambda p, iterable, start=0: Zip((Counting(start), sequences.iterable(p, iterable)))
+    ),
+    numba.literal_unroll: lambda items: items,
+    numba.prange: range,
+}
+
+_TWO_OPERANDS = "atan2", "copysign", "fmod", "nextafter", "remainder_nearest"
+_IN_MATH = {"tgamma": "gamma", "remainder_nearest": "remainder"}
+_MATH: dict[str, Any] = {
+    _IN_MATH.get(name, name): _counted(
+        name, 2 if name in _TWO_OPERANDS else 1, partial(primitives.floating, name)
+    )
+    for name in mathematics.FUNCTIONS.keys() - {"rint"}
+}
+_MATH |= {name: Builtin(partial(_whole, name)) for name in ("floor", "ceil", "trunc")}
+_MATH |= {
+    "pow": Builtin(_float_power),
+    "log": Builtin(_log),
+    "hypot": Builtin(_hypot),
+    "frexp": Builtin(_frexp),
+    "ldexp": Builtin(_ldexp),
+    "fma": _counted("fma", 3, primitives.fma.record),
+    "modf": floats.modf,
+    "gcd": floats.gcd,
+    "fabs": lambda x: abs(float(x)),
+    "degrees": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+}
+LANGUAGE |= {
+    (f := getattr(math, name)): _folding(f, meaning)
+    for name, meaning in _MATH.items()
+    if hasattr(math, name)
+}
+
+
+def _of_complex(function: Callable[..., Any], p: Builder, z: Thing, *rest: Thing) -> Thing:
+    return p.call(function, p.call(complex, z), *rest)
+
+
+LANGUAGE |= {
+    (f := getattr(cmath, name)): _folding(f, Builtin(partial(_of_complex, meaning)))
+    for name, meaning in complex_numbers.FUNCTIONS.items()
+}
+LANGUAGE[cmath.rect] = lambda r, phi: complex(r * math.cos(phi), r * math.sin(phi))
+
+
+def _real_or_complex(name: str, p: Builder, *given: Thing) -> Thing:
+    has_complex = any(map(is_complex, given)) and hasattr(cmath, name)
+    return p.call(getattr(cmath if has_complex else math, name), *given)
+
+
+def _keeping_integers(name: str, p: Builder, x: Thing) -> Thing:
+    """NumPy rounds a float to a float."""
+    if is_integer(x := numbers.real(p, x, f"np.{name}")):
+        return x
+    if isinstance(x, float):
+        return float(mathematics.FUNCTIONS[name](x))
+    return primitives.floating(name, p, x)
+
+
+def _passing_nan(function: Any, on_integers: Any, p: Builder, a: Thing, b: Thing) -> Thing:
+    return p.call(on_integers if is_integer(a) and is_integer(b) else function, a, b)
+
+
+def _on_numbers(name: str, meaning: Any, p: Builder, /, *given: Thing, **keywords: Thing) -> Thing:
+    operands = [p.present(thing) for thing in given]
+    is_operator = meaning in OPERATORS and any(map(is_texel, operands))
+    for thing in () if is_operator else operands:
+        if thing is not None and not is_number(thing):
+            refuse(f"in a shader, np.{name} takes numbers, and got {described(thing)}.")
+    return p.call(meaning, *operands, **keywords)
+
+
+_AS_IN_MATH = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fabs"
+_AS_IN_MATH += " copysign fmod nextafter frexp ldexp modf gcd isnan isinf isfinite degrees radians"
+_AS_OPERATORS = {
+    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"},
+    **{"floor_divide": "floordiv", "remainder": "mod", "negative": "neg", "positive": "pos"},
+    **{"left_shift": "lshift", "right_shift": "rshift", "invert": "invert", "logical_not": "not"},
+    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
+    **{"equal": "eq", "not_equal": "ne", **{f"bitwise_{n}": n for n in ("and", "or", "xor")}},
+}
+_NUMPY: dict[str, Any] = {
+    **{name: Builtin(partial(_real_or_complex, name)) for name in _AS_IN_MATH.split()},
+    **{
+        f"arc{name}": Builtin(partial(_real_or_complex, f"a{name}"))
+        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+    },
+    **{name: getattr(operator, f"__{short}__") for name, short in _AS_OPERATORS.items()},
+    **{n: Builtin(partial(_keeping_integers, n)) for n in ("floor", "ceil", "trunc", "rint")},
+    "minimum": Builtin(partial(_passing_nan, floats.minimum, min)),
+    "maximum": Builtin(partial(_passing_nan, floats.maximum, max)),
+    "fmin": min,
+    "fmax": max,
+    "absolute": abs,
+    "clip": floats.clip,
+    "sign": floats.sign,
+    "where": primitives.choose,
+    "deg2rad": math.radians,
+    "rad2deg": math.degrees,
+    "conjugate": complex_numbers.conjugate,
+    "angle": cmath.phase,
+    "real": lambda z: z.real,
+    "imag": lambda z: z.imag,
+    "square": lambda x: x * x,
+    "signbit": lambda x: math.copysign(1, x) < 0,
+    "logical_and": lambda a, b: bool(a) & bool(b),
+    "logical_or": lambda a, b: bool(a) | bool(b),
+    "logical_xor": lambda a, b: bool(a) ^ bool(b),
+}
+LANGUAGE |= {getattr(np, n): Builtin(partial(_on_numbers, n, m)) for n, m in _NUMPY.items()}
+
+
+def _limits(function: Callable[..., Any], p: Builder, dtype: Thing) -> Thing:
+    if (found := operators.folded(function, arrays.as_dtype(dtype) or "")) is None:
+        refuse(f"np.{function.__name__} does not apply to {described(dtype)}.")
+    return found
+
+
+LANGUAGE |= {function: Builtin(partial(_limits, function)) for function in (np.finfo, np.iinfo)}

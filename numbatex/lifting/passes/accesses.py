@@ -1,0 +1,187 @@
+"""Which of a shader's arrays and handles it reads or writes, and whether only at ``at``."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from numbatex.ir.program import ArrayValue, Program, Step, Value, all_steps, leaves, rewritten
+from numbatex.lifting.intrinsics import flattened
+
+_WAITS = "tex", "gather", "surface_read", "array_load"
+_READS = *_WAITS, "array_load_if", "load_fresh"
+_ATOMICS = "atomic", "swap", "array_atomic_add_four"
+_WRITES = *_ATOMICS, "array_store", "array_atomic_add", "array_atomic_add_run", "surface_write"
+#: A loop is taken to run this many times.
+_LOOP_ROUNDS = 16
+
+
+class Use(NamedTuple):
+    reads: bool = False
+    writes: bool = False
+    #: For each index in ``at``, the axis that it indexes in every access, or else None.
+    at_axes: tuple[int, ...] | None = None
+
+
+class _Origin(NamedTuple):
+    """A view, as a part of a whole array."""
+
+    root: Value
+    #: The root's axis for each of the view's, or None where a slice has moved it. Only an
+    #: argument's are followed.
+    axes: tuple[int | None, ...] = ()
+    #: Pairs of a position in ``at``, and an axis of the root that it has indexed.
+    taken: frozenset[tuple[int, int]] = frozenset()
+
+
+class _Access(NamedTuple):
+    origin: _Origin
+    writes: bool
+
+
+def _reached_by(program: Program) -> set[tuple[int, bool]]:
+    """The position of each input that a rule's program reaches, and whether it writes there."""
+    inputs = {value: i for i, value in enumerate(leaves(tuple(program.arguments.values())))}
+    found = set()
+    for step in all_steps(program.steps):
+        if step.inputs and step.inputs[0] in inputs:
+            if step.opcode == "set_member":
+                inputs[step.outputs[0]] = inputs[step.inputs[0]]
+            elif step.opcode in (*_READS, *_WRITES):
+                found.add((inputs[step.inputs[0]], step.opcode in _WRITES))
+    return found
+
+
+class Accesses:
+    """The program's first argument is ``at``."""
+
+    def __init__(self, program: Program) -> None:
+        at, *arguments = program.arguments.values()
+        self._at = {value: position for position, value in enumerate(leaves(at))}
+        self._rank, self._locals = len(self._at), set[Value]()
+        self._origins: dict[Value, set[_Origin]] = defaultdict(set)
+        self._memory = [x for x in flattened(arguments) if not isinstance(x, Value)]
+        for symbol in self._memory:
+            ndim = symbol.kind.ndim if isinstance(symbol, ArrayValue) else 0
+            self._origins[symbol.value].add(_Origin(symbol.value, tuple(range(ndim))))
+        steps = list(all_steps(program.steps))
+        # A loop can carry a view back to an earlier step.
+        while sum(map(self._follow, steps)):
+            pass
+        used = {value for step in steps for value in step.inputs} | set(leaves(program.result))
+        self._accesses = [access for step in steps for access in self._made_by(step, used)]
+
+    def _viewed(self, step: Step, origin: _Origin) -> _Origin:
+        axes, taken = list(origin.axes), origin.taken
+        if step.opcode == "array_transpose":
+            axes.reverse()
+        elif step.opcode == "array_slice" and axes:
+            axes[step.options[0]] = None
+        elif step.opcode == "array_take" and axes:
+            axis = axes.pop(step.options[0])
+            if axis is not None and step.inputs[1] in self._at:
+                taken |= {(self._at[step.inputs[1]], axis)}
+        return _Origin(origin.root, tuple(axes), taken)
+
+    def _follow(self, step: Step) -> bool:
+        """Note what a step's output is a view of, and tell whether that was news."""
+        if len(step.outputs) != 1:
+            return False
+        (output,), found = step.outputs, set()
+        is_copy = (
+            step.options == ("cast",) and output.dtype.kind in "iu" and output.dtype.itemsize > 2
+        )
+        if (is_copy or step.opcode == "index") and step.inputs[0] in self._at:
+            self._at[output] = self._at[step.inputs[0]]
+        if step.opcode == "local_array":
+            self._locals.add(output)
+        if step.opcode in ("local_array", "shared_array", "constant_array"):
+            found = {_Origin(output)}
+        elif (
+            output.dtype.kind == "O"
+            or step.opcode in ("assign", "recall", "pick")
+            or (step.opcode == "call" and not isinstance(step.options[0].result, Value))
+        ):
+            found = {self._viewed(step, o) for v in step.inputs for o in self._origins.get(v, ())}
+        is_news = bool(found) and not found <= self._origins[output]
+        if is_news:
+            self._origins[output] |= found
+        return is_news
+
+    def _made_by(self, step: Step, used: set[Value]) -> Iterator[_Access]:
+        reached, taken = set[tuple[int, bool]](), frozenset[tuple[int, int]]()
+        if step.opcode == "call":
+            reached = _reached_by(step.options[0])
+            if step.options[0].name in ("subscript", "assignment"):
+                index = list(leaves(step.options[0].arguments["index"]))
+                given = enumerate(step.inputs[1 : 1 + len(index)])
+                taken = frozenset((self._at[v], axis) for axis, v in given if v in self._at)
+        elif step.opcode == "opaque":
+            reached = {(i, False) for i in range(len(step.inputs))}
+            reached |= {(i, True) for i in step.options[1]}
+        elif step.opcode in (*_READS, *_WRITES):
+            reached = {(0, step.opcode in _WRITES)}
+            if step.opcode in _ATOMICS and not used.isdisjoint(step.outputs):
+                reached.add((0, False))
+        for position, writes in reached:
+            for origin in self._origins.get(step.inputs[position], ()):
+                yield _Access(origin._replace(taken=origin.taken | taken), writes)
+
+    def _at_axes(self, accesses: Sequence[_Access]) -> tuple[int, ...] | None:
+        common = dict(sorted(frozenset.intersection(*(a.origin.taken for a in accesses))))
+        return tuple(common.values()) if len(common) == self._rank else None
+
+    def _of(self, root: Value) -> list[_Access]:
+        return [access for access in self._accesses if access.origin.root is root]
+
+    def uses(self) -> list[Use]:
+        """One for each array and handle among the arguments, in their order."""
+        found = [self._of(symbol.value) for symbol in self._memory]
+        return [
+            Use(not all(a.writes for a in own), any(a.writes for a in own), self._at_axes(own))
+            if own
+            else Use()
+            for own in found
+        ]
+
+    def is_owned(self, view: Value, only_if_local: bool) -> bool:
+        """Whether no other element of the launch writes to what this one reaches by the view."""
+        roots = {origin.root for origin in self._origins[view]} - self._locals
+        if only_if_local:
+            return not roots
+        return all(self._at_axes([a for a in self._of(root) if a.writes]) for root in roots)
+
+
+def resolve_ownership(program: Program) -> None:
+    """Keep one side of each choice between a plain update and an atomic one."""
+    questions = [step for step in all_steps(program.steps) if step.opcode == "is_owned"]
+    if not questions:
+        return
+    accesses = Accesses(program)
+    answers = {s.outputs[0]: accesses.is_owned(s.inputs[0], *s.options) for s in questions}
+
+    def decided(step: Step) -> list[Step]:
+        if step.opcode != "branch" or step.inputs[0] not in answers:
+            return [step]
+        side = step.blocks[0 if answers[step.inputs[0]] else 1]
+        pairs = zip(side.results, step.outputs)
+        return [*side.steps, *(Step("plain", (a,), (b,), ("cast",), step.place) for a, b in pairs)]
+
+    program.steps = rewritten(program.steps, decided)
+
+
+def count_reads(steps: Sequence[Step]) -> int:
+    """About how many times one element waits for memory."""
+    count = 0
+    for step in steps:
+        if step.opcode == "call":
+            # An array's taps appear on two paths, and cost about half as much as fetches.
+            inner = [s.opcode for s in all_steps(step.options[0].steps) if s.opcode in _WAITS]
+            count += len(inner) - 3 * inner.count("array_load") // 4
+        within = sum(count_reads(block.steps) for block in step.blocks)
+        is_innermost = step.opcode == "loop" and not any(
+            inner.opcode == "loop" for inner in all_steps(step.blocks[0].steps)
+        )
+        count += (step.opcode in (*_WAITS, "opaque")) + within * (
+            _LOOP_ROUNDS if is_innermost else 1
+        )
+    return count
