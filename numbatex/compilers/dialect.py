@@ -195,6 +195,13 @@ class Dialect:
         }
         return next((kind for cls, kind in foreign.items() if isinstance(given, cls)), kinds.OTHER)
 
+    def argument_type(self, kind: Kind) -> Any:
+        """The type of a number, a handle, or an array with any strides."""
+        if isinstance(kind, kinds.Array):
+            element = self.scalar_type(kind.dtype)
+            return self.types.Array(element, kind.ndim, "A", readonly=not kind.writable)
+        return self.handle_type(kind) if isinstance(kind, Description) else self.scalar_type(kind)  # type: ignore[arg-type]
+
     def type_of(self, symbol: "Symbol | None") -> Any:
         """The type of a program's result."""
         if isinstance(symbol, Value | ComplexValue):

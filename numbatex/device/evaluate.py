@@ -69,10 +69,11 @@ class _Source:
         writer = PythonWriter()
         self._name, self.lines = writer.name, list[str]()
         parameters = [self._unpack(symbol) for symbol in program.arguments.values()]
-        self.lines += writer.lines(program.steps)
+        self.lines += writer.body(program.steps)
         body = "\n    ".join([*self.lines, f"return {self._result(program.result)}"])
-        self.text = f"def run({', '.join(parameters)}):\n    {body}"
-        self.scope |= {name: value.immediate for name, value in writer.constants.items()}
+        head = f"def run({', '.join(parameters)}):"
+        self.text = "\n".join([*writer.definitions, head, f"    {body}"])
+        self.scope |= writer.constants
 
     def _global(self, value: object) -> str:
         name = f"g{len(self.scope)}"
@@ -110,8 +111,9 @@ class _Source:
         return "None"
 
 
-def as_function(program: Program) -> Callable[..., Any]:
+def as_function(program: Program, **names: object) -> Callable[..., Any]:
     source = _Source(program)
+    source.scope |= names
     exec(source.text, source.scope)
     return cast(Callable[..., Any], source.scope["run"])
 

@@ -15,6 +15,7 @@ __all__ = ["global_compiler_lock", "user_cache_dir"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 NumbaPerformanceWarning = errors.NumbaPerformanceWarning
+TypingError, NumbaError = errors.TypingError, errors.NumbaError
 #: Unlike ``pickle.dumps``, it takes closures and lambdas.
 dumps = serialize.dumps
 
@@ -71,11 +72,37 @@ def cpu_features() -> object:
     return cpu_target.target_context.codegen().magic_tuple()
 
 
-class CpuCode:
-    """One overload of a ``numba.njit`` function, in a form that pickles.
+def has_own_typing(function: object) -> bool:
+    """Whether Numba has been told how to compile a function, as by ``@overload``."""
+    cpu_target.typing_context.refresh()
+    try:
+        cpu_target.typing_context.resolve_value_type(function)
+    except (ValueError, TypingError):
+        return False
+    return True
 
-    Functions that differ must differ in name, as Numba's symbols are unique only in one process.
-    """
+
+def _isolated_context() -> Any:
+    """Numba's own engine never frees machine code. This one's goes when the code is dropped."""
+    cpu_target.target_context.refresh()
+    return cpu_target.target_context.subtarget(_internal_codegen=codegen.JITCPUCodegen("numbatex"))
+
+
+@global_compiler_lock
+def compiled_alone(function: Callable[..., Any], arguments: tuple[Any, ...]) -> "CpuCode":
+    """For Python to call. It runs without the GIL, and neither allocates nor counts references."""
+    flags, context = compiler.Flags(), _isolated_context()
+    flags.release_gil = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.error_model, flags.nrt = "numpy", False
+    made = compiler.compile_extra(
+        cpu_target.typing_context, context, function, arguments, types.none, flags, {}
+    )
+    context.remove_user_function(made.entry_point)
+    return CpuCode(made)
+
+
+class CpuCode:
+    """One overload of a compiled function, in a form that pickles."""
 
     def __init__(self, compiled: Any) -> None:
         self.compiled, self.entry = compiled, compiled.entry_point
@@ -97,6 +124,4 @@ class CpuCode:
 def _restored(stored: Any) -> CpuCode | None:
     if stored is None:
         return None
-    context = cpu_target.target_context
-    context.refresh()
-    return CpuCode(compiler.CompileResult._rebuild(context, *stored))
+    return CpuCode(compiler.CompileResult._rebuild(_isolated_context(), *stored))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 from numba.cuda.core import config
-from numba.cuda.core.errors import NumbaPerformanceWarning
+from numba.cuda.core.errors import NumbaError, NumbaPerformanceWarning, TypingError
 from numba.cuda.cudadrv import devicearray, driver
 from numba.cuda.np import numpy_support
 from numba.cuda.typing.typeof import typeof
 
-__all__ = ["NumbaPerformanceWarning", "config", "typeof"]
+__all__ = ["NumbaError", "NumbaPerformanceWarning", "TypingError", "config", "typeof"]
 
 CudaAPIError = driver.CudaAPIError
 DeviceArray: Any = devicearray.FakeCUDAArray if config.ENABLE_CUDASIM else devicearray.DeviceNDArray
@@ -23,6 +23,24 @@ def as_dtype(kind: Any) -> np.dtype:
 
 def toolkit_version() -> object:
     return cuda.runtime.get_version()
+
+
+def has_own_typing(function: object) -> bool:
+    """Whether numba-cuda has been told how to compile a function, as by ``@overload``."""
+    from numba.cuda.descriptor import cuda_target
+
+    cuda_target.typing_context.refresh()
+    try:
+        cuda_target.typing_context.resolve_value_type(function)
+    except Exception:  # Which class says no depends on the versions of both packages.
+        return False
+    return True
+
+
+def assembled(ptx: str, cc: tuple[int, int]) -> bytes:
+    linker = driver._Linker(cc=cc)
+    linker.add_ptx(ptx.encode())
+    return bytes(linker.complete().code)
 
 
 def on_use_after_fork(refuse: Callable[[], None]) -> None:

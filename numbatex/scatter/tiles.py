@@ -19,7 +19,6 @@ from numbatex.scatter import boxes
 from numbatex.scatter.boxes import small, texel_at
 from numbatex.scatter.deposits import Deposit
 from numbatex.shaders.frames import THREADS, Frame
-from numbatex.shaders.intrinsics import store
 from numbatex.spec.geometry import Shape
 
 #: By the count of axes, the samples that a block takes along z, y and x.
@@ -194,7 +193,7 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
             sample, is_sample = sample_of(at, k, grid)
             if is_sample:
                 for axis in range(axes):
-                    store(by_grid, (*sample, axis), slopes[k, axis])
+                    by_grid[(*sample, axis)] = slopes[k, axis]
         note_ends(floors, is_live, ends)
 
         channels = 1 if has_one_channel else image.shape[1]

@@ -1,11 +1,13 @@
 """A shader's arguments where they are in host memory: on the CPU, and under the simulator."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from numbatex.handle import CPU, Closable, Handle, not_an_argument
 from numbatex.host.texture import Surface
+from numbatex.lifting.symbols import like
 from numbatex.runtime import adapters, interop, views
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import outputs, placement
@@ -15,9 +17,10 @@ from numbatex.spec.geometry import Shape
 
 def on_cpu(given: Any, writable: bool = False) -> Any:
     """An argument of a call on the CPU, with each array in it as NumPy's view of its memory."""
+    if type(given) is np.ndarray:
+        return given
     if isinstance(given, tuple):
-        items = list(map(on_cpu, given))
-        return type(given)(*items) if hasattr(given, "_fields") else tuple(items)
+        return like(given, map(on_cpu, given))
     if isinstance(given, Closable) and not isinstance(given, Handle):
         raise TypeError(not_an_argument(given))
     place = placement.of_argument(given)
@@ -27,25 +30,38 @@ def on_cpu(given: Any, writable: bool = False) -> Any:
             "memory, and nothing is copied behind your back. Pass cuda.to_device(array) to run on "
             'the GPU, or make each handle with device="cpu".'
         )
-    if place is None or isinstance(given, Handle) or type(given) is np.ndarray:
+    if place is None or isinstance(given, Handle):
         return given
     if interop.holds_bfloat16(given):
         raise TypeError("a shader cannot take bfloat16, which NumPy lacks: convert it to float32.")
     adapter = adapters.of(given)
-    # A shader may write to any argument, so a copy will not do where the library offers a view.
-    view = adapter.host_view(given, writable or adapter.has_streams)
+    view = adapter.host_view(given, writable)
     if writable:
         adapter.mark_written(given)
     return view
 
 
-def checked_out(
-    given: tuple[object, ...], out: object, options: Options
-) -> tuple[Shape, Any, Surface | DeviceView]:
-    """The shape, what to store into with any channels last, and what ``require_fit`` takes."""
+def on_cpu_for_writing(given: tuple[object, ...], places: tuple[int, ...]) -> Any:
+    """The same, where the arguments at those places are written once tuples are flattened."""
+    counter = itertools.count()
+
+    def taken(thing: Any) -> Any:
+        if isinstance(thing, tuple):
+            return like(thing, [taken(item) for item in thing])
+        return on_cpu(thing, next(counter) in places)
+
+    return taken(given)
+
+
+def channels_last(out: Any, options: Options) -> Any:
+    has_axis = options.channel_axis is not None and not isinstance(out, Surface)
+    return views.channels_last(out, options.channel_axis) if has_axis else out
+
+
+def checked_out(out: object, options: Options) -> tuple[Shape, Surface | DeviceView]:
+    """The shape, and what ``require_fit`` takes."""
     if isinstance(out, Surface):
-        outputs.require_coherent(out._resource, given)
-        return outputs.checked_out(out, options)[0], out, out
+        return outputs.checked_out(out, options)[0], out
     if not isinstance(out, np.ndarray):
         raise outputs.not_an_output(out)
     blank = DeviceView(0, out.shape, out.strides, out.dtype, readonly=not out.flags.writeable)
@@ -53,6 +69,4 @@ def checked_out(
     assert view is not None
     if not out.flags.aligned or not out.dtype.isnative:
         raise ValueError(f"out is not aligned, or not in native byte order, for {out.dtype}.")
-    outputs.require_coherent(views.byte_bounds(out), given)
-    has_channels = options.channel_axis is not None
-    return shape, views.channels_last(out, options.channel_axis) if has_channels else out, view
+    return shape, view

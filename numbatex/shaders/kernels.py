@@ -4,146 +4,106 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-from llvmlite import ir
 from numba import cuda
 from numba.cuda import extending, types
-from numba.cuda.core import imputils
-from numba.cuda.cudadrv import driver
 
 from numbatex.compilers.numba_types import DIALECT
-from numbatex.device.advice import advise
-from numbatex.errors import KernelMisuseError
-from numbatex.shaders import frames, intrinsics
+from numbatex.internals import numba_cuda
+from numbatex.lifting.elements import Element, Types
+from numbatex.lifting.emitters.gpu import GpuEmitter
+from numbatex.lifting.passes import precision
+from numbatex.shaders import frames
+from numbatex.shaders.frame_code import Parts, extent_count, gpu_frame
 from numbatex.shaders.frames import Frame
-from numbatex.shaders.specialisations import Specialisations, Types
-from numbatex.shaders.target import Target
-from numbatex.spec.geometry import LINEAR, Shape
+from numbatex.shaders.specialisations import COMPILING, Specialisations
+from numbatex.spec.geometry import Shape
 
 
 class MachineCode(NamedTuple):
     cubin: bytes
     entry: str
-    advice: str
-
-
-def _without_sign(context: Any, number: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        # LLVM would merge a bare truncation and extension, and then convert all 64 bits.
-        word = builder.trunc(values[0], ir.IntType(32))
-        word = builder.asm(
-            ir.FunctionType(word.type, [word.type]), "mov.b32 $0, $1;", "=r,r", [word], False
-        )
-        word.attributes.add("readnone")
-        word.attributes.add("nounwind")
-        return builder.zext(word, values[0].type)
-
-    return types.int64(types.int64), lower
-
-
-#: An index below 2**31. Knowing that, the compiler neither tests it for being negative nor converts
-#: it to a float by way of 64 bits.
-_index = extending.intrinsic(_without_sign)
 
 
 @extending.intrinsic
-def _assume_equal(context: Any, extent: Any, known: Any) -> Any:
+def _run_frame(context: Any, arguments: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.assume(builder.icmp_signed("==", *values))
+        emitter = GpuEmitter(context, builder, *COMPILING.get())
+        emitter.emit_kernel(list(arguments), emitter.parts(arguments, values[0]))
         return context.get_dummy_value()
 
-    return types.none(types.int32, types.int32), lower
+    return types.none(arguments), lower
 
 
-def extent_count(kind: Any) -> int:
-    """How many extents a frame is passed for an argument of that type."""
-    if not isinstance(kind, DIALECT.HandleType) or kind.description.role == "texture set":
-        return 0
-    geometry = kind.description.geometry
-    return 0 if geometry is LINEAR or geometry.cubemap else int(geometry.rank)
+def shader(arguments: Any) -> None:
+    """Numba passes each number in a tuple as a parameter of its own."""
+    _run_frame(arguments)
 
 
 def _holds_double(kind: Any) -> bool:
     return getattr(kind, "dtype", kind) in (types.float64, types.complex128)
 
 
-class _Gpu(Target):
-    dialect, lowerings = DIALECT, imputils.builtin_registry
-
-    def device_function(self, function: Callable[..., Any], fastmath: bool) -> Any:
-        return cuda.jit(function, device=True, forceinline=True, fastmath=fastmath, debug=False)
-
-    def return_type(self, dispatcher: Any, arguments: Types) -> Any:
-        try:
-            return dispatcher.compile_device(arguments).signature.return_type
-        except KeyError as error:  # This is how numba-cuda says that it lacks a ufunc.
-            if not isinstance(missing := error.args[0], np.ufunc):
-                raise
-            raise KernelMisuseError(
-                f"np.{missing.__name__} does not compile for a GPU. Use an operator, or the "
-                "function of that meaning in math."
-            ) from None
-
-
 class ShaderKernels(Specialisations):
-    target = _Gpu()
+    dialect = DIALECT
 
-    def ptx(self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]) -> str:
-        """``out`` is None for a function that returns nothing."""
-        compilation, stored = self._compilation, (out,) * (out is not None)
-        scope = {"cuda": cuda, "np": np, "store": intrinsics.store, "__name__": __name__}
-        scope |= self._callees()
-        scope["index"] = np.int64 if frame.wide else _index
-        scope["extents_of"] = intrinsics.extents_of
-        scope["assume_equal"], ranks = _assume_equal, list(map(extent_count, arguments))
-        helpers = "shortcut" in scope, "prefetch" in scope
-        exec(frames.source(frame, ranks, bool(stored), *helpers), scope)
-        extents = types.BaseTuple.from_types([types.int32] * sum(ranks))
-        sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 5)
-        # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
-        resident = min(frame.resident_blocks, 4) if cc == (7, 5) else frame.resident_blocks
-        bounds = (frames.THREADS, resident) if resident else frames.THREADS
-        options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds}
-        signature = (*sizes, extents, *stored, *arguments)
-        kernel = compilation.adopted(scope["frame"])
-        text: str = cuda.compile_ptx(kernel, signature, cc=cc, debug=False, **options)[0]
-        return text.rstrip("\0")
+    def knows(self, function: object) -> bool:
+        return numba_cuda.has_own_typing(function)
 
-    def frame(self, shape: Shape, reads: int, stores: bool, given: Types) -> Frame:
-        own = self.settings
-        frame = frames.choose(shape, reads, stores, own.per_thread, self.is_double(given))
-        resident = own.resident_blocks or frame.resident_blocks
-        return frame._replace(resident_blocks=resident, in_rows=own.in_rows)
+    def _dispatcher(self, function: Callable[..., object], arguments: Types) -> Any:
+        options = {"forceinline": True, "fastmath": self.settings.fastmath, "debug": False}
+        dispatcher = cuda.jit(function, device=True, **options)
+        dispatcher.compile_device(arguments)
+        return dispatcher
 
     def is_double(self, given: Types) -> bool:
         return self.settings.double or any(map(_holds_double, DIALECT.leaf_types(given)))
 
-    def advice(self, ptx: str, given: Types) -> str:
-        if ".f64" not in ptx or self.is_double(given) or self.settings.is_own:
-            return ""
-        code, found = self.function.__code__, self._compilation.first_double
-        file, line = (
-            (found.filename, found.line) if found else (code.co_filename, code.co_firstlineno)
-        )
-        return (
-            f"the shader {self.function.__name__} computes in float64 at {file}:{line}, though no "
-            "argument holds float64. Most GPUs run that at 1/64 of the speed of float32. Use "
-            "np.float32 there, or pass precision=np.float64 if it is meant."
-        )
+    def frame(self, element: Element, shape: Shape) -> Frame:
+        own, is_double = self.settings, self.is_double(element.types)
+        stores = element.result is not None
+        frame = frames.choose(shape, own.reads or element.reads, stores, own.per_thread, is_double)
+        resident = own.resident_blocks or frame.resident_blocks
+        return frame._replace(resident_blocks=resident, in_rows=own.in_rows)
 
-    def _assemble(
-        self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]
-    ) -> MachineCode:
-        ptx, linker = self.ptx(frame, out, arguments, cc), driver._Linker(cc=cc)
-        linker.add_ptx(ptx.encode())
-        entry = re.findall(r"\.entry (\w+)", ptx)[0]
-        return MachineCode(
-            bytes(linker.complete().code), entry, self.advice(ptx, (out, *arguments))
+    def advice(self, element: Element, outs: Types) -> list[str]:
+        """How the user could make the shader much faster."""
+        if self.settings.is_own:
+            return []
+        is_meant = self.is_double((*outs, *element.types))
+        if is_meant or (place := precision.first_double(element.program)) is None:
+            return element.advice
+        return [
+            *element.advice,
+            f"the shader {self.function.__name__} computes in float64 at {place}, though no "
+            "argument holds float64. Most GPUs run that at 1/64 of the speed of float32. Use "
+            "np.float32 there, or pass precision=np.float64 if it is meant.",
+        ]
+
+    def ptx(
+        self, parts: Parts, frame: Frame, outs: Types, given: Types, cc: tuple[int, int]
+    ) -> str:
+        """``outs`` is empty for a function that returns nothing."""
+        handles = (kind for kind in given if isinstance(kind, DIALECT.HandleType))
+        count = sum(extent_count(handle.description) for handle in handles)
+        sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 5)
+        everything = *sizes, types.BaseTuple.from_types([types.int32] * count), *outs, *given
+        # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
+        resident = min(frame.resident_blocks, 4) if cc == (7, 5) else frame.resident_blocks
+        bounds = (frames.THREADS, resident) if resident else frames.THREADS
+        options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds, "debug": False}
+        signature = (types.Tuple(everything),)
+        text: str = self._with_frame(
+            gpu_frame(frame, parts, len(outs)),
+            everything,
+            lambda: cuda.compile_ptx(shader, signature, cc=cc, **options)[0],
         )
+        return text.rstrip("\0")
 
     def machine_code(
-        self, frame: Frame, out: Any, arguments: Types, cc: tuple[int, int]
+        self, parts: Parts, frame: Frame, outs: Types, given: Types, cc: tuple[int, int]
     ) -> MachineCode:
-        code = self._once(self._assemble, frame, out, arguments, cc)
-        advise(code.advice)
-        return code
+        def make() -> MachineCode:
+            ptx = self.ptx(parts, frame, outs, given, cc)
+            return MachineCode(numba_cuda.assembled(ptx, cc), re.findall(r"\.entry (\w+)", ptx)[0])
+
+        return self._code_for(make, parts, frame, outs, given, cc)

@@ -1,12 +1,11 @@
 """The checks of ``out=``, ``shape=``, ``dtype=`` and ``channel_axis=``, on every back end."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from numbatex.handle import Handle, handles_in
-from numbatex.host.backend import Reads, SurfaceObject
+from numbatex.handle import Handle
 from numbatex.host.texture import Surface
 from numbatex.runtime import streams, views
 from numbatex.runtime.interop import is_read_only
@@ -14,13 +13,16 @@ from numbatex.runtime.views import DeviceView
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape
 
+if TYPE_CHECKING:
+    from numbatex.lifting.elements import Result
 
-class Result(NamedTuple):
-    """What a shader's function returns."""
 
-    dtype: np.dtype
-    #: None for a single number.
-    channels: int | None
+def flattened(given: object) -> Iterator[Any]:
+    if isinstance(given, tuple):
+        for item in given:
+            yield from flattened(item)
+    else:
+        yield given
 
 
 class Options(NamedTuple):
@@ -29,6 +31,10 @@ class Options(NamedTuple):
     shape: Any
     dtype: Any
     channel_axis: Any
+
+
+#: The shape and the dtype of an ``out`` that a call makes, and the options that fill it.
+NewArray = tuple[Shape, np.dtype, Options]
 
 
 def checked_shape(shape: object) -> Shape:
@@ -51,19 +57,32 @@ def new_shape(options: Options) -> Shape:
             f"channel_axis={options.channel_axis!r} describes out, and a new array has its "
             "channels last. Leave it out, or pass out=."
         )
+    if options.dtype is not None:
+        formats.require_numbers(options.dtype)
     return shape
 
 
-def new_array(shape: Shape, result: Result | None, dtype: object) -> tuple[Shape, np.dtype] | None:
-    """The whole shape and the dtype of what a call with no ``out`` returns."""
+def stand_in(shape: Shape, result: "Result | None", dtype: np.dtype) -> NewArray:
+    """A new array that can take the result."""
+    if result is None or result.channels is None:
+        return shape, dtype, Options(None, None, None)
+    return (*shape, result.channels), dtype, Options(None, None, -1)
+
+
+def new_array(shape: Shape, result: "Result | None", dtype: np.dtype | None) -> NewArray | None:
+    """What a call with no ``out`` returns."""
     if result is None:
         if dtype is not None:
             raise TypeError(f"dtype={dtype!r} does not apply, as the shader returns nothing.")
         return None
-    chosen = result.dtype if dtype is None else formats.as_dtype(dtype)
-    formats.require_numbers(chosen)
+    chosen = result.dtype if dtype is None else dtype
     formats.require_imaginary_part_kept(result.dtype, chosen)
-    return (shape if result.channels is None else (*shape, result.channels)), chosen
+    return stand_in(shape, result, chosen)
+
+
+def require_readable(dtype: np.dtype) -> None:
+    if not dtype.names and (dtype.kind not in "biufc" or dtype.char in "gG"):
+        raise TypeError(f"a shader cannot take an array of {dtype}: convert it to plain numbers.")
 
 
 def not_an_argument(kind: type) -> TypeError:
@@ -109,7 +128,7 @@ def checked_out(out: Surface | DeviceView, options: Options) -> tuple[Shape, Dev
     return checked_shape(shape), view
 
 
-def require_fit(result: Result | None, out: Surface | DeviceView, shape: Shape) -> None:
+def require_fit(result: "Result | None", out: Surface | DeviceView, shape: Shape) -> None:
     """``out`` is a surface, or the view that :func:`checked_out` gave."""
     if result is None:
         raise TypeError(
@@ -133,19 +152,3 @@ def require_fit(result: Result | None, out: Surface | DeviceView, shape: Shape) 
             f"the shader returns {result.channels or 1} channels, and out has {room}. Return one "
             "number for each of its channels."
         )
-
-
-def require_coherent(target: SurfaceObject | tuple[int, int], arguments: Sequence[object]) -> None:
-    """``target`` is a surface, or the first address of an array and the one past its last."""
-    for handle in handles_in(tuple(arguments)):
-        reads: Reads = handle._resource.reads
-        if isinstance(target, tuple):
-            clash = any(start < target[1] and target[0] < end for start, end in reads.spans)
-        else:
-            clash = (target.source.storage, target.source.first) in reads.levels
-        if clash:
-            raise ValueError(
-                "out is also the memory under a texture argument, which breaks the coherency rule: "
-                "a texture sees writes only in a later launch. Write to a second array, and "
-                "alternate between the two."
-            )

@@ -28,7 +28,7 @@ class OwnShader:
         self, function: Callable[..., Any], reads: int, double: bool = False, **tuning: Any
     ) -> None:
         """``tuning`` has any of the other fields of :class:`Settings`."""
-        settings = Settings(double, None, False, True, reads)._replace(**tuning)
+        settings = Settings(double, None, False, True, False, reads)._replace(**tuning)
         self._arguments = cast(FunctionType, function), settings
 
     @cached_property

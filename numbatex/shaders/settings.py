@@ -14,6 +14,7 @@ class Settings(NamedTuple):
     per_thread: int | None
     fastmath: bool
     cache: bool
+    boundscheck: bool = True
     #: The reads of memory per element, where the library knows them better than a count can.
     reads: int | None = None
     #: Likewise, the blocks that should fit on a multiprocessor at once.
@@ -32,15 +33,9 @@ class Settings(NamedTuple):
         """Whether it is the library's, which a user could not change on any advice."""
         return self.reads is not None
 
-    def scalar_dtype(self, given: np.dtype) -> np.dtype:
-        """The type that a number has within the shader, when it is passed as an argument."""
-        if given.kind in "fc":
-            return np.dtype(f"{given.kind}{4 << self.double << (given.kind == 'c')}")
-        return given
-
 
 def checked_settings(
-    precision: object, per_thread: object, fastmath: object, cache: object
+    precision: object, per_thread: object, fastmath: object, cache: object, boundscheck: object
 ) -> Settings:
     dtype = formats.as_dtype(precision)
     if dtype not in (np.float32, np.float64):
@@ -51,5 +46,5 @@ def checked_settings(
             f"per_thread={count} is out of range: pass 1 to {_MOST_PER_THREAD}, or None to let "
             "the library choose."
         )
-    flags = checks.flag("fastmath", fastmath), checks.flag("cache", cache)
-    return Settings(dtype == np.float64, count, *flags)
+    flags = {"fastmath": fastmath, "cache": cache, "boundscheck": boundscheck}
+    return Settings(dtype == np.float64, count, *map(checks.flag, flags, flags.values()))

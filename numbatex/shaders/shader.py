@@ -33,14 +33,9 @@ class Shader:
         self._function, self._settings = function, settings
         functools.update_wrapper(self, function, updated=())
         self._runners: dict[str, _Runner] = {}
-        self._defaults = function.__defaults__ or ()
         self._count = function.__code__.co_argcount - 1
 
     def _new_runner(self, place: str) -> _Runner:
-        """It is made at the first call, when the names that the function uses have been defined."""
-        from numbatex.shaders.references import refuse_kernel_features
-
-        refuse_kernel_features(self._function)
         runner: _Runner
         if SIMULATED:
             from numbatex.shaders.simulated import SimulatedShader
@@ -100,12 +95,13 @@ class Shader:
                 f"{name} got the keyword {next(iter(keywords))}=, and a shader's own arguments are "
                 "positional. The keywords are out, shape, dtype, channel_axis, device and stream."
             )
-        if not 0 <= missing <= len(self._defaults):
+        defaults = self._function.__defaults__ or ()
+        if not 0 <= missing <= len(defaults):
             raise TypeError(
                 f"{name} takes {self._count} arguments after `at`, which the library supplies, and "
                 f"got {len(given)}. Pass the array to fill as out=."
             )
-        return (*given, *self._defaults[-missing:])
+        return (*given, *defaults[-missing:])
 
     def __reduce__(self) -> tuple[Any, ...] | str:
         # A decorated function's own name leads to the shader, so that is how pickle must find it.
@@ -127,12 +123,18 @@ def shader(
     per_thread: int | None = ...,
     fastmath: bool = ...,
     cache: bool = ...,
+    boundscheck: bool = ...,
 ) -> Shader: ...
 
 
 @overload
 def shader(
-    *, precision: Any = ..., per_thread: int | None = ..., fastmath: bool = ..., cache: bool = ...
+    *,
+    precision: Any = ...,
+    per_thread: int | None = ...,
+    fastmath: bool = ...,
+    cache: bool = ...,
+    boundscheck: bool = ...,
 ) -> Callable[[Callable[..., Any]], Shader]: ...
 
 
@@ -144,6 +146,7 @@ def shader(
     per_thread: int | None = None,
     fastmath: bool = False,
     cache: bool = False,
+    boundscheck: bool = True,
 ) -> Shader | Callable[[Callable[..., Any]], Shader]:
     """Make a function of one output element into one that fills a whole array.
 
@@ -156,8 +159,9 @@ def shader(
     :param per_thread: How many elements each thread makes. By default the library chooses.
     :param fastmath: Allow quicker and less exact arithmetic, as ``cuda.jit`` does.
     :param cache: Keep the compiled code on disk for later processes.
+    :param boundscheck: Fail at an index that is outside its array or tuple.
     """
-    settings = checked_settings(precision, per_thread, fastmath, cache)
+    settings = checked_settings(precision, per_thread, fastmath, cache, boundscheck)
 
     def decorate(given: Callable[..., Any]) -> Shader:
         if not isinstance(given, FunctionType):

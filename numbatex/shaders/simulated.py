@@ -1,133 +1,163 @@
-"""A shader's calls under Numba's simulator: a plain Python loop, which a debugger can follow."""
+"""A shader's calls under Numba's simulator, which run Python that is made from its program."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from numbatex.device import integers
-from numbatex.handle import Closable, Handle, closables_in, not_an_argument
+from numbatex.device.advice import advise
+from numbatex.device.evaluate import as_function
+from numbatex.errors import KernelMisuseError
+from numbatex.handle import closables_in
+from numbatex.internals.numba_cuda import DeviceArray, simulated_memory
+from numbatex.ir.kinds import Kind
 from numbatex.launch.launcher import refuse_host_arrays
+from numbatex.lifting.cuda_names import KernelFeatureError
+from numbatex.lifting.elements import Element, Types, TypingError
+from numbatex.lifting.references import References
+from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
-from numbatex.shaders import host_arguments, intrinsics, outputs
-from numbatex.shaders.outputs import Options, Result
+from numbatex.shaders import debugged, host_arguments, outputs, overlaps
+from numbatex.shaders.cpu import CpuShader, _Call
+from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders.frame_code import Parts
+from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
-from numbatex.simulator import builtins
-from numbatex.spec.geometry import Shape
+from numbatex.spec.description import Description
 
 
-class _Array:
-    """An array whose integers compute as they do in a compiled shader."""
-
-    def __init__(self, memory: np.ndarray) -> None:
-        self._memory = memory
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._memory, name)
-
-    def __getitem__(self, index: Any) -> Any:
-        item = self._memory[index]
-        return _Array(item) if isinstance(item, np.ndarray) else integers.widened(item)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._memory[index] = np.asarray(value).astype(self._memory.dtype)
-
-    def __len__(self) -> int:
-        return len(self._memory)
+class _NeedsOwnPythonError(Exception):
+    """Only the user's own function can do what the shader asks."""
 
 
-def _memory(array: Any) -> Any:
-    return array._ary if cuda.devicearray.is_cuda_ndarray(array) else array
+def _typed(dialect: Any, kind: Any, given: Any) -> Any:
+    """Compiled code rounds a float argument as it takes it."""
+    if isinstance(given, tuple):
+        return like(given, [_typed(dialect, *pair) for pair in zip(kind, given)])
+    return (
+        dialect.dtype_of(kind).type(given)
+        if isinstance(given, float | complex | np.inexact)
+        else given
+    )
 
 
-def _leaves(given: tuple[object, ...]) -> Iterator[object]:
-    for item in given:
-        yield from _leaves(item) if isinstance(item, tuple) else [item]
+class _PythonKernels(CpuKernels):
+    def compiled(
+        self, function: Callable[..., object], kinds: tuple[Kind, ...]
+    ) -> tuple[object, Kind]:
+        if any(isinstance(kind, Description) for kind in kinds):
+            raise _NeedsOwnPythonError
+        try:
+            return super().compiled(function, kinds)
+        except KernelMisuseError:  # The simulator's own random numbers are plain Python.
+            raise _NeedsOwnPythonError from None
+
+    def element(
+        self, rank: int, types: Types, stored: np.dtype | None, references: References | None = None
+    ) -> Element:
+        references = References()
+        try:
+            found = super().element(rank, types, stored, references)
+        except TypingError as error:
+            if isinstance(error.reason, KernelFeatureError) or not debugged.has_print(
+                references.codes
+            ):
+                raise
+            raise _NeedsOwnPythonError from None
+        if debugged.has_print(references.codes):
+            self._elements.clear()
+            raise _NeedsOwnPythonError
+        for message in found.advice:
+            advise(message)
+        return found
+
+    def loop(self, parts: Parts, rank: int, outs: Types, given: Types) -> Loop:
+        element = as_function(parts.element)
+
+        def loop(everything: tuple[Any, ...]) -> None:
+            shape, _, _, *arguments = everything
+            with np.errstate(over="ignore"):
+                typed = _typed(self.dialect, given, tuple(arguments[len(outs) :]))
+            # All are computed before any is stored, so an error leaves `out` as it was.
+            values = [element(at, *typed) for at in np.ndindex(shape)]
+            for out in arguments[: len(outs)]:
+                for at, value in zip(np.ndindex(shape), values):
+                    out[at] = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+
+        return loop
 
 
-class SimulatedShader:
+def _memory(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return like(given, map(_memory, given))
+    return simulated_memory(given) if isinstance(given, DeviceArray) else given
+
+
+class SimulatedShader(CpuShader):
+    kernels_class = _PythonKernels
+
     def __init__(self, function: FunctionType, settings: Settings, on_cpu: bool) -> None:
+        super().__init__(function, settings)
         self._on_cpu = on_cpu
-        self._function, self._settings = function, settings
 
-    def _argument(self, given: Any) -> Any:
-        if isinstance(given, tuple):
-            items = list(map(self._argument, given))
-            return type(given)(*items) if hasattr(given, "_fields") else tuple(items)
-        if isinstance(given, Closable) and not isinstance(given, Handle):
-            raise TypeError(not_an_argument(given))
-        if isinstance(memory := _memory(given), np.ndarray):
-            return _Array(memory)
-        if isinstance(given, float | complex | np.inexact):
-            return self._settings.scalar_dtype(np.dtype(type(given))).type(given)
-        if not isinstance(given, Handle | int | np.integer | np.bool_):
-            raise outputs.not_an_argument(type(given))
-        return integers.widened(given)
+    def _in_kernel(self, work: Callable[[], None], arguments: tuple[object, ...]) -> None:
+        """The sanitizer watches the handles of a simulated launch."""
+        errors: list[Exception] = []
 
-    def _typed(self, number: Any) -> np.generic:
-        """Python's own floats stand for the shader's precision."""
-        dtype = getattr(number, "dtype", None) or np.dtype(type(number))
-        if dtype.kind not in "biufc" or np.ndim(number):
-            raise TypeError(
-                "a shader returns a number, a texel or a tuple of numbers on every path, or else "
-                f"nothing on every path. This one returned {number!r}."
-            )
-        is_weak = type(number) in (float, complex)
-        return (self._settings.scalar_dtype(dtype) if is_weak else dtype).type(number)
-
-    def _result(self, values: list[Any]) -> Result | None:
-        if all(value is None for value in values):
-            return None
-        lengths = {len(value) if isinstance(value, tuple) else None for value in values}
-        if len(lengths) > 1:
-            raise TypeError(f"a shader's paths must agree in their channels, and have {lengths}.")
-        dtypes = {self._typed(number).dtype for number in _leaves(tuple(values))}
-        inexact = [dtype for dtype in dtypes if dtype.kind in "fc"]
-        common = np.result_type(np.float32, *inexact) if inexact else np.dtype(np.int64)
-        return Result(dtypes.pop() if len(dtypes) == 1 else common, lengths.pop())
-
-    def _values(self, shape: Shape, given: tuple[object, ...]) -> list[Any]:
-        """All are computed before any is stored, so an error leaves ``out`` as it was."""
-        arguments, values, errors = self._argument(given), list[Any](), list[Exception]()
-
-        element = cuda.jit(builtins.for_shader(self._function, {}), device=True)
-
-        def loop(handles: object) -> None:
-            integers.state.in_shader = True
+        def kernel(handles: object) -> None:
             try:
-                values.extend(element(at, *arguments) for at in np.ndindex(shape))
+                work()
             except Exception as error:  # The simulator would put its thread's index in front.
                 errors.append(error)
 
-        cuda.jit(loop)[1, 1](() if self._on_cpu else tuple(closables_in(given)))
+        cuda.jit(kernel)[1, 1](() if self._on_cpu else tuple(closables_in(arguments)))
         if errors:
             raise errors[0]
-        return values
+
+    def _run(self, call: _Call, loop: Loop, arguments: tuple[object, ...]) -> None:
+        self._in_kernel(lambda: loop((call.shape, 0, 0, *arguments)), arguments)
+
+    def _taken(self, given: Any, writable: bool = False) -> Any:
+        return super()._taken(given, writable) if self._on_cpu else _memory(given)
+
+    def _taken_for_writing(self, given: tuple[object, ...], places: tuple[int, ...]) -> Any:
+        return super()._taken_for_writing(given, places) if self._on_cpu else _memory(given)
+
+    def _empty(self, shape: Any, dtype: np.dtype) -> Any:
+        return np.empty(shape, dtype) if self._on_cpu else cuda.device_array(shape, dtype)
+
+    def _copier(self, channels: int | None) -> CpuShader:
+        return SimulatedShader(*overlaps.copying(channels), self._on_cpu)
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
         streams.resolve(stream)
-        if self._on_cpu:
-            given, target = host_arguments.on_cpu(given), host_arguments.on_cpu(out, writable=True)
-        else:
+        if not self._on_cpu:
             refuse_host_arrays((out, *given))
-            target = _memory(out)
-        if out is None:
-            shape = outputs.new_shape(options)
-            values = self._values(shape, given)
-            fallback = Result(self._typed(0.0).dtype, None)  # No element has shown its type.
-            made = outputs.new_array(
-                shape, self._result(values) if values else fallback, options.dtype
-            )
-            if made is None:
-                return None
-            target = _memory(out := (np.empty if self._on_cpu else cuda.device_array)(*made))
-        else:
-            shape, target, checked = host_arguments.checked_out(given, target, options)
-            values = self._values(shape, given)
-            if values:
-                outputs.require_fit(self._result(values), checked, shape)
-        for at, value in zip(np.ndindex(shape), values):
-            intrinsics.store(target, at, value)
+        try:
+            if not debugged.is_under_debugger():
+                return self._call(given, out, options)
+        except _NeedsOwnPythonError:
+            pass
+        return self._as_own_python(given, out, options)
+
+    def _as_own_python(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
+        arguments, whole = self._taken(given), self._taken(out, writable=True)
+        shape, checked = (
+            (outputs.new_shape(options), None)
+            if out is None
+            else host_arguments.checked_out(whole, options)
+        )
+        values: list[Any] = []
+        element = debugged.own_python(self._kernels.function, arguments)
+        self._in_kernel(lambda: values.extend(map(element, np.ndindex(shape))), arguments)
+        result, computed = debugged.gathered(values, shape, self._settings.double)
+        if checked is not None:
+            outputs.require_fit(result, checked, shape)
+        elif made := outputs.new_array(shape, result, options.dtype):
+            out, options = self._empty(*made[:2]), made[2]
+            whole = self._taken(out, writable=True)
+        if result is not None:
+            self._copy(computed, result.channels, whole, options.channel_axis)
         return out

@@ -19,7 +19,7 @@ from numbatex.ir.opcodes.arrays import by_address
 from numbatex.ir.program import F32, F64, I32, I64, U32, U64, trace
 from numbatex.kernels import conversions as converting
 from numbatex.kernels import memory, mipmaps
-from numbatex.rules import arrays, shading, trigonometry
+from numbatex.rules import arrays, trigonometry
 from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, OPERATORS
 from numbatex.sampling.prefilter import Filtering, filter_run
 from numbatex.spec.spline import Window
@@ -162,9 +162,6 @@ def plain_arrays():
 
 def shaders():
     yield rule("tangent", trigonometry.tangent, F32)
-    for direction in ("floor", "ceil", "round"):
-        yield rule(direction, partial(shading.whole, direction), F32)
-    yield rule("store", shading.store, Array(NUMBERS[0], 2), Group((I64,)), Group((F32, I64)))
 
 
 def own_kernels():

@@ -3,6 +3,7 @@
 import pytest
 
 from numbatex.ir.opcodes import OPCODES
+from numbatex.ir.opcodes.lifted import WHOLE_SHADERS_ONLY
 from numbatex.ir.program import all_steps
 from numbatex_tests.compile import snapshots
 

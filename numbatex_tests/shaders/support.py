@@ -3,11 +3,15 @@
 ``u`` is 0.25, ``w`` is 7, ``t`` holds the uint8 texel (100, 200), and ``a`` is [3, 5] in float32.
 """
 
+import cmath
 import math
+import operator
 
+import numpy as np
 import pytest
 
-from numbatex_tests.support import MLIR, define
+import numbatex as nt
+from numbatex_tests.support import MLIR, define, on_host, placed
 
 COMPILES_SHADERS = [
     pytest.mark.compiler,
@@ -60,3 +64,18 @@ def scaled(value, factor=0.5):
 def function_of(body):
     names = {"math": math, "scaled": scaled, "WEIGHTS": WEIGHTS, "HALF": HALF}
     return define(f"def shader(at, u, w, t, a):\n {body}", "shader", **names)
+
+
+def function_from(body, parameters="", **names):
+    """``body`` is an expression, or else statements that are indented by one space."""
+    body = body if "return" in body or "\n" in body else f"return {body}"
+    names |= {"math": math, "cmath": cmath, "operator": operator}
+    return define(f"def shader(at, {parameters}):\n {body}", "shader", **names)
+
+
+def evaluated(body, shape=1, dtype=None, options=None, names=None, **arguments):
+    """A shader's result on the host, for arguments by name. Arrays are moved to the device."""
+    shader = nt.shader(**options or {})(function_from(body, ", ".join(arguments), **names or {}))
+    given = (placed(x) if isinstance(x, np.ndarray) else x for x in arguments.values())
+    result = shader(*given, shape=shape, dtype=dtype)
+    return None if result is None else on_host(result)

@@ -3,7 +3,6 @@
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import numbatex as nt
-from numbatex.shaders import references
 from numbatex_tests.shaders.support import STATEMENTS, function_of
 from numbatex_tests.support import SIMULATED, define, on_host, placed, random_texels, run_python
 
@@ -77,7 +75,7 @@ def test_precision():
     doubles = placed(np.array([1 + 2.0**-40]))
     assert nt.shader(lambda at, a: math.pi * a[0])(doubles, shape=1)[0] == math.pi * (1 + 2.0**-40)
     assert on_host(constant((np.float64(0.1), 1j), shape=1)).dtype == np.complex64
-    assert constant(np.float64(0.1), out=zeros(1, "f8"))[0] == float(np.float32(0.1))
+    assert constant(np.float64(0.1), out=zeros(1, "f8"))[0] == 0.1
     exact = nt.shader(lambda at, u: u + (at[0] + 1) / 3, precision=np.float64)
     assert exact(0.1, shape=1)[0] == 0.1 + 1 / 3
 
@@ -267,16 +265,6 @@ def test_threads_and_shared_memory_are_refused_in_a_function_that_is_called(use)
         nt.shader(lambda at: inner())(shape=1)
 
 
-@pytest.mark.parametrize("body", ["alias = module; return alias.GAIN", "return module.scale(1.0)"])
-def test_a_caches_key_follows_what_the_shader_reaches(body):
-    module = ModuleType("settings")
-    exec("import numba\n@numba.vectorize\ndef scale(x): return x * GAIN", vars(module))
-    function, keys = define(f"def shader(at): {body}", "shader", module=module), []
-    for module.GAIN in (1.0, 2.0, 1.0):
-        keys.append(references.digest(function))
-    assert keys[0] == keys[2] != keys[1]
-
-
 def test_a_shader_pickles():
     assert pickle.loads(pickle.dumps(copy)) is copy
 
@@ -286,9 +274,9 @@ def test_a_shader_pickles():
 def test_with_no_source_file_and_a_cache(tmp_path, device):
     source = """
     import sys, warnings, numpy as np, numbatex as nt
-    from numbatex.shaders.compilation import Compilation
+    from numbatex.shaders.specialisations import Specialisations
     if sys.argv[2] == "cached":
-        Compilation.compiled = None
+        Specialisations._with_frame = None
     FACTOR = float(sys.argv[1])
     scaled = nt.shader(cache=True)(lambda at, u: np.float64(u * at[0]) * FACTOR)
     with warnings.catch_warnings(record=True) as caught:

@@ -1,6 +1,7 @@
 """What a shader compiles to, which needs no GPU."""
 
 import cmath
+import functools
 import math
 import re
 
@@ -18,46 +19,66 @@ BYTES = nt.texture_type("1d", "u1", channels=2)
 ARGUMENTS = (types.float32, types.int64, BYTES, types.float32[::1])
 
 
-def kernels_of(function, **options):
-    from numbatex.shaders.kernels import ShaderKernels
+class Compiled:
+    """A shader's stages for one call, whose arrays and handles have one extent on every axis."""
 
-    return ShaderKernels(function, nt.shader(function, **options)._settings)
+    def __init__(self, function, settings, arguments, shape, cc, extent=64):
+        from numba.cuda.np.numpy_support import from_dtype
+
+        from numbatex.compilers.numba_types import DIALECT
+        from numbatex.shaders.kernels import ShaderKernels
+
+        self.kernels, self.cc = ShaderKernels(function, settings), cc
+        with pretend_device(cc):
+            self.element = self.kernels.element(len(shape), tuple(arguments), None)
+        self.result, self.frame = self.element.result, self.kernels.frame(self.element, shape)
+        shapes = [
+            (extent,)
+            * (kind.ndim if isinstance(kind, types.Array) else kind.description.geometry.rank)
+            for kind in DIALECT.leaf_types(arguments)
+            if isinstance(kind, types.Array | DIALECT.HandleType)
+        ]
+        self.outs = ()
+        if self.result:
+            rank = len(shape) + bool(self.result.channels)
+            self.outs = (types.Array(from_dtype(self.result.dtype), rank, "C"),)
+        self.parts = self.kernels.parts(self.element, shape, shapes)
+        self._call = self.parts, self.frame, self.outs, self.element.types, cc
+
+    @functools.cached_property
+    def ptx(self):
+        with pretend_device(self.cc):
+            return self.kernels.ptx(*self._call)
+
+    @property
+    def cubin(self):
+        with pretend_device(self.cc):
+            return self.kernels.machine_code(*self._call).cubin
 
 
-def compiled(function, arguments, shape=(64, 64), cc=(9, 0), **options):
-    """The result, the frame, the PTX and the machine code."""
-    from numbatex.shaders import frames
-
-    kernels = kernels_of(function, **options)
-    with pretend_device(cc):
-        result, reads = kernels.result(len(shape), arguments)
-        frame = frames.choose(shape, reads, result is not None, None)
-        rank = len(shape) + bool(result and result.channels)
-        out = result and types.Array(getattr(types, result.dtype.name, types.boolean), rank, "C")
-        return result, frame, kernels.ptx(frame, out, arguments, cc), kernels
+def compiled(function, arguments, shape=(64, 64), cc=(9, 0), extent=64, **options):
+    return Compiled(
+        function, nt.shader(function, **options)._settings, arguments, shape, cc, extent
+    )
 
 
 def own_ptx(shader, shape, arguments, cc=(9, 0)):
     """Of one of the library's own shaders, which is assembled too."""
-    from numbatex.shaders.kernels import ShaderKernels
+    from numbatex.internals.numba_cuda import assembled
 
     function, settings = shader._arguments
-    kernels = ShaderKernels(function, settings._replace(cache=False))
+    ptx = Compiled(function, settings._replace(cache=False), arguments, shape, cc).ptx
     with pretend_device(cc):
-        result, reads = kernels.result(len(shape), arguments)
-        frame = kernels.frame(shape, reads, result is not None, arguments)
-        rank = len(shape) + bool(result and result.channels)
-        out = result and types.Array(getattr(types, result.dtype.name), rank, "C")
-        assert kernels.machine_code(frame, out, arguments, cc).cubin
-        return kernels.ptx(frame, out, arguments, cc)
+        assert assembled(ptx, cc)
+    return ptx
 
 
 @pytest.mark.sampled(10)
 @pytest.mark.parametrize(("body", "expected"), STATEMENTS)
 def test_types_and_no_float64(body, expected):
-    result, _, ptx, _ = compiled(function_of(body), ARGUMENTS)
-    assert result.dtype == ("int64" if type(expected) is int else "float32")
-    assert ".f64" not in ptx
+    code = compiled(function_of(body), ARGUMENTS)
+    assert code.result.dtype == ("int64" if type(expected) is int else "float32")
+    assert ".f64" not in code.ptx
 
 
 @pytest.mark.parametrize(
@@ -71,22 +92,22 @@ def test_types_and_no_float64(body, expected):
     ],
 )
 def test_a_literal_keeps_its_digits_beside_a_float64(body):
-    result, _, ptx, _ = compiled(function_of(body), (*ARGUMENTS[:3], types.float64[::1]))
-    assert result.dtype == "float64"
-    assert "400921FB54442D18" in ptx or "4614256656552045848" in ptx
+    code = compiled(function_of(body), (*ARGUMENTS[:3], types.float64[::1]))
+    assert code.result.dtype == "float64"
+    assert "400921FB54442D18" in code.ptx or "4614256656552045848" in code.ptx
 
 
 def test_double_precision_by_request():
     function = function_of("return at[0] / 3 + a[0] * 0.1")
-    assert compiled(function, ARGUMENTS, precision=np.float64)[0].dtype == "float64"
+    assert compiled(function, ARGUMENTS, precision=np.float64).result.dtype == "float64"
 
 
 def test_complex_literals_are_weak_too():
     function = define(
         "def f(at, u): return cmath.exp(2j * math.pi * u)", "f", cmath=cmath, math=math
     )
-    result, _, ptx, _ = compiled(function, (types.float32,))
-    assert result.dtype == "complex64" and ".f64" not in ptx
+    code = compiled(function, (types.float32,))
+    assert code.result.dtype == "complex64" and ".f64" not in code.ptx
 
 
 def test_a_float64_that_remains_is_named_by_its_line():
@@ -94,10 +115,10 @@ def test_a_float64_that_remains_is_named_by_its_line():
         v = u * 2
         return np.float32(math.sqrt(np.float64(v) + 0.1))
 
-    _, _, ptx, kernels = compiled(rough, (types.float32,))
-    line = rough.__code__.co_firstlineno + 2
-    assert f"float64 at {__file__}:{line}," in kernels.advice(ptx, (types.float32,))
-    assert not kernels.advice(ptx, (types.float32, types.float64[::1]))
+    code, line = compiled(rough, (types.float32,)), rough.__code__.co_firstlineno + 2
+    (advice,) = code.kernels.advice(code.element, ())
+    assert f"float64 at {__file__}:{line}," in advice and ".f64" in code.ptx
+    assert not code.kernels.advice(code.element, (types.float64[::1],))
 
 
 @pytest.mark.parametrize("cc", ARCHITECTURES)
@@ -106,21 +127,20 @@ def test_fetches_come_before_stores_and_no_index_is_tested_for_a_sign(cc):
         return nt.tex2D(tex, at[1] + 0.5, tex.shape[0] - 0.5 - at[0]) * scale[at]
 
     arguments = nt.texture_type("2d", "f4"), types.float32[:, ::1]
-    _, frame, ptx, kernels = compiled(copy, arguments, cc=cc)
-    order = "".join(found[0] for found in re.findall(r"\btex\.2d|\bst\.global", ptx))
-    assert frame.per_thread == 4 and "ttttssss" in order
-    assert not re.search(r"shr\.s64\s+%rd\d+, %rd\d+, 63|\bcall\b|\.local|txq", ptx)
-    with pretend_device(cc):
-        assert kernels.machine_code(frame, arguments[1], arguments, cc).cubin[:4] == b"\x7fELF"
+    code = compiled(copy, arguments, cc=cc)
+    order = "".join(found[0] for found in re.findall(r"\btex\.2d|\bst\.global", code.ptx))
+    assert code.frame.per_thread == 4 and "ttttssss" in order
+    assert not re.search(r"shr\.s64\s+%rd\d+, %rd\d+, 63|\bcall\b|\.local|txq", code.ptx)
+    assert code.cubin[:4] == b"\x7fELF"
 
 
 @pytest.mark.parametrize("shape", [(2**31 + 5,), (70000, 3), (3, 40, 40), (2, 40, 40, 40)])
 def test_other_frames(shape):
     tex = nt.texture_type("3d", "f4", sliced=True)
     function = define("def f(at, t): return nt.interp.cubic(t, at[0], at[-1], 1.5), 1", "f")
-    result, frame, ptx, _ = compiled(function, (tex,), shape)
-    assert (result.channels, frame.per_thread) == (2, 2)
-    assert len(UNIT_INSTRUCTION.findall(ptx)) >= 16
+    code = compiled(function, (tex,), shape)
+    assert (code.result.channels, code.frame.per_thread) == (2, 2)
+    assert len(UNIT_INSTRUCTION.findall(code.ptx)) >= 16
 
 
 def sampled_wrongly(tex):
@@ -134,33 +154,15 @@ def sampled_wrongly(tex):
         (lambda at, t: sampled_wrongly(t), "tex3D: tex must be a 3d", "return nt.tex3D(tex, 0.5"),
         (lambda at, t: t[at], "subscript: the subscript must be 1 integers", "t[at]"),
         (lambda at, t: t, "a shader returns a number, a texel or a tuple", "at, t: t,"),
-        (lambda at, t: at.size, "Unknown attribute 'size'", "at.size"),
+        (
+            lambda at, t: at.size,
+            "a tuple (an integer, an integer) has no attribute size",
+            "at.size",
+        ),
     ],
 )
 def test_a_typing_error_says_what_is_wrong_and_then_where(function, first, line):
     with pytest.raises(Exception, match=f"^{re.escape(first)}") as caught:
         compiled(function, (BYTES,))
     assert caught.type.__name__ == "TypingError"
-    assert line in str(caught.value).partition("does not compile")[0]
-
-
-def test_the_disk_cache_knows_closures_and_the_functions_that_are_called(tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
-
-    def kernels(value):
-        def inner():
-            return value
-
-        return kernels_of(lambda at: inner(), cache=True)
-
-    with pretend_device((9, 0)):
-        dtypes = [kernels(value).result(1, ())[0].dtype for value in (1, 0.5)]
-        monkeypatch.setattr("numbatex.shaders.compilation.Compilation.result_of", None)
-        assert (
-            [kernels(value).result(1, ())[0].dtype for value in (1, 0.5)] == dtypes == ["i8", "f4"]
-        )
-
-
-def test_a_ufunc_that_a_gpu_lacks_is_named():
-    with pytest.raises(TypeError, match=r"np\.remainder does not compile for a GPU"):
-        compiled(function_of("return np.mod(u, 2)"), ARGUMENTS)
+    assert line in str(caught.value) and str(caught.value).count("\n") < 8

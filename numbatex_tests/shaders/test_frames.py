@@ -1,15 +1,34 @@
-"""Each frame reaches each element exactly once. Its source runs here as plain Python."""
-
-import itertools
-from collections import Counter
-from types import SimpleNamespace
+"""Each frame reaches each element exactly once. Its program runs here as Python."""
 
 import numpy as np
 import pytest
 
 from numbatex.shaders import frames
+from numbatex.shaders.settings import Settings
+from numbatex_tests.shaders.threads import launch
 
 
+def count(at, visits, prefetches):
+    visits[at] += 1
+    total = 0
+    for i in at:
+        total = 1000 * total + i
+    return total
+
+
+def count_unless_odd(at, visits, prefetches):
+    return count(at, prefetches, visits), at[-1] % 2 == 0
+
+
+def note(at, visits, prefetches):
+    prefetches[at] = -1
+
+
+def expected(shape):
+    return sum(i * 1000 ** (len(shape) - 1 - axis) for axis, i in enumerate(np.indices(shape)))
+
+
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize(
     "shape", [(1,), (700,), (7, 5), (3, 1, 33), (2, 3, 4, 5), (37, 33), (2, 19, 17), (2, 25, 9, 17)]
 )
@@ -17,24 +36,20 @@ from numbatex.shaders import frames
 @pytest.mark.parametrize("in_rows", [False, True])
 def test_every_element_once(shape, per_thread, in_rows, monkeypatch):
     monkeypatch.setattr(frames, "_MOST_BLOCKS", (2, 1, 3))  # Several launches are then needed.
-    frame = frames.choose(shape, 0, True, per_thread)._replace(in_rows=in_rows)
-    stored, prefetched = Counter(), set()
-    cuda = SimpleNamespace(threadIdx=SimpleNamespace())
-    scope = {
-        "cuda": cuda,
-        "np": SimpleNamespace(uint64=int, int64=int, uint32=int),
-        "prefetch": prefetched.add,
-        "index": int,
-        "element": lambda at: at,
-    }
-    scope["store"] = lambda out, at, value: stored.update([at] * (at == value))
-    exec(frames.source(frame, [], True, prefetches=True), scope)
-    for grid, first in frames.launches(frame, shape):
-        for x, y, z, cuda.threadIdx.x in itertools.product(*map(range, (*grid, frames.THREADS))):
-            cuda.blockIdx = SimpleNamespace(x=x, y=y, z=z)
-            scope["frame"](shape, (*first, *frames.lead(frame, shape, 1)), (), None)
-    assert stored == Counter(np.ndindex(shape))
-    assert prefetched <= set(stored) and (prefetched or shape != (37, 33))
+    settings = Settings(False, per_thread, False, False, reads=1, prefetch=note, in_rows=in_rows)
+    out, visits, prefetches = np.zeros((3, *shape), np.int64)
+    launch(count, settings, shape, out, visits, prefetches)
+    assert (out == expected(shape)).all() and (visits == 1).all()
+    assert prefetches.any() or shape != (37, 33)
+
+
+@pytest.mark.parametrize("shape", [(700,), (37, 33)])
+def test_an_element_that_the_shortcut_leaves_is_made_in_full(shape):
+    settings = Settings(False, 2, False, False, reads=1, shortcut=count_unless_odd)
+    out, visits, tries = np.zeros((3, *shape), np.int64)
+    launch(count, settings, shape, out, visits, tries)
+    assert (out == expected(shape)).all() and tries.any()
+    assert (visits[..., 1::2] == 1).all() and visits.max() == 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,312 @@
+"""Each part of the language gives what Python gives, and compiles for a GPU too."""
+
+import enum
+import random
+import re
+from collections import namedtuple
+from pathlib import Path
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+from numba.extending import overload
+from numpy.testing import assert_allclose, assert_array_equal
+
+import numbatex as nt
+from numbatex_tests.shaders.support import COMPILES_SHADERS, evaluated, function_from
+from numbatex_tests.support import HAS_GPU, SIMULATED, on_host, placed
+
+Ray = namedtuple("Ray", "start step count", defaults=[3])
+
+
+class Mode(enum.IntEnum):
+    NEAR = 1
+    FAR = 2
+
+
+def power(x, n):
+    return 1 if n == 0 else x * power(x, n - 1)
+
+
+def scaler(factor):
+    return lambda x, shift=0.5, *more: x * factor + sum(more) + shift
+
+
+@numba.njit
+def doubled(x):
+    return 2 * x
+
+
+@numba.vectorize
+def halved(x):
+    return x / 2
+
+
+def opaque(x, row):
+    return x + row[1], 2
+
+
+@overload(opaque)
+def _opaque(x, row):
+    return lambda x, row: (x + row[1], 2)
+
+
+NAMES = {"Ray": Ray, "Mode": Mode, "power": power, "scaler": scaler, "doubled": doubled}
+NAMES |= {"halved": halved, "opaque": opaque, "settings": SimpleNamespace(gain=3, name="far")}
+NAMES |= {"TABLE": np.arange(12.0).reshape(3, 4), "LONG": tuple(range(0, 300, 3)), "numba": numba}
+MATRIX = np.float32([[1, -2, 3], [4.5, 5, -6], [7, 8, 0.25]])
+STATEMENTS = [
+    "t = 0\n for row in a:\n  for x in row:\n   if x < 0: continue\n   if x > 7: break\n"
+    "   t += x\n return t",
+    "for i in range(n):\n  if a[i, at[0]] < 0: break\n else: return -1\n return i",
+    "k = 0\n while True:\n  k += 1\n  if k * k > n + at[0]: return k",
+    "t = 0\n for i, (x, y) in enumerate(zip(a[0], reversed(a[at])), 1): t += i * x * y\n return t",
+    "t = 0\n for i in reversed(range(n, -9, -2 - at[0])): t = 3 * t + i\n return t",
+    "best = None\n for x in a[at]:\n  if best is None or x > best: best = x\n return +best",
+    "for i in range(n):\n  if i: t = t + i * previous\n  else: t = 0\n  previous = a[i, 0]\n"
+    " return t",
+    "x, y = 0, 1\n for _ in range(n + at[0]): x, y = y, x + y\n return x",
+    "row = a[0]\n for i in range(at[0]): row = a[:, i]\n return row[-1] + len(row)",
+    "x, y, z = a[at]\n return (x, y, z)[::-1][at[0]] + (a[0], a[1])[at[0] % 2][0]",
+    "a[::-1, 1:][at][0] + a.T[at[0], -1] + a[..., 1][0] + len(a[n:0:-2]) + a[-9:9, 0][2] + a.size",
+    "sum(a[at]) + min(a[:, 0]) + max(a[at]) + any(a[0]) + all((n, at[0]))",
+    "(at[0] in (0, 2)) + 2 * (n not in range(4)) + 4 * ((at[0], 1) < (1, 2)) + 8 * (at == (2,))",
+    "(at[0] or 7) + (n and at[0]) + (0 < at[0] < 2) + (not at[0])",
+    "ray = Ray(at[0], step=0.5)\n return ray.start + ray.step * ray[2]",
+    "power(a[0, 1], 3) + scaler(n)(at[0], 1, 2) + scaler(2)(*at, shift=n)",
+    "def inner(x: float, y: int | None = None) -> tuple[int]: return x + k\n k = at[0]\n"
+    " k *= 2\n return inner(1)",
+    "doubled(a[at][0]) + halved(n)",
+    "x, k = opaque(u, a[at])\n return x * k",
+    "settings.gain * (Mode.FAR == at[0]) + (settings.name == 'far') + isinstance(u, float)",
+    "TABLE[at[0], -n] + TABLE.shape[1] + LONG[at[0] - 2] + sum(LONG)",
+    "t = 0\n for x in numba.literal_unroll((a[0], (1, 2.5))): t += x[at[0] - 1]\n return t",
+    "np.finfo(np.float32).eps * 2**23 + np.iinfo(np.uint8).max + a.dtype.itemsize // a.itemsize",
+    "np.float32(u).view(np.int32) >> 23",
+    "z = complex(u, at[0]) * 2j / (1 - n * 1j) ** 2\n return z.conjugate() + abs(z) + 2**z - z**-n",
+    "assert n > 0, f'{n} is too low'\n if at[0] > n: raise ValueError('no')\n return n",
+]
+OF_ONE = """
+math.acos math.asin math.atan math.asinh math.atanh math.cos math.cosh math.sin math.sinh math.tan
+math.tanh math.exp math.exp2 math.expm1 math.log math.log2 math.log10 math.log1p math.sqrt math.cbrt
+math.erf math.erfc math.gamma math.lgamma math.fabs math.degrees math.radians math.floor math.ceil
+math.trunc math.isnan math.isinf math.isfinite np.arccos np.arcsin np.arctan np.arcsinh np.arctanh
+np.cos np.cosh np.sin np.sinh np.tan np.tanh np.exp np.exp2 np.expm1 np.log np.log2 np.log10
+np.log1p np.sqrt np.cbrt np.fabs np.abs np.degrees np.radians np.deg2rad np.rad2deg np.floor np.ceil
+np.trunc np.rint np.isnan np.isinf np.isfinite np.sign np.signbit np.square np.negative np.positive
+np.real np.imag np.conj np.angle np.logical_not np.float16 abs float int bool round
+"""
+OF_TWO = """
+math.atan2 math.copysign math.fmod math.hypot math.nextafter math.pow math.remainder math.log
+np.arctan2 np.copysign np.fmod np.hypot np.nextafter np.power np.add np.subtract np.multiply
+np.divide np.floor_divide np.mod np.minimum np.maximum np.fmin np.fmax np.less np.less_equal
+np.greater np.greater_equal np.equal np.not_equal np.logical_and np.logical_or np.logical_xor
+operator.add pow
+"""
+ON_INTEGERS = (
+    "math.gcd np.gcd np.bitwise_and np.bitwise_or np.bitwise_xor np.left_shift np.right_shift"
+)
+ON_COMPLEX = """
+cmath.exp cmath.log cmath.log10 cmath.sqrt cmath.phase cmath.sin cmath.cos cmath.tan cmath.sinh
+cmath.cosh cmath.tanh cmath.asin cmath.acos cmath.atan cmath.asinh cmath.acosh cmath.atanh
+cmath.isnan cmath.isinf cmath.isfinite np.exp np.log np.sqrt np.sin np.abs np.angle np.conj
+"""
+REAL_CALLS = [f"{f}(x)" for f in OF_ONE.split()] + [f"{f}(x, y)" for f in OF_TWO.split()]
+REAL_CALLS += [f"{f}(at[0] + 12, 3)" for f in ON_INTEGERS.split()]
+REAL_CALLS += [
+    "math.acosh(y)",
+    "np.arccosh(y)",
+    "*math.frexp(y)",
+    "*math.modf(y)",
+    "np.invert(at[0])",
+]
+REAL_CALLS += [
+    "math.ldexp(x, at[0])",
+    "np.clip(y, 2, 3)",
+    "np.where(x > 0.5, x, y)",
+    "math.hypot(x, y, 1)",
+]
+COMPLEX_CALLS = [f"{f}(x)" for f in ON_COMPLEX.split()] + [
+    "cmath.rect(*cmath.polar(x))",
+    "x / y",
+    "x**y",
+]
+REALS = np.array([0.03, 0.4, 0.9]), np.array([1.5, 2.75, 41])
+COMPLEXES = np.array([0.3 + 0.4j, -2 + 1e-3j, 1.5 - 3j]), np.array([2 - 1j, 0.5j, 3])
+
+
+def calls_of(calls):
+    return f"x, y = xs[at], ys[at]\n return {', '.join(calls)}"
+
+
+@pytest.mark.parametrize("body", STATEMENTS)
+def test_a_statement(body, device):
+    function = function_from(body, "a, n, u", **NAMES)
+    expected = [function((i,), MATRIX.astype("f8"), 3, 0.75) for i in range(3)]
+    assert_allclose(evaluated(body, 3, names=NAMES, a=MATRIX, n=3, u=0.75), expected, rtol=3e-6)
+
+
+@pytest.mark.parametrize(
+    ("calls", "columns", "dtype"),
+    [(REAL_CALLS, REALS, d) for d in ("f4", "f8")]
+    + [(COMPLEX_CALLS, COMPLEXES, d) for d in ("c8", "c16")],
+    ids=["f4", "f8", "c8", "c16"],
+)
+def test_the_functions(calls, columns, dtype, device):
+    xs, ys = (column.astype(dtype) for column in columns)
+    function = function_from(calls_of(calls), "xs, ys")
+    expected = [function((i,), *(c.astype(columns[0].dtype) for c in (xs, ys))) for i in range(3)]
+    result = evaluated(calls_of(calls), 3, xs=xs, ys=ys)
+    assert result.dtype == dtype
+    assert_allclose(result, np.array(expected, dtype), rtol=30 * np.finfo(dtype).eps)
+
+
+def test_the_manual_lists_every_function():
+    from numbatex.lifting import cuda_names, language
+
+    manual = (Path(__file__).parents[2] / "docs" / "shaders.md").read_text()
+    words = set(re.findall(r"\w+", manual.partition("### The language")[2]))
+    for function in language.LANGUAGE:
+        assert function.__name__ in words or function.__module__ == "_operator", function
+    assert not {name.rpartition(".")[2] for name in cuda_names.FUNCTIONS} - words
+
+
+ATOMICS = {
+    "add": lambda old, v: old + v,
+    "sub": lambda old, v: old - v,
+    "min": min,
+    "max": max,
+    "nanmin": min,
+    "nanmax": max,
+}
+ON_BITS = {"and_": np.bitwise_and, "or_": np.bitwise_or, "xor": np.bitwise_xor}
+
+
+def atomics_of(names):
+    calls = (f"cuda.atomic.{name}(c, ({i}, at[0] % 3), v[at])" for i, name in enumerate(names))
+    return "\n ".join(calls)
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u2", "i4", "u4", "i8", "u8"])
+def test_atomics(dtype, device):
+    functions = ATOMICS | (ON_BITS if dtype[0] != "f" else {})
+    values = np.random.default_rng(0).integers(0, 7, 300).astype(dtype)
+    expected = np.full((len(functions), 3), 5, dtype)
+    totals = placed(expected.copy())
+    with np.errstate(over="ignore"):
+        for row, function in zip(expected, functions.values()):
+            for i, value in enumerate(values):
+                row[i % 3] = function(row[i % 3], value)
+    evaluated(atomics_of(functions), 300, c=totals, v=values)
+    assert_array_equal(on_host(totals), expected)
+
+
+TICKETS = """own = cuda.local.array((2, 2), np.float32)
+ own[1, at[0] % 2] += 2
+ cuda.atomic.add(own, (1, 0), 1)
+ won = cuda.atomic.cas(c, 1, 0, at[0] + 1) == 0
+ cuda.atomic.inc(c, 2, 6), cuda.atomic.dec(c, 3, 6)
+ return cuda.atomic.add(c, 0, 1), won, cuda.atomic.exch(f, 0, at[0]), own[1, 0] + own[0, 1]"""
+
+
+def test_atomics_give_what_was_there(device):
+    counters, last = placed(np.zeros(4, "u4")), placed(np.float32([-1]))
+    tickets, winners, swapped, own = evaluated(TICKETS, 50, c=counters, f=last).T
+    assert sorted(tickets) == list(range(50)) and own.tolist() == [3, 1] * 25
+    assert on_host(counters).tolist() == [50, *np.flatnonzero(winners) + 1, 50 % 7, -50 % 7]
+    assert sorted([*swapped, *on_host(last)]) == list(range(-1, 50))
+
+
+def test_rows_and_records(device):
+    matrix = placed(MATRIX.copy())
+    evaluated("a[0] = a[2]\n a[1, 1:] = a[1, :-1]\n a[2, :2] = 9\n a[:, 2] = 1, 2, 3", a=matrix)
+    assert on_host(matrix).tolist() == [[7, 8, 1], [4.5, 4.5, 2], [9, 9, 3]]
+    records = placed(np.array([(1, 2.5)], np.dtype([("k", "i4"), ("x", "f8")], align=True)))
+    assert evaluated("r[at].k += 2\n return r[0]['x'] * r.k[0]", r=records)[0] == 7.5
+
+
+def test_a_device_function_keeps_the_types_of_its_signature(device):
+    plain, typed = cuda.jit(lambda x: x * 0.1, device=True), numba.njit("f8(f8)")(lambda x: x * 0.1)
+    result = evaluated("plain(a[0]), typed(a[0])", a=np.float32([3]), names=locals())
+    assert result.tolist() == [[np.float32(3) * np.float32(0.1), 3 * 0.1]]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_numbas_random_numbers(device):
+    from numba.cuda import random as generator
+
+    states = generator.create_xoroshiro128p_states(1000, seed=1)
+    shader = nt.shader(lambda at, states: generator.xoroshiro128p_uniform_float32(states, at[0]))
+    first, second = (on_host(shader(states, shape=1000)) for _ in range(2))
+    assert 0.45 < first.mean() < 0.55 and not (first == second).any()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("np.cross(a[0], a[1])[0]", "np.cross is not in the language"),
+        ("np.random.random()", "random is not in the language"),
+        ("random.random()", "random.random is not in the language"),
+        ("np.logaddexp(u, u)", "np.logaddexp is not in the language"),
+        ("sorted((u, 1))[0]", "sorted is not in the language"),
+        ("np.sqrt(a[0])", "np.sqrt takes numbers, and got an array"),
+        ("a[0] * 2", "does not apply to an array of float32 with 1 axis and 2"),
+        ("a[u, 0]", "an index must be an integer, and is a float"),
+        ("a[0, 0, 0]", "is given 3 indices"),
+        ("a.sum()", "cannot use an array's .sum"),
+        ("(u, u) * 2", "a plain tuple"),
+        ("missing + 1", "the name missing is not defined"),
+        ("math.sin(u, u)", "sin takes 1 argument, and got 2"),
+        ("power(u, at[0])", "can call itself only to a depth"),
+        ("sum(x for x in (u, u))", "cannot use a generator"),
+        ("t = ()\n for i in range(3): t += (i,)\n return len(t)", "holds a tuple"),
+        ("t = []\n for i in range(3): t.append(i)\n return len(t)", "has no attribute append"),
+        ("try: return u\n except ValueError: return 0", "cannot use try"),
+        ("if at[0]: return u", "nothing on every path"),
+        ("np.uint64(at[0]) if u else -1", "no type holds both"),
+        ("at[0] + 2**70", "does not fit in 64 bits"),
+        ("TABLE[0, 0] = 1\n return 0", "a global array is compiled in"),
+    ],
+)
+def test_a_refusal_names_the_line_in_a_few_words(body, message, device):
+    with pytest.raises(TypeError, match=re.escape(message)) as caught:
+        evaluated(body, names=NAMES | {"random": random}, a=MATRIX, u=0.5)
+    assert caught.type.__name__ == "TypingError"
+    assert re.search(r'In the shader shader:\n  File ".*", line \d+', str(caught.value))
+    assert str(caught.value).count("\n") < 8
+
+
+@pytest.mark.skipif(HAS_GPU or SIMULATED, reason="the tests above do this wherever they use cuda")
+@pytest.mark.parametrize("cc", [(7, 5), (9, 0)])
+@pytest.mark.parametrize(
+    ("body", "parameters"),
+    [
+        *(pytest.param(body, "a, n, u", marks=COMPILES_SHADERS) for body in STATEMENTS),
+        pytest.param(calls_of(REAL_CALLS), "xs, ys", marks=COMPILES_SHADERS, id="real"),
+        pytest.param(
+            calls_of(COMPLEX_CALLS), "xs, ys, complex_", marks=COMPILES_SHADERS, id="complex"
+        ),
+        pytest.param(
+            atomics_of(ATOMICS | ON_BITS), "c, v, bytes_", marks=COMPILES_SHADERS, id="bytes"
+        ),
+        pytest.param(TICKETS, "c, f", marks=COMPILES_SHADERS, id="tickets"),
+    ],
+)
+@pytest.mark.sampled(20)
+def test_it_compiles_for_a_gpu(body, parameters, cc):
+    from numbatex_tests.shaders.test_compiled import compiled
+
+    f32, i64 = numba.types.float32, numba.types.int64
+    arguments = {
+        "a, n, u": (f32[:, ::1], i64, numba.types.float64),
+        "xs, ys": (f32[::1], numba.types.float64[::1]),
+        "xs, ys, complex_": (numba.types.complex64[::1], numba.types.complex128[::1], i64),
+        "c, v, bytes_": (numba.types.int8[:, :], numba.types.int8[:], i64),
+        "c, f": (numba.types.uint32[::1], f32[::1]),
+    }[parameters]
+    function = function_from(body, parameters, **NAMES)
+    assert compiled(function, arguments, (3,), cc, extent=3 if "a," in parameters else 64).cubin
