@@ -42,7 +42,7 @@ def by_hand(weights: Callable[..., Any]) -> Any:
         floor = math.floor(position - 0.5)
         return floor - (taps // 2 - 1), weights(position - 0.5 - floor)
 
-    @nt.shader
+    @nt.shader(boundscheck=False)
     def splat(at, total, values, m):
         u, v, w = transformed(at, m)
         (x, across), (y, down), (z, deep) = split(u), split(v), split(w)

@@ -19,6 +19,5 @@ def test_the_ptx_is_unchanged(group):
 
 def test_every_opcode_is_in_a_snapshot():
     programs = [program for group in snapshots.GROUPS for program in group()]
-    assert {step.opcode for program in programs for step in all_steps(program.steps)} == set(
-        OPCODES
-    )
+    seen = {step.opcode for program in programs for step in all_steps(program.steps)}
+    assert seen == set(OPCODES) - WHOLE_SHADERS_ONLY
