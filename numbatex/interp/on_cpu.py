@@ -27,8 +27,5 @@ def run(
     given, out = _memory(source), _memory(target)
     with np.errstate(over="ignore", invalid="ignore"):
         samples = np.array(given, plan.dtype, order="C").reshape(shape)
-
-    def take(done: View, slab: slice) -> None:
+    for slab, done in prefilter.by_slabs(Workspace(), samples, plan):
         views.convert(on_host(done).reshape(out[slab].shape), out[slab])
-
-    prefilter.deliver(Workspace(), samples, plan, take)

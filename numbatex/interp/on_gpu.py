@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from functools import partial
 
 import numpy as np
 
@@ -82,4 +81,5 @@ def run(
         if isinstance(target, DeviceView) and prefilter.is_ready(space, target, plan):
             prefilter.fill(space, source, target, plan)
         else:
-            prefilter.deliver(space, source, plan, partial(_copy_out, gpu, stream, target))
+            for slab, done in prefilter.by_slabs(space, source, plan):
+                _copy_out(gpu, stream, target, done, slab)

@@ -5,8 +5,8 @@ buffers. They take the array a slab of its first axis at a time, which keeps tho
 """
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from numbatex.sampling.prefilter import Extension, Filtering, Runs
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 from numbatex.spec.limits import WIDEST_ACCESS
-from numbatex.spec.spline import Window, window_for
+from numbatex.spec.spline import window_for
 
 if TYPE_CHECKING:
     from numbatex.workspaces.cpu import Workspace
@@ -31,8 +31,6 @@ _SLAB_BYTES = 64 << 20
 _TILE = 256
 #: Enough for four complex channels.
 _MOST_CONSTANTS = 8
-#: Takes the finished coefficients of those indices on the first axis.
-Deliver = Callable[[View, slice], None]
 
 
 class Prefilter(NamedTuple):
@@ -57,9 +55,6 @@ class Prefilter(NamedTuple):
             extent + 2 * self.kept_padding(axis) if axis in self.extensions else extent
             for axis, extent in enumerate(shape)
         )
-
-    def window(self, shape: Shape, axis: int) -> Window:
-        return window_for(self.order, self.dtype, math.prod(shape[axis + 1 :]))
 
 
 @cache
@@ -86,35 +81,53 @@ def _constants(plan: Prefilter, shape: Shape, slab: slice) -> Int64s:
     return Int64s((*bits, math.prod(shape[extents.index(channels) + 1 :]), channels, parts))
 
 
-def _lanes(source: View, target: View) -> int:
-    """Only rows that each start at an aligned address can be moved several samples at a time."""
-    starts = (n for side in (source, target) for n in (views.address_of(side), side.strides[0]))
-    is_aligned = source.shape[2] == 1 and math.gcd(*starts) % WIDEST_ACCESS == 0
-    return WIDEST_ACCESS // source.dtype.itemsize if is_aligned else 1
+class _Pass(NamedTuple):
+    """A pass's launch, but for the memory that it is given."""
+
+    #: As (lines, count, columns).
+    source: Shape
+    target: Shape
+    runs: Int64s
+    threads: int
+    filtering: Filtering
 
 
-def _pass(
-    space: "Workspace", plan: Prefilter, axis: int, source: View, target: View, slab: slice
-) -> None:
-    """The target is one slab. So is the source, unless the pass runs along the first axis."""
-    shape, window = source.shape, plan.window(source.shape, axis)
-    lines, columns = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    given, count, (run, margin) = shape[axis], target.shape[axis], window
-    start = (0 if axis else slab.start) - plan.kept_padding(axis)
+@lru_cache(256)
+def _planned(order: int, dtype: np.dtype, shape: Shape, axis: int, start: int, count: int) -> _Pass:
+    """It makes ``count`` coefficients along the axis, from the source's index ``start`` on."""
+    lines, given, columns = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    run, margin = window = window_for(order, dtype, columns)
     total = -(-count // run)
     leading = min(max(-(-(margin - start) // run), 0), total)
     inner = max(min(count, given - margin - start) // run - leading, 0)
     tile = min(columns, _TILE)
     runs = Runs(start, leading, inner, total - inner, tile, -(-columns // tile))
     threads = lines * runs.tiles * total * tile
+    lanes = WIDEST_ACCESS // dtype.itemsize
+    has_whole_words = columns == 1 and math.gcd(given, count, start) % lanes == 0
+    narrow = max(threads, 2 * given) < 2**30
+    filtering = Filtering(order, window, lanes if has_whole_words else 1, narrow)
+    return _Pass((lines, given, columns), (lines, count, columns), Int64s(runs), threads, filtering)
 
-    source = views.reshaped(source, (lines, given, columns))
-    target = views.reshaped(target, (lines, count, columns))
-    lanes = _lanes(source, target) if space.on_gpu else 1
-    filtering = Filtering(plan.order, window, lanes, max(threads, 2 * given) < 2**30)
+
+def _run_pass(
+    space: "Workspace", plan: Prefilter, axis: int, source: View, target: View, slab: slice
+) -> None:
+    """The target is one slab. So is the source, unless the pass runs along the first axis."""
+    start = (0 if axis else slab.start) - plan.kept_padding(axis)
+    planned = _planned(plan.order, plan.dtype, source.shape, axis, start, target.shape[axis])
+    filtering = planned.filtering
+    if not space.on_gpu or math.gcd(*map(views.address_of, (source, target))) % WIDEST_ACCESS:
+        filtering = filtering._replace(lanes=1)
     boundary, padding, is_odd = plan.extensions[axis]
-    numbers = Int64s(runs), Int64s((*boundary, padding, is_odd)), _constants(plan, shape, slab)
-    space.run(shader(filtering), (source, target, *numbers), None, (threads,))
+    given = (
+        views.reshaped(source, planned.source),
+        views.reshaped(target, planned.target),
+        planned.runs,
+        Int64s((*boundary, padding, is_odd)),
+        _constants(plan, source.shape, slab),
+    )
+    space.run(shader(filtering), given, None, (planned.threads,))
 
 
 def is_ready(space: "Workspace", view: View, plan: Prefilter) -> bool:
@@ -122,37 +135,38 @@ def is_ready(space: "Workspace", view: View, plan: Prefilter) -> bool:
     return view.dtype == plan.dtype and space.is_usable(view) and views.is_packed(view)
 
 
+def _ready(space: "Workspace", source: View, plan: Prefilter) -> View:
+    return source if is_ready(space, source, plan) else space.converted(source, plan.dtype)
+
+
 def fill(space: "Workspace", source: View, target: View, plan: Prefilter) -> None:
     """The source is usable, and does not overlap the target."""
-    if is_ready(space, target, plan):
-        _by_slabs(space, source, plan, target)
-    else:
-        deliver(space, source, plan, lambda done, slab: space.copy(done, target[slab,]))
-
-
-def deliver(space: "Workspace", source: View, plan: Prefilter, take: Deliver) -> None:
-    _by_slabs(space, source, plan, take)
-
-
-def _by_slabs(space: "Workspace", source: View, plan: Prefilter, target: View | Deliver) -> None:
-    if not is_ready(space, source, plan):
-        source = space.converted(source, plan.dtype)
-    axes, (planes, *plane) = list(plan.extensions), plan.result_shape(source.shape)
-    fits_target = not callable(target) and tuple(plane) == source.shape[1:]
-    if axes[0] == 0 and len(axes) % 2 and fits_target:
-        # This pass can write to the target, so it needs no slabs, whose margins would cost time.
-        assert not callable(target)
-        _pass(space, plan, axes.pop(0), source, target, slice(0, planes))
-        source = target
-    if not axes:
+    if not is_ready(space, target, plan):
+        for slab, done in by_slabs(space, source, plan):
+            space.copy(done, target[slab,])
         return
-    buffered = axes if callable(target) else axes[:-1]
-    count, plane_size = min(len(buffered), 2), math.prod(plane)
-    step = max(_SLAB_BYTES // (count * plane_size * plan.dtype.itemsize), 1) if count else planes
+    source, (first, *others) = _ready(space, source, plan), plan.extensions
+    if first == 0 and len(others) % 2 == 0 and source.shape[1:] == target.shape[1:]:
+        # This pass can write to the target, so it needs no slabs, whose margins would cost time.
+        _run_pass(space, plan, 0, source, target, slice(0, None))
+        source, plan = target, plan._replace(extensions={a: plan.extensions[a] for a in others})
+    if plan.extensions:
+        for _ in by_slabs(space, source, plan, target):
+            pass
+
+
+def by_slabs(
+    space: "Workspace", source: View, plan: Prefilter, target: View | None = None
+) -> Iterator[tuple[slice, View]]:
+    """Each slab of the coefficients. With no target, one lasts only until the next is asked for."""
+    source, axes = _ready(space, source, plan), list(plan.extensions)
+    planes, *plane = plan.result_shape(source.shape)
+    count, size = min(len(axes) - (target is not None), 2), math.prod(plane)
+    step = max(_SLAB_BYTES // (count * size * plan.dtype.itemsize), 1) if count else planes
     if 0 in axes:  # The runs must be those of the whole array, or the last bits would differ.
-        run = plan.window(source.shape, 0).run
+        run = window_for(plan.order, plan.dtype, math.prod(source.shape[1:])).run
         step = max(step - step % run, run)
-    buffers = [space.temporary((min(step, planes) * plane_size,), plan.dtype) for _ in range(count)]
+    buffers = [space.temporary((min(step, planes) * size,), plan.dtype) for _ in range(count)]
     for first in range(0, planes, step):
         slab = slice(first, min(first + step, planes))
         current = source if 0 in axes else source[slab,]
@@ -160,12 +174,10 @@ def _by_slabs(space: "Workspace", source: View, plan: Prefilter, target: View | 
         for turn, axis in enumerate(axes):
             if axis:
                 shape[axis] = plane[axis - 1]
-            if axis in buffered:
-                following = views.reshaped(buffers[turn % 2][: math.prod(shape),], tuple(shape))
-            else:
-                assert not callable(target)
+            if target is not None and axis == axes[-1]:
                 following = target[slab,]
-            _pass(space, plan, axis, current, following, slab)
+            else:
+                following = views.reshaped(buffers[turn % 2][: math.prod(shape),], tuple(shape))
+            _run_pass(space, plan, axis, current, following, slab)
             current = following
-        if callable(target):
-            target(current, slab)
+        yield slab, current
