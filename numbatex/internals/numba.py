@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import MethodType
 from typing import Any, TypeVar
 
+from llvmlite.binding.newpassmanagers import NewPassManager
 from numba.core import codegen, compiler, cpu_options, errors, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -82,10 +84,24 @@ def has_own_typing(function: object) -> bool:
     return True
 
 
+class _FreeingCodegen(codegen.JITCPUCodegen):
+    """llvmlite never frees a pass manager, and one that has run holds some 100 KiB."""
+
+    def _freed_when_dropped(self, manager: Any, builder: Any) -> tuple[Any, Any]:
+        manager._dispose = MethodType(NewPassManager._dispose, manager)
+        return manager, builder
+
+    def _module_pass_manager(self, **options: Any) -> tuple[Any, Any]:
+        return self._freed_when_dropped(*super()._module_pass_manager(**options))
+
+    def _function_pass_manager(self, **options: Any) -> tuple[Any, Any]:
+        return self._freed_when_dropped(*super()._function_pass_manager(**options))
+
+
 def _isolated_context() -> Any:
     """Numba's own engine never frees machine code. This one's goes when the code is dropped."""
     cpu_target.target_context.refresh()
-    return cpu_target.target_context.subtarget(_internal_codegen=codegen.JITCPUCodegen("numbatex"))
+    return cpu_target.target_context.subtarget(_internal_codegen=_FreeingCodegen("numbatex"))
 
 
 @global_compiler_lock
