@@ -9,7 +9,7 @@ import numpy as np
 from numbatex.handle import CPU, SIMULATED, Device
 from numbatex.host.array import CudaArray
 from numbatex.host.backend import AnyLevel, Level
-from numbatex.host.contexts import OnDevice, require_agreement
+from numbatex.host.contexts import Switch, require_agreement
 from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.streams import Stream
@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 #: which clamp and mirror both take from that texel. Under border it is the colour, and samples
 #: that are odd about that place, like a reflection turned upside down, give just that.
 _EXTENSIONS = {
-    "clamp": Extension(MODES["reflect"], padding=0, is_odd=0),
-    "mirror": Extension(MODES["reflect"], padding=0, is_odd=0),
-    "wrap": Extension(MODES["grid-wrap"], padding=0, is_odd=0),
-    "border": Extension(MODES["mirror"]._replace(has_constant=1), padding=1, is_odd=1),
+    "clamp": Extension(MODES["reflect"]),
+    "mirror": Extension(MODES["reflect"]),
+    "wrap": Extension(MODES["grid-wrap"]),
+    "border": Extension(MODES["mirror"]._replace(has_constant=1), padding=1, is_odd=True),
 }
 
 
@@ -150,7 +150,7 @@ def prefilter(
         if isinstance(array, CudaArray):
             require_agreement(device, array.device, "a CudaArray")
             device = array.device
-    with OnDevice(device) as context:
+    with Switch(device) as switch:
         queue = streams.resolve(stream, [out, data])
         source, shape, axis, layered = _described(data, channel_axis, layered, queue)
         is_complex = source.dtype.kind == "c"
@@ -161,6 +161,7 @@ def prefilter(
         work = working_precision() if target is None else working_precision(target.dtype)
         dtype = np.result_type(work, np.complex64) if is_complex else work
         plan = _plan_for(shape, axis, layered, address, border_color, dtype)
+        context = switch.context()
         if target is None:
             out, target = context.empty(shape, dtype, queue)
         source, target = _with_parts(source), _with_parts(target)

@@ -1,5 +1,6 @@
 """SciPy's way to fill a result from an input, by an affine map or by given coordinates."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -34,12 +35,12 @@ _OBLIQUE = 0.9
 Part = View | Handle
 
 
-def extension_of(mode: str, padding: int = 0) -> Extension[int]:
+def extension_of(mode: str, padding: int = 0) -> Extension:
     """How the prefilter takes the samples to go on, once they have been padded."""
     own = MODES[mode]
     if not own.laps:
         own = MODES["mirror"]._replace(has_constant=1) if own.has_constant else MODES["reflect"]
-    return Extension(own, padding, 0)
+    return Extension(own, padding)
 
 
 class Method(NamedTuple):
@@ -202,7 +203,7 @@ class Resampler:
             Int64s(Edges.numbers(boundary, method.constant(i), method.padding(i, work), work))
             for i in sources
         )
-        for index in np.ndindex(leading):
+        for index in itertools.product(*map(range, leading)):
             where = _at(coordinates, index, self._shape) or Int64s((*numbers, *index))
             given = source, where, edges if is_paired else edges[0]
             space.run(shader, given, out[index] if index else out, None, -1 if is_paired else None)

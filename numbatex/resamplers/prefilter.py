@@ -18,6 +18,7 @@ from numbatex.runtime.views import View
 from numbatex.sampling import prefilter as steps
 from numbatex.sampling.precision import bits_of
 from numbatex.sampling.prefilter import Extension, Filtering, Runs
+from numbatex.shaders.frames import THREADS
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 from numbatex.spec.limits import WIDEST_ACCESS
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 #: The total size of a call's buffers. The memory pool keeps this much between calls.
 _SLAB_BYTES = 64 << 20
 _TILE = 256
+#: Of one multiprocessor.
+_REGISTERS = 1 << 16
 #: Enough for four complex channels.
 _MOST_CONSTANTS = 8
 
@@ -40,7 +43,7 @@ class Prefilter(NamedTuple):
     #: The precision of the arithmetic.
     dtype: np.dtype
     #: For each axis to filter, in order.
-    extensions: Mapping[int, Extension[int]]
+    extensions: Mapping[int, Extension]
     #: What the padding holds: one number, or an array that broadcasts to the data. That has an
     #: axis for up to four channels, and a last one for the parts of a complex number.
     constant: float | np.ndarray = 0.0
@@ -66,7 +69,11 @@ def shader(plan: Filtering) -> OwnShader:
     ) -> None:
         filter_run(at[0], source, target, runs, beyond, constants)
 
-    return OwnShader(prefilter, plan.window.run)
+    # A thread needs registers for its samples and little else. Left alone, the assembler takes
+    # twice as many, and too few threads remain to hide the reads.
+    run, margin = plan.window
+    registers = (run + 2 * margin) * plan.dtype.itemsize // 4 + 16
+    return OwnShader(prefilter, run, resident_blocks=_REGISTERS // (THREADS * registers))
 
 
 def _constants(plan: Prefilter, shape: Shape, slab: slice) -> Int64s:
@@ -88,12 +95,21 @@ class _Pass(NamedTuple):
     source: Shape
     target: Shape
     runs: Int64s
+    beyond: Int64s
     threads: int
     filtering: Filtering
 
 
 @lru_cache(256)
-def _planned(order: int, dtype: np.dtype, shape: Shape, axis: int, start: int, count: int) -> _Pass:
+def _planned(
+    order: int,
+    dtype: np.dtype,
+    extension: Extension,
+    shape: Shape,
+    axis: int,
+    start: int,
+    count: int,
+) -> _Pass:
     """It makes ``count`` coefficients along the axis, from the source's index ``start`` on."""
     lines, given, columns = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     run, margin = window = window_for(order, dtype, columns)
@@ -103,28 +119,30 @@ def _planned(order: int, dtype: np.dtype, shape: Shape, axis: int, start: int, c
     tile = min(columns, _TILE)
     runs = Runs(start, leading, inner, total - inner, tile, -(-columns // tile))
     threads = lines * runs.tiles * total * tile
-    lanes = WIDEST_ACCESS // dtype.itemsize
-    has_whole_words = columns == 1 and math.gcd(given, count, start) % lanes == 0
-    narrow = max(threads, 2 * given) < 2**30
-    filtering = Filtering(order, window, lanes if has_whole_words else 1, narrow)
-    return _Pass((lines, given, columns), (lines, count, columns), Int64s(runs), threads, filtering)
+    word = WIDEST_ACCESS // dtype.itemsize
+    lanes = word if columns == 1 and math.gcd(given, count, start) % word == 0 else 1
+    (boundary, padding, is_odd), narrow = extension, max(threads, 2 * given) < 2**30
+    filtering = Filtering(order, dtype, window, lanes, narrow, padding > 0, is_odd)
+    numbers = Int64s(runs), Int64s((*boundary, padding))
+    return _Pass((lines, given, columns), (lines, count, columns), *numbers, threads, filtering)
 
 
 def _run_pass(
     space: "Workspace", plan: Prefilter, axis: int, source: View, target: View, slab: slice
 ) -> None:
     """The target is one slab. So is the source, unless the pass runs along the first axis."""
-    start = (0 if axis else slab.start) - plan.kept_padding(axis)
-    planned = _planned(plan.order, plan.dtype, source.shape, axis, start, target.shape[axis])
+    start, count = (0 if axis else slab.start) - plan.kept_padding(axis), target.shape[axis]
+    planned = _planned(
+        plan.order, plan.dtype, plan.extensions[axis], source.shape, axis, start, count
+    )
     filtering = planned.filtering
     if not space.on_gpu or math.gcd(*map(views.address_of, (source, target))) % WIDEST_ACCESS:
         filtering = filtering._replace(lanes=1)
-    boundary, padding, is_odd = plan.extensions[axis]
     given = (
         views.reshaped(source, planned.source),
         views.reshaped(target, planned.target),
         planned.runs,
-        Int64s((*boundary, padding, is_odd)),
+        planned.beyond,
         _constants(plan, source.shape, slab),
     )
     space.run(shader(filtering), given, None, (planned.threads,))

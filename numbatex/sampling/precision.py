@@ -2,12 +2,14 @@
 
 import ctypes
 import struct
+from functools import cache
 
 import numpy as np
 
 from numbatex.ir.program import F32, F64, I64, U32, Value
 
 
+@cache
 def working_precision(*dtypes: np.dtype) -> np.dtype:
     """float32 if it holds every value of those real or complex types, and else float64."""
     return F32 if all(np.can_cast(dtype, np.complex64) for dtype in dtypes) else F64

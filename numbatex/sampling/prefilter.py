@@ -23,11 +23,19 @@ class Filtering(NamedTuple):
     """All that a shader is compiled for, beside the types of its arguments."""
 
     order: int
+    dtype: np.dtype
     window: Window
     #: The neighbouring samples that move in one access. More than one need a single column.
     lanes: int = 1
     #: The count of threads, and twice the length of the axis, fit in 30 bits.
     narrow: bool = True
+    #: Of the ``Extension``. Without them, the runs at the ends take much less code.
+    is_padded: bool = False
+    is_odd: bool = False
+
+    @property
+    def index_dtype(self) -> np.dtype:
+        return I32 if self.narrow else I64
 
 
 class Runs(NamedTuple, Generic[Number]):
@@ -44,13 +52,13 @@ class Runs(NamedTuple, Generic[Number]):
     tiles: Number
 
 
-class Extension(NamedTuple, Generic[Number]):
+class Extension(NamedTuple):
     """How the samples go on past each end, once ``padding`` elements have been put there."""
 
-    boundary: Boundary[Number]
-    padding: Number
-    #: Whether the mirror image is also turned upside down, about the constant.
-    is_odd: Number
+    boundary: Boundary[int]
+    padding: int = 0
+    #: Whether the mirror image is also turned upside down, about one element of padding.
+    is_odd: bool = False
 
 
 def _divided(p: Program, number: Value, divisor: Value) -> tuple[Value, Value]:
@@ -61,7 +69,7 @@ def _divided(p: Program, number: Value, divisor: Value) -> tuple[Value, Value]:
 def _inner_run(
     plan: Filtering, p: Program, source: ArrayValue, target: ArrayValue, read: Values, write: Values
 ) -> None:
-    (run, margin), lanes, dtype = plan.window, plan.lanes, source.kind.dtype
+    (run, margin), lanes, dtype = plan.window, plan.lanes, plan.dtype
     reach = range(-margin, run + margin, lanes)
     if lanes == 1:
         samples = [arrays.load(p, source, read, (0, k, 0))[0] for k in reach]
@@ -86,31 +94,32 @@ def _constant(p: Program, source: ArrayValue, read: Values, constants: Values) -
 
 
 def _extended(
-    plan: Filtering,
-    p: Program,
-    source: ArrayValue,
-    read: Values,
-    extension: Extension[Value],
-    constant: Value,
+    plan: Filtering, p: Program, source: ArrayValue, read: Values, beyond: Values, constant: Value
 ) -> list[Value]:
     """The samples of a run and its margins, wherever those lie."""
-    (line, first, column), (run, margin) = read, plan.window
-    index: np.dtype = I32 if plan.narrow else I64
-    boundary = Boundary(*(number.to(index) for number in extension.boundary))
-    count, padding = arrays.extent(p, source, 1).to(index), extension.padding.to(index)
+    (line, first, column), (run, margin), dtype = read, plan.window, plan.index_dtype
+    *fields, padding = (number.to(dtype) for number in beyond)
+    boundary, count = Boundary(*fields), arrays.extent(p, source, 1).to(dtype)
     padded = count + padding * 2
     period, fold = boundaries.period(p, boundary, padded), boundaries.fold(p, boundary, padded)
-    upright = p.where(extension.is_odd, "ne", 0, padded, period)
-    start = p.compute("modulo", first + extension.padding - margin, period.to(I64)).to(index)
-    samples = []
-    for place in addressing.repeating_run(p, "wrap", start, run + 2 * margin, period):
-        landing = boundaries.clamped(
-            p, boundary, p.compute("min", place, fold - place) - padding, count
-        )
-        (sample,) = arrays.load(p, source, [line, unsigned(landing.index), column])
-        sample = p.where(place, "lt", upright, sample, (constant + constant) - sample)
-        samples.append(p.where(p.all_hold(landing.tests), "ne", 0, sample, constant))
-    return samples
+    start = p.compute("modulo", first + padding.to(I64) - margin, period.to(I64)).to(dtype)
+
+    def load(index: Value) -> Value:
+        return arrays.load(p, source, [line, unsigned(index), column])[0]
+
+    def sample_at(place: Value) -> Value:
+        index = p.compute("min", place, fold - place)
+        if not plan.is_padded:
+            return load(index)
+        index -= padding
+        sample = load(addressing.resolve(p, "clamp", index, count))
+        if not plan.is_odd:
+            return p.where(index * boundary.has_constant, "below", count, sample, constant)
+        image = p.where(place - padded, "below", count, (constant + constant) - sample, constant)
+        return p.where(place - padding, "below", count, sample, image)
+
+    places = addressing.repeating_run(p, "wrap", start, run + 2 * margin, period)
+    return list(map(sample_at, places))
 
 
 def filter_run(
@@ -123,7 +132,7 @@ def filter_run(
     beyond: Values,
     constants: Values,
 ) -> None:
-    """``numbers`` are the fields of ``Runs``, and ``beyond`` is a flattened ``Extension``."""
+    """``numbers`` are the fields of ``Runs``, and ``beyond`` is a boundary and its padding."""
     counter: np.dtype = U32 if plan.narrow else I64
     runs, thread = Runs(*(number.to(counter) for number in numbers)), thread.to(counter)
     inner_threads = arrays.extent(p, source, 0).to(counter) * runs.tiles * runs.inner * runs.tile
@@ -139,14 +148,13 @@ def filter_run(
     read, write = (line, first + Runs(*numbers).start, column), (line, first, column)
 
     def at_an_end() -> None:
-        *boundary, padding, is_odd = beyond
-        extension = Extension(Boundary(*boundary), padding, is_odd)
-        constant, last = _constant(p, source, read, constants), arrays.extent(p, target, 1) - 1
-        samples = _extended(plan, p, source, read, extension, constant)
+        samples = _extended(plan, p, source, read, beyond, _constant(p, source, read, constants))
         results = coefficients(samples, plan.window.margin, plan.order)
+        start, count = (n.to(plan.index_dtype) for n in (first, arrays.extent(p, target, 1)))
         # This goes backwards, so that the last element's own value lands after those past the end.
         for k, value in reversed(list(enumerate(results))):
-            arrays.store(p, target, [line, p.compute("min", first + k, last), column], [value])
+            index = unsigned(p.compute("min", start + k, count - 1))
+            arrays.store(p, target, [line, index, column], [value])
 
     def within_columns() -> None:
         p.branch(is_inner, lambda: _inner_run(plan, p, source, target, read, write), at_an_end)

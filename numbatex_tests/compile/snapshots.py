@@ -171,9 +171,12 @@ def own_kernels():
     yield rule("chunk", lambda p, a: p.emit("store", [a, *p.emit("load", [a], [U32] * 4)], []), I64)
     level, triple = surface("1d", "u1"), Group((I64,) * 3)
     lines, numbers = Array(F32, 3), Group((I64,) * 6)
-    for plan in (Filtering(3, Window(1, 1), 1, False), Filtering(3, Window(2, 2), 2, True)):
+    for plan in (
+        Filtering(3, F32, Window(1, 1), 1, False, True, True),
+        Filtering(3, F32, Window(2, 2), 2, True),
+    ):
         names = "thread", "source", "target", "numbers", "beyond", "constants"
-        kinds = I64, lines, lines, numbers, numbers, Group((I64,))
+        kinds = I64, lines, lines, numbers, Group((I64,) * 5), Group((I64,))
         yield trace("prefilter", partial(filter_run, plan), names, kinds)
     rgb = converting.Conversion(
         "2d", NUMBERS[0], 3, True, memory.Element(F32), 3, 4, "texel", 4, ()

@@ -60,8 +60,8 @@ def test_int64_coordinates_bring_no_advice_about_float64():
 
 @pytest.mark.parametrize(("run", "lanes", "constants"), [(32, 1, 1), (8, 4, 11)])
 def test_the_prefilter_stores_each_coefficient_once_on_each_path(run, lanes, constants):
-    arguments = VOLUME, VOLUME, integers(6), integers(6), integers(constants)
-    ptx = own_ptx(prefilter.shader(Filtering(3, Window(run, 12), lanes)), (4096,), arguments)
+    arguments = VOLUME, VOLUME, integers(6), integers(5), integers(constants)
+    ptx = own_ptx(prefilter.shader(Filtering(3, F32, Window(run, 12), lanes)), (4096,), arguments)
     assert run < ptx.count("st.global") <= run + run // lanes
     assert (".f64" in ptx, "ld.global.v4" in ptx) == (False, lanes > 1)
 
