@@ -17,7 +17,8 @@ def _resampling(plan: Resampling) -> Callable[..., Any]:
     rules = maps.locate, maps.unclamped, maps.doubled, maps.bound, maps.constant, maps.finish
     locate, unclamped, doubled, bound, constant, finish = (intrinsic_of(r, plan) for r in rules)
     add_inside, add_at_edge = (intrinsic_of(maps.add_part, plan, e) for e in (False, True))
-    inner_parts, edge_parts, may_be_far = plan.parts(False), plan.parts(True), plan.may_be_far
+    inner_parts, edge_parts = plan.parts(at_edge=False), intrinsic_of(maps.edge_parts, plan)
+    splits_at_edge, may_be_far = bool(plan.looped(at_edge=True)), plan.may_be_far
 
     def resample(at: Any, source: Any, where: Any, edges: Any) -> Any:
         index, fractions, is_interior, total = locate(at, source, where, edges)
@@ -33,7 +34,7 @@ def _resampling(plan: Resampling) -> Callable[..., Any]:
             if is_cut or is_undefined:
                 total = constant(edges, is_undefined)
             else:
-                for part in range(edge_parts):
+                for part in range(edge_parts(edges) if splits_at_edge else 1):
                     total = add_at_edge(total, source, edges, floors, fractions, part)
         return finish(total)
 

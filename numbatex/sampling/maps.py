@@ -199,6 +199,15 @@ def bound(
     return tuple(moved), is_cut
 
 
+def edge_parts(plan: Resampling, p: Program, edges: Values) -> Value:
+    """The assembler would unroll a loop to a constant, and spill registers on every path.
+
+    So the count is hidden from it, by a ``max`` with a flag that can never be the greater.
+    """
+    flag = Edges.of(edges, plan.work).boundary.has_constant
+    return p.compute("max", flag.to(U32), plan.parts(at_edge=True))
+
+
 def add_part(
     plan: Resampling,
     at_edge: bool,
