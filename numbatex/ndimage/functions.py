@@ -64,7 +64,8 @@ def map_coordinates(
     :param coordinates: An array whose first axis runs over the input's axes, or a sequence of one
         array for each of them. Element ``i`` of an axis is at position ``i``.
     :param output: A dtype for the result, or an array to fill, which may overlap the input. By
-        default the result has the input's dtype. Integers are rounded, and saturate.
+        default the result has the input's dtype. Integers are rounded, and saturate. A bool is
+        True from 0.5 up. This dtype and the input's decide the precision of the arithmetic.
     :param order: The order of the B-spline, from 0 to 5.
     :param mode: What lies outside the input: ``"constant"``, ``"grid-constant"``, ``"nearest"``,
         ``"mirror"``, ``"reflect"``, ``"grid-mirror"``, ``"wrap"`` or ``"grid-wrap"``, as in SciPy.

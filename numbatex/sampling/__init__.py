@@ -10,4 +10,6 @@ The other modules find the source for a position, each under its own conventions
 - ``array_source`` and ``texture_source``, under CUDA's, for the ``functions`` of ``nt.interp``;
 - ``positions``, ``boundaries`` and ``maps``, under SciPy's;
 - ``grids``, under PyTorch's.
+
+``prefilter`` turns samples into a spline's coefficients, and ``precision`` chooses the arithmetic.
 """
