@@ -155,12 +155,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         The copy converts between float types, and where NumPy's safe casting allows. Pageable host
         memory may be overwritten as soon as the call returns.
         """
-        level, queue = self._resource, streams.resolve(stream, [data])
-        source, start, shape = self._other_side(data, channel_axis, origin, queue, writable=False)
-        if isinstance(source, Level):
-            _copy_between(source, (0,) * len(shape), level, start, shape, queue)
-        else:
-            level.context.write(level, start, source, queue)
+        self._copy(True, data, channel_axis, origin, stream)
 
     def copy_to(
         self,
@@ -174,12 +169,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
 
         A copy to host memory is complete when the call returns.
         """
-        level, queue = self._resource, streams.resolve(stream, [out])
-        target, start, shape = self._other_side(out, channel_axis, origin, queue, writable=True)
-        if isinstance(target, Level):
-            _copy_between(level, start, target, (0,) * len(shape), shape, queue)
-        else:
-            level.context.read(level, start, target, queue)
+        self._copy(False, out, channel_axis, origin, stream)
         return out
 
     def copy_to_host(self, *, stream: object = None) -> np.ndarray:
@@ -187,16 +177,26 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         _ = self._resource
         return self.copy_to(np.empty(self._layout.host_shape, self.dtype), stream=stream)
 
+    def _copy(
+        self, writes: bool, given: object, channel_axis: object, origin: object, stream: object
+    ) -> None:
+        level, queue = self._resource, streams.resolve(stream, [given])
+        other, start = self._other_side(given, channel_axis, origin, queue, not writes)
+        if isinstance(other, Level) and other.context is not level.context:
+            _copy_across(level, writes, start, other, queue)
+        else:
+            level.context.transfer(level, writes, start, other, queue)
+
     def _other_side(
         self, other: object, channel_axis: object, origin: object, stream: Stream, writable: bool
-    ) -> tuple[View | AnyLevel, Shape, Shape]:
-        """What a copy reads or writes, with its channels last, and the box's origin and shape."""
+    ) -> tuple[View | AnyLevel, Shape]:
+        """What a copy reads or writes, with its channels last, and the box's origin."""
         if isinstance(other, CudaArray):
             if channel_axis not in (None, -1, len(other.shape)):
                 raise ValueError(
                     f"channel_axis={channel_axis!r} does not apply to a CudaArray: leave it out."
                 )
-            return other._resource, *self._checked_box(other._resource, origin, writable)
+            return other._resource, self._checked_origin(other._resource, origin, writable)
         view = interop.as_view(other, stream, writable=writable)
         if type(view) is not DeviceView or origin is not None or type(channel_axis) is not int:
             return self._checked_view(view, channel_axis, origin, writable)
@@ -207,29 +207,23 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
             blank = DeviceView(0, view.shape, view.strides, view.dtype)
             last = self._checked_view(blank, channel_axis, None, writable)
             self._last_copy = form, last
-        texels, start, shape = last
-        return (
-            view.restrided(view.pointer, texels.shape, texels.strides, texels.dtype),
-            start,
-            shape,
-        )
+        texels, start = last
+        return view.restrided(view.pointer, texels.shape, texels.strides, texels.dtype), start
 
     def _checked_view(
         self, view: View, channel_axis: object, origin: object, writable: bool
-    ) -> tuple[View, Shape, Shape]:
+    ) -> tuple[View, Shape]:
         if view.ndim <= len(self.shape) and self.channels == 1:
             if channel_axis is not None:  # It must be an axis that the channel could have had.
                 normalized_axis(channels_last(view, None), channel_axis)
             channel_axis = None
         view = channels_last(view, channel_axis if view.ndim else None)
-        box = self._checked_box(view, origin, writable)
+        start = self._checked_origin(view, origin, writable)
         if writable and view.dtype.kind == "c" and self.dtype.kind != "c":
             raise TypeError(f"out is {view.dtype}, and these texels are real: pass out.real.")
-        return as_parts(view), *box
+        return as_parts(view), start
 
-    def _checked_box(
-        self, other: View | AnyLevel, origin: object, writable: bool
-    ) -> tuple[Shape, Shape]:
+    def _checked_origin(self, other: View | AnyLevel, origin: object, writable: bool) -> Shape:
         source, target = (self, other) if writable else (other, self)
         formats.require_lossless(source.dtype, target.dtype)
         shape, channels, rank = tuple(other.shape[:-1]), other.shape[-1], len(self.shape)
@@ -252,7 +246,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
                 f"a box of shape {shape} at origin={start} does not lie within shape {self.shape}: "
                 f"pass {rank} indices in NumPy order, none negative, that leave room for the box."
             )
-        return start, shape
+        return start
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("a CudaArray is in device memory: read it with copy_to_host().")
@@ -274,19 +268,16 @@ def _array_address(handle: Any) -> int:
     return address
 
 
-def _copy_between(
-    source: AnyLevel, start: Shape, target: AnyLevel, origin: Shape, shape: Shape, stream: Stream
+def _copy_across(
+    level: AnyLevel, writes: bool, origin: Shape, other: AnyLevel, stream: Stream
 ) -> None:
-    if source.context is target.context:
-        source.context.copy(source, start, target, origin, shape, stream)
-        return
-    # One of them is on the CPU, where no stream applies.
-    queues = [
-        streams.DEFAULT if side.context.device == CPU else stream for side in (source, target)
-    ]
-    texels = np.empty((*shape, source.layout.channels), source.layout.dtype)
-    source.context.read(source, start, texels, queues[0])
-    target.context.write(target, origin, texels, queues[1])
+    """Through host memory. One of the two is on the CPU, where no stream applies."""
+    box, whole = (level, origin), (other, (0,) * len(origin))
+    (source, start), (target, end) = (whole, box) if writes else (box, whole)
+    queues = [streams.DEFAULT if s.context.device == CPU else stream for s in (source, target)]
+    texels = np.empty((*other.layout.shape, source.layout.channels), source.layout.dtype)
+    source.context.transfer(source, False, start, texels, queues[0])
+    target.context.transfer(target, True, end, texels, queues[1])
 
 
 class LevelError(ValueError, IndexError):

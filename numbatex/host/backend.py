@@ -170,21 +170,10 @@ class Context(ABC, Generic[S]):
         """A new array of ``source``, converted by the rule of ``dtype=``, with its mip levels."""
 
     @abstractmethod
-    def write(self, level: Level[S], origin: Shape, source: View, stream: Stream) -> None: ...
-
-    @abstractmethod
-    def read(self, level: Level[S], origin: Shape, target: View, stream: Stream) -> None: ...
-
-    @abstractmethod
-    def copy(
-        self,
-        source: Level[S],
-        start: Shape,
-        target: Level[S],
-        origin: Shape,
-        shape: Shape,
-        stream: Stream,
-    ) -> None: ...
+    def transfer(
+        self, level: Level[S], writes: bool, origin: Shape, other: View | Level[S], stream: Stream
+    ) -> None:
+        """Copy all of ``other`` into the box at ``origin`` if ``writes``, and else out of it."""
 
     @abstractmethod
     def generate_mipmaps(self, storage: S, srgb: bool, stream: Stream) -> None: ...

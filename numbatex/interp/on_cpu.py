@@ -16,7 +16,7 @@ from numbatex.workspaces.cpu import Workspace
 
 def _memory(side: View | CpuLevel) -> np.ndarray:
     if isinstance(side, Level):
-        return side.storage.texels[side.first][..., : side.layout.channels]
+        return on_host(side)[..., : side.layout.channels]
     return on_host(side)
 
 

@@ -30,9 +30,6 @@ class _OnStream(Workspace):
     def __init__(self, gpu: Gpu, stream: int, temporaries: ExitStack) -> None:
         self._gpu, self.stream, self._temporaries = gpu, stream, temporaries
 
-    def is_usable(self, view: View) -> bool:
-        return isinstance(view, DeviceView) and view.is_aligned
-
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
         scratch = self._gpu.scratch(math.prod(shape) * dtype.itemsize, self.stream)
         return DeviceView.packed(self._temporaries.enter_context(scratch), shape, dtype)
@@ -44,19 +41,16 @@ def _copy_in(gpu: Gpu, stream: Stream, source: View | GpuLevel, copy: DeviceView
         texels = views.reshaped(copy, (*layout.shape, layout.channels))
         Transfer(source, False, stream).run((0,) * len(layout.shape), texels)
     else:
-        pitched.fill(gpu, copy, source, stream)
+        pitched.copy(gpu, source, copy, stream)
 
 
 def _copy_out(gpu: Gpu, stream: Stream, target: View | GpuLevel, done: View, slab: slice) -> None:
-    assert isinstance(done, DeviceView)
     if isinstance(target, Level):
         _, *plane = target.layout.shape
         texels = views.reshaped(done, (done.shape[0], *plane, target.layout.channels))
         Transfer(target, True, stream).run((slab.start, *(0 for _ in plane)), texels)
-    elif isinstance(target, DeviceView):
-        gpu.kernels.copy(done, target[slab,], stream.handle)
     else:
-        pitched.read(gpu, done, target[slab], stream)
+        pitched.copy(gpu, done, target[slab,], stream)
 
 
 def run(

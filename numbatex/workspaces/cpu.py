@@ -9,7 +9,7 @@ import numpy as np
 from numbatex.runtime import interop, streams
 from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.interop import Kind
-from numbatex.runtime.views import View
+from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 
@@ -49,11 +49,15 @@ class Workspace:
 
     def is_usable(self, view: View) -> bool:
         """Whether a shader can reach the view as it is."""
+        if self.on_gpu:
+            return isinstance(view, DeviceView) and view.is_aligned
         return isinstance(view, np.ndarray) and view.dtype.isnative and view.flags.aligned
 
     def usable(self, view: View) -> View:
-        assert isinstance(view, np.ndarray)
-        return view if self.is_usable(view) else view.astype(view.dtype.newbyteorder("="))
+        if self.is_usable(view):
+            return view
+        self.copy_unusable(view, copy := self.temporary(view.shape, view.dtype.newbyteorder("=")))
+        return copy
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> View:
         return np.empty(shape, dtype)
@@ -86,13 +90,14 @@ class Workspace:
     def copy(self, source: View, target: View) -> None:
         """The source is usable, and does not overlap the target."""
         if not self.is_usable(target):
-            self.copy_to_unusable(source, target)
+            self.copy_unusable(source, target)
         elif math.prod(target.shape):
             for index in np.ndindex(target.shape[:-MOST_AXES]):
                 at: Any = index if target.ndim else (None,)
                 self.run(_copy, (source[at],), target[at])
 
-    def copy_to_unusable(self, source: View, target: View) -> None:
+    def copy_unusable(self, source: View, target: View) -> None:
+        """A shader cannot reach one of the two. A source like that is copied to a temporary."""
         assert isinstance(source, np.ndarray) and isinstance(target, np.ndarray)
         target[...] = source
 

@@ -94,29 +94,6 @@ class GpuWorkspace(Workspace):
                 self._foreign.append(view)
         return view
 
-    def is_usable(self, view: View) -> bool:
-        return type(view) is DeviceView and view.is_aligned
-
-    def usable(self, view: View) -> View:
-        if self.is_usable(view):
-            return view
-        copy = self.temporary(view.shape, view.dtype.newbyteorder("="))
-        if 0 in view.shape:
-            return copy
-        if isinstance(view, DeviceView):
-            self._copy_unaligned(view, copy)
-        else:
-            with RelaxedCapture():
-                pitched.fill(self.context.gpu, copy, view, self.queue)
-        return copy
-
-    def _copy_unaligned(self, *sides: DeviceView) -> None:
-        """The kernel that can do this takes only three axes, and one for a number's parts."""
-        with RelaxedCapture():
-            for at in np.ndindex(sides[0].shape[:-3]):
-                source, target = (views.as_parts(views.channels_last(s, None)[at]) for s in sides)
-                self.context.gpu.kernels.copy(source, target, self.stream)
-
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
         library, device = self._library, self.context.device
         is_safe = library.serves_graphs or not self.queue.capturing
@@ -157,19 +134,23 @@ class GpuWorkspace(Workspace):
         driver.make_wait(self.stream, current)
         return rounded
 
-    def copy_to_unusable(self, source: View, target: View) -> None:
+    def copy_unusable(self, source: View, target: View) -> None:
         if 0 in target.shape:
             return
-        assert isinstance(source, DeviceView)
-        if isinstance(target, DeviceView):
-            self._copy_unaligned(source, target)
+        if isinstance(source, DeviceView) and isinstance(target, DeviceView):
+            # The kernel that can do this takes only three axes, and one for a number's parts.
+            sides = [views.as_parts(views.channels_last(s, None)) for s in (source, target)]
+            with RelaxedCapture():
+                for at in np.ndindex(source.shape[:-3]):
+                    self.context.gpu.kernels.copy(sides[0][at], sides[1][at], self.stream)
             return
         dtype = target.dtype.newbyteorder("=")
-        if source.dtype != dtype or not views.is_packed(source):
+        if isinstance(source, DeviceView) and not (
+            source.dtype == dtype and views.is_packed(source)
+        ):
             source = self.converted(source, dtype)
-        assert isinstance(source, DeviceView)
         with RelaxedCapture():
-            pitched.read(self.context.gpu, source, target, self.queue)
+            pitched.copy(self.context.gpu, source, target, self.queue)
 
     def texture(self, source: View, is_oblique: bool, order: int) -> Any:
         assert isinstance(source, DeviceView)

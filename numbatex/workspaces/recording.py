@@ -108,9 +108,6 @@ class Recording(Workspace):
         weakref.finalize(lease, self._free.append, block)
         return DeviceView.packed(block.address, shape, dtype, lease)
 
-    def is_usable(self, view: View) -> bool:
-        return isinstance(view, DeviceView) and view.is_aligned
-
     def usable(self, view: View) -> View:
         if not self.is_usable(view) or view.dtype.kind not in "biufc":
             raise NotRecordable

@@ -58,6 +58,27 @@ def test_between_arrays(driver, geometry, dtype):
     assert_array_equal(target.copy_to_host(), data)
 
 
+@pytest.mark.parametrize("devices", [(0, 0), (0, "cpu"), ("cpu", 0), ("cpu", "cpu")])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_a_box_goes_to_and_from_another_array(driver, devices, dtype):
+    data, (ours, theirs) = random_texels((5, 7, 3), "u1"), devices
+    part = nt.CudaArray((2, 3), dtype, channels=3, device=theirs)
+    nt.to_cuda_array(data, channel_axis=-1, device=ours).copy_to(part, origin=(1, 2))
+    whole = nt.CudaArray((5, 7), "f4", channels=3, device=ours)
+    whole.copy_from(part, origin=(3, 1))
+    expected = np.zeros_like(data)
+    expected[3:, 1:4] = data[1:3, 2:5]
+    assert_array_equal(whole.copy_to_host(), expected)
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">c8"])
+def test_arrays_that_a_shader_cannot_reach_go_through_temporaries(driver, dtype):
+    data = random_texels((2, 3, 4, 10), "f4").view(dtype[1:]).astype(dtype)
+    out = Exported(driver, np.zeros_like(data))
+    nt.ndimage.shift(Exported(driver, data), (0, 0, 1, 0), out, order=0, mode="grid-wrap")
+    assert_array_equal(values(driver, out), np.roll(data, 1, 2))
+
+
 @pytest.fixture
 def small_buffers(monkeypatch):
     monkeypatch.setattr(staging, "BUFFER_BYTES", 256)
@@ -89,9 +110,9 @@ def test_ordinary_memory_takes_the_same_routes(driver, request, shape, layout, s
     source, target = np.asarray(lay_out(data)), np.asarray(lay_out(data * 0 - np.ones(shape, "f4")))
     memory = DeviceView.packed(driver.allocate(data.nbytes), shape, data.dtype)
     gpu, side = current_gpu(), Stream(driver.stream().handle)
-    pitched.fill(gpu, memory, source, side)
+    pitched.copy(gpu, source, memory, side)
     source[...] = 9
-    pitched.read(gpu, memory, target, side)
+    pitched.copy(gpu, memory, target, side)
     assert_array_equal(target, data)
     assert driver.calls["cuMemAllocHost"] == (
         size == "large" and layout != "pinned" and shape != ()
@@ -193,6 +214,15 @@ def test_the_prefilter_makes_one_pass_for_each_axis(driver, place):
     assert driver.launches.count(("prefilter",)) == 3
     expected = solved(data, {0: "wrap", 1: "mirror", 2: "border"})
     np.testing.assert_allclose(out.values, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("place", [*PLACES, "array"])
+def test_the_prefilter_fills_an_output_of_another_type(driver, place):
+    data, blank = np.random.default_rng(0).random((3, 4), np.float32), np.zeros((3, 4), "f2")
+    out = nt.to_cuda_array(blank) if place == "array" else PLACES[place](driver, blank)
+    nt.interp.prefilter(data, address="wrap", out=out)
+    found = out.copy_to_host() if place == "array" else values(driver, out)
+    np.testing.assert_allclose(found, solved(data, {0: "wrap", 1: "wrap"}), atol=2e-3)
 
 
 @pytest.mark.parametrize(

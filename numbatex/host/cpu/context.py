@@ -9,7 +9,7 @@ import numpy as np
 from numbatex.handle import CPU, SIMULATED, Place
 from numbatex.host import backend
 from numbatex.host.backend import Level, LinearMemory
-from numbatex.host.cpu.resources import CpuLevel, Storage, Surface, Table, Texture, box_of
+from numbatex.host.cpu.resources import CpuLevel, Storage, Surface, Table, Texture
 from numbatex.model import filters
 from numbatex.runtime import interop, streams, views
 from numbatex.runtime.streams import Stream
@@ -22,7 +22,9 @@ from numbatex.spec.sampler import Sampler
 from numbatex.spec.srgb import colour_channels
 
 
-def on_host(view: View) -> np.ndarray:
+def on_host(view: View | CpuLevel) -> np.ndarray:
+    if isinstance(view, Level):
+        return view.storage.texels[view.first]
     if not isinstance(view, np.ndarray):
         raise TypeError(
             "the array is on a GPU, and this call is on the CPU. Copy the array to the host first, "
@@ -59,25 +61,13 @@ class CpuContext(backend.Context[Storage]):
         self.generate_mipmaps(storage, srgb, stream)
         return Level(storage)
 
-    def write(self, level: CpuLevel, origin: Shape, source: View, stream: Stream) -> None:
-        refuse_stream(stream)
-        views.convert(on_host(source), box_of(level, origin, source.shape))
-
-    def read(self, level: CpuLevel, origin: Shape, target: View, stream: Stream) -> None:
-        refuse_stream(stream)
-        views.convert(box_of(level, origin, target.shape), on_host(target))
-
-    def copy(
-        self,
-        source: CpuLevel,
-        start: Shape,
-        target: CpuLevel,
-        origin: Shape,
-        shape: Shape,
-        stream: Stream,
+    def transfer(
+        self, level: CpuLevel, writes: bool, origin: Shape, other: View | CpuLevel, stream: Stream
     ) -> None:
         refuse_stream(stream)
-        views.convert(box_of(source, start, shape), box_of(target, origin, shape))
+        at = tuple(slice(start, start + extent) for start, extent in zip(origin, other.shape))
+        box, memory = on_host(level)[at], on_host(other)
+        views.convert(*((memory, box) if writes else (box, memory)))
 
     def generate_mipmaps(self, storage: Storage, srgb: bool, stream: Stream) -> None:
         refuse_stream(stream)

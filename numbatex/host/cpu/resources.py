@@ -14,7 +14,6 @@ from numbatex.host.backend import Level, LinearMemory
 from numbatex.model.memory import TextureMemory
 from numbatex.model.surface import SURFACE, SurfaceUnit
 from numbatex.runtime import views
-from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
 from numbatex.spec.limits import require_array_fit
 from numbatex.spec.sampler import Sampler
@@ -49,11 +48,6 @@ class Storage(backend.Storage):
 
 
 CpuLevel = Level[Storage]
-
-
-def box_of(level: CpuLevel, origin: Shape, shape: Shape) -> np.ndarray:
-    box = tuple(slice(start, start + extent) for start, extent in zip(origin, shape))
-    return level.storage.texels[level.first][box]
 
 
 class Texture(backend.TextureObject):

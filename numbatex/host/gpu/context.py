@@ -110,34 +110,15 @@ class GpuContext(backend.Context[Storage]):
                 work.finish()
         return level
 
-    def _transfer(
-        self, writes: bool, level: GpuLevel, origin: Shape, view: View, stream: Stream
+    def transfer(
+        self, level: GpuLevel, writes: bool, origin: Shape, other: View | GpuLevel, stream: Stream
     ) -> None:
-        on_host = type(view) is not DeviceView
+        on_host = isinstance(other, np.ndarray)
         waits = on_host and not stream.capturing and (stream.is_default or not writes)
-        with Ordered(self.gpu, stream, view) as work:
-            Transfer(level, writes, stream, waits).run(origin, view)
+        with Ordered(self.gpu, stream, other) as work:
+            Transfer(level, writes, stream, waits).run(origin, other)
             if waits:
                 work.finish()
-
-    def write(self, level: GpuLevel, origin: Shape, source: View, stream: Stream) -> None:
-        self._transfer(True, level, origin, source, stream)
-
-    def read(self, level: GpuLevel, origin: Shape, target: View, stream: Stream) -> None:
-        self._transfer(False, level, origin, target, stream)
-
-    def copy(
-        self,
-        source: GpuLevel,
-        start: Shape,
-        target: GpuLevel,
-        origin: Shape,
-        shape: Shape,
-        stream: Stream,
-    ) -> None:
-        with Ordered(self.gpu, stream):
-            writer = Transfer(target, True, stream)
-            Transfer(source, False, stream).to_array(start, writer, origin, shape)
 
     def generate_mipmaps(self, storage: Storage, srgb: bool, stream: Stream) -> None:
         with Ordered(self.gpu, stream):
@@ -188,10 +169,9 @@ class GpuContext(backend.Context[Storage]):
         view, layout, stream = memory.view, memory.layout, Stream(self.gpu.own_stream)
         nbytes = (layout.extents[1] - 1) * memory.pitch + layout.extents[0] * layout.itemsize
         span = np.empty(nbytes, np.uint8)
+        source = DeviceView.packed(view.pointer, span.shape, span.dtype)
         with Ordered(self.gpu, stream):
-            pitched.read(
-                self.gpu, DeviceView.packed(view.pointer, span.shape, span.dtype), span, stream
-            )
+            pitched.copy(self.gpu, source, span, stream)
         return np.ndarray(view.shape, view.dtype, span, 0, view.strides)
 
     def empty(self, shape: Shape, dtype: np.dtype, stream: Stream) -> tuple[Any, View]:

@@ -46,18 +46,26 @@ class _LinearCopy(HostCopy):
         elif views.is_packed(part):
             call(cu.cuMemcpyHtoDAsync, part.pointer, host, view.nbytes, stream)
         else:
-            copy, memory = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
-            copy.srcMemoryType, copy.srcHost = memory.CU_MEMORYTYPE_HOST, host
-            copy.dstMemoryType, copy.dstDevice = memory.CU_MEMORYTYPE_DEVICE, part.pointer
-            copy.Height, copy.dstPitch = part.shape[0], part.strides[0]
-            copy.srcPitch = copy.WidthInBytes = view.nbytes // copy.Height
-            call(cu.cuMemcpy2DAsync, copy, stream)
+            rows, memory = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
+            rows.srcMemoryType, rows.srcHost = memory.CU_MEMORYTYPE_HOST, host
+            rows.dstMemoryType, rows.dstDevice = memory.CU_MEMORYTYPE_DEVICE, part.pointer
+            rows.Height, rows.dstPitch = part.shape[0], part.strides[0]
+            rows.srcPitch = rows.WidthInBytes = view.nbytes // rows.Height
+            call(cu.cuMemcpy2DAsync, rows, stream)
         return True
 
 
-def _with_host(
-    gpu: Gpu, memory: DeviceView, host: np.ndarray, writes: bool, stream: Stream
-) -> None:
+def copy(gpu: Gpu, source: View, target: View, stream: Stream) -> None:
+    """Copy and convert between views of one shape. A copy to the host is waited for.
+
+    Opposite host memory, a source must be packed, and a target packed or pitched.
+    """
+    if isinstance(source, DeviceView) and isinstance(target, DeviceView):
+        gpu.kernels.copy(source, target, stream.handle)
+        return
+    writes = isinstance(target, DeviceView)
+    memory, host = (target, source) if writes else (source, target)
+    assert isinstance(memory, DeviceView) and isinstance(host, np.ndarray)
     refuse_capture(stream)
     if host.ndim < 2 or host.shape[-1] > _MOST_CHANNELS:
         memory, host = views.channels_last(memory, None), host[..., None]
@@ -71,19 +79,6 @@ def _with_host(
         call(cu.cuStreamSynchronize, stream.handle)
 
 
-def fill(gpu: Gpu, target: DeviceView, source: View, stream: Stream) -> None:
-    """Copy and convert any view into packed or pitched device memory of the same shape."""
-    if isinstance(source, DeviceView):
-        gpu.kernels.copy(source, target, stream.handle)
-    else:
-        _with_host(gpu, target, source, True, stream)
-
-
-def read(gpu: Gpu, source: DeviceView, target: np.ndarray, stream: Stream) -> None:
-    """Copy and convert packed device memory into any host view of the same shape, and wait."""
-    _with_host(gpu, source, target, False, stream)
-
-
 class PitchedArray(DeviceArray):
     def copy_to_device(self, ary: Any, stream: Any = None) -> None:
         """Numba's own method refuses an array with padded rows."""
@@ -95,7 +90,7 @@ class PitchedArray(DeviceArray):
             return
         require_same_format(target, source)
         with Ordered(gpu, queue, source, target):
-            fill(gpu, target, source, queue)
+            copy(gpu, source, target, queue)
 
 
 def zeros(gpu: Gpu, shape: Shape, dtype: np.dtype, width: int) -> PitchedArray:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from cuda.bindings import driver as cu
 
+from numbatex.host.backend import Level
 from numbatex.host.gpu import conversions, copy_plans
 from numbatex.host.gpu.host_copies import HostCopy
 from numbatex.host.gpu.resources import GpuLevel
@@ -35,11 +36,17 @@ class Transfer(HostCopy):
         self.gpu, self.array = level.storage.gpu, level.storage.arrays[level.first]
         self.dtype, self.channels = level.layout.dtype, level.layout.stored_channels
 
-    def run(self, origin: Shape, view: View) -> None:
-        if isinstance(view, DeviceView):
-            self._on_device(origin, view)
+    def run(self, origin: Shape, other: View | GpuLevel) -> None:
+        if isinstance(other, DeviceView):
+            self._on_device(origin, other)
+        elif isinstance(other, Level):
+            theirs, corner = Transfer(other, not self.writes, self.queue), (0,) * len(origin)
+            if self.writes:
+                theirs._to_array(corner, self, origin, other.layout.shape)
+            else:
+                self._to_array(origin, theirs, corner, other.layout.shape)
         else:
-            self.with_host(origin, view)
+            self.with_host(origin, other)
 
     def fits(self, origin: Shape, view: View) -> bool:
         return bool(copy_plans.plan(self.level.layout, self.writes, origin, view))
@@ -116,7 +123,7 @@ class Transfer(HostCopy):
                 extents = (*(piece.stop - piece.start for piece in slab), layout.stored_channels)
                 yield slab, DeviceView.packed(pointer, extents, layout.dtype)
 
-    def to_array(self, start: Shape, writer: "Transfer", origin: Shape, shape: Shape) -> None:
+    def _to_array(self, start: Shape, writer: "Transfer", origin: Shape, shape: Shape) -> None:
         ours, theirs = self.level.layout, writer.level.layout
         if (ours.geometry, ours.user_dtype) != (theirs.geometry, theirs.user_dtype):
             for slab, scratch in self._through_scratch(shape):
