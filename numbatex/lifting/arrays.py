@@ -39,7 +39,7 @@ def checked_index(p: Builder, index: Thing, size: Value | int, what: str) -> Val
     value = numbers.cast(p, given, UNSIGNED if is_unsigned else INTEGER)
     message = None if p.options.is_own else p.message(f"an index is outside {what}")
     inputs = [value, numbers.cast(p, size, INTEGER)]
-    return p.emit("index", inputs, [I64], not is_unsigned, message)[0]
+    return p.emit("index", inputs, [I64], not is_unsigned, message, False)[0]
 
 
 def _view(

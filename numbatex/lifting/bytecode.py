@@ -1,8 +1,9 @@
 """A function's bytecode as blocks of Numba's untyped IR, and the shape of the flow between them."""
 
 import functools
+import graphlib
 import inspect
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -69,31 +70,33 @@ class Body:
         self.loops: dict[int, set[int]] = {h: set(loop.body) for h, loop in graph.loops().items()}
         self.after_block: dict[int, list[int]] = defaultdict(list)
         self.after_loop: dict[int, list[int]] = defaultdict(list)
-        self._place_blocks(graph)
+        sources: dict[int, list[int]] = {label: [] for label in sorted(graph.nodes())}
+        for label in sources:
+            for target in self.blocks[label].terminator.get_targets():
+                if label not in self.loops.get(target, ()):
+                    sources[target].append(label)
+        # Numba's own order can put a block ahead of one that jumps forward to it.
+        order = list(graphlib.TopologicalSorter(sources).static_order())
+        self._place_blocks(order, sources, graph.immediate_dominators())
         #: The temporaries that hold the new value in ``a[i] += v`` and its like.
         self.updates = {name for block in self.blocks.values() for name in _updates_in(block)}
         #: By block, the ``raise`` that it leads to if it can never return.
-        self.doomed = self._doomed_blocks(graph)
+        self.doomed = self._doomed_blocks(order)
 
-    def _place_blocks(self, graph: Any) -> None:
-        dominator = graph.immediate_dominators()
-        arrivals = Counter(
-            target
-            for label in graph.nodes()
-            for target in self.blocks[label].terminator.get_targets()
-            if label not in self.loops.get(target, ())
-        )
-        for label in graph.topo_order():
+    def _place_blocks(
+        self, order: list[int], sources: dict[int, list[int]], dominator: dict[int, int]
+    ) -> None:
+        for label in order:
             parent = dominator[label]
             left = [h for h, inner in self.loops.items() if parent in inner and label not in inner]
             if left:
                 self.after_loop[max(left, key=lambda h: len(self.loops[h]))].append(label)
-            elif arrivals[label] > 1:
+            elif len(sources[label]) > 1:
                 self.after_block[parent].append(label)
 
-    def _doomed_blocks(self, graph: Any) -> dict[int, Any]:
+    def _doomed_blocks(self, order: list[int]) -> dict[int, Any]:
         doomed: dict[int, Any] = {}
-        for label in reversed(graph.topo_order()):
+        for label in reversed(order):
             end = self.blocks[label].terminator
             targets = end.get_targets()
             if isinstance(end, ir.Raise):

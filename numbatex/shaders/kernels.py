@@ -40,7 +40,7 @@ def shader(arguments: Any) -> None:
 
 
 def _holds_double(kind: Any) -> bool:
-    return getattr(kind, "dtype", kind) in (types.float64, types.complex128)
+    return getattr(kind, "dtype", None) in (types.float64, types.complex128)
 
 
 class ShaderKernels(Specialisations):

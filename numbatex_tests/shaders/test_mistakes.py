@@ -87,7 +87,7 @@ def test_what_only_the_data_shows(body, error, message, device):
     os._exit(0)
     """
     printed = run_python(source, body)
-    assert "raised" in printed and "ASSERT" in printed
+    assert "raised" in printed and "CUDA_ERROR" in printed
     assert error.__name__ in printed and message in printed and "shader at <string>:" in printed
 
 

@@ -62,8 +62,8 @@ _define(
 )
 _define(
     "index",
-    "index, extent -> index; whether a negative one counts from the end, and the message of an "
-    "IndexError, or None if nothing is checked",
+    "index, extent -> index; whether a negative one counts from the end, the message of an "
+    "IndexError or None if nothing is checked, and whether 31 bits hold the extent",
     "inside(whole({0}), {1}, {o[1]!r})",
     Effects.KEEP,
 )

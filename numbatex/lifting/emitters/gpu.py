@@ -62,7 +62,7 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
     """
 
     _module: _Module
-    #: Points to the code of the first check that failed, or to 0.
+    #: Points to the code of the last check that failed, or to 0.
     _fault: Any
     _may_have_fault = False
 
@@ -98,15 +98,26 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
                 self._report(code)
 
     def check(self, holds: Any, error: type[BaseException], message: str) -> None:
-        # A later check may fail only because of an earlier one, so the first is kept.
-        builder, code = self.builder, self._code_of(error, message)
-        earlier = builder.load(self._fault)
-        is_first = builder.and_(builder.not_(holds), builder.icmp_unsigned("==", earlier, _WORD(0)))
-        builder.store(builder.select(is_first, code, earlier), self._fault)
+        code, earlier = self._code_of(error, message), self.builder.load(self._fault)
+        self.builder.store(self.builder.select(holds, earlier, code), self._fault)
 
-    def checked_index(self, index: Any, is_inside: Any, message: str) -> Any:
-        self.check(is_inside, IndexError, message)
-        return self.builder.select(is_inside, index, INT64(0))
+    def within(self, index: Any, extent: Any, wraps: bool, is_checked: bool) -> Any:
+        builder, one = self.builder, index.type(1)
+
+        def lesser(a: Any, b: Any) -> Any:
+            return builder.select(builder.icmp_unsigned("<", a, b), a, b)
+
+        if not is_checked and index.type == INT64:  # LLVM can often prove this form needless.
+            return super().within(index, extent, wraps, is_checked)
+        # Without its sign, a negative index is the greater of the two.
+        index = lesser(index, builder.add(index, extent)) if wraps else index
+        last = builder.sub(extent, lesser(extent, one))
+        return lesser(index, last) if is_checked else index
+
+    def narrowly_within(self, index: Any, extent: Any, wraps: bool, is_checked: bool) -> Any:
+        """A GPU's integers have 32 bits, so this takes half the instructions."""
+        index, extent = (self.builder.trunc(number, _WORD) for number in (index, extent))
+        return self.builder.zext(self.within(index, extent, wraps, is_checked), INT64)
 
     def fail(self, error: type[BaseException], message: str) -> None:
         self._report_fault()

@@ -156,19 +156,24 @@ class WholeEmitter(ArithmeticEmitter):
         self.builder.assume(self.number(step.inputs[0]))
         return []
 
-    def checked_index(self, index: Any, is_inside: Any, message: str) -> Any:
-        self.check(is_inside, IndexError, message)
-        return index
+    def within(self, index: Any, extent: Any, wraps: bool, is_checked: bool) -> Any:
+        """The index from 0 up, in the type of its operands."""
+        if not wraps:
+            return index
+        is_negative = self.builder.icmp_signed("<", index, index.type(0))
+        return self.builder.select(is_negative, self.builder.add(index, extent), index)
+
+    def narrowly_within(self, index: Any, extent: Any, wraps: bool, is_checked: bool) -> Any:
+        return self.within(index, extent, wraps, is_checked)
 
     def _index(self, step: Step) -> list[Any]:
-        builder, (wraps, message) = self.builder, step.options
+        builder, (wraps, message, is_narrow) = self.builder, step.options
         index, extent = map(self.number, step.inputs)
-        if wraps:
-            is_negative = builder.icmp_signed("<", index, INT64(0))
-            index = builder.select(is_negative, builder.add(index, extent), index)
-        if message is None:
-            return [index]
-        return [self.checked_index(index, builder.icmp_unsigned("<", index, extent), message)]
+        if message is not None:
+            pair = [builder.add(n, extent) if wraps else n for n in (index, extent)]
+            self.check(builder.icmp_unsigned("<", *pair), IndexError, message)
+        within = self.narrowly_within if is_narrow else self.within
+        return [within(index, extent, wraps, message is not None)]
 
     def _moved(self, pointer: Any, index: Any, stride: Any) -> Any:
         if isinstance(stride, ir.Constant) and stride.constant:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,17 @@ from numbatex.spec.geometry import Shape
 
 #: Gives the path on which a boolean has the value that is asked for, or None if there is none.
 Condition = Callable[[Path, bool], Path | None]
-#: For each check in order: whether it may fail, and whether its index may be negative.
-Verdicts = tuple[tuple[bool, bool], ...]
 _CHECKS = "index", "require", "raise"
 #: No loop ends in a lifetime if it has more rounds.
 _MOST_ROUNDS = 2**48
 _SIZES = 0, 2**62
+
+
+class Verdict(NamedTuple):
+    may_fail: bool = False
+    may_be_negative: bool = False
+    #: Whether the index needs work, and its extent is below 2**31.
+    is_narrow: bool = False
 
 
 def _limits(dtype: np.dtype) -> Bounds:
@@ -103,7 +109,7 @@ class _Analysis:
         self._shapes = {v: list(map(Linear, extents)) for v, extents in zip(memory, shapes)}
         self._arrivals: dict[Label, list[Path]] = defaultdict(list)
         self._runs_every_round, self._checks_indices = False, checks_indices
-        self.verdicts: dict[Step, tuple[bool, bool]] = {}
+        self.verdicts: dict[Step, Verdict] = {}
 
     def _number(self, value: Value) -> Linear:
         if value.immediate is not None:
@@ -196,7 +202,8 @@ class _Analysis:
             if any(outside) and (is_seen or low >= size or high < -size):
                 found = f"It reaches {wrong}, and the extent is {size}." if is_seen else ""
                 raise IndexError(f"{step.options[1]} {found}".strip())
-        self.verdicts[step] = self._checks_indices and any(outside), low < 0
+        may_fail, is_short = self._checks_indices and any(outside), path.bounds(extent)[1] < 2**31
+        self.verdicts[step] = Verdict(may_fail, low < 0, is_short and (may_fail or low < 0))
         is_kept = low >= 0 and not any(outside)
         self._numbers[step.outputs[0]] = index if is_kept else unknown(_SIZES)
         return path
@@ -204,7 +211,7 @@ class _Analysis:
     def _fail(self, step: Step, path: Path | None) -> None:
         if path is not None and path.is_certain:
             raise step.options[0].value(step.options[1])
-        self.verdicts[step] = path is not None, False
+        self.verdicts[step] = Verdict(path is not None)
 
     def _require(self, step: Step, path: Path) -> Path:
         # A GPU goes on after this fails, so later steps cannot rely on it.
@@ -264,22 +271,22 @@ def checks_of(program: Program) -> list[Step]:
 
 def verdicts(
     program: Program, shape: Shape, shapes: Sequence[Shape], checks_indices: bool
-) -> Verdicts:
+) -> tuple[Verdict, ...]:
     """``shapes`` has those of the arrays and handles among the arguments. A set's is empty."""
     analysis = _Analysis(program, shape, shapes, checks_indices)
     analysis.run(program.steps, Path())
-    return tuple(analysis.verdicts.get(step, (False, False)) for step in checks_of(program))
+    return tuple(analysis.verdicts.get(step, Verdict()) for step in checks_of(program))
 
 
-def specialised(program: Program, found: Verdicts) -> Program:
+def specialised(program: Program, found: tuple[Verdict, ...]) -> Program:
     """A copy with only the checks that may fail."""
     verdict_of = dict(zip(checks_of(program), found))
 
     def change(step: Step) -> list[Step]:
-        may_fail, may_be_negative = verdict_of.get(step, (True, True))
+        may_fail, may_be_negative, is_narrow = verdict_of.get(step, Verdict(True))
         if step.opcode == "index":
-            options = step.options[0] and may_be_negative, step.options[1] if may_fail else None
-            return [replace(step, options=options)]
+            wraps, message = step.options[0] and may_be_negative, step.options[1]
+            return [replace(step, options=(wraps, message if may_fail else None, is_narrow))]
         if may_fail:
             return [step]
         return [replace(step, options=(step.options[0], None))] if step.opcode == "raise" else []
