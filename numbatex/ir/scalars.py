@@ -12,8 +12,6 @@ from typing import Any, NoReturn, SupportsFloat, SupportsInt
 
 import numpy as np
 
-from numbatex.ir import mathematics, views
-
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -119,15 +117,13 @@ def fail(error: type[Exception], message: str) -> NoReturn:
 INTEGERS = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
 COMPILABLE: list[Callable[..., object]] = [divide, least, greatest, unit, floor_fma, floor_fma32]
 _FUNCTIONS = [*COMPILABLE, fma, fma32, floor, rint, power, float32, float16]
-_FUNCTIONS += [reinterpret, memory_at, fail, views.inside, views.sliced, views.atomically]
-_FUNCTIONS += [views.swap, mathematics.mathematics, mathematics.ldexp, mathematics.exact_fma]
+_FUNCTIONS += [reinterpret, memory_at, fail]
 #: Everything by the name that the opcodes use, but ``atomic_add``, which depends on who runs them.
 NAMES: dict[str, object] = {
     **{function.__name__: function for function in _FUNCTIONS},
     **{dtype.name: _wrapping(dtype) for dtype in INTEGERS},
     **{f"saturated_{dtype}": _saturating(dtype) for dtype in INTEGERS},
     "np": np,
-    "math": math,
     "real": float,
     "whole": int,
     "float64": float,

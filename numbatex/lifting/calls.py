@@ -137,6 +137,8 @@ def _construct(p: Builder, kind: Any, given: Sequence[Thing], keywords: Keywords
 
 def _package(function: object) -> str:
     """A ufunc, or a method of ``random``'s hidden generator, names no module of its own."""
+    if isinstance(function, FunctionType):
+        return package_of(function)
     owner = getattr(function, "__self__", None)
     names = [package_of(thing) for thing in (function, type(function), type(owner))]
     return names[0] if names[0] != "None" else names[1] if owner is None else names[2]

@@ -10,14 +10,14 @@ from typing import Any
 import numba
 import numpy as np
 
-from numbatex.ir import mathematics
-from numbatex.ir.opcodes.plain import COMPARISONS
 from numbatex.ir.program import F32, I32, I64, ComplexValue, HandleValue, Value
 from numbatex.ir.texel import is_texel
 from numbatex.lifting import arrays, intrinsics, numbers, operators, sequences, subscripts
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import complex_numbers, floats, powers, primitives, rows
 from numbatex.lifting.numbers import WIDE, NumberType
+from numbatex.lifting.opcodes import mathematics
+from numbatex.lifting.opcodes.plain import COMPARISONS
 from numbatex.lifting.sequences import Counting, Reversed, Zip
 from numbatex.lifting.symbols import (
     Builtin,

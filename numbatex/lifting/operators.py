@@ -5,13 +5,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numbatex.ir.opcodes.plain import COMPARISONS
 from numbatex.ir.program import ArrayValue, HandleValue, Value
 from numbatex.ir.texel import NO_ROW_ARITHMETIC, NO_TUPLE_ARITHMETIC, is_texel
 from numbatex.lifting import intrinsics, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import complex_numbers, floats, powers, rows
 from numbatex.lifting.numbers import FLAG
+from numbatex.lifting.opcodes.plain import COMPARISONS
 from numbatex.lifting.symbols import (
     Listing,
     Maybe,

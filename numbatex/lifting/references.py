@@ -10,7 +10,7 @@ import numpy as np
 from numbatex.lifting.symbols import refuse
 
 #: Nothing in these changes while a program runs.
-LIBRARIES = frozenset({"builtins", "cmath", "math", "numba", "numba_cuda", "numbatex", "numpy"})
+LIBRARIES = frozenset({"cmath", "math", "numba", "numba_cuda", "numbatex", "numpy"})
 _MISSING = object()
 #: Up to this size, copying an array's bytes is quicker than asking NumPy to compare it.
 _SMALL_BYTES = 1 << 16

@@ -16,6 +16,7 @@ from numbatex.ir.kinds import Kind
 from numbatex.launch.launcher import refuse_host_arrays
 from numbatex.lifting.cuda_names import KernelFeatureError
 from numbatex.lifting.elements import Element, Types, TypingError
+from numbatex.lifting.opcodes import NAMES
 from numbatex.lifting.references import References
 from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
@@ -74,7 +75,7 @@ class _PythonKernels(CpuKernels):
         return found
 
     def loop(self, parts: Parts, rank: int, outs: Types, given: Types) -> Loop:
-        element = as_function(parts.element)
+        element = as_function(parts.element, **NAMES)
 
         def loop(everything: tuple[Any, ...]) -> None:
             shape, _, _, *arguments = everything

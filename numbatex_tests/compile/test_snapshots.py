@@ -3,8 +3,8 @@
 import pytest
 
 from numbatex.ir.opcodes import OPCODES
-from numbatex.ir.opcodes.lifted import WHOLE_SHADERS_ONLY
 from numbatex.ir.program import all_steps
+from numbatex.lifting.opcodes.structure import WHOLE_SHADERS_ONLY
 from numbatex_tests.compile import snapshots
 
 

@@ -6,10 +6,10 @@ from numpy.testing import assert_array_equal
 
 from numbatex.device.evaluate import as_function, simulate
 from numbatex.ir.opcodes import OPCODES
-from numbatex.ir.opcodes.lifted import WHOLE_SHADERS_ONLY
 from numbatex.ir.program import F32, I32, I64, U32, all_steps
 from numbatex.ir.python import PythonWriter
 from numbatex.kernels import memory
+from numbatex.lifting.opcodes.structure import WHOLE_SHADERS_ONLY
 from numbatex.rules import trigonometry
 from numbatex.rules.operations import intrinsic
 from numbatex_tests.compile import snapshots

@@ -49,6 +49,14 @@ def test_the_next_call_sees_a_change(expression, change, before, after):
     assert [on_host(shader(a, shape=1))[0] for a in (ones, ones[::2])] == [after, after]
 
 
+def test_a_function_that_belongs_to_no_module():
+    scope = {"GAIN": 2}
+    shader = nt.shader(eval("lambda at: GAIN", scope))
+    assert on_host(shader(shape=1))[0] == 2
+    scope["GAIN"] = 3
+    assert on_host(shader(shape=1))[0] == 3
+
+
 def test_a_closure_variable_and_a_default():
     gain = 2
 

@@ -10,6 +10,7 @@ import numpy as np
 from numbatex.device.evaluate import as_function
 from numbatex.ir.program import all_steps
 from numbatex.lifting import elements
+from numbatex.lifting.opcodes import NAMES
 from numbatex.shaders import frames
 from numbatex.shaders.cpu import type_of
 from numbatex.shaders.cpu_kernels import CpuKernels
@@ -43,7 +44,7 @@ def launch(function, settings, shape, out, *given):
     types = map(type_of, (shape, (0,) * 5, (), *outs, *given))
     code = gpu_frame(frame, parts, len(outs))
     program = elements.lift_own(code, kernels.options, kernels.dialect, list(types))
-    kernel = as_function(program, threads=(threads := Threads()))
+    kernel = as_function(program, **NAMES, threads=(threads := Threads()))
     has_barriers = any(step.opcode == "barrier" for step in all_steps(element.program.steps))
 
     def run(block, thread):

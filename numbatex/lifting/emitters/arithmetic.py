@@ -8,8 +8,8 @@ from llvmlite import ir
 
 from numbatex.compilers.emitter import ArrayParts
 from numbatex.compilers.llvm_emitter import BYTE, LLVMEmitter, memory_type, register_type
-from numbatex.ir.opcodes.plain import COMPARISONS
 from numbatex.ir.program import BOOL, F16, F32, I32, Program, Step, Value
+from numbatex.lifting.opcodes.plain import COMPARISONS
 
 BIT = ir.IntType(1)
 #: A choice among more constants than this is quicker through a table in memory.

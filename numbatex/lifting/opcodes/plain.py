@@ -4,10 +4,10 @@ One opcode covers it all, and its option names the operation. The operands have 
 the table says otherwise. Integers wrap, and no operation raises.
 """
 
-from numbatex.ir.mathematics import FUNCTIONS
 from numbatex.ir.opcodes.syntax import exact
 from numbatex.ir.opcodes.table import OPCODES, Opcode, Operands
 from numbatex.ir.program import Step
+from numbatex.lifting.opcodes.mathematics import FUNCTIONS
 
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _EXPRESSIONS = {
@@ -64,7 +64,7 @@ def _python(step: Step, args: Operands) -> str:
 
 
 OPCODES["plain"] = Opcode(
-    "operands -> result; a name from the table or from ir.mathematics, or else fma, bits, or cast, "
+    "operands -> result; a name from the table or from `mathematics`, or else fma, bits, or cast, "
     "which converts as `convert` does",
     None,
     _python,
