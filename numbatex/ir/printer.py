@@ -1,6 +1,9 @@
 """A program as text, for a contributor to read and for the disk cache to key on."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
 
 from numbatex.ir.program import (
     WHOLE_ARRAY,
@@ -16,6 +19,12 @@ from numbatex.ir.program import (
 )
 
 
+@cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy takes longer to spell a dtype than the rest of a step takes to print."""
+    return "array" if dtype == WHOLE_ARRAY else str(dtype)
+
+
 class _Printer:
     def __init__(self, with_lines: bool) -> None:
         self._with_lines = with_lines
@@ -26,11 +35,11 @@ class _Printer:
 
     def _value(self, value: Value) -> str:
         if value.immediate is not None:
-            return f"{value.dtype}({value.immediate!r})"
+            return f"{_name(value.dtype)}({value.immediate!r})"
         return self._values.setdefault(value, f"v{len(self._values)}")
 
     def _declared(self, value: Value) -> str:
-        return f"{self._value(value)}: {'array' if value.dtype == WHOLE_ARRAY else value.dtype}"
+        return f"{self._value(value)}: {_name(value.dtype)}"
 
     def _symbol(self, symbol: object) -> str:
         match symbol:

@@ -61,13 +61,21 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Element:
-    #: Its first argument is ``at``. Its result has the dtype that it is stored in.
-    program: Program
+    make_program: Callable[[], Program]
+    #: The length of ``at``.
+    rank: int
     result: Result | None
     #: The arguments' types, with each float's in the precision that the program needs.
     types: Types
     #: Tells whether all that the function read from outside itself is still the same.
-    is_current: Callable[[], bool]
+    is_current: Callable[[], bool] = lambda: True
+    #: A key for its code that needs no program, which only the library's own shaders have.
+    key: str = ""
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """Its first argument is ``at``. Its result has the dtype that it is stored in."""
+        return self.make_program()
 
     @functools.cached_property
     def uses(self) -> list[Use]:
@@ -190,7 +198,7 @@ def lift(
             p.result = _converted(p, returned, result.dtype if is_lossy else stored)  # type: ignore[arg-type]
     _finish(p)
     settled = tuple(_settled(dialect, *pair) for pair in zip(types, arguments))
-    return Element(p, result, settled, references.test())
+    return Element(lambda: p, rank, result, settled, references.test())
 
 
 def lift_own(

@@ -155,11 +155,11 @@ class CpuShader:
         if 0 in shape:
             return _Call(element, shape, None)
         memory = [x for x in flattened(given) if isinstance(x, Handle | np.ndarray)]
-        parts = self._kernels.parts(element, shape, [getattr(x, "shape", ()) for x in memory])
+        verdicts = self._kernels.verdicts(element, shape, [getattr(x, "shape", ()) for x in memory])
         clashes, written = (
             (None, ()) if self._settings.is_own else self._uses(element, shape, outs, given)
         )
-        loop = self._kernels.loop(parts, len(shape), tuple(map(type_of, outs)), element.types)
+        loop = self._kernels.loop(element, verdicts, tuple(map(type_of, outs)))
         return _Call(element, shape, loop, clashes, written)
 
     def _uses(

@@ -10,10 +10,10 @@ from numba.extending import intrinsic
 from numbatex.compilers import register_njit
 from numbatex.compilers.njit.emitter import DIALECT
 from numbatex.internals.numba import CpuCode, compiled_alone, has_own_typing
-from numbatex.lifting.elements import Types
+from numbatex.lifting.elements import Element, Types
 from numbatex.lifting.emitters.cpu import CpuEmitter
-from numbatex.shaders.frame_code import Parts, cpu_frame
-from numbatex.shaders.specialisations import COMPILING, Specialisations
+from numbatex.shaders.frame_code import cpu_frame
+from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
 
 #: It takes one tuple: the shape, the first element and the end, any ``out``, and the arguments.
 Loop = Callable[[tuple[Any, ...]], None]
@@ -45,14 +45,16 @@ class CpuKernels(Specialisations):
         options = {"_nrt": False, "error_model": "numpy", "fastmath": self.settings.fastmath}
         return numba.njit(arguments, forceinline=True, no_cfunc_wrapper=True, **options)(function)
 
-    def loop(self, parts: Parts, rank: int, outs: Types, given: Types) -> Loop:
+    def loop(self, element: Element, verdicts: Verdicts, outs: Types) -> Loop:
         """It takes its arguments for those types without asking, and runs without the GIL."""
-        everything = types.UniTuple(types.int64, rank), types.int64, types.int64, *outs, *given
+        shape = types.UniTuple(types.int64, element.rank)
+        everything = shape, types.int64, types.int64, *outs, *element.types
 
         def make() -> CpuCode:
             register_njit()
-            frame, signature = cpu_frame(parts, len(outs)), (types.Tuple(everything),)
+            frame = cpu_frame(self.parts(element, verdicts), len(outs))
+            signature = (types.Tuple(everything),)
             return self._with_frame(frame, everything, lambda: compiled_alone(shader, signature))
 
-        entry: Loop = self._code_for(make, parts, rank, outs, given).entry
+        entry: Loop = self._code_for(make, element, verdicts, outs).entry
         return entry

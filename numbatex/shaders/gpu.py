@@ -26,11 +26,12 @@ from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, outputs, overlaps
-from numbatex.shaders.frame_code import Parts, extent_count
+from numbatex.shaders.frame_code import extent_count
 from numbatex.shaders.kernels import MachineCode, ShaderKernels
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.overlaps import Operand, Overlaps
 from numbatex.shaders.settings import Settings
+from numbatex.shaders.specialisations import Verdicts
 from numbatex.spec.geometry import Shape
 
 
@@ -153,10 +154,12 @@ class GpuShader:
                 shapes = [
                     f.shape for f in flattened(forms) if isinstance(f, ArrayForm | HandleForm)
                 ]
-                parts = self._kernels.parts(element, shape, shapes)
+                verdicts = self._kernels.verdicts(element, shape, shapes)
                 if not self._settings.is_own:
                     call = self._with_uses(call, element, len(shape), outs, forms, given)
-                call = call._replace(plan=Plan(self._launches(element, parts, shape, outs, forms)))
+                call = call._replace(
+                    plan=Plan(self._launches(element, verdicts, shape, outs, forms))
+                )
         return self._calls.keep(key, call)
 
     def _with_uses(
@@ -185,11 +188,16 @@ class GpuShader:
         return call._replace(overlaps=Overlaps(operands) or None, written=tuple(written))
 
     def _launches(
-        self, element: Element, parts: Parts, shape: Shape, outs: list[Form], forms: list[Form]
+        self,
+        element: Element,
+        verdicts: Verdicts,
+        shape: Shape,
+        outs: list[Form],
+        forms: list[Form],
     ) -> list[Launch]:
         frame, device = self._kernels.frame(element, shape), cuda.get_current_device()
         out_types, cc = _types(outs), tuple(device.compute_capability)
-        code = self._kernels.machine_code(parts, frame, out_types, element.types, cc)
+        code = self._kernels.machine_code(element, verdicts, frame, out_types, cc)
         for message in self._kernels.advice(element, out_types):
             advise(message)
         function, lead = self._loaded(code), frames.lead(frame, shape, device.MULTIPROCESSOR_COUNT)

@@ -13,9 +13,9 @@ from numbatex.lifting.elements import Element, Types
 from numbatex.lifting.emitters.gpu import GpuEmitter
 from numbatex.lifting.passes import precision
 from numbatex.shaders import frames
-from numbatex.shaders.frame_code import Parts, extent_count, gpu_frame
+from numbatex.shaders.frame_code import extent_count, gpu_frame
 from numbatex.shaders.frames import Frame
-from numbatex.shaders.specialisations import COMPILING, Specialisations
+from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
 from numbatex.spec.geometry import Shape
 
 
@@ -80,9 +80,10 @@ class ShaderKernels(Specialisations):
         ]
 
     def ptx(
-        self, parts: Parts, frame: Frame, outs: Types, given: Types, cc: tuple[int, int]
+        self, element: Element, verdicts: Verdicts, frame: Frame, outs: Types, cc: tuple[int, int]
     ) -> str:
         """``outs`` is empty for a function that returns nothing."""
+        parts, given = self.parts(element, verdicts), element.types
         handles = (kind for kind in given if isinstance(kind, DIALECT.HandleType))
         count = sum(extent_count(handle.description) for handle in handles)
         sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 5)
@@ -100,10 +101,10 @@ class ShaderKernels(Specialisations):
         return text.rstrip("\0")
 
     def machine_code(
-        self, parts: Parts, frame: Frame, outs: Types, given: Types, cc: tuple[int, int]
+        self, element: Element, verdicts: Verdicts, frame: Frame, outs: Types, cc: tuple[int, int]
     ) -> MachineCode:
         def make() -> MachineCode:
-            ptx = self.ptx(parts, frame, outs, given, cc)
+            ptx = self.ptx(element, verdicts, frame, outs, cc)
             return MachineCode(numba_cuda.assembled(ptx, cc), re.findall(r"\.entry (\w+)", ptx)[0])
 
-        return self._code_for(make, parts, frame, outs, given, cc)
+        return self._code_for(make, element, verdicts, frame, outs, cc)

@@ -23,9 +23,9 @@ from numbatex.runtime import streams
 from numbatex.shaders import debugged, host_arguments, outputs, overlaps
 from numbatex.shaders.cpu import CpuShader, _Call
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
-from numbatex.shaders.frame_code import Parts
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
+from numbatex.shaders.specialisations import Verdicts
 from numbatex.spec.description import Description
 
 
@@ -74,15 +74,17 @@ class _PythonKernels(CpuKernels):
             advise(message)
         return found
 
-    def loop(self, parts: Parts, rank: int, outs: Types, given: Types) -> Loop:
-        element = as_function(parts.element, **NAMES)
+    def loop(self, element: Element, verdicts: Verdicts, outs: Types) -> Loop:
+        run = self._code.get(element) or self._code.keep(
+            element, as_function(element.program, **NAMES)
+        )
 
         def loop(everything: tuple[Any, ...]) -> None:
             shape, _, _, *arguments = everything
             with np.errstate(over="ignore"):
-                typed = _typed(self.dialect, given, tuple(arguments[len(outs) :]))
+                typed = _typed(self.dialect, element.types, tuple(arguments[len(outs) :]))
             # All are computed before any is stored, so an error leaves `out` as it was.
-            values = [element(at, *typed) for at in np.ndindex(shape)]
+            values = [run(at, *typed) for at in np.ndindex(shape)]
             for out in arguments[: len(outs)]:
                 for at, value in zip(np.ndindex(shape), values):
                     out[at] = value[0] if isinstance(value, tuple) and len(value) == 1 else value

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import cache, partial
 from types import FunctionType
 from typing import Any, ClassVar, TypeVar
 
@@ -24,10 +25,13 @@ from numbatex.lifting.passes import bounds
 from numbatex.lifting.references import References
 from numbatex.runtime.plans import Cache
 from numbatex.shaders.frame_code import Parts
+from numbatex.shaders.identity import identity
 from numbatex.shaders.settings import Settings
 from numbatex.spec.geometry import Shape
 
 Made = TypeVar("Made")
+#: None for the library's own shaders, which have no checks.
+Verdicts = tuple[bounds.Verdict, ...] | None
 #: The frame that is being compiled, and whether with ``fastmath``. Numba keeps for good whatever is
 #: registered with it, so one intrinsic for each device serves every shader, and looks here.
 COMPILING: ContextVar[tuple[Program, bool]] = ContextVar("COMPILING")
@@ -41,7 +45,7 @@ class Specialisations(ABC):
     def __init__(self, function: FunctionType, settings: Settings) -> None:
         self.function, self.settings = function, settings
         self.options = Options(self, settings.double, settings.fastmath, settings.is_own)
-        self._elements, self._parts, self._code = Cache[Element](), Cache[Parts](), Cache[Any]()
+        self._elements, self._code = Cache[Element](), Cache[Any]()
 
     @abstractmethod
     def knows(self, function: object) -> bool: ...
@@ -68,49 +72,61 @@ class Specialisations(ABC):
         """The program for one element, whose result is stored as that dtype or else as its own."""
         found = self._elements.get((rank, types, str(stored)))
         if found is None or not found.is_current():
-            arguments = self.function, self.options, self.dialect, rank, types, stored, references
+            given = self.function, self.options, self.dialect, rank, types, stored, references
+            lift = partial(elements.lift, *given)
+            is_kept = self.settings.is_own and self.settings.cache
             with numba.global_compiler_lock:
-                found = self._elements.keep((rank, types, str(stored)), elements.lift(*arguments))
+                found = self._unlifted(cache(lift), rank, types, stored) if is_kept else lift()
+            self._elements.keep((rank, types, str(stored)), found)
             if stored is None and found.result:
                 self._elements.keep((rank, types, str(found.result.dtype)), found)
         return found
 
-    def parts(self, element: Element, shape: Shape, shapes: Sequence[Shape]) -> Parts:
-        """What a frame calls, with only the checks that those shapes leave open."""
-        program, settings = element.program, self.settings
-        found = (
-            () if settings.is_own else bounds.verdicts(program, shape, shapes, settings.boundscheck)
-        )
-        if (parts := self._parts.get((element, found))) is not None:
-            return parts
-        types = self.dialect.types.UniTuple(self.dialect.types.int64, len(shape)), *element.types
-        with numba.global_compiler_lock:
-            helpers = [
-                function and elements.lift_own(function, self.options, self.dialect, types)
-                for function in (settings.shortcut, settings.prefetch)
-            ]
-        checked = program if settings.is_own else bounds.specialised(program, found)
-        return self._parts.keep((element, found), Parts(checked, *helpers))
+    def _unlifted(self, lift: Callable[[], Element], rank: int, *call: object) -> Element:
+        """Lifting one of our own takes longer than loading its code, so it waits until needed."""
+        key = repr((identity((self.function, self.settings)), self.dialect.package, rank, call))
+        result, types = disk_cache.kept(key, lambda: (lift().result, lift().types))
+        return Element(lambda: lift().program, rank, result, types, key=key)
 
-    def _code_for(self, make: Callable[[], Made], parts: Parts, *details: object) -> Made:
-        """The programs and the details decide the code, so they are its key."""
+    def verdicts(self, element: Element, shape: Shape, shapes: Sequence[Shape]) -> Verdicts:
+        """What those shapes show about the checks. It raises for one that is certain to fail."""
+        if self.settings.is_own:
+            return None
+        return bounds.verdicts(element.program, shape, shapes, self.settings.boundscheck)
+
+    def parts(self, element: Element, verdicts: Verdicts) -> Parts:
+        if verdicts is not None:
+            return Parts(bounds.specialised(element.program, verdicts))
+        types = self.dialect.types.UniTuple(self.dialect.types.int64, element.rank), *element.types
+        helpers = [
+            function and elements.lift_own(function, self.options, self.dialect, types)
+            for function in (self.settings.shortcut, self.settings.prefetch)
+        ]
+        return Parts(element.program, *helpers)
+
+    def _key(self, element: Element, verdicts: Verdicts) -> str:
+        """It is empty if the code calls what we cannot see into, as that may have changed."""
+        if self.settings.is_own:
+            return element.key
+        program = self.parts(element, verdicts).element
+        is_seen = all(step.opcode != "opaque" for step in all_steps(program.steps))
+        return printed(program, with_lines=False) if is_seen else ""
+
+    def _code_for(
+        self, make: Callable[[], Made], element: Element, verdicts: Verdicts, *details: object
+    ) -> Made:
+        code: Made | None = self._code.get((element, verdicts, *details))
+        if code is not None:
+            return code
         with numba.global_compiler_lock:
-            code: Made | None = self._code.get((parts, *details))
-            if code is not None:
-                return code
-            programs = [program for program in parts if program]
-            if any(s.opcode == "opaque" for program in programs for s in all_steps(program.steps)):
-                code = make()  # Nothing tells when a function that we cannot see into has changed.
-            else:
-                texts = [program and printed(program, with_lines=False) for program in parts]
-                tools = disk_cache.toolchain(self.dialect.is_cpu) if self.settings.cache else None
-                everything = texts, details, tools, self.settings.fastmath
+            if text := self._key(element, verdicts):
+                everything = text, element.types, details, self.settings.fastmath
                 key = hashlib.sha256(repr(everything).encode()).hexdigest()
-                code = self._code.get(key) or (
-                    disk_cache.kept(key, make) if self.settings.cache else make()
-                )
-                self._code.keep(key, code)
-            return self._code.keep((parts, *details), code)
+                if self.settings.cache:
+                    tools = disk_cache.toolchain(self.dialect.is_cpu)
+                    make = partial(disk_cache.kept, f"{tools} {key}", make)
+                code = self._code.get(key) or self._code.keep(key, make())
+            return self._code.keep((element, verdicts, *details), code or make())
 
     def _with_frame(
         self, frame: Callable[..., None], types: Types, compile: Callable[[], Made]

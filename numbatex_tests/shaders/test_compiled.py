@@ -42,8 +42,8 @@ class Compiled:
         if self.result:
             rank = len(shape) + bool(self.result.channels)
             self.outs = (types.Array(from_dtype(self.result.dtype), rank, "C"),)
-        self.parts = self.kernels.parts(self.element, shape, shapes)
-        self._call = self.parts, self.frame, self.outs, self.element.types, cc
+        verdicts = self.kernels.verdicts(self.element, shape, shapes)
+        self._call = self.element, verdicts, self.frame, self.outs, cc
 
     @functools.cached_property
     def ptx(self):

@@ -40,7 +40,7 @@ def launch(function, settings, shape, out, *given):
     kernels, outs = CpuKernels(function, settings), () if out is None else (out,)
     element = kernels.element(len(shape), tuple(map(type_of, given)), None)
     frame = frames.choose(shape, settings.reads, bool(outs), settings.per_thread)
-    frame, parts = frame._replace(in_rows=settings.in_rows), kernels.parts(element, shape, [])
+    frame, parts = frame._replace(in_rows=settings.in_rows), kernels.parts(element, None)
     types = map(type_of, (shape, (0,) * 5, (), *outs, *given))
     code = gpu_frame(frame, parts, len(outs))
     program = elements.lift_own(code, kernels.options, kernels.dialect, list(types))

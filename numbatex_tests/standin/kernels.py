@@ -91,7 +91,7 @@ def install(driver, monkeypatch):
 
         return PackedLaunch(_function(driver, codes, with_arguments), list(map(Parameter, codes)))
 
-    def shader_launches(self, element, parts, shape, target, forms):
+    def shader_launches(self, element, verdicts, shape, target, forms):
         source = self._kernels.function, self._settings
 
         def run(*arguments):
