@@ -13,23 +13,24 @@ from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
 from numbatex.shaders.own import OwnShader
 
 
-def _resampling(plan: Resampling) -> Callable[..., Any]:
+def _resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
     rules = maps.locate, maps.unclamped, maps.doubled, maps.bound, maps.constant, maps.finish
     locate, unclamped, doubled, bound, constant, finish = (intrinsic_of(r, plan) for r in rules)
     add_inside, add_at_edge = (intrinsic_of(maps.add_part, plan, e) for e in (False, True))
     inner_parts, edge_parts = plan.parts(at_edge=False), intrinsic_of(maps.edge_parts, plan)
+    # A loop over a tuple is unrolled. A texture's few gathers can then all wait together.
+    unrolled = tuple(range(inner_parts)) if from_texture else None
     splits_at_edge, may_be_far = bool(plan.looped(at_edge=True)), plan.may_be_far
 
     def resample(at: Any, source: Any, where: Any, edges: Any) -> Any:
         index, fractions, is_interior, total = locate(at, source, where, edges)
         if is_interior:
-            for part in range(inner_parts):
+            for part in range(inner_parts) if unrolled is None else unrolled:
                 total = add_inside(total, source, edges, index, fractions, part)
         else:
             floors, lacking, most, is_undefined = unclamped(at, where, edges, index)
-            if may_be_far:
-                for done in range(most):
-                    floors = doubled(source, edges, floors, lacking, done)
+            while may_be_far and most:
+                floors, lacking, most = doubled(source, edges, floors, lacking)
             floors, is_cut = bound(source, edges, floors, fractions)
             if is_cut or is_undefined:
                 total = constant(edges, is_undefined)
@@ -78,7 +79,10 @@ def resampler(
     reads = max((plan.order + 1) ** len(plan.axes) // (4 if from_texture else 2), 2)
     is_short = has_interior and plan.order <= 1 and 0 < len(plan.axes) <= 3
     is_given = plan.positions == GIVEN
-    function, shortcut = _resampling(plan), _calling(maps.shortcut, plan) if is_short else None
+    function, shortcut = (
+        _resampling(plan, from_texture),
+        _calling(maps.shortcut, plan) if is_short else None,
+    )
     if is_paired:
         function, shortcut, reads = _paired(function), shortcut and _paired_shortcut(shortcut), 8
     double = plan.work == np.float64 or plan.positions in (DOUBLE, FAR_DOUBLE)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.ir.program import F32, I64, U8, U32, ArrayValue, Comparison, Program, Value
+from numbatex.ir.program import F32, I32, I64, U8, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import arrays
 from numbatex.sampling import boundaries, positions
 from numbatex.sampling.bases import SPLINES
@@ -141,7 +141,7 @@ def unclamped(
     It gives the floors, the doublings that each lacks and the most of those, and a flag that is
     set if the position is undefined. Under "constant", whatever is not inside is cut off instead.
     """
-    wide, zero = [floor.to(I64) for floor in floors], p.constant(0, I64)
+    wide, zero = [floor.to(I64) for floor in floors], p.constant(0, I32)
     lacking, is_undefined = [zero] * len(wide), p.constant(0, U32)
     if not plan.may_be_far:
         return tuple(wide), tuple(lacking), zero, is_undefined
@@ -165,24 +165,19 @@ def unclamped(
 
 
 def doubled(
-    plan: Resampling,
-    p: Program,
-    source: Storage,
-    edges: Values,
-    floors: Values,
-    lacking: Values,
-    done: Value,
-) -> Values:
-    """Each floor that lacks more doublings than those done, doubled and moved by whole periods."""
+    plan: Resampling, p: Program, source: Storage, edges: Values, floors: Values, lacking: Values
+) -> tuple[Values, Values, Value]:
+    """Double each floor that lacks a doubling, and move it by whole periods to keep it small."""
     boundary, results = Edges.of(edges, plan.work).boundary, []
     for floor, count, size in zip(floors, lacking, extents(p, source)):
         period = boundaries.period(p, boundary, size)
         # It stays outside the array and on its own side, because "wrap" tells the sides apart.
-        moved = p.compute("modulo", floor, period) * 2 + p.where(
-            floor, "lt", 0, period * -2, period * 2
+        side = p.where(floor, "lt", 0, period * -2, period * 2)
+        results.append(
+            p.where(count, "gt", 0, p.compute("modulo", floor, period) * 2 + side, floor)
         )
-        results.append(p.where(done.to(I64), "lt", count, moved, floor))
-    return tuple(results)
+    left = tuple(count - 1 for count in lacking)
+    return tuple(results), left, reduce(partial(p.compute, "max"), left)
 
 
 def bound(

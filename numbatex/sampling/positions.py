@@ -102,4 +102,4 @@ def far_floor(p: Program, position: Value) -> tuple[Value, Value]:
     exponent = p.compute("shr", p.compute("abs", position).bits_as(integer), info.nmant)
     doublings = p.compute("max", exponent - (info.maxexp - 1 + _FAR_BITS - 1), 0)
     lowered = position.bits_as(integer) - p.compute("shl", doublings, info.nmant)
-    return lowered.bits_as(position.dtype).to(I64), doublings.to(I64)
+    return lowered.bits_as(position.dtype).to(I64), doublings.to(I32)
