@@ -1,4 +1,4 @@
-"""Copies between a surface and memory of another dtype, channel count or order, in one pass."""
+"""Copies between a surface and memory of any dtype, channel count or order, in one pass."""
 
 import math
 from collections.abc import Sequence
@@ -38,6 +38,11 @@ class Conversion(NamedTuple):
     width: int
     #: The axes x, y and z, in the order in which the grid covers them.
     order: tuple[int, int, int]
+
+
+def of_bytes(geometry: str, writes: bool) -> Conversion:
+    """It takes a surface of any format for one of 16-byte texels, and moves those as they are."""
+    return Conversion(geometry, U32, 4, writes, Element(U32), 4, 1, "channel", 4, (0, 1, 2))
 
 
 def run_length(adjacent: str, texels: int, channels: int) -> int:

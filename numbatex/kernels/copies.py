@@ -1,4 +1,4 @@
-"""Copies that the driver cannot make, or makes slowly."""
+"""The copy between any two arrays in ordinary memory, which the driver cannot make."""
 
 from typing import Any
 
@@ -6,14 +6,11 @@ import numpy as np
 from numba import cuda
 from numba.cuda import types
 
-from numbatex.compilers.numba_types import surface_type
 from numbatex.ir.program import F64, U32, Program, Value
 from numbatex.kernels import Source, memory
 from numbatex.kernels.memory import Element
-from numbatex.rules import surfaces
 from numbatex.rules.operations import intrinsic
 from numbatex.spec.formats import open_range
-from numbatex.spec.limits import WIDEST_ACCESS
 
 #: Layers, faces, rows, columns and channels; or a volume, its channels and their complex parts.
 RANK = 5
@@ -52,27 +49,3 @@ def strided(source: Element, target: Element, holder: np.dtype | None) -> Source
                 store(end, value)
 
     return copy, (types.int64,) * 3 + (types.UniTuple(types.int64, RANK),) * 3
-
-
-def _move_chunk(writes: bool, p: Program, surf: Any, address: Value, **where: Value) -> None:
-    position = memory.surface_position(surf, **where)
-    if writes:
-        surfaces.store(p, surf, position, p.emit("load", [address], [U32] * 4), "trap")
-    else:
-        p.emit("store", [address, *surfaces.load(p, surf, position, (U32, 4), "trap")], [])
-
-
-def rows(geometry: str, writes: bool) -> Source:
-    """Move 16-byte chunks between pitched memory and a surface of any format."""
-
-    @intrinsic(_move_chunk, writes)
-    def move(surf: Any, address: int, x: int, y: int, z: int) -> None: ...
-
-    def copy(surf: Any, start: int, pitches: Any, origin: Any, size: Any) -> None:
-        x, y, z = cuda.grid(3)
-        if x < size[0] and y < size[1]:
-            address = start + x * WIDEST_ACCESS + y * pitches[0] + z * pitches[1]
-            move(surf, address, origin[0] + x, origin[1] + y, origin[2] + z)
-
-    tuples = (types.UniTuple(types.int64, count) for count in (2, 3, 2))
-    return copy, (surface_type(geometry, U32, channels=4), types.int64, *tuples)

@@ -205,7 +205,10 @@ def test_the_librarys_own_kernels(cc):
         copies.strided(half, odd, None),
         copies.strided(half, half, byte),
         copies.strided(Element(np.dtype(bool)), Element(byte), None),
-        *(copies.rows(g, writes) for g, writes in zip(GEOMETRIES, itertools.cycle([True, False]))),
+        *(
+            conversions.converting(conversions.of_bytes(g, writes))
+            for g, writes in zip(GEOMETRIES, itertools.cycle([True, False]))
+        ),
         *(mipmaps.downsample(g, np.dtype(d), 3, False, 0) for g, d in zip(GEOMETRIES, DTYPES)),
         *(
             conversions.converting(conversions.Conversion("3d", *plan, (2, 1, 0)))

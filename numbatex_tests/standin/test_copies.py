@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import numbatex as nt
 from numbatex.host.gpu import pitched, staging, transfers
 from numbatex.host.gpu.current import current_gpu
+from numbatex.kernels import conversions
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, host_bytes
 from numbatex_tests.kernels.test_prefilter import solved
@@ -135,7 +136,7 @@ def test_only_an_array_that_can_back_a_surface_is_copied_by_kernel(driver, monke
     assert_array_equal(nt.to_cuda_array(Exported(driver, deep)).copy_to_host(), deep)
     assert not driver.launches
     nt.to_cuda_array(Exported(driver, deep[:100]))
-    assert driver.launches == [("rows", "3d", True)]
+    assert driver.launches == [("converting", conversions.of_bytes("3d", True))]
 
 
 def test_the_range_of_device_data_is_checked_before_it_is_converted(driver):

@@ -9,7 +9,7 @@ from numbatex.host.backend import Level
 from numbatex.host.gpu import conversions, copy_plans
 from numbatex.host.gpu.host_copies import HostCopy
 from numbatex.host.gpu.resources import GpuLevel
-from numbatex.kernels import copies
+from numbatex.kernels.conversions import converting, of_bytes
 from numbatex.runtime import views
 from numbatex.runtime.driver import call
 from numbatex.runtime.streams import Stream
@@ -75,10 +75,11 @@ class Transfer(HostCopy):
         aligned = math.gcd(start, row, pointer, *run.pitches) % WIDEST_ACCESS == 0
         if not aligned or not level.storage.takes_surfaces:
             return False
-        key, chunks = (copies.rows, level.layout.geometry.name, self.writes), row // WIDEST_ACCESS
-        surface, origin = level.storage.own_surface(level.first), (start // WIDEST_ACCESS, y, z)
-        values = surface, pointer, *run.pitches, *origin, chunks, height
-        self.gpu.kernels.launch(key, (chunks, height, depth), self.stream, *values)
+        key = converting, of_bytes(level.layout.geometry.name, self.writes)
+        origin, size = (start // WIDEST_ACCESS, y, z), (row // WIDEST_ACCESS, height, depth)
+        strides = WIDEST_ACCESS, 0, *run.pitches  # The channels are adjacent, so they need none.
+        values = level.storage.own_surface(level.first), pointer, *strides, *origin, *size
+        self.gpu.kernels.launch(key, size, self.stream, *values)
         return True
 
     def fill_with_zeros(self, zeros: int, available: int) -> None:
