@@ -96,18 +96,12 @@ def pitched_array(shape: Integers, dtype: Any, *, channels: int = 1, device: Dev
     """
     formats.refuse_three_channels("pitched_array", channels)
     with OnDevice(device) as context:
-        return _padded(context, shape, dtype, channels)
-
-
-def _padded(context: AnyContext, shape: Integers, dtype: object, channels: int) -> Any:
-    layout = _layout(
-        context.limits, "pitched_array", PITCHED, checks.integers("shape", shape), dtype, channels
-    )
-    width = layout.shape[1]
-    width += -width % max(context.limits.pitch_alignment // layout.itemsize, 1)
-    if width * layout.itemsize > context.limits.pitch_bytes:
-        raise ValueError(
-            f"a row of shape {layout.shape} takes {width * layout.itemsize} bytes, over the pitch "
-            f"limit of {context.limits.pitch_bytes}. Make it narrower, or use a CudaArray."
-        )
-    return context.padded_array(layout.host_shape, layout.user_dtype, width)
+        limits, shape = context.limits, checks.integers("shape", shape)
+        layout = _layout(limits, "pitched_array", PITCHED, shape, dtype, channels)
+        width = shape[1] + -shape[1] % max(limits.pitch_alignment // layout.itemsize, 1)
+        if width * layout.itemsize > limits.pitch_bytes:
+            raise ValueError(
+                f"a row of shape {shape} takes {width * layout.itemsize} bytes, over the pitch "
+                f"limit of {limits.pitch_bytes}. Make it narrower, or use a CudaArray."
+            )
+        return context.padded_array(layout.host_shape, layout.user_dtype, width)

@@ -8,12 +8,13 @@ import numpy as np
 from numbatex.device.evaluate import assign, subscript
 from numbatex.errors import ClosedError
 from numbatex.handle import Handle
-from numbatex.host.array import CudaArray
-from numbatex.host.backend import AnyContext, Table
+from numbatex.host.array import array_of
+from numbatex.host.backend import AnyContext, Level, Table
 from numbatex.host.texture import Texture
 from numbatex.spec.description import OPTIONS_IN_TYPE, Description
 from numbatex.spec.formats import COMPLEX64
-from numbatex.spec.geometry import LINEAR
+from numbatex.spec.geometry import GEOMETRIES, LINEAR
+from numbatex.spec.layout import Layout
 
 
 def _blank(kind: Description, context: AnyContext) -> Texture:
@@ -28,16 +29,9 @@ def _blank(kind: Description, context: AnyContext) -> Texture:
     shape = [1] * geometry.rank
     if geometry.cubemap:
         shape[-3] = 6
-    layered = geometry.layered or kind.sliced
-    array = CudaArray(
-        shape,
-        dtype,
-        channels=channels,
-        layered=layered,
-        cubemap=geometry.cubemap,
-        device=context.device,
-    )
-    return Texture(array, **options)
+    stored = GEOMETRIES["2d_layered"] if kind.sliced else geometry
+    layout = Layout.of(stored, tuple(shape), dtype, channels)
+    return Texture(array_of(Level(context.zeros(layout))), **options)
 
 
 def _require_member(index: int, member: object, first: Texture) -> None:

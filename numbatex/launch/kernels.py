@@ -50,6 +50,6 @@ def packed_launch(kernel: Any, forms: Sequence[Form]) -> PackedLaunch | None:
         return None
     if mlir:
         function = Function(cu.CUfunction(compiler.loaded_function(compiled)), compiled)
-        return PackedLaunch(function, parameters.mlir_parameters(dialect, forms, types))
-    function = Function.of_kernel(compiler.loaded_kernel(compiled), compiled)
-    return PackedLaunch(function, parameters.numba_cuda_parameters(dialect, forms, types))
+    else:
+        function = Function.of_kernel(compiler.loaded_kernel(compiled), compiled)
+    return PackedLaunch(function, parameters.of_kernel(dialect, forms, types, mlir))

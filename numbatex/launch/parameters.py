@@ -1,13 +1,13 @@
 """An argument's form as a compiler's type, and as the parameters of that compiler's kernels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.launch.arguments import ArrayForm, Form, HandleForm, TupleForm
+from numbatex.launch.arguments import ArrayForm, Form, HandleForm, TupleForm, flattened
 from numbatex.runtime.launching import Parameter
 from numbatex.spec.formats import part_dtype
 
@@ -52,40 +52,29 @@ def _codes(dtype: np.dtype) -> str:
     return 2 * part_dtype(dtype).char if dtype.kind == "c" else dtype.char
 
 
-def _leaves(dialect: Dialect, forms: Sequence[Form], types: Any) -> Iterator[tuple[Form, Any]]:
-    for form, kind in zip(forms, types, strict=True):
-        if isinstance(form, TupleForm):
-            yield from _leaves(dialect, form.items, kind)
-        else:
-            yield form, kind
+def _array_parameters(form: ArrayForm, is_mlir: bool) -> list[Parameter]:
+    size = form.dtype.itemsize
+    if is_mlir:
+        # A memref starts with the address of its allocation, which a kernel never uses.
+        strides = (stride // size for stride in form.strides)
+        return [*_constants(0), _ADDRESS, *_constants(0, *form.shape, *strides)]
+    # Its first two fields refer to objects on the host, and stay empty.
+    header = _constants(0, 0, math.prod(form.shape), size)
+    return [*header, _ADDRESS, *_constants(*form.shape, *form.strides)]
 
 
-def numba_cuda_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -> list[Parameter]:
+def of_kernel(
+    dialect: Dialect, forms: Sequence[Form], types: Any, is_mlir: bool = False
+) -> list[Parameter]:
     """``types`` are those that the kernel was compiled for, to which numbers are converted."""
     parameters: list[Parameter] = []
-    for form, kind in _leaves(dialect, forms, types):
+    for form, kind in zip(flattened(forms), dialect.leaf_types(types), strict=True):
         if isinstance(form, ArrayForm):
-            # Its first two fields refer to objects on the host, and stay empty.
-            parameters += [*_constants(0, 0, math.prod(form.shape), form.dtype.itemsize), _ADDRESS]
-            parameters += _constants(*form.shape, *form.strides)
+            parameters += _array_parameters(form, is_mlir)
         elif isinstance(form, HandleForm):
             parameters.append(_ADDRESS)
         else:
-            dtype = dialect.dtype_of(kind)
-            parameters += map(Parameter, _codes(dtype))
-    return parameters
-
-
-def mlir_parameters(dialect: Dialect, forms: Sequence[Form], types: Any) -> list[Parameter]:
-    parameters: list[Parameter] = []
-    for form, kind in _leaves(dialect, forms, types):
-        if isinstance(form, ArrayForm):
-            # A memref starts with the address of its allocation, which a kernel never uses.
-            strides = (stride // form.dtype.itemsize for stride in form.strides)
-            parameters += [*_constants(0), _ADDRESS, *_constants(0, *form.shape, *strides)]
-        elif isinstance(form, HandleForm):
-            parameters.append(_ADDRESS)
-        else:
-            dtype = dialect.dtype_of(kind)
-            parameters.append(Parameter(_codes(dtype)))
+            # A complex number is one parameter under numba-cuda-mlir, and two under numba-cuda.
+            codes = _codes(dialect.dtype_of(kind))
+            parameters += map(Parameter, [codes] if is_mlir else codes)
     return parameters

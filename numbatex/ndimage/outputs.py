@@ -1,7 +1,6 @@
 """What ``output=`` means, with SciPy's rules and its exceptions."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,8 @@ class Output:
     def target(self, *reads: View) -> View:
         """The memory to fill, which overlaps nothing that is still to be read."""
         view, space = self._view, self._space
-        if not space.is_usable(view) or (not self._is_new and _overlaps(view, reads)):
+        overlaps = not self._is_new and any(views.may_overlap(view, other) for other in reads)
+        if overlaps or not space.is_usable(view):
             view = space.temporary(view.shape, self.dtype)
         self._filled = view
         return view
@@ -75,7 +75,3 @@ class Output:
             self._space.copy(self._filled, self._view)
         result = self._result()
         return self._space.as_bfloat16(self._kind, result) if self._keeps_bfloat16 else result
-
-
-def _overlaps(view: View, reads: Sequence[View]) -> bool:
-    return any(views.may_overlap(view, other) for other in reads)

@@ -30,6 +30,9 @@ class PassSpace(Workspace):
     given: list[View]
     has_vector_atomics = False
 
+    def zeros(self, shape: Shape, dtype: np.dtype) -> View:
+        return np.zeros(shape, dtype)
+
     def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
         raise NotImplementedError
 

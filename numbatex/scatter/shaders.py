@@ -55,20 +55,11 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: tiles.Tiling) -> OwnShade
     return OwnShader(scatter, 1, resident_blocks=resident, prefetch=ahead)
 
 
-def _past_the_cache(array: Any, index: Any) -> Any:
-    """A multiprocessor's own cache would not show what atomics have done since it was filled."""
-    return cuda.ldcg(array, index)
-
-
-def _plainly(array: Any, index: Any) -> Any:
-    return array[index]
-
-
 @cache
 def exponents(plan: Sampling, has_one_channel: bool, on_gpu: bool) -> OwnShader:
     """The first deterministic pass finds the largest upstream gradient that starts in each cell."""
     locate, first_tap = intrinsic_of(grids.locate, plan), intrinsic_of(grids.first_tap, plan)
-    upstream, read = intrinsic_of(grids.upstream), _past_the_cache if on_gpu else _plainly
+    upstream = intrinsic_of(grids.upstream)
 
     def note(at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any) -> None:
         bound = abs(upstream(gradient, at, 0))
@@ -77,7 +68,8 @@ def exponents(plan: Sampling, has_one_channel: bool, on_gpu: bool) -> OwnShader:
             bound = abs(upstream(gradient, at, c)) if c else bound
             if is_inside and 0 < bound < math.inf:
                 cell, exponent = cell_of((at[0] * image.shape[1] + c, z, y, x)), exponent_of(bound)
-                if read(cells, cell) < exponent:
+                # A multiprocessor's own cache would not show what atomics have done.
+                if (cuda.ldcg(cells, cell) if on_gpu else cells[cell]) < exponent:
                     cuda.atomic.max(cells, cell, exponent)
 
     return grid_shader(note, plan, prefetch=_ahead_of_exponents)

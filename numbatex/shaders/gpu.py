@@ -203,7 +203,7 @@ class GpuShader:
         function, lead = self._loaded(code), frames.lead(frame, shape, device.MULTIPROCESSOR_COUNT)
         handles = (f for f in forms if isinstance(f, HandleForm) and extent_count(f.description))
         rest = [Parameter("i", extent) for handle in handles for extent in handle.shape]
-        rest += parameters.numba_cuda_parameters(DIALECT, outs + forms, out_types + element.types)
+        rest += parameters.of_kernel(DIALECT, outs + forms, out_types + element.types)
         return [
             Launch(
                 PackedLaunch(

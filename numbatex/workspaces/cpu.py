@@ -62,9 +62,6 @@ class Workspace:
     def temporary(self, shape: Shape, dtype: np.dtype) -> View:
         return np.empty(shape, dtype)
 
-    def zeros(self, shape: Shape, dtype: np.dtype) -> View:
-        return np.zeros(shape, dtype)
-
     def new_result(
         self, kind: Kind, shape: Shape, dtype: np.dtype
     ) -> tuple[View, Callable[[], Any]]:

@@ -105,11 +105,6 @@ class GpuWorkspace(Workspace):
             pointer = owner.pointer
         return DeviceView.packed(pointer, shape, dtype, owner)
 
-    def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceView:
-        view = self.temporary(shape, dtype)
-        call(cu.cuMemsetD8Async, view.pointer, 0, view.nbytes, self.stream)
-        return view
-
     def new_result(
         self, kind: Kind, shape: Shape, dtype: np.dtype
     ) -> tuple[View, Callable[[], Array]]:

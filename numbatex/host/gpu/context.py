@@ -77,7 +77,8 @@ class GpuContext(backend.Context[Storage]):
         if source.dtype == dtype or not formats.may_overflow(source.dtype, dtype):
             return
         if isinstance(source, np.ndarray):
-            host_copies.wait_if_pinned(source, stream)
+            if host_copies.is_pinned(source):  # Work on the stream may still be using it.
+                call(cu.cuStreamSynchronize, stream)
             formats.require_in_range(source, dtype)
             return
         found = np.zeros((), source.dtype)  # Every integer type can hold a zero.

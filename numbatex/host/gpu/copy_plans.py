@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from cuda.bindings import driver as cu
 
 from numbatex.runtime.views import DeviceView, View, is_packed
@@ -71,20 +70,14 @@ def _pitches(layout: Layout, view: DeviceView) -> tuple[int, int] | None:
 def plan(layout: Layout, writes: bool, origin: Shape, view: View) -> list[Run]:
     """Nothing, if the driver cannot copy the view. Each thread has its own runs to fill in."""
     form = type(view) is DeviceView, view.shape, view.strides, view.dtype
-    return _plan(threading.get_ident(), layout, writes, origin, *form)
+    return _plan(threading.get_ident(), layout, writes, origin, form)
 
 
 @lru_cache(256)
 def _plan(
-    thread: int,
-    layout: Layout,
-    writes: bool,
-    origin: Shape,
-    on_device: bool,
-    shape: Shape,
-    strides: Shape,
-    dtype: np.dtype,
+    thread: int, layout: Layout, writes: bool, origin: Shape, form: tuple[Any, ...]
 ) -> list[Run]:
+    on_device, shape, strides, dtype = form
     pitches, kinds = _pitches(layout, DeviceView(0, shape, strides, dtype)), cu.CUmemorytype
     if pitches is None:
         return []
@@ -93,14 +86,6 @@ def _plan(
     for cube, (position, extents) in enumerate(runs(layout.geometry, origin, shape[:-1])):
         copy = new_copy(layout, extents, **{array: position})
         _set_side(copy, other, MemoryType=memory, Pitch=pitches[0], Height=pitches[1] // pitches[0])
-        result.append(
-            Run(
-                position,
-                extents,
-                math.prod(extents) * layout.itemsize,
-                cube * strides[0],
-                pitches,
-                copy,
-            )
-        )
+        nbytes = math.prod(extents) * layout.itemsize
+        result.append(Run(position, extents, nbytes, cube * strides[0], pitches, copy))
     return result

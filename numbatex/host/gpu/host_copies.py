@@ -41,12 +41,6 @@ def refuse_capture(stream: Stream) -> None:
         )
 
 
-def wait_if_pinned(view: np.ndarray, stream: int) -> None:
-    """Before the host touches memory that work on the stream may still be using."""
-    if is_pinned(view):
-        call(cu.cuStreamSynchronize, stream)
-
-
 class HostCopy(ABC):
     """Copies to the device if ``writes``, and else from it. Views have their channels last.
 

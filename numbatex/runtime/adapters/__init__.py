@@ -25,9 +25,3 @@ BY_TYPE = _ByType()
 
 def of(array: object) -> Adapter:
     return BY_TYPE[type(array)]
-
-
-def mark_written(*arrays: object) -> None:
-    """Tell each array's library that its values are changing, so that autograd can notice."""
-    for array in arrays:
-        BY_TYPE[type(array)].mark_written(array)
