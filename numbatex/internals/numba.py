@@ -84,6 +84,23 @@ def has_own_typing(function: object) -> bool:
     return True
 
 
+def is_jitable(function: object) -> bool:
+    """Whether its only overload is its own body, as ``register_jitable`` makes it."""
+    cpu_target.typing_context.refresh()
+    found = cpu_target.typing_context._lookup_global(function)
+    overloads = [getattr(t, "_overload_func", None) for t in getattr(found, "templates", ())]
+    return [getattr(overload, "__name__", "") for overload in overloads] == ["ov_wrap"]
+
+
+def declared_signatures(dispatcher: Any) -> list[Any] | None:
+    """Those that a decorator was given, or None if it was given the types of variables."""
+    inner = getattr(dispatcher, "_dispatcher", dispatcher)
+    is_closed = getattr(dispatcher, "_frozen", not getattr(dispatcher, "_can_compile", True))
+    if getattr(inner, "locals", None):
+        return None
+    return [made.signature for made in inner.overloads.values()] if is_closed else []
+
+
 class _FreeingCodegen(codegen.JITCPUCodegen):
     """llvmlite never frees a pass manager, and one that has run holds some 100 KiB."""
 

@@ -37,6 +37,10 @@ def has_own_typing(function: object) -> bool:
     return True
 
 
+def needs_linking(compiled: Any) -> bool:
+    return bool(compiled.library._linking_files)
+
+
 def assembled(ptx: str, cc: tuple[int, int]) -> bytes:
     linker = driver._Linker(cc=cc)
     linker.add_ptx(ptx.encode())

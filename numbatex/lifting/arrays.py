@@ -91,7 +91,7 @@ def transposed(p: Builder, array: ArrayValue) -> ArrayValue:
 
 def part(p: Builder, array: ArrayValue, dtype: np.dtype, offset: int) -> ArrayValue:
     """A view of one part of each complex number, or of one field of each record."""
-    kind = Array(dtype, array.kind.ndim, array.kind.writable)
+    kind = Array(dtype.base, array.kind.ndim + dtype.ndim, array.kind.writable)
     return _view(p, "array_part", array, kind, [], dtype, offset)
 
 
@@ -101,8 +101,12 @@ def field(p: Builder, array: ArrayValue, name: str) -> ArrayValue:
         refuse(f"{described(array)} has no field {name!r}.")
     dtype, offset = fields[name][:2]
     is_aligned = not (offset % dtype.alignment or array.kind.dtype.itemsize % dtype.alignment)
-    if dtype.kind not in "biufc" or not dtype.isnative or not is_aligned:
-        refuse(f"the field {name!r} is not one aligned number. Make the dtype with align=True.")
+    if dtype.base.kind not in "biufc" or not dtype.isnative:
+        refuse(f"the field {name!r} holds {dtype}, and a shader reads only native numbers.")
+    if not is_aligned:
+        refuse(
+            f"the field {name!r} is not aligned, as a GPU needs. Make the dtype with align=True."
+        )
     return part(p, array, dtype, offset)
 
 

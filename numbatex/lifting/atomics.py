@@ -84,7 +84,9 @@ def _atomically(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing) 
     """Returns what the element held. A loop of swaps does what the hardware cannot."""
     dtype = cell.kind.dtype
     if combine is operator.sub and is_real(operand) and dtype != BOOL:
-        combine, operand = operator.add, p.call(operator.neg, operand)
+        # An unsigned integer has no negative, until it has become a float.
+        term = p.call(operator.sub, 0.0 if dtype.kind == "f" else 0, operand)
+        combine, operand = operator.add, term
     name = _ON_FLOATS.get(combine) if dtype.kind == "f" else None
     if dtype.kind in "iu" and is_integer(operand):
         name = (_ON_INTEGERS | {_lesser: "min", _greater: "max"}).get(combine)
@@ -111,7 +113,10 @@ def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: 
             for i, number in enumerate(numbers.parts(operand)):
                 _atomically(p, arrays.part(p, cell, half, i * half.itemsize), combine, number)
         else:
-            problem = "only += and -= can update a complex element whose index is not `at`"
+            problem = (
+                "only += and -= are atomic for complex numbers. If no two elements share the "
+                "index, write z[i] = z[i] * v"
+            )
             p.require(Value(p, BOOL, False), TypeError, problem)
 
     if p.options.is_own:

@@ -15,16 +15,18 @@ from numbatex.lifting import (
     subscripts,
 )
 from numbatex.lifting.builder import Builder
-from numbatex.lifting.library import complex_numbers
+from numbatex.lifting.library import complex_numbers, rows
 from numbatex.lifting.sequences import Range
 from numbatex.lifting.symbols import (
     Builtin,
     Closure,
     Compound,
     Listing,
+    Member,
     Slice,
     Thing,
     described,
+    is_integer,
     is_number,
     refuse,
 )
@@ -34,8 +36,11 @@ from numbatex.spec.formats import part_dtype
 
 def _of_array(p: Builder, array: ArrayValue, name: str) -> Thing:
     dtype, axes = array.kind.dtype, range(array.kind.ndim)
-    if name in (dtype.names or ()):
+    # As in NumPy, an array's own attributes come before its fields.
+    if name in (dtype.names or ()) and not (axes and hasattr(np.ndarray, name)):
         return subscripts.element_or_view(p, arrays.field(p, array, name))
+    if name in rows.REDUCTIONS:
+        return Builtin(lambda p: p.call(rows.REDUCTIONS[name], array))
     match name:
         case "shape":
             return arrays.shape(p, array)
@@ -71,6 +76,10 @@ def _of_number(p: Builder, number: Thing, name: str) -> Thing:
         return (*numbers.parts(number), 0)[name == "imag"]
     if name == "conjugate":
         return Builtin(lambda p: p.call(complex_numbers.conjugate, number))
+    if name == "item":
+        return Builtin(lambda p: number)
+    if name == "value" and is_integer(number):  # It may be a member of an IntEnum.
+        return p.call(int, number)
     if name == "view":
         return Builtin(partial(_view, number))
     if name == "dtype" and isinstance(number, Value | ComplexValue):
@@ -90,6 +99,9 @@ def get(p: Builder, thing: Thing, name: str) -> Thing:
         return _of_array(p, thing, name)
     if is_number(thing):
         return _of_number(p, thing, name)
+    if isinstance(thing, Member) and name == "value":
+        values = captured.adopted(p, tuple(member.value for member in thing.kind))
+        return subscripts.get(p, values, thing.position)
     if isinstance(thing, HandleValue) and name in ATTRIBUTES:
         return intrinsics.apply(p, ATTRIBUTES[name], [thing])
     if isinstance(thing, Listing) and name in ("append", "extend"):

@@ -1,13 +1,15 @@
 """Calls: of the language's functions, of the library's, and of the user's own."""
 
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
 from numbatex.compilers.frontend import bound
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
+from numbatex.internals import numba
 from numbatex.ir.kinds import Constant
 from numbatex.ir.program import Place, Program
 from numbatex.lifting import arrays, captured, cuda_names, intrinsics, language, unseen
@@ -22,6 +24,7 @@ from numbatex.lifting.symbols import (
     Thing,
     described,
     is_number,
+    like,
     refuse,
 )
 from numbatex.lifting.walker import Walker
@@ -107,23 +110,26 @@ def _python_function_of(function: Any) -> FunctionType | None:
     return found if isinstance(found, FunctionType) and package_of(found) != "numba" else None
 
 
+def _as_declared(p: Builder, thing: Thing, kind: Any) -> Thing:
+    if isinstance(thing, tuple) and isinstance(kind, Iterable):
+        return like(thing, [_as_declared(p, *pair) for pair in zip(thing, kind)])
+    dtype = arrays.as_dtype(kind)
+    return language.convert(dtype, p, thing) if dtype and is_number(thing) else thing
+
+
 def _compiled(
     p: Builder, function: Any, inner: FunctionType, given: Sequence[Thing], keywords: Keywords
 ) -> Thing:
     """It follows a shader's rules like any helper, but keeps the types in its own signature."""
-    is_fixed = not getattr(function, "_can_compile", True) and len(function.overloads) == 1
-    if not is_fixed or keywords:
+    signatures = numba.declared_signatures(function)
+    if signatures is None or len(signatures) > 1:  # Only Numba knows which types then apply.
+        return unseen.call(p, function, given, keywords)
+    if not signatures:
         return _inline(p, inner, given, keywords)
-
-    def converted(thing: Thing, kind: Any) -> Thing:
-        dtype = arrays.as_dtype(kind)
-        return language.convert(dtype, p, thing) if dtype and is_number(thing) else thing
-
-    signature = next(iter(function.overloads.values())).signature
-    result = _inline(
-        p, inner, [*map(converted, given, signature.args), *given[len(signature.args) :]], {}
-    )
-    return converted(result, signature.return_type)
+    types = dict(zip(inner.__code__.co_varnames, signatures[0].args))
+    given = [*map(partial(_as_declared, p), given, types.values()), *given[len(types) :]]
+    keywords = {name: _as_declared(p, thing, types.get(name)) for name, thing in keywords.items()}
+    return _as_declared(p, _inline(p, inner, given, keywords), signatures[0].return_type)
 
 
 def _construct(p: Builder, kind: Any, given: Sequence[Thing], keywords: Keywords) -> Thing:
@@ -173,13 +179,14 @@ def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords
     package = _package(function)
     if package in _CLOSED_PACKAGES and function is not print:
         name = {"numpy": "np.", "builtins": ""}.get(package, f"{package}.") + described(function)
-        refuse(
-            f"{name} is not in the language of shaders, which the manual lists. Write it with "
-            "operators and the functions of math."
+        fix = {"str": "Give print each part in place of an f-string."}.get(
+            name, "Write it with loops, operators and the functions that it lists."
         )
+        refuse(f"{name} is not in the language of shaders, which the manual describes. {fix}")
     is_plain = isinstance(function, FunctionType)
-    if is_plain and (package == "numbatex" or not p.options.compiler.knows(function)):
+    is_known = package != "numbatex" and p.options.compiler.knows(function)
+    if is_plain and (not is_known or (package != "numba" and numba.is_jitable(function))):
         return _inline(p, function, given, keywords)
-    if isinstance(function, MethodType) or not p.options.compiler.knows(function):
+    if isinstance(function, MethodType) or not is_known:
         refuse(f"a shader cannot call {described(function)}, which is not a plain function.")
     return unseen.call(p, function, given, keywords)

@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from numbatex.handle import Closable
 from numbatex.ir.kinds import Array
 from numbatex.ir.program import WHOLE_ARRAY, ArrayValue, ComplexValue, Held, Value
 from numbatex.lifting.builder import Builder
-from numbatex.lifting.symbols import Slice, Thing, like, refuse
+from numbatex.lifting.symbols import Member, Slice, Thing, is_constant, like, refuse
 
 
-def _array(p: Builder, array: np.ndarray) -> ArrayValue:
+def _array(p: Builder, array: Any) -> ArrayValue:
     if array.dtype.kind not in "biufcV" or not array.dtype.isnative or array.dtype.hasobject:
         refuse(f"a global array of {array.dtype} cannot be compiled in: convert it to numbers.")
     if isinstance(array, np.ma.MaskedArray):
@@ -31,11 +32,13 @@ def adopted(p: Builder, value: object) -> Thing:
         return ComplexValue(adopted(p, value.real), adopted(p, value.imag))
     if isinstance(value, np.number | np.bool_):
         return Value(p, value.dtype, value.item())
-    if isinstance(value, enum.IntEnum | enum.IntFlag):
-        return int(value)
+    if isinstance(value, enum.Enum) and is_constant(value):
+        return value.value
+    if isinstance(value, enum.Enum) and value in list(type(value)) and not isinstance(value, str):
+        return Member(type(value), list(type(value)).index(value))
     if isinstance(value, slice):
         return Slice(*adopted(p, (value.start, value.stop, value.step)))
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.void):
         return _array(p, value)
     if isinstance(value, Closable):
         refuse(

@@ -1,6 +1,7 @@
 """What a shader may use of ``numba.cuda``. It goes by name, as the simulator lacks most of them."""
 
 import functools
+import re
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -11,7 +12,8 @@ from numba import cuda
 
 from numbatex.ir.kinds import Array
 from numbatex.ir.program import F32, I32, U64, WHOLE_ARRAY, ArrayValue, Value, kind_of
-from numbatex.lifting import arrays, atomics, intrinsics, numbers
+from numbatex.ir.texel import packed
+from numbatex.lifting import arrays, atomics, intrinsics, numbers, unseen
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import primitives
 from numbatex.lifting.numbers import INTEGER, SINGLE, NumberType
@@ -54,6 +56,20 @@ def _count_ones(p: Builder, x: Thing) -> Value:
     return numbers.cast(p, count, INTEGER)
 
 
+def _vector(dtype: np.dtype, count: int, p: Builder, *given: Thing) -> Thing:
+    """One of Numba's vectors, such as ``cuda.float32x4``, as a texel."""
+    channels = [numbers.real(p, item, "a vector") for item in intrinsics.flattened(given)]
+    if len(channels) != count:
+        refuse(f"cuda.{dtype}x{count} takes {count} numbers, and got {len(channels)}.")
+    return packed([numbers.cast(p, c, numbers.converted_type(c, dtype)) for c in channels])
+
+
+def _past_the_cache(p: Builder, array: Thing, i: Thing) -> Value:
+    cell = atomics.cell_of(p, "ldcg", array, i)
+    root = p.roots.get(cell.value)
+    return atomics.load_fresh(p, cell, is_global=root is not None and root not in p.shapes)
+
+
 def _shuffle(p: Builder, mask: Thing, value: Thing, lane_mask: Thing) -> Value:
     inputs = [numbers.cast(p, value, SINGLE), numbers.cast(p, lane_mask, NumberType(Value, I32))]
     return p.emit("shuffle", inputs, [F32])[0]
@@ -78,7 +94,7 @@ FUNCTIONS: dict[str, Thing] = {
     ),
     "local.array": Builtin(arrays.local),
     "const.array_like": Builtin(lambda p, ndarray: ndarray),
-    "ldcg": Builtin(lambda p, a, i: atomics.load_fresh(p, atomics.cell_of(p, "ldcg", a, i), True)),
+    "ldcg": Builtin(_past_the_cache),
     "fma": primitives.fma,
     "cbrt": np.cbrt,
     "selp": np.where,
@@ -106,10 +122,18 @@ def member(p: Builder, path: str, name: str) -> Thing:
         return p.emit("thread_index", [], [I32], path[:-1], name)[0]
     if full in (*_GROUPS, "threadIdx", "blockIdx"):
         return Group(full)
-    found = FUNCTIONS.get(full) or _OWN_FUNCTIONS.get(full)
-    if found is None and (path or not hasattr(cuda, name)):
+    if (found := FUNCTIONS.get(full) or _OWN_FUNCTIONS.get(full)) is not None:
+        return found
+    if path or not hasattr(cuda, name):
         refuse(f"cuda.{full} is not in the language of shaders, which the manual lists.")
-    return found or getattr(cuda, name)
+    found = getattr(cuda, name)
+    if vector := re.fullmatch(r"([a-z]+\d+)x([234])", getattr(found, "__name__", "")):
+        return Builtin(partial(_vector, np.dtype(vector[1]), int(vector[2])))
+    if name == "fp16":
+        return Group(name)
+    if isinstance(found, type) and found.__module__.endswith("stubs"):
+        return Builtin(lambda p, *given: unseen.call(p, f"cuda.{name}", given, {}))
+    return found
 
 
 @functools.cache

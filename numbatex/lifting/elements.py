@@ -196,7 +196,7 @@ def lift(
             # The caller refuses to drop an imaginary part.
             is_lossy = stored is None or (result.dtype.kind == "c" and stored.kind != "c")
             p.result = _converted(p, returned, result.dtype if is_lossy else stored)  # type: ignore[arg-type]
-    _finish(p)
+        _finish(p)
     settled = tuple(_settled(dialect, *pair) for pair in zip(types, arguments))
     return Element(lambda: p, rank, result, settled, references.test())
 

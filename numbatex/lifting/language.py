@@ -57,7 +57,7 @@ def convert(dtype: np.dtype, p: Builder, x: Thing = 0) -> Thing:
     if dtype.kind == "c":
         pair = (*numbers.parts(p.present(x)), 0)[:2]
         return ComplexValue(*(convert(part_dtype(dtype), p, part) for part in pair))
-    number = numbers.real(p, float(x) if isinstance(x, str) else x, f"np.{dtype}")
+    number = numbers.real(p, _float(p, x) if isinstance(x, str) else x, f"np.{dtype}")
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         refuse(f"a shader has no numbers of type {dtype}.")
     return numbers.cast(p, number, numbers.converted_type(number, dtype))
@@ -194,6 +194,7 @@ LANGUAGE |= {
     enumerate: Builtin(
         lambda p, iterable, start=0: Zip((Counting(start), sequences.iterable(p, iterable)))
     ),
+    np.ndindex: Builtin(sequences.make_indices),
     numba.literal_unroll: lambda items: items,
     numba.prange: range,
 }
@@ -269,7 +270,7 @@ def _on_numbers(name: str, meaning: Any, p: Builder, /, *given: Thing, **keyword
 
 
 _AS_IN_MATH = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot fabs"
-_AS_IN_MATH += " copysign fmod nextafter frexp ldexp modf gcd isnan isinf isfinite degrees radians"
+_AS_IN_MATH += " copysign nextafter frexp ldexp modf gcd isnan isinf isfinite degrees radians"
 _AS_OPERATORS = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"},
     **{"floor_divide": "floordiv", "remainder": "mod", "negative": "neg", "positive": "pos"},
@@ -287,6 +288,9 @@ _NUMPY: dict[str, Any] = {
     **{n: Builtin(partial(_keeping_integers, n)) for n in ("floor", "ceil", "trunc", "rint")},
     "minimum": Builtin(partial(_passing_nan, floats.minimum, min)),
     "maximum": Builtin(partial(_passing_nan, floats.maximum, max)),
+    "fmod": floats.truncated_modulo,
+    "round": floats.numpys_round,
+    "around": floats.numpys_round,
     "fmin": min,
     "fmax": max,
     "absolute": abs,

@@ -4,7 +4,7 @@ A *template* is a thing whose varying values are variables.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -99,8 +99,12 @@ def merged(p: Builder, things: Sequence[Thing], leaf: Leaf, varies: bool = False
             return type(first)(*(merged(p, column, leaf, varies) for column in columns))
         if isinstance(first, HandleValue) and len({h.description for h in things}) == 1:
             return HandleValue(first.description, leaf([h.value for h in things], _HANDLE))
-        if isinstance(first, ArrayValue) and len({a.kind for a in things}) == 1:
-            return ArrayValue(first.kind, leaf([a.value for a in things], _ARRAY))
+        if (
+            isinstance(first, ArrayValue)
+            and len({(a.kind.dtype, a.kind.ndim) for a in things}) == 1
+        ):
+            kind = replace(first.kind, writable=all(a.kind.writable for a in things))
+            return ArrayValue(kind, leaf([a.value for a in things], _ARRAY))
     if all(first == other for other in things):
         return first
     kinds = list(dict.fromkeys(map(_in_full, things)))

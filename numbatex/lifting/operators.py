@@ -7,7 +7,7 @@ from typing import Any
 
 from numbatex.ir.program import ArrayValue, HandleValue, Value
 from numbatex.ir.texel import NO_ROW_ARITHMETIC, NO_TUPLE_ARITHMETIC, is_texel
-from numbatex.lifting import intrinsics, numbers
+from numbatex.lifting import arrays, intrinsics, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import complex_numbers, floats, powers, rows
 from numbatex.lifting.numbers import FLAG
@@ -15,6 +15,7 @@ from numbatex.lifting.opcodes.plain import COMPARISONS
 from numbatex.lifting.symbols import (
     Listing,
     Maybe,
+    Member,
     Number,
     Thing,
     described,
@@ -66,6 +67,8 @@ def _is(p: Builder, a: Thing, b: Thing) -> Value | bool:
     a, b = (b, a) if a is None or isinstance(a, bool) else (a, b)
     if isinstance(a, Maybe) and b is None:
         return negated(p, a.is_there)
+    if isinstance(a, Member) and isinstance(b, Member):
+        return a.kind is b.kind and truth(p, apply(p, operator.eq, a.position, b.position))
     if isinstance(a, Value) and isinstance(b, bool) and a.dtype == FLAG.dtype:
         return a if b else negated(p, a)
     is_varying = any(isinstance(x, Value | ArrayValue | HandleValue | Maybe) for x in (a, b))
@@ -138,7 +141,7 @@ def _on_others(p: Builder, function: Function, name: str, operands: list[Thing])
     if name in COMPARISONS and all(tuples):
         return _compare_tuples(p, function, *operands)
     if name in ("eq", "ne") and not has_array and not any(tuples):
-        # Strings, dtypes, None and the members of enums are all known by now.
+        # Strings and dtypes are all known by now.
         is_varying = any(isinstance(x, Value) for x in operands)
         return name == "ne" if is_varying else bool(function(*operands))
     if name == "or" and is_annotation(operands[0]):
@@ -154,13 +157,20 @@ def _on_others(p: Builder, function: Function, name: str, operands: list[Thing])
     return NotImplemented
 
 
+def _operand(p: Builder, thing: Thing) -> Thing:
+    thing = tuple(thing.items) if isinstance(thing, Listing) else p.present(thing)
+    is_element = isinstance(thing, ArrayValue) and arrays.is_element(thing)
+    return arrays.load(p, thing) if is_element else thing
+
+
 def apply(p: Builder, function: Function, *given: Thing) -> Thing:
     name = function.__name__.rstrip("_")
     if name == "not":
         return negated(p, truth(p, *given))
-    if name in ("is", "is_not"):
-        return _is(p, *given) if name == "is" else negated(p, _is(p, *given))
-    operands = [tuple(x.items) if isinstance(x, Listing) else p.present(x) for x in given]
+    is_by_identity = any(x is None or isinstance(x, Member) for x in given)
+    if name in ("is", "is_not") or (name in ("eq", "ne") and is_by_identity):
+        return _is(p, *given) if name in ("is", "eq") else negated(p, _is(p, *given))
+    operands = [_operand(p, thing) for thing in given]
     if name == "contains":
         return p.call(rows.contains, *operands)
     on_operands = _on_numbers if all(map(is_number, operands)) else _on_others

@@ -17,7 +17,10 @@ _SMALL_BYTES = 1 << 16
 
 
 def package_of(thing: object) -> str:
-    name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
+    if isinstance(thing, FunctionType):  # functools.wraps copies another function's __module__.
+        name = thing.__globals__.get("__name__")
+    else:
+        name = getattr(thing, "__name__" if isinstance(thing, ModuleType) else "__module__", None)
     return str(name).partition(".")[0]
 
 
@@ -83,7 +86,8 @@ class References:
 
     def attribute(self, owner: object, name: str) -> Any:
         value = getattr(owner, name)
-        if package_of(owner) not in LIBRARIES:
+        is_fixed = isinstance(owner, ModuleType | type | np.dtype | np.finfo | np.iinfo)
+        if not is_fixed or package_of(owner) not in LIBRARIES:
             # A property may make a new number each time, and that is no change.
             is_fresh = getattr(owner, name) is not value and isinstance(value, int | float)
             test = f"repr({{}}.{name}) == {{}}" if is_fresh else f"{{}}.{name} is {{}}"

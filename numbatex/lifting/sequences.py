@@ -46,6 +46,32 @@ class Counting(Compound):
     start: Value | int
 
 
+@dataclass(frozen=True)
+class Indices(Compound):
+    """``np.ndindex``."""
+
+    shape: tuple[Value | int, ...]
+
+
+def make_indices(p: Builder, *shape: Thing) -> Indices:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return Indices(tuple(numbers.integer(p, n, "each extent of np.ndindex") for n in extents))
+
+
+def _index_count(shape: tuple[int, ...]) -> int:
+    count = 1
+    for extent in shape:
+        count *= max(extent, 0)
+    return count
+
+
+def _index_at(shape: tuple[int, ...], position: int) -> tuple[int, ...]:
+    index: tuple[int, ...] = ()
+    for extent in reversed(shape):
+        position, index = position // extent, (position % extent, *index)
+    return index
+
+
 def make_range(p: Builder, *bounds: Thing) -> Range:
     if not 1 <= len(bounds) <= 3:
         refuse(f"range takes 1 to 3 arguments, and got {len(bounds)}.")
@@ -65,7 +91,7 @@ def iterable(p: Builder, thing: Thing) -> Thing:
         return Range(thing.start, thing.stop, thing.step)
     is_set = isinstance(thing, HandleValue) and thing.description.role == "texture set"
     has_axes = isinstance(thing, ArrayValue) and thing.kind.ndim
-    if not (is_set or has_axes or isinstance(thing, tuple | Range | Zip | Reversed)):
+    if not (is_set or has_axes or isinstance(thing, tuple | Range | Zip | Reversed | Indices)):
         refuse(f"a shader cannot loop over {described(thing)}, or unpack one.")
     return thing
 
@@ -84,6 +110,8 @@ def length(p: Builder, source: Thing) -> Thing:
             return p.call(_range_length, start, stop, step)
         case Reversed(inner):
             return length(p, inner)
+        case Indices(shape):
+            return p.call(_index_count, shape)
         case Zip(sources):
             lengths = [length(p, s) for s in sources if not isinstance(s, Counting)]
             return p.call(min, tuple(lengths))
@@ -100,6 +128,8 @@ def item(p: Builder, source: Thing, position: Value | int) -> Thing:
     match source:
         case Range(start, _, step):
             return _advanced(p, start, p.call(operator.mul, position, step))
+        case Indices(shape):
+            return p.call(_index_at, shape, position)
         case Counting(start):
             return p.call(operator.add, start, position)
         case Zip(sources):

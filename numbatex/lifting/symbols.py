@@ -80,6 +80,14 @@ class Slice(Compound):
     step: Thing
 
 
+@dataclass(frozen=True)
+class Member(Compound):
+    """A member of an enum, by its place among the others."""
+
+    kind: Any
+    position: Value | int
+
+
 class _Unbound:
     def __repr__(self) -> str:
         return "a variable with no value"
@@ -157,4 +165,6 @@ def described(thing: Thing) -> str:
         return repr(thing)
     if isinstance(thing, ModuleType) or callable(thing):
         return str(getattr(thing, "__name__", "a function"))
-    return "a function" if isinstance(thing, Closure) else f"a {type(thing).__name__.lower()}"
+    return (
+        "a function" if isinstance(thing, Closure) else f"an object of class {type(thing).__name__}"
+    )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from numba import cuda
+
 from numbatex.errors import KernelMisuseError
 from numbatex.ir.kinds import Array, Constant, Kind
 from numbatex.ir.program import (
@@ -18,10 +20,10 @@ from numbatex.ir.program import (
     symbol_of,
 )
 from numbatex.ir.texel import is_texel
-from numbatex.lifting import intrinsics
+from numbatex.lifting import intrinsics, numbers
 from numbatex.lifting.builder import Builder
-from numbatex.lifting.numbers import DOUBLE, SINGLE
-from numbatex.lifting.symbols import Thing, described, is_number, refuse
+from numbatex.lifting.numbers import DOUBLE, SINGLE, WEAK
+from numbatex.lifting.symbols import Thing, described, is_integer, is_number, like, refuse
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,26 @@ def _spelled(thing: Thing, parameters: list[Any], scope: dict[str, Any]) -> str:
 def _prepared(p: Builder, thing: Thing, is_double: bool) -> Thing:
     thing = p.present(thing)
     if isinstance(thing, tuple) and not is_texel(thing):
-        items = [_prepared(p, item, is_double) for item in thing]
-        return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
+        return like(thing, [_prepared(p, item, is_double) for item in thing])
     if isinstance(thing, int) or not (is_number(thing) or is_texel(thing)):
         return thing
     return intrinsics.as_symbol(p, thing, DOUBLE if is_double else SINGLE, DOUBLE)
+
+
+def _is_float(thing: Thing) -> bool:
+    return is_number(thing) and not is_integer(thing)
+
+
+def _is_fixed_float(thing: Thing) -> bool:
+    return _is_float(thing) and type(thing) is Value
+
+
+def _weakened(p: Builder, result: Thing) -> Thing:
+    if isinstance(result, tuple):
+        return like(result, [_weakened(p, item) for item in result])
+    if isinstance(result, ComplexValue):
+        return ComplexValue(*_weakened(p, (result.real, result.imag)))
+    return numbers.cast(p, result, WEAK) if intrinsics.holds_double(result) else result
 
 
 def _may_write(p: Builder, function: Any, kinds: tuple[Kind, ...], position: int) -> bool:
@@ -88,10 +105,14 @@ def _may_write(p: Builder, function: Any, kinds: tuple[Kind, ...], position: int
 
 
 def call(p: Builder, function: Any, given: Sequence[Thing], keywords: dict[str, Thing]) -> Thing:
+    """``function`` may be a name such as "cuda.clz", which Numba knows only as an attribute."""
     everything = list(intrinsics.flattened([*given, *keywords.values()]))
-    is_double = p.options.double or any(map(intrinsics.holds_double, everything))
+    typed = [x for x in everything if isinstance(x, ArrayValue | HandleValue) or _is_fixed_float(x)]
+    # With nothing of a fixed precision beside them, weak floats keep their digits and stay weak.
+    is_weak = function is not print and not typed and any(map(_is_float, everything))
+    is_double = is_weak or p.options.double or any(map(intrinsics.holds_double, everything))
     parameters: list[Any] = []
-    scope: dict[str, Any] = {"__name__": __name__, "function": function}
+    scope: dict[str, Any] = {"__name__": __name__, "function": function, "cuda": cuda}
     texts = [
         prefix + _spelled(_prepared(p, thing, is_double), parameters, scope)
         for prefix, thing in [
@@ -100,7 +121,7 @@ def call(p: Builder, function: Any, given: Sequence[Thing], keywords: dict[str, 
         ]
     ]
     names = ", ".join(f"a{i}" for i in range(len(parameters)))
-    callee = "print" if function is print else "function"
+    callee = function if isinstance(function, str) else "print" if function is print else "function"
     exec(f"def unseen({names}): return {callee}({', '.join(texts)})", scope)
     wrapper, kinds = scope["unseen"], tuple(map(kind_of, parameters))
     try:
@@ -122,4 +143,4 @@ def call(p: Builder, function: Any, given: Sequence[Thing], keywords: dict[str, 
     message = p.message(f"{described(function)} raised an exception")
     held = Held(Unseen(compiled, tuple(parameters), result, message), described(function))
     p.steps.append(Step("opaque", inputs, tuple(outputs), (held, written), p.place))
-    return result
+    return _weakened(p, result) if is_weak and not p.options.double else result

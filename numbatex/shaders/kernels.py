@@ -8,6 +8,7 @@ from numba import cuda
 from numba.cuda import extending, types
 
 from numbatex.compilers.numba_types import DIALECT
+from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba_cuda
 from numbatex.lifting.elements import Element, Types
 from numbatex.lifting.emitters.gpu import GpuEmitter
@@ -52,7 +53,8 @@ class ShaderKernels(Specialisations):
     def _dispatcher(self, function: Callable[..., object], arguments: Types) -> Any:
         options = {"forceinline": True, "fastmath": self.settings.fastmath, "debug": False}
         dispatcher = cuda.jit(function, device=True, **options)
-        dispatcher.compile_device(arguments)
+        if numba_cuda.needs_linking(dispatcher.compile_device(arguments)):
+            raise KernelMisuseError("it needs linked code, which only a @cuda.jit kernel can have.")
         return dispatcher
 
     def is_double(self, given: Types) -> bool:

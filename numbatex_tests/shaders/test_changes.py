@@ -16,7 +16,7 @@ import numba
 GAIN, TABLE, LARGE = 2, np.array([1.0, np.nan]), np.ones(1 << 14)
 def helper(x, shift=0, *, last=0): return x * GAIN + shift + last
 def other(x): return -x
-HELPERS = (helper,)
+HELPERS, record = (helper,), np.rec.fromrecords([(1,)], names="a")[0]
 compiled = numba.njit(lambda x: x * GAIN)
 def shader(at, a): return {}
 """
@@ -29,6 +29,7 @@ def shader(at, a): return {}
         ("a[at] * GAIN", "GAIN = 0.5", 2, 0.5),
         ("module.GAIN", "module.GAIN = 3", 2, 3),
         ("compiled(a[at])", "GAIN = 3", 2, 3),
+        ("record.a", "record.a = 7", 1, 7),
         ("TABLE[0]", "TABLE[0] = 7", 1, 7),
         ("LARGE[at[0] - 1]", "LARGE[-1] = 7", 1, 7),
         ("helper(a[at])", "helper = other", 2, -1),
@@ -80,6 +81,17 @@ def test_a_value_that_comes_back_is_not_compiled_again(monkeypatch):
             )
         results.append(on_host(shader(ones, shape=1))[0])
     assert results == [2, 3, 2, 3]
+
+
+def test_code_keeps_the_large_global_array_that_it_was_made_with(monkeypatch):
+    monkeypatch.setattr("numbatex.runtime.plans.Cache.MOST", 5)
+    function = define(SOURCE.format("LARGE[at[0] + 5]"), "shader")
+    shader, ones, litter = nt.shader(function), placed(np.ones(4, "f4")), []
+    for value in [2, 3] * 5:
+        function.__globals__["LARGE"][:] = value
+        assert on_host(shader(ones, shape=1))[0] == value
+        gc.collect()
+        litter.append(np.full(1 << 14, -7.0))
 
 
 def test_a_shader_that_is_dropped_is_freed():

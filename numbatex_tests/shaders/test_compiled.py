@@ -11,12 +11,13 @@ from numba.cuda import types
 
 import numbatex as nt
 from numbatex_tests.compile.support import ARCHITECTURES, UNIT_INSTRUCTION, pretend_device
-from numbatex_tests.shaders.support import COMPILES_SHADERS, STATEMENTS, function_of
+from numbatex_tests.shaders.support import COMPILES_SHADERS, STATEMENTS, function_from, function_of
 from numbatex_tests.support import define
 
 pytestmark = COMPILES_SHADERS
 BYTES = nt.texture_type("1d", "u1", channels=2)
 ARGUMENTS = (types.float32, types.int64, BYTES, types.float32[::1])
+PICTURE = types.float32[:, ::1]
 
 
 class Compiled:
@@ -166,3 +167,84 @@ def test_a_typing_error_says_what_is_wrong_and_then_where(function, first, line)
         compiled(function, (BYTES,))
     assert caught.type.__name__ == "TypingError"
     assert line in str(caught.value) and str(caught.value).count("\n") < 8
+
+
+def test_a_float_argument_beside_float32_brings_no_float64():
+    code = compiled(lambda at, a, gain: a[at] * (gain / 2 + at[0]), (PICTURE, types.float64))
+    assert ".f64" not in code.ptx and code.element.types[1] == types.float32
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_atomic"),
+    [
+        ("a[at] += 1", False),
+        ("a.T[at[0]][at[1]] += a[0, 0]", False),
+        ("b = cuda.local.array(4, np.float32)\n b[n & 3] += 1\n a[at] = b[0]", False),
+        ("a[2 * at[0] + 1, at[1]] += 1", False),
+        ("a[at[0] - 1, at[1]] += 1", True),
+        ("a[at] += 1\n a[at[0] + 1, at[1]] += 1", True),
+        ("a[at[0], 0] += 1", True),
+        ("a[at] += 1\n a[0, 0] = 1", True),
+        ("a[at] += 1\n a[at[::-1]] += 1", True),
+        ("a[::-1][at] += 1\n a[at] += 1", True),
+    ],
+)
+def test_an_update_is_plain_only_where_one_element_owns_it(statement, is_atomic):
+    code = compiled(function_from(statement + "\n", "a, n"), (PICTURE, types.int64), (20, 20))
+    assert bool(re.search(r"\b(atom|red)\.", code.ptx)) == is_atomic
+
+
+@pytest.mark.parametrize(
+    ("body", "is_checked"),
+    [
+        ("a[at[0] - 1, at[1] // 2]", False),
+        (
+            "y, x = at\n return a[y, x + 1] if 0 < x < a.shape[1] - 1 else a[y, min(x + 1, 63)]",
+            False,
+        ),
+        (
+            "t = 0\n for x in range(max(n, 0), min(at[1] + 3, 64)): t += a[0, x]\n return t",
+            False,
+        ),
+        ("inside = lambda i: 0 <= i and i < len(a)\n return a[n, 0] if inside(n) else 0", False),
+        ("a[n % 64, np.uint8(n) >> 2]", False),
+        ("assert a.shape == (64, 64)\n return 1", False),
+        ("a[at[0] + n, 0]", True),
+        ("a[int(a[at]), 0]", True),
+    ],
+)
+def test_the_shapes_prove_most_checks(body, is_checked):
+    code = compiled(function_from(body, "a, n"), (PICTURE, types.int64))
+    assert ("__assertfail" in code.ptx) == is_checked
+
+
+def test_checked_reads_have_no_branch_between_them():
+    code = compiled(lambda at, a, i: a[i[at], 0], (PICTURE, types.int32[:, ::1]))
+    order = "".join(
+        found[0] for found in re.findall(r"\bld\.global|\bst\.global|\bbra\b", code.ptx)
+    )
+    assert "l" * 8 + "ssss" in order
+
+
+def test_a_program_can_be_printed():
+    from numbatex.ir.printer import printed
+
+    def total(at, a):
+        t = 0.0
+        for x in a[at]:
+            t += x * 0.5
+        return t
+
+    text = printed(compiled(total, (PICTURE,), (64,)).element.program)
+    assert text.startswith("program total#0((v0: int64), v1: float32[:, :])\n")
+    line = total.__code__.co_firstlineno + 3
+    assert re.search(rf"\n +v\d+: float32 = plain mul v\d+, float32\(0\.5\)  # line {line}\n", text)
+    assert re.search(r"\n +loop label\d", text)
+
+
+def test_what_only_numba_cuda_can_compile():
+    arguments = types.uint32[::1], types.float16[::1]
+    body = "cuda.threadfence()\n return cuda.clz(a[at]) + cuda.libdevice.j0f(np.float32(a[at]))"
+    assert "clz.b32" in compiled(function_from(body, "a, h"), arguments, (64,)).ptx
+    with pytest.raises(TypeError, match=r"fp16\.hadd is not in the language"):
+        compiled(function_from("cuda.fp16.hadd(h[at], h[at])", "a, h"), arguments, (64,))

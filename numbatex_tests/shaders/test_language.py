@@ -1,6 +1,7 @@
 """Each part of the language gives what Python gives, and compiles for a GPU too."""
 
 import enum
+import functools
 import random
 import re
 from collections import namedtuple
@@ -11,7 +12,7 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbatex as nt
@@ -24,6 +25,11 @@ Ray = namedtuple("Ray", "start step count", defaults=[3])
 class Mode(enum.IntEnum):
     NEAR = 1
     FAR = 2
+
+
+class Side(enum.Enum):
+    LEFT = -1.5
+    RIGHT = 4
 
 
 def power(x, n):
@@ -54,7 +60,12 @@ def _opaque(x, row):
 
 
 NAMES = {"Ray": Ray, "Mode": Mode, "power": power, "scaler": scaler, "doubled": doubled}
-NAMES |= {"halved": halved, "opaque": opaque, "settings": SimpleNamespace(gain=3, name="far")}
+NAMES |= {
+    "Side": Side,
+    "halved": halved,
+    "opaque": opaque,
+    "settings": SimpleNamespace(gain=3, name="far"),
+}
 NAMES |= {"TABLE": np.arange(12.0).reshape(3, 4), "LONG": tuple(range(0, 300, 3)), "numba": numba}
 MATRIX = np.float32([[1, -2, 3], [4.5, 5, -6], [7, 8, 0.25]])
 STATEMENTS = [
@@ -86,6 +97,11 @@ STATEMENTS = [
     "np.finfo(np.float32).eps * 2**23 + np.iinfo(np.uint8).max + a.dtype.itemsize // a.itemsize",
     "np.float32(u).view(np.int32) >> 23",
     "z = complex(u, at[0]) * 2j / (1 - n * 1j) ** 2\n return z.conjugate() + abs(z) + 2**z - z**-n",
+    "t = 0\n for i, j in np.ndindex(2, n): t = 2 * t + a[j, i]\n return t + np.round(u * 7)",
+    "a.sum() + a[at].prod() + a[:, 1].mean() + a.min() * a[at].max() + a[0, 0].item()",
+    "side = Side.LEFT if at[0] else Side.RIGHT\n return side.value + (side is Side.LEFT)",
+    "x = None if at[0] else u\n return (x == None) + 2 * (x != None) + Mode.FAR.value",
+    "(TABLE if at[0] else TABLE.T)[1, 2] + np.fmod(-n * 2**30 - at[0], 7)",
     "assert n > 0, f'{n} is too low'\n if at[0] > n: raise ValueError('no')\n return n",
 ]
 OF_ONE = """
@@ -224,14 +240,68 @@ def test_rows_and_records(device):
     matrix = placed(MATRIX.copy())
     evaluated("a[0] = a[2]\n a[1, 1:] = a[1, :-1]\n a[2, :2] = 9\n a[:, 2] = 1, 2, 3", a=matrix)
     assert on_host(matrix).tolist() == [[7, 8, 1], [4.5, 4.5, 2], [9, 9, 3]]
-    records = placed(np.array([(1, 2.5)], np.dtype([("k", "i4"), ("x", "f8")], align=True)))
-    assert evaluated("r[at].k += 2\n return r[0]['x'] * r.k[0]", r=records)[0] == 7.5
+    fields = np.dtype([("k", "i4"), ("x", "f8"), ("p", "f4", 3), ("size", "u1")], align=True)
+    records = np.array([(1, 2.5, (1, 2, 3), 9)], fields)
+    body = "r[at].k += 2\n return r[0]['x'] * r.k[0], r[at].p[1], r.size, r[0].size, first['p'][2]"
+    names = {"first": records[0].copy()}
+    assert evaluated(body, r=records, names=names).tolist() == [[7.5, 2, 1, 9, 3]]
 
 
-def test_a_device_function_keeps_the_types_of_its_signature(device):
-    plain, typed = cuda.jit(lambda x: x * 0.1, device=True), numba.njit("f8(f8)")(lambda x: x * 0.1)
-    result = evaluated("plain(a[0]), typed(a[0])", a=np.float32([3]), names=locals())
-    assert result.tolist() == [[np.float32(3) * np.float32(0.1), 3 * 0.1]]
+def test_rows_that_only_seem_to_overlap(device):
+    body = """p, q = cuda.local.array(2, np.float32), cuda.local.array(2, np.float32)
+ for k in range(2):
+  p[:] = a[:2, k]
+  p, q = q, p
+ a[2, :1] = a[2, :1:-1]
+ return p[1], q[1], a[2, 0]"""
+    assert evaluated(body, a=MATRIX.copy()).tolist() == [[4.5, 5, 0.25]]
+
+
+def test_a_global_or_an_argument_and_an_array_of_no_axes(device):
+    body = "(TABLE[1] if at[0] else a)[1] * scale"
+    result = evaluated(body, 2, names=NAMES, a=np.ones(2), scale=np.array(2.0))
+    assert result.tolist() == [2, 10]
+
+
+def test_numbas_vectors_are_texels(device):
+    surface = nt.Surface(nt.Texture(np.zeros((1, 4), "u1"), channel_axis=1).array)
+    body = "s[0] = cuda.uint8x4(1, 2.5, 300., at[0])\n return cuda.float2(s[0].y, s[0].z).y"
+    assert evaluated(body, s=surface)[0] == 255
+
+
+def twice(x, y=0):
+    h = x + x
+    return h
+
+
+@pytest.mark.parametrize(
+    ("decorator", "call", "expected"),
+    [
+        (numba.njit("u1(u1, u1)"), "f(y=0, x=a[0])", 144),
+        (numba.njit(["u1(u1, u1)", "f4(f4, f4)"]), "f(a[0], a[0])", 144),
+        (numba.njit(locals={"h": numba.uint8}), "f(a[0], 0)", 144),
+        (numba.vectorize(["u1(u1, u1)"]), "f(a[0], 0)", 144),
+        (
+            numba.njit("f8(f8, f8)"),
+            "f(np.float32(a[0]) / 3, 0) * 3",
+            6 * float(np.float32(200 / 3)),
+        ),
+        (lambda f: cuda.jit(f, device=True), "f(a[0])", 400),
+    ],
+)
+def test_a_compiled_helper_keeps_the_types_that_it_declares(decorator, call, expected, device):
+    assert evaluated(call, a=np.uint8([200]), names={"f": decorator(twice)})[0] == expected
+
+
+def test_a_weak_argument_keeps_its_digits_in_any_helper(device):
+    def unseen(x): ...
+
+    overload(unseen)(lambda x: lambda x: x)
+    names = {"unseen": unseen, "jitable": register_jitable(lambda x: x)}
+    names["wrapped"] = functools.wraps(np.sinc)(lambda x: x)
+    body, times = "t[0] - unseen(u), t[0] - jitable(u), t[0] - wrapped(u)", np.array([1.7e9 + 3])
+    assert evaluated(body, t=times, u=1.7e9 + 1, names=names).tolist() == [[2, 2, 2]]
+    assert evaluated("unseen(u)", u=0.5, names=names).dtype == np.float32
 
 
 @pytest.mark.gpu
@@ -257,7 +327,8 @@ def test_numbas_random_numbers(device):
         ("a[0] * 2", "does not apply to an array of float32 with 1 axis and 2"),
         ("a[u, 0]", "an index must be an integer, and is a float"),
         ("a[0, 0, 0]", "is given 3 indices"),
-        ("a.sum()", "cannot use an array's .sum"),
+        ("a.ravel()", "cannot use an array's .ravel"),
+        ("np.float32('abc')", "'abc' is not a number"),
         ("(u, u) * 2", "a plain tuple"),
         ("missing + 1", "the name missing is not defined"),
         ("math.sin(u, u)", "sin takes 1 argument, and got 2"),
@@ -266,6 +337,7 @@ def test_numbas_random_numbers(device):
         ("t = ()\n for i in range(3): t += (i,)\n return len(t)", "holds a tuple"),
         ("t = []\n for i in range(3): t.append(i)\n return len(t)", "has no attribute append"),
         ("try: return u\n except ValueError: return 0", "cannot use try"),
+        ("b = cuda.local.array(3, 'f4') if u else a[0]\n b[0] += 1", "a local array on one path"),
         ("if at[0]: return u", "nothing on every path"),
         ("np.uint64(at[0]) if u else -1", "no type holds both"),
         ("at[0] + 2**70", "does not fit in 64 bits"),

@@ -116,6 +116,7 @@ def test_the_index_checks_can_be_dropped():
         ("c[a[at]] += 1", "i8", lambda n: n),
         ("c[a[at]] -= 1.0", "f4", lambda n: -n),
         ("row = c[:]\n row[a[at]] += 3", "u1", lambda n: 3 * n % 256),
+        ("c[a[at]] -= np.uint64(1)", "f4", lambda n: -n),
         ("c[a[at]] += 1.5", "i4", lambda n: n),
         ("c[a[at]] += 1 - 2j", "c8", lambda n: n * (1 - 2j)),
         ("c[a[at]] ^= 1", "i4", lambda n: n % 2),
@@ -133,6 +134,14 @@ def test_updates_at_neighbouring_elements_are_atomic_too():
     sums = placed(np.zeros(count + 1, "i4"))
     evaluated("c[at] += 1\n c[at[0] + 1] += 1", count, c=sums)
     assert on_host(sums).tolist() == [1, *[2] * (count - 1), 1]
+
+
+def test_a_complex_product_needs_an_index_of_its_own():
+    spectrum = placed(np.ones(4, "c8"))
+    evaluated("z[2 * at[0] + 1] *= 1j\n", 2, z=spectrum)
+    assert on_host(spectrum).tolist() == [1, 1j, 1, 1j]
+    with pytest.raises(TypeError, match=r"only \+= and -= are atomic for complex"):
+        evaluated("z[at[0] // 2] *= 1j\n", 2, z=spectrum)
 
 
 def test_an_out_that_is_read_elsewhere_gives_what_a_separate_one_would():

@@ -14,7 +14,7 @@ from numbatex.lifting.unseen import Unseen
 _SAME_IN_LLVM = "sqrt exp exp2 log log2 log10 sin cos pow floor ceil trunc rint copysign fma"
 _IN_LLVM = {name: name for name in _SAME_IN_LLVM.split()}
 _IN_LLVM |= {"abs": "fabs", "min": "minnum", "max": "maxnum"}
-#: LLVM takes long to read a larger table, so the code is given the address of one instead.
+#: LLVM takes long to read a larger table, so the code is given the address of one, and keeps it.
 _MOST_EMBEDDED_BYTES = 1 << 16
 
 
@@ -46,6 +46,7 @@ class CpuEmitter(WholeEmitter, NjitEmitter):
     def table(self, array: np.ndarray) -> Any:
         if array.nbytes <= _MOST_EMBEDDED_BYTES:
             return self.builder.bitcast(self.global_bytes(array, 0), BYTE.as_pointer())
+        vars(self.context.active_code_library).setdefault("numbatex_tables", []).append(array)
         return self.context.add_dynamic_addr(self.builder, array.ctypes.data, "table")
 
     def add_float(self, pointer: Any, number: Any) -> Any:

@@ -208,8 +208,9 @@ class WholeEmitter(ArithmeticEmitter):
         return [ArrayParts(array.pointer, array.shape[::-1], array.strides[::-1])]
 
     def _array_part(self, step: Step) -> list[Any]:
-        array = self._registers[step.inputs[0]]
-        return [array._replace(pointer=self.advanced(array.pointer, step.options[1], 1))]
+        array, (dtype, offset) = self._registers[step.inputs[0]], step.options
+        inner = contiguous(self.advanced(array.pointer, offset, 1), dtype.shape, dtype.base)
+        return [ArrayParts(inner.pointer, array.shape + inner.shape, array.strides + inner.strides)]
 
     def _array_start(self, step: Step) -> list[Any]:
         return [self.address(self._registers[step.inputs[0]].pointer)]

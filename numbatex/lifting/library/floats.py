@@ -51,6 +51,16 @@ def round_integer(x: int, digits: int) -> int:
     return (count + ((2 * rest > unit) | ((2 * rest == unit) & (count % 2 == 1)))) * unit
 
 
+def truncated_modulo(a: Any, b: Any) -> Any:
+    if isinstance(a, int) and isinstance(b, int):
+        return choose(a < 0, -(-a % abs(b)), a % abs(b))
+    return fmod(a, b)
+
+
+def numpys_round(a: Any, decimals: int = 0) -> Any:
+    return round(a, decimals)
+
+
 def minimum(a: Any, b: Any) -> Any:
     return choose((a != a) | (b != b), a + b, min(a, b))
 

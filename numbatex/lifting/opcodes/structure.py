@@ -82,8 +82,8 @@ _define("array_start", "array -> the address of its first element", "{0}.ctypes.
 _define("array_transpose", "array -> view", "{0}.T")
 _define(
     "array_part",
-    "array -> view of part of each element; dtype, offset in bytes",
-    "{0}.getfield('{o[0].str}', {o[1]})",
+    "array -> view of part of each element; dtype, which may add axes, offset in bytes",
+    "{0}.getfield(('{o[0].base.str}', {o[0].shape}), {o[1]})",
 )
 _define(
     "local_array",

@@ -4,8 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from numbatex.ir.program import ArrayValue, Program, Step, Value, all_steps, leaves, rewritten
+from numbatex.ir.program import (
+    ArrayValue,
+    Place,
+    Program,
+    Step,
+    Value,
+    all_steps,
+    leaves,
+    rewritten,
+)
 from numbatex.lifting.intrinsics import flattened
+from numbatex.lifting.symbols import Refusal
 
 _WAITS = "tex", "gather", "surface_read", "array_load"
 _READS = *_WAITS, "array_load_if", "load_fresh"
@@ -22,6 +32,14 @@ class Use(NamedTuple):
     at_axes: tuple[int, ...] | None = None
 
 
+class _Index(NamedTuple):
+    """``factor * at[position] + offset``. Neither is negative, so it never counts from the end."""
+
+    position: int
+    factor: int = 1
+    offset: int = 0
+
+
 class _Origin(NamedTuple):
     """A view, as a part of a whole array."""
 
@@ -29,8 +47,8 @@ class _Origin(NamedTuple):
     #: The root's axis for each of the view's, or None where a slice has moved it. Only an
     #: argument's are followed.
     axes: tuple[int | None, ...] = ()
-    #: Pairs of a position in ``at``, and an axis of the root that it has indexed.
-    taken: frozenset[tuple[int, int]] = frozenset()
+    #: Each index that differs for each element, with the axis of the root that it was for.
+    taken: frozenset[tuple[_Index, int]] = frozenset()
 
 
 class _Access(NamedTuple):
@@ -56,10 +74,11 @@ class Accesses:
 
     def __init__(self, program: Program) -> None:
         at, *arguments = program.arguments.values()
-        self._at = {value: position for position, value in enumerate(leaves(at))}
+        self._at = {value: _Index(position) for position, value in enumerate(leaves(at))}
         self._rank, self._locals = len(self._at), set[Value]()
         self._origins: dict[Value, set[_Origin]] = defaultdict(set)
         self._memory = [x for x in flattened(arguments) if not isinstance(x, Value)]
+        self._roots = {symbol.value for symbol in self._memory}
         for symbol in self._memory:
             ndim = symbol.kind.ndim if isinstance(symbol, ArrayValue) else 0
             self._origins[symbol.value].add(_Origin(symbol.value, tuple(range(ndim))))
@@ -72,26 +91,41 @@ class Accesses:
 
     def _viewed(self, step: Step, origin: _Origin) -> _Origin:
         axes, taken = list(origin.axes), origin.taken
+        if origin.root not in self._roots:
+            return origin
         if step.opcode == "array_transpose":
             axes.reverse()
-        elif step.opcode == "array_slice" and axes:
+        elif step.opcode == "array_part":
+            axes += [None] * step.options[0].ndim
+        elif step.opcode == "array_slice":
             axes[step.options[0]] = None
-        elif step.opcode == "array_take" and axes:
+        elif step.opcode == "array_take":
             axis = axes.pop(step.options[0])
             if axis is not None and step.inputs[1] in self._at:
                 taken |= {(self._at[step.inputs[1]], axis)}
         return _Origin(origin.root, tuple(axes), taken)
+
+    def _index_made_by(self, step: Step) -> _Index | None:
+        index = next((self._at[value] for value in step.inputs[:2] if value in self._at), None)
+        dtype, name = step.outputs[0].dtype, step.options[0] if step.opcode == "plain" else ""
+        if index is None or dtype.kind not in "iu" or dtype.itemsize < 4:
+            return None
+        if name == "cast" or (step.opcode == "index" and step.inputs[0] in self._at):
+            return index
+        constant = int(next((v.immediate for v in step.inputs if v.immediate), 0))
+        if not 0 < constant < 2**16 or name not in ("add", "mul"):
+            return None
+        if name == "add":
+            return index._replace(offset=index.offset + constant)
+        return _Index(index.position, index.factor * constant, index.offset * constant)
 
     def _follow(self, step: Step) -> bool:
         """Note what a step's output is a view of, and tell whether that was news."""
         if len(step.outputs) != 1:
             return False
         (output,), found = step.outputs, set()
-        is_copy = (
-            step.options == ("cast",) and output.dtype.kind in "iu" and output.dtype.itemsize > 2
-        )
-        if (is_copy or step.opcode == "index") and step.inputs[0] in self._at:
-            self._at[output] = self._at[step.inputs[0]]
+        if (index := self._index_made_by(step)) is not None:
+            self._at[output] = index
         if step.opcode == "local_array":
             self._locals.add(output)
         if step.opcode in ("local_array", "shared_array", "constant_array"):
@@ -108,7 +142,7 @@ class Accesses:
         return is_news
 
     def _made_by(self, step: Step, used: set[Value]) -> Iterator[_Access]:
-        reached, taken = set[tuple[int, bool]](), frozenset[tuple[int, int]]()
+        reached, taken = set[tuple[int, bool]](), frozenset[tuple[_Index, int]]()
         if step.opcode == "call":
             reached = _reached_by(step.options[0])
             if step.options[0].name in ("subscript", "assignment"):
@@ -126,9 +160,16 @@ class Accesses:
             for origin in self._origins.get(step.inputs[position], ()):
                 yield _Access(origin._replace(taken=origin.taken | taken), writes)
 
+    def _common(self, accesses: Sequence[_Access]) -> list[tuple[_Index, int]]:
+        """An index for each position in ``at`` that all the accesses have, or else nothing."""
+        common = sorted(frozenset.intersection(*(access.origin.taken for access in accesses)))
+        found = {index.position: (index, axis) for index, axis in common}
+        return list(found.values()) if len(found) == self._rank else []
+
     def _at_axes(self, accesses: Sequence[_Access]) -> tuple[int, ...] | None:
-        common = dict(sorted(frozenset.intersection(*(a.origin.taken for a in accesses))))
-        return tuple(common.values()) if len(common) == self._rank else None
+        common = self._common(accesses)
+        is_at = common and all(index == _Index(index.position) for index, _ in common)
+        return tuple(axis for _, axis in common) if is_at else None
 
     def _of(self, root: Value) -> list[_Access]:
         return [access for access in self._accesses if access.origin.root is root]
@@ -143,12 +184,19 @@ class Accesses:
             for own in found
         ]
 
-    def is_owned(self, view: Value, only_if_local: bool) -> bool:
+    def is_owned(self, view: Value, place: Place | None, only_if_local: bool) -> bool:
         """Whether no other element of the launch writes to what this one reaches by the view."""
         roots = {origin.root for origin in self._origins[view]} - self._locals
-        if only_if_local:
-            return not roots
-        return all(self._at_axes([a for a in self._of(root) if a.writes]) for root in roots)
+        writes = [[access for access in self._of(root) if access.writes] for root in roots]
+        if not roots or (not only_if_local and all(map(self._common, writes))):
+            return True
+        if any(origin.root in self._locals for origin in self._origins[view]):
+            raise Refusal(
+                "this updates a local array on one path and an argument on another, and only the "
+                "second can be atomic on a GPU. Update each under its own name.",
+                filter(None, [place]),
+            )
+        return False
 
 
 def resolve_ownership(program: Program) -> None:
@@ -157,7 +205,7 @@ def resolve_ownership(program: Program) -> None:
     if not questions:
         return
     accesses = Accesses(program)
-    answers = {s.outputs[0]: accesses.is_owned(s.inputs[0], *s.options) for s in questions}
+    answers = {s.outputs[0]: accesses.is_owned(s.inputs[0], s.place, *s.options) for s in questions}
 
     def decided(step: Step) -> list[Step]:
         if step.opcode != "branch" or step.inputs[0] not in answers:

@@ -153,8 +153,10 @@ class _Analysis:
         elif shape and step.opcode in ("array_take", "array_slice"):
             axis, count = step.options[0], list(map(self._number, step.inputs[2:3]))
             self._shapes[output] = shape[:axis] + count + shape[axis + 1 :]
-        elif shape and step.opcode in ("array_transpose", "array_part"):
-            self._shapes[output] = shape[::-1] if step.opcode == "array_transpose" else shape
+        elif shape and step.opcode == "array_transpose":
+            self._shapes[output] = shape[::-1]
+        elif shape is not None and step.opcode == "array_part":
+            self._shapes[output] = shape + list(map(Linear, step.options[0].shape))
 
     def _plain(self, step: Step, path: Path) -> None:
         (name,), (output,) = step.options, step.outputs
@@ -168,7 +170,7 @@ class _Analysis:
                 self._conditions[output] = _comparison(name, *map(self._number, step.inputs))
         elif (number := self._arithmetic(name, step.inputs, path)) is not None:
             (low, high), (least, most) = path.bounds(number), _limits(output.dtype)
-            if least <= low and high <= most:  # Otherwise it may have wrapped.
+            if name == "advance" or (least <= low and high <= most):  # Otherwise it may wrap.
                 self._numbers[output] = number
 
     def _arithmetic(self, name: str, inputs: Sequence[Value], path: Path) -> Linear | None:
