@@ -31,10 +31,7 @@ class Queue:
         )
         # The current stream is the first library's own.
         producers = self._libraries[1:] if stream is None else self._libraries
-        if not producers and not reading.streams:
-            launch(handle)
-            return
-        if handle and driver.is_capturing(handle):
+        if not (producers or reading.streams) or (handle and driver.is_capturing(handle)):
             launch(handle)
             return
         # An array's own stream is ordered both ways, since its next user will rely on that.

@@ -92,13 +92,10 @@ def is_worth_slicing(context: GpuContext, volume: DeviceView, is_oblique: bool, 
 
 
 def new_texture(context: GpuContext, data: DeviceView) -> Texture:
-    layout = Layout.of(
-        GEOMETRIES["2d" if data.ndim == 2 else "2d_layered"], data.shape, data.dtype, 1
-    )
+    geometry = GEOMETRIES["2d" if data.ndim == 2 else "2d_layered"]
     with RelaxedCapture():
-        return Texture(
-            array_of(Level(Storage(context, context.gpu, layout))), sliced=data.ndim == 3
-        )
+        storage = Storage(context, context.gpu, Layout.of(geometry, data.shape, data.dtype, 1))
+        return Texture(array_of(Level(storage)), sliced=data.ndim == 3)
 
 
 def fill(texture: Texture, data: DeviceView, stream: Stream) -> None:
@@ -122,11 +119,8 @@ class Loan(NamedTuple):
 
 def sliced_copy(context: GpuContext, volume: DeviceView, stream: int) -> Loan | None:
     """None if there is no room for it."""
-    spare = context.gpu.reaper.take_spare()
-    if isinstance(spare, Loan) and (spare.texture.shape, spare.texture.dtype) == (
-        volume.shape,
-        volume.dtype,
-    ):
+    spare, form = context.gpu.reaper.take_spare(), (volume.shape, volume.dtype)
+    if isinstance(spare, Loan) and (spare.texture.shape, spare.texture.dtype) == form:
         call(cu.cuStreamWaitEvent, stream, spare.event, 0)
     else:
         del spare

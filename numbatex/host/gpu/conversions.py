@@ -13,12 +13,11 @@ from numbatex.spec.limits import WIDEST_ACCESS
 #: By the axis along which the memory is contiguous: the order in which the grid covers x, y and z,
 #: and the block in that order. A warp must fill whole sectors on both sides, and a sector of a
 #: CUDA array is 16 bytes from each of two rows.
-_TILINGS: dict[int, tuple[Dimensions, Dimensions]] = {
-    0: ((0, 1, 2), (16, 8, 1)),
+_TILINGS: dict[int, tuple[Dimensions, Dimensions | None]] = {
+    0: ((0, 1, 2), None),  # It takes the usual block.
     1: ((1, 0, 2), (32, 8, 1)),
     2: ((2, 1, 0), (16, 8, 4)),
 }
-_ONE_ROW = (256, 1, 1)
 
 
 def copy(level: GpuLevel, writes: bool, origin: Shape, view: DeviceView, stream: int) -> None:
@@ -57,7 +56,6 @@ def _launch(
     width = conversions.widest_access(element, length, *steps)
     nearest = min(range(3), key=lambda axis: (extents[axis] < 8, abs(strides[axis])))
     order, block = _TILINGS[0 if adjacent else nearest]
-    block = _ONE_ROW if extents[1] == 1 and order[0] == 0 else block
     format = layout.geometry.name, layout.dtype, layout.channels
     plan = Conversion(*format, writes, element, channels, texels, adjacent, width, order)
     threads = extents[order[0]], extents[order[1]], extents[order[2]]
