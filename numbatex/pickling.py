@@ -20,8 +20,9 @@ from numbatex.host.texture import Surface, Texture
 from numbatex.host.texture_set import TextureSet
 from numbatex.spec.geometry import ARRAY_GEOMETRIES, LINEAR, Shape
 
-#: Version 2 adds the kind of device to each array, the option ``sliced``, and complex64.
-VERSION = 2
+#: Version 2 adds the kind of device to each array, the option ``sliced``, and complex64. In
+#: version 3, a prepared array holds its samples in place of its coefficients.
+VERSION = 3
 Reduced = tuple[Any, ...]
 
 

@@ -126,7 +126,7 @@ def _reduce(prepared: Prepared) -> tuple[Any, ...]:
 def _evaluated(
     space: Workspace, coefficients: View, shape: Shape, dtype: np.dtype, method: Method
 ) -> View:
-    """Some stored pickles hold only the coefficients, whose spline passes through the data."""
+    """Pickles of version 2 hold only the coefficients, whose spline passes through the data."""
     samples, method = space.temporary(shape, dtype), method._replace(prefilter=False)
     padding = [(padded - n) / 2 for padded, n in zip(coefficients.shape, shape)]
     if 0 not in shape:
@@ -149,7 +149,7 @@ def load(version: int, state: dict[str, Any], *, device: Device = None) -> Any:
         with workspace_for(
             kind._replace(on_gpu=kind.on_gpu and place != CPU), place, None
         ) as space:
-            shape, dtype, has_samples = state["shape"], np.dtype(state["dtype"]), "samples" in state
+            shape, dtype, has_samples = state["shape"], np.dtype(state["dtype"]), version > 2
             stored = state["samples" if has_samples else "parts"]
             parts = [space.usable(pickling.as_texels(*part)) for part in stored]
             if method.filters and not has_samples:

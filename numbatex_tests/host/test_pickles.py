@@ -70,7 +70,7 @@ def test_clones_are_by_value_and_keep_their_sharing(clone):
     assert original["array"].level(1).copy_to_host().max() < 100
 
 
-@pytest.mark.parametrize("origin", ["1-gpu", "1-simulator", "2-cpu", "2-simulator"])
+@pytest.mark.parametrize("origin", ["1-gpu", "1-simulator", "2-cpu", "2-simulator", "3-cpu"])
 def test_stored_pickles_load(origin):
     check(pickle.loads((STORED / f"version{origin}.pickle").read_bytes()))
 
@@ -85,8 +85,8 @@ def test_a_texture_pickles_after_its_array_is_closed(geometry):
 
 
 def test_a_later_format_is_refused():
-    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
-        pickling.load(3, "array", {})
+    with pytest.raises(ValueError, match=r"version 4.*upgrade"):
+        pickling.load(4, "array", {})
 
 
 @pytest.mark.parametrize(

@@ -182,7 +182,7 @@ def test_prefilter_must_agree_with_a_prepared_input(prefilter):
 
 
 def test_a_stored_pickle_that_holds_the_samples():
-    prepared = pickle.loads((STORED / "version2-prepared-samples.pickle").read_bytes())
+    prepared = pickle.loads((STORED / "version3-prepared.pickle").read_bytes())
     expected = theirs.shift(np.uint8([[10, 50, 20], [70, 30, 40]]), 0.3, float, mode="nearest")
     assert_allclose(ours.shift(prepared, 0.3, float), expected, atol=1e-11)
 
