@@ -60,7 +60,7 @@ def _atomic_add(array: Any, index: tuple[int, ...], value: complex) -> None:
             array[index] += value
 
 
-class _Source:
+class _PythonFunction:
     """A program as the text of one Python function, which is quicker than walking its steps."""
 
     def __init__(self, program: Program) -> None:
@@ -112,7 +112,7 @@ class _Source:
 
 
 def as_function(program: Program, **names: object) -> Callable[..., Any]:
-    source = _Source(program)
+    source = _PythonFunction(program)
     source.scope |= names
     exec(source.text, source.scope)
     return cast(Callable[..., Any], source.scope["run"])
@@ -120,17 +120,15 @@ def as_function(program: Program, **names: object) -> Callable[..., Any]:
 
 def _compile(operation: Operation, arguments: tuple[Any, ...]) -> Callable[..., Any]:
     program = operation.trace(tuple(map(kind_of, arguments)))
-    advise(program.advice * SIMULATED)
+    if SIMULATED:
+        advise(program.advice)
     return as_function(program)
 
 
 def _refuse_gpu_memory(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     for given in arguments:
-        if (
-            given._device != CPU
-            if isinstance(given, Handle)
-            else hasattr(given, "__cuda_array_interface__")
-        ):
+        is_gpu_handle = isinstance(given, Handle) and given._device != CPU
+        if is_gpu_handle or hasattr(given, "__cuda_array_interface__"):
             name = (FUNCTIONS.get(function) or OPERATORS[function]).name
             raise TypeError(
                 f"{name} reads a GPU's memory only inside a @cuda.jit kernel or a shader, and this "

@@ -63,7 +63,7 @@ def words(kind: Kind) -> str:
         case Description(role=role, geometry_name="linear"):
             return f"a {role} over linear memory"
         case Description(role=role, geometry_name=geometry, sliced=sliced):
-            return f"a {'sliced ' * sliced}{geometry} {role}"
+            return f"a {'sliced ' if sliced else ''}{geometry} {role}"
         case Constant(value=np.dtype() as dtype):
             return f"the dtype {dtype}"
         case Constant(value=value):

@@ -4,11 +4,7 @@ import math
 
 from numbatex.internals.numba import scalar
 
-from .primitives import (
-    floor,
-    greatest,
-    least,
-)
+from .primitives import floor, greatest, least
 from .state import BORDER, BORDER_TEXEL, CLAMP, ONE, WRAP, State
 
 FAR = 2.0**30  # outside any texture, a whole number of periods, and safe to make an integer

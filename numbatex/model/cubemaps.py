@@ -7,9 +7,7 @@ import numpy as np
 from numbatex.internals.numba import scalar
 
 from .floats import flush
-from .primitives import (
-    single,
-)
+from .primitives import single
 from .reciprocal import reciprocal
 from .state import Vector
 

@@ -9,15 +9,7 @@ from numbatex.internals.numba import scalar
 
 from .floats import SMALLEST_HALF, SMALLEST_NORMAL, flush, last_place, truncate
 from .formats import SRGB_TABLE, kind_of, load
-from .primitives import (
-    exponent_of,
-    float_of_bits,
-    floor,
-    greatest,
-    inverse,
-    power_of_two,
-    single,
-)
+from .primitives import exponent_of, float_of_bits, floor, greatest, inverse, power_of_two, single
 from .state import BATCH, FLOAT, HALF, INTEGER, ONE, SNORM, SRGB, UNUSED, State, Work
 
 # The filter's NaN has every bit of its payload set, in the precision of the texels.

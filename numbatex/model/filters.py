@@ -13,7 +13,7 @@ def _box_taps(extent: int) -> tuple[list[tuple[np.ndarray, np.ndarray]], int]:
     """Source indices and whole weights for each of three taps, and the weights' total."""
     half = extent // 2
     j = np.arange(max(half, 1))
-    weights = (half - j, half + 0 * j, j + 1) if extent % 2 else (1 + 0 * j, 1 + 0 * j)
+    weights = (half - j, np.full_like(j, half), j + 1) if extent % 2 else [np.ones_like(j)] * 2
     taps = [(np.minimum(2 * j + k, extent - 1), weight) for k, weight in enumerate(weights)]
     return taps, extent if extent % 2 else 2
 

@@ -7,10 +7,7 @@ from numbatex.internals.numba import scalar
 
 from .addressing import byte_offset, neighbours
 from .cubemaps import across_edge
-from .primitives import (
-    greatest,
-    least,
-)
+from .primitives import greatest, least
 from .state import BORDER_TEXEL, CLAMP, ONE, UNUSED, State, Work
 
 

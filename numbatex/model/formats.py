@@ -8,14 +8,7 @@ import numpy as np
 from numbatex.internals.numba import scalar
 
 from .floats import SMALLEST_HALF, last_place, truncate
-from .primitives import (
-    float_of_bits,
-    greatest,
-    load_8,
-    load_16,
-    load_32,
-    single,
-)
+from .primitives import float_of_bits, greatest, load_8, load_16, load_32, single
 from .state import BORDER_TEXEL, FLOAT, HALF, INTEGER, SNORM, SRGB, UNORM, State, Work
 
 

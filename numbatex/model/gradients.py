@@ -9,9 +9,7 @@ from numbatex.internals.numba import scalar
 from .anisotropy import unit_vector
 from .cubemaps import in_frame, onto_cube
 from .floats import flush, last_place, truncate
-from .primitives import (
-    single,
-)
+from .primitives import single
 from .state import ONE, State, Vector
 
 BITS = 10

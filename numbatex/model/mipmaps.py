@@ -4,11 +4,7 @@ import math
 
 from numbatex.internals.numba import scalar
 
-from .primitives import (
-    greatest,
-    least,
-    single,
-)
+from .primitives import greatest, least, single
 from .state import ONE, State
 
 BASE_LOD = -32.0  # what a kernel passes for a fetch that names no level of detail

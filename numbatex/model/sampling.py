@@ -10,11 +10,7 @@ from .floats import flush
 from .footprints import set_footprint, set_seamless_footprint, share, split_weight
 from .formats import read_texel
 from .mipmaps import choose_lod
-from .primitives import (
-    greatest,
-    least,
-    single,
-)
+from .primitives import greatest, least, single
 from .state import BATCH, CLAMP, ONE, State, Vector, Work
 
 GATHER_ORDER = (2, 3, 1, 0)  # of a footprint's corners

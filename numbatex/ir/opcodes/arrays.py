@@ -9,11 +9,7 @@ Where such a step has PTX, the emitter first replaces the array and the indices 
 
 from dataclasses import replace
 
-from numbatex.ir.opcodes.syntax import (
-    ptx_type,
-    ptx_vector,
-    python_tuple,
-)
+from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, python_tuple
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import U64, Step, Value
 
@@ -128,8 +124,9 @@ def _atomic_add_run_ptx(step: Step, out: Operands, args: Operands) -> str:
         lines += [f"selp.f32 {lane}, {a}, {b}, p;" for lane, (a, b) in zip(lanes, pairs)]
     for first in range(0, len(lanes), 4):
         group, place = lanes[first : first + 4], f"[start+{4 * first}]"
-        needed = "@p " * (first >= len(floats))
-        lines += [f"setp.gt.u32 p, skew, {4 * (first - len(floats))};"] * bool(needed)
+        needed = "@p " if first >= len(floats) else ""
+        if needed:
+            lines.append(f"setp.gt.u32 p, skew, {4 * (first - len(floats))};")
         vector = ptx_vector([*group, nothing, nothing][:4])
         kind, operand = ("v4.f32", vector) if len(group) > 1 else ("f32", group[0])
         lines.append(f"{needed}red.global.add.{kind} {place}, {operand};")

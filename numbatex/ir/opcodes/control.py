@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from numbatex.ir.opcodes.syntax import (
-    in_float_register,
-    ptx_type,
-    register_bits,
-)
+from numbatex.ir.opcodes.syntax import in_float_register, ptx_type, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Opcode, Operands
 from numbatex.ir.program import Step
 
@@ -17,7 +13,7 @@ def _comparison_ptx(test: str, dtype: np.dtype, combined: bool = False) -> str:
     # As in Python, a NaN is unequal to everything.
     name = {"below": "lo", "ne": "neu" if dtype.kind == "f" else "ne"}.get(test, test)
     compared = f"u{8 * dtype.itemsize}" if test == "below" else ptx_type(dtype)
-    return f"setp.{name}{'.and' * combined}.{compared}"
+    return f"setp.{name}{'.and' if combined else ''}.{compared}"
 
 
 def _comparison_python(test: str, a: str, b: str) -> str:
@@ -43,7 +39,7 @@ OPCODES["select"] = Opcode("a, b, then, otherwise -> one; test", _select_ptx, _s
 def _all_hold_ptx(step: Step, out: Operands, args: Operands) -> str:
     tests = (
         f"{_comparison_ptx(test, step.inputs[2 * i].dtype, i > 0)} "
-        f"p, {args[2 * i]}, {args[2 * i + 1]}{', p' * (i > 0)};"
+        f"p, {args[2 * i]}, {args[2 * i + 1]}{', p' if i else ''};"
         for i, test in enumerate(step.options)
     )
     return f"{{ .reg .pred p; {' '.join(tests)} selp.b32 {out[0]}, 1, 0, p; }}"

@@ -1,10 +1,6 @@
 """Loads and stores by address, which only the library's own kernels use."""
 
-from numbatex.ir.opcodes.syntax import (
-    ptx_vector,
-    ptx_width,
-    python_tuple,
-)
+from numbatex.ir.opcodes.syntax import ptx_vector, ptx_width, python_tuple
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import Step
 

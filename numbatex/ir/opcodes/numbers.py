@@ -2,11 +2,7 @@
 
 from functools import partial
 
-from numbatex.ir.opcodes.syntax import (
-    exact,
-    ptx_type,
-    register_bits,
-)
+from numbatex.ir.opcodes.syntax import exact, ptx_type, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Opcode, Operands
 from numbatex.ir.program import F32, F64, Step
 

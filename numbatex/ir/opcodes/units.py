@@ -5,13 +5,7 @@ The PTX ISA describes them under "Texture Instructions" and "Surface Instruction
 
 from typing import TypeVar
 
-from numbatex.ir.opcodes.syntax import (
-    ptx_type,
-    ptx_vector,
-    ptx_width,
-    python_tuple,
-    register_bits,
-)
+from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, ptx_width, python_tuple, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import Step
 from numbatex.spec.geometry import Geometry
@@ -21,11 +15,12 @@ Operand = TypeVar("Operand")
 
 
 def _texture_geometry(geometry: Geometry) -> str:
-    return "a" * geometry.layered + ("cube" if geometry.cubemap else f"{geometry.axes}d")
+    name = "cube" if geometry.cubemap else f"{geometry.axes}d"
+    return f"a{name}" if geometry.layered else name
 
 
 def _surface_geometry(geometry: Geometry) -> str:
-    return "a" * (geometry.outer > 0) + f"{geometry.axes}d"
+    return f"a{geometry.axes}d" if geometry.outer else f"{geometry.axes}d"
 
 
 def _predicated(read: str, step: Step, out: Operands, handle: str) -> str:
@@ -122,7 +117,8 @@ def _extent_ptx(step: Step, out: Operands, args: Operands) -> str:
 
 def _extent_python(step: Step, args: Operands) -> str:
     _, geometry, axis = step.options
-    return f"int32({args[0]}.extents[{axis}]{' // 6' * (geometry.cubemap and axis == 2)})"
+    extent = f"{args[0]}.extents[{axis}]"
+    return f"int32({extent} // 6)" if geometry.cubemap and axis == 2 else f"int32({extent})"
 
 
 OPCODES["extent"] = Opcode(
