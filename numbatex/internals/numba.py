@@ -101,18 +101,27 @@ def declared_signatures(dispatcher: Any) -> list[Any] | None:
     return [made.signature for made in inner.overloads.values()] if is_closed else []
 
 
-class _FreeingCodegen(codegen.JITCPUCodegen):
-    """llvmlite never frees a pass manager, and one that has run holds some 100 KiB."""
+class _SparingLibrary(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Numba would run passes on each declaration too, and llvmlite leaks 1.5 KiB a time."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration and "cpython" not in function.name:
+                manager, builder = _freed_when_dropped(*self._codegen._function_pass_manager())
+                manager.run(function, builder)
 
-    def _freed_when_dropped(self, manager: Any, builder: Any) -> tuple[Any, Any]:
-        manager._dispose = MethodType(NewPassManager._dispose, manager)
-        return manager, builder
+
+def _freed_when_dropped(manager: Any, builder: Any) -> tuple[Any, Any]:
+    """llvmlite never frees a pass manager, and one that has run holds some 100 KiB."""
+    manager._dispose = MethodType(NewPassManager._dispose, manager)
+    return manager, builder
+
+
+class _FreeingCodegen(codegen.JITCPUCodegen):
+    _library_class = _SparingLibrary
 
     def _module_pass_manager(self, **options: Any) -> tuple[Any, Any]:
-        return self._freed_when_dropped(*super()._module_pass_manager(**options))
-
-    def _function_pass_manager(self, **options: Any) -> tuple[Any, Any]:
-        return self._freed_when_dropped(*super()._function_pass_manager(**options))
+        return _freed_when_dropped(*super()._module_pass_manager(**options))
 
 
 def _isolated_context() -> Any:
