@@ -1,40 +1,28 @@
 """A shader's calls on the CPU."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
 
 from numbatex.compilers.njit.emitter import DIALECT
 from numbatex.handle import Handle
-from numbatex.lifting.elements import Element
 from numbatex.runtime import threads, views
 from numbatex.runtime.plans import Cache
-from numbatex.runtime.views import DeviceView
 from numbatex.shaders import host_arguments, outputs, overlaps
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options, flattened
-from numbatex.shaders.overlaps import Operand, Overlaps
+from numbatex.shaders.overlaps import Memory, Overlaps
 from numbatex.shaders.settings import Settings
 from numbatex.spec.geometry import Shape
 
 #: Handing work to another thread costs about as much as this many reads.
 _READS_PER_PIECE = 1 << 14
-
-
-class _Call(NamedTuple):
-    """All that the calls with one form of arguments have in common."""
-
-    element: Element
-    shape: Shape
-    #: None where there is nothing to run, as when the call only makes its ``out``.
-    loop: Loop | None
-    overlaps: Overlaps | None = None
-    #: The places of the arguments that are written, once tuples have been flattened.
-    written: tuple[int, ...] = ()
-    new_array: outputs.NewArray | None = None
 
 
 def _form(given: Any) -> object:
@@ -54,8 +42,6 @@ def type_of(given: Any) -> Any:
     if isinstance(given, tuple):
         return types.BaseTuple.from_types(list(map(type_of, given)), type(given))
     if isinstance(given, np.ndarray):
-        if not given.dtype.isnative:
-            raise TypeError(f"an array of {given.dtype} is not in native byte order: convert it.")
         outputs.require_readable(given.dtype)
         flags = given.flags
         layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
@@ -67,12 +53,16 @@ def type_of(given: Any) -> Any:
     return DIALECT.scalar_type(np.dtype(kind))  # type: ignore[call-overload]
 
 
-def _layout(thing: Any) -> Any:
-    if isinstance(thing, Handle):
-        return thing._description
-    return DeviceView(
-        0, thing.shape, thing.strides, thing.dtype, readonly=not thing.flags.writeable
-    )
+def _memory(given: tuple[object, ...]) -> Iterator[Memory | None]:
+    arrays, handles = itertools.count(), itertools.count()
+    for thing in flattened(given):
+        if isinstance(thing, Handle):
+            in_place, shape = bool(thing._resource.reads.spans), getattr(thing, "shape", ())
+            yield Memory(thing._description, shape, next(handles), in_place)
+        elif isinstance(thing, np.ndarray):
+            yield Memory(host_arguments.layout(thing), thing.shape, next(arrays))
+        else:
+            yield None
 
 
 class CpuShader:
@@ -80,7 +70,7 @@ class CpuShader:
 
     def __init__(self, function: FunctionType, settings: Settings) -> None:
         self._kernels, self._settings = self.kernels_class(function, settings), settings
-        self._calls = Cache[_Call]()
+        self._calls = Cache[tuple[Outline, Loop | None]]()
         self._copiers: dict[int | None, CpuShader] = {}
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
@@ -99,7 +89,8 @@ class CpuShader:
     def _copier(self, channels: int | None) -> "CpuShader":
         return CpuShader(*overlaps.copying(channels))
 
-    def _copy(self, separate: Any, channels: int | None, out: Any, axis: int | None) -> None:
+    def _copy(self, separate: Any, options: Options, out: Any, axis: int | None) -> None:
+        channels = separate.shape[-1] if options.channel_axis else None
         if channels not in self._copiers:
             self._copiers[channels] = self._copier(channels)
         self._copiers[channels]._call((separate,), out, Options(None, None, axis))
@@ -108,30 +99,25 @@ class CpuShader:
         arguments, whole = self._taken(given), self._taken(out, writable=True)
         key = options, _form(whole), _form(arguments)
         found = self._calls.get(key)
-        if found is None or not found.element.is_current():
+        if found is None or not found[0].element.is_current():
             found = self._calls.keep(key, self._new_call(arguments, whole, options))
-        if found.new_array:
-            shape, dtype, filling = found.new_array
+        call, loop = found
+        if call.new_array and out is None:
+            shape, dtype, filling = call.new_array
             return self._call(given, self._empty(shape, dtype), filling)
-        if found.written:
-            arguments = self._taken_for_writing(given, found.written)
-        outs = () if whole is None else (host_arguments.channels_last(whole, options),)
-        if found.overlaps:
-            arrays = (x for x in flattened((*outs, *arguments)) if isinstance(x, np.ndarray))
-            if found.overlaps.out_needs_copy(
-                list(map(views.address_of, arrays)), (*outs, *arguments)
-            ):
-                shape, dtype, filling = outputs.stand_in(
-                    found.shape, found.element.result, whole.dtype
-                )
-                separate = self._call(given, np.empty(shape, dtype), filling)
-                self._copy(separate, found.element.result.channels, whole, options.channel_axis)  # type: ignore[union-attr]
-                return out
-        if found.loop:
-            self._run(found, found.loop, (*outs, *arguments))
+        if call.written:
+            arguments = self._taken_for_writing(given, call.written)
+        if out is not None:
+            arguments = host_arguments.channels_last(whole, options), *arguments
+        if call.overlaps and _out_needs_copy(call.overlaps, arguments) and call.new_array:
+            shape, dtype, filling = call.new_array
+            separate = self._call(given, np.empty(shape, dtype), filling)
+            self._copy(separate, filling, whole, options.channel_axis)
+        elif loop:
+            self._run(call, loop, arguments)
         return out
 
-    def _run(self, call: _Call, loop: Loop, arguments: tuple[object, ...]) -> None:
+    def _run(self, call: Outline, loop: Loop, arguments: tuple[object, ...]) -> None:
         shape, reads = call.shape, self._settings.reads or call.element.reads
         threads.in_pieces(
             lambda start, stop: loop((shape, start, stop, *arguments)),
@@ -139,43 +125,18 @@ class CpuShader:
             max(_READS_PER_PIECE // max(reads, 1), 1),
         )
 
-    def _new_call(self, given: tuple[object, ...], out: Any, options: Options) -> _Call:
-        kinds = tuple(map(type_of, given))
-        outs: tuple[Any, ...] = ()
-        if out is None:
-            shape = outputs.new_shape(options)
-            element = self._kernels.element(len(shape), kinds, options.dtype)
-            if made := outputs.new_array(shape, element.result, options.dtype):
-                return _Call(element, shape, None, new_array=made)
-        else:
-            shape, checked = host_arguments.checked_out(out, options)
-            element = self._kernels.element(len(shape), kinds, out.dtype)
-            outputs.require_fit(element.result, checked, shape)
-            outs = (host_arguments.channels_last(out, options),)
-        if 0 in shape:
-            return _Call(element, shape, None)
-        memory = [x for x in flattened(given) if isinstance(x, Handle | np.ndarray)]
-        verdicts = self._kernels.verdicts(element, shape, [getattr(x, "shape", ()) for x in memory])
-        clashes, written = (
-            (None, ()) if self._settings.is_own else self._uses(element, shape, outs, given)
-        )
-        loop = self._kernels.loop(element, verdicts, tuple(map(type_of, outs)))
-        return _Call(element, shape, loop, clashes, written)
+    def _new_call(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[Outline, Loop | None]:
+        kinds, target = tuple(map(type_of, given)), host_arguments.as_target(out)
+        memory = list(_memory(given if out is None else (out, *given)))
+        call = outline(self._kernels, given, kinds, target, memory, options)
+        if not call.has_work:
+            return call, None
+        outs = () if out is None else (type_of(host_arguments.channels_last(out, options)),)
+        return call, self._kernels.loop(call.element, call.verdicts, outs)
 
-    def _uses(
-        self, element: Element, shape: Shape, outs: tuple[Any, ...], given: tuple[object, ...]
-    ) -> tuple[Overlaps, tuple[int, ...]]:
-        operands = [
-            Operand(overlaps.OUT, overlaps.out_use(len(shape)), _layout(out), 0) for out in outs
-        ]
-        uses, written = iter(element.uses), []
-        names = overlaps.names_in(self._kernels.function, given)
-        for i, (name, thing) in enumerate(zip(names, flattened(given))):
-            if isinstance(thing, Handle | np.ndarray):
-                layout, use = _layout(thing), next(uses)
-                place = sum(type(operand.layout) is type(layout) for operand in operands)
-                in_place = isinstance(thing, Handle) and bool(thing._resource.reads.spans)
-                operands.append(Operand(name, use, layout, place, in_place))
-                if use.writes:
-                    written.append(i)
-        return Overlaps(operands), tuple(written)
+
+def _out_needs_copy(clashes: Overlaps, arguments: tuple[object, ...]) -> bool:
+    arrays = (thing for thing in flattened(arguments) if isinstance(thing, np.ndarray))
+    return clashes.out_needs_copy(list(map(views.address_of, arrays)), arguments)

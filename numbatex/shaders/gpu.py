@@ -1,7 +1,7 @@
 """A shader's calls on a GPU."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -19,7 +19,6 @@ from numbatex.launch import arguments, parameters
 from numbatex.launch.arguments import ArrayForm, Form, HandleForm, OtherForm, flattened
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
-from numbatex.lifting.elements import Element
 from numbatex.runtime import streams
 from numbatex.runtime.driver import RelaxedCapture
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
@@ -28,11 +27,10 @@ from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, outputs, overlaps
 from numbatex.shaders.frame_code import extent_count
 from numbatex.shaders.kernels import MachineCode, ShaderKernels
+from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options
-from numbatex.shaders.overlaps import Operand, Overlaps
+from numbatex.shaders.overlaps import Memory, Overlaps
 from numbatex.shaders.settings import Settings
-from numbatex.shaders.specialisations import Verdicts
-from numbatex.spec.geometry import Shape
 
 
 class _Call(NamedTuple):
@@ -44,12 +42,20 @@ class _Call(NamedTuple):
     overlaps: Overlaps | None = None
     #: A new ``out``, or else what stands in for one that overlaps an argument.
     new_array: outputs.NewArray | None = None
-    #: For each array whose library counts writes: how to tell it, and the way to the array.
+    #: For each array whose library counts writes: how to tell it, and the array's place among the
+    #: flattened arguments, which is -1 for ``out``.
     written: tuple[tuple[Callable[[object], None], int], ...] = ()
 
 
-def _values_in(form: Form) -> int:
-    return 2 if isinstance(form, np.dtype) and form.kind == "c" else 1
+def _memory(forms: Sequence[Form]) -> Iterator[Memory | None]:
+    values = handles = 0
+    for form in flattened(forms):
+        if isinstance(form, HandleForm):
+            yield Memory(form.description, form.shape, handles, form.in_place)
+            handles += 1
+        else:
+            yield Memory(_layout(form), form.shape, values) if isinstance(form, ArrayForm) else None
+        values += 2 if isinstance(form, np.dtype) and form.kind == "c" else 1
 
 
 def _layout(form: ArrayForm) -> DeviceView:
@@ -62,7 +68,7 @@ def _require_usable(forms: Sequence[Form]) -> None:
             raise outputs.not_an_argument(form.kind)
         if isinstance(form, ArrayForm):
             outputs.require_readable(form.dtype)
-            if not parameters.is_aligned(form, form.dtype.alignment) or not form.dtype.isnative:
+            if not parameters.is_aligned(form, form.dtype.alignment):
                 raise ValueError(f"an array is not aligned for {form.dtype}: pass one that is.")
 
 
@@ -138,63 +144,30 @@ class GpuShader:
         gpu = current_gpu()
         forms = arguments.parsed(key[2:], gpu.ordinal)
         queue, outs = Queue(gpu, forms), [] if out is None else [forms.pop(0)]
-        _require_usable(forms)
+        target = _layout(outs[0]) if outs and isinstance(outs[0], ArrayForm) else out
+        if not isinstance(target, Surface | DeviceView | None):
+            raise outputs.not_an_output(out)
+        _require_usable(outs + forms)
+        memory = list(_memory(outs + forms))
         with RelaxedCapture():
-            if outs:
-                shape, checked, outs[0] = _checked_out(out, outs[0], options)
-                element = self._kernels.element(len(shape), _types(forms), checked.dtype)
-                outputs.require_fit(element.result, checked, shape)
-                new_array = outputs.stand_in(shape, element.result, checked.dtype)
-            else:
-                shape = outputs.new_shape(options)
-                element = self._kernels.element(len(shape), _types(forms), options.dtype)
-                new_array = outputs.new_array(shape, element.result, options.dtype)  # type: ignore[assignment]
-            call = _Call(queue, Plan([]), element.is_current, None, new_array)
-            if 0 not in shape and (outs or not new_array):
-                shapes = [
-                    f.shape for f in flattened(forms) if isinstance(f, ArrayForm | HandleForm)
-                ]
-                verdicts = self._kernels.verdicts(element, shape, shapes)
-                if not self._settings.is_own:
-                    call = self._with_uses(call, element, len(shape), outs, forms, given)
-                call = call._replace(
-                    plan=Plan(self._launches(element, verdicts, shape, outs, forms))
-                )
+            found = outline(self._kernels, given, _types(forms), target, memory, options)
+            if found.view and isinstance(outs[0], ArrayForm):
+                outs = [outs[0]._replace(shape=found.view.shape, strides=found.view.strides)]
+            plan = Plan(self._launches(found, outs, forms) if found.has_work else [])
+        leaves = list(flattened(forms))
+        changed = [*((form, -1) for form in outs), *((leaves[i], i) for i in found.written)]
+        written = tuple(
+            (form.library.mark_written, place)
+            for form, place in changed
+            if isinstance(form, ArrayForm) and form.library.counts_writes
+        )
+        call = _Call(
+            queue, plan, found.element.is_current, found.overlaps, found.new_array, written
+        )
         return self._calls.keep(key, call)
 
-    def _with_uses(
-        self,
-        call: _Call,
-        element: Element,
-        rank: int,
-        outs: list[Form],
-        forms: list[Form],
-        given: Any,
-    ) -> _Call:
-        names = [overlaps.OUT] * len(outs) + list(overlaps.names_in(self._kernels.function, given))
-        uses = iter([overlaps.out_use(rank)] * len(outs) + element.uses)
-        operands, written, value_count, handle_count = [], [], 0, 0
-        for i, (name, form) in enumerate(zip(names, flattened(outs + forms))):
-            if isinstance(form, HandleForm):
-                operands.append(
-                    Operand(name, next(uses), form.description, handle_count, form.in_place)
-                )
-                handle_count += 1
-            elif isinstance(form, ArrayForm):
-                operands.append(Operand(name, next(uses), _layout(form), value_count))
-                if operands[-1].use.writes and form.library.counts_writes:
-                    written.append((form.library.mark_written, i - len(outs)))
-            value_count += _values_in(form)
-        return call._replace(overlaps=Overlaps(operands) or None, written=tuple(written))
-
-    def _launches(
-        self,
-        element: Element,
-        verdicts: Verdicts,
-        shape: Shape,
-        outs: list[Form],
-        forms: list[Form],
-    ) -> list[Launch]:
+    def _launches(self, call: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:
+        element, shape, verdicts = call.element, call.shape, call.verdicts
         frame, device = self._kernels.frame(element, shape), cuda.get_current_device()
         out_types, cc = _types(outs), tuple(device.compute_capability)
         code = self._kernels.machine_code(element, verdicts, frame, out_types, cc)
@@ -224,16 +197,3 @@ class GpuShader:
 
 def _types(forms: Sequence[Form]) -> tuple[Any, ...]:
     return tuple(parameters.type_of(DIALECT, form) for form in forms)
-
-
-def _checked_out(out: object, form: Form, options: Options) -> tuple[Shape, Any, Form]:
-    """The shape, what ``require_fit`` takes, and the form with any channels last."""
-    if isinstance(out, Surface):
-        return outputs.checked_out(out, options)[0], out, form
-    if not isinstance(form, ArrayForm):
-        raise outputs.not_an_output(out)
-    shape, view = outputs.checked_out(_layout(form), options)
-    assert view is not None
-    if not parameters.is_aligned(form, form.dtype.alignment):
-        raise ValueError(f"out is not aligned for {form.dtype}: pass an array that is.")
-    return shape, view, form._replace(shape=view.shape, strides=view.strides)

@@ -12,7 +12,6 @@ from numbatex.runtime import adapters, interop, views
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import outputs, placement
 from numbatex.shaders.outputs import Options
-from numbatex.spec.geometry import Shape
 
 
 def on_cpu(given: Any, writable: bool = False) -> Any:
@@ -58,15 +57,17 @@ def channels_last(out: Any, options: Options) -> Any:
     return views.channels_last(out, options.channel_axis) if has_axis else out
 
 
-def checked_out(out: object, options: Options) -> tuple[Shape, Surface | DeviceView]:
-    """The shape, and what ``require_fit`` takes."""
-    if isinstance(out, Surface):
-        return outputs.checked_out(out, options)[0], out
+def layout(array: np.ndarray) -> DeviceView:
+    return DeviceView(
+        0, array.shape, array.strides, array.dtype, readonly=not array.flags.writeable
+    )
+
+
+def as_target(out: object) -> Surface | DeviceView | None:
+    if isinstance(out, Surface | None):
+        return out
     if not isinstance(out, np.ndarray):
         raise outputs.not_an_output(out)
-    blank = DeviceView(0, out.shape, out.strides, out.dtype, readonly=not out.flags.writeable)
-    shape, view = outputs.checked_out(blank, options)
-    assert view is not None
     if not out.flags.aligned or not out.dtype.isnative:
         raise ValueError(f"out is not aligned, or not in native byte order, for {out.dtype}.")
-    return shape, view
+    return layout(out)

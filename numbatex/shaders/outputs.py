@@ -81,6 +81,8 @@ def new_array(shape: Shape, result: "Result | None", dtype: np.dtype | None) -> 
 
 
 def require_readable(dtype: np.dtype) -> None:
+    if not dtype.isnative:
+        raise TypeError(f"an array of {dtype} is not in native byte order: convert it.")
     if not dtype.names and (dtype.kind not in "biufc" or dtype.char in "gG"):
         raise TypeError(f"a shader cannot take an array of {dtype}: convert it to plain numbers.")
 

@@ -4,9 +4,9 @@ A shader's elements run in no set order. So what one writes, no other may read b
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from numbatex.runtime.interop import is_read_only
 from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.settings import Settings
 from numbatex.spec.description import Description
+from numbatex.spec.geometry import Shape
 
 #: NumPy's exact test is a search, which only very odd strides make this long.
 _MOST_WORK = 100_000
@@ -27,40 +28,26 @@ _MOST_REMEMBERED = 256
 OUT = "out="
 
 
-class Operand(NamedTuple):
+class Memory(NamedTuple):
     """An array or a handle in a call."""
 
-    name: str
-    use: Use
     #: An array is at address 0.
     layout: DeviceView | Description
+    shape: Shape
     #: An array's place among the call's addresses, or a handle's among its handles.
     place: int
-    #: Whether it is a texture that may read an ordinary array.
+    #: Whether it is a texture that reads an ordinary array.
     in_place: bool = False
+
+
+class Operand:
+    def __init__(self, name: str, use: Use, memory: Memory) -> None:
+        self.name, self.use = name, use
+        self.layout, _, self.place, self.in_place = memory
 
     def at(self, address: int) -> DeviceView:
         assert isinstance(self.layout, DeviceView)
         return replace(self.layout, pointer=address)
-
-
-def out_use(rank: int) -> Use:
-    """An array has its channels last."""
-    return Use(False, True, tuple(range(rank)))
-
-
-def names_in(function: FunctionType, given: Sequence[object]) -> Iterator[str]:
-    """A name for each argument, and for each item of those that are tuples."""
-
-    def of_one(name: str, thing: object) -> Iterator[str]:
-        if isinstance(thing, tuple):
-            for i, item in enumerate(thing):
-                yield from of_one(f"{name}[{i}]", item)
-        else:
-            yield name
-
-    for name, thing in zip(function.__code__.co_varnames[1:], given):
-        yield from of_one(name, thing)
 
 
 def _share_an_element(first: View, second: View) -> bool:

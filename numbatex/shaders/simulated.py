@@ -21,8 +21,9 @@ from numbatex.lifting.references import References
 from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
 from numbatex.shaders import debugged, host_arguments, outputs, overlaps
-from numbatex.shaders.cpu import CpuShader, _Call
+from numbatex.shaders.cpu import CpuShader
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders.outlines import Outline
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.specialisations import Verdicts
@@ -119,7 +120,7 @@ class SimulatedShader(CpuShader):
         if errors:
             raise errors[0]
 
-    def _run(self, call: _Call, loop: Loop, arguments: tuple[object, ...]) -> None:
+    def _run(self, call: Outline, loop: Loop, arguments: tuple[object, ...]) -> None:
         self._in_kernel(lambda: loop((call.shape, 0, 0, *arguments)), arguments)
 
     def _taken(self, given: Any, writable: bool = False) -> Any:
@@ -147,20 +148,21 @@ class SimulatedShader(CpuShader):
 
     def _as_own_python(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
         arguments, whole = self._taken(given), self._taken(out, writable=True)
-        shape, checked = (
-            (outputs.new_shape(options), None)
-            if out is None
-            else host_arguments.checked_out(whole, options)
-        )
+        target, view = host_arguments.as_target(whole), None
+        if target is None:
+            shape = outputs.new_shape(options)
+        else:
+            shape, view = outputs.checked_out(target, options)
         values: list[Any] = []
         element = debugged.own_python(self._kernels.function, arguments)
         self._in_kernel(lambda: values.extend(map(element, np.ndindex(shape))), arguments)
         result, computed = debugged.gathered(values, shape, self._settings.double)
-        if checked is not None:
-            outputs.require_fit(result, checked, shape)
+        if target is not None:
+            outputs.require_fit(result, view or target, shape)
         elif made := outputs.new_array(shape, result, options.dtype):
             out, options = self._empty(*made[:2]), made[2]
             whole = self._taken(out, writable=True)
         if result is not None:
-            self._copy(computed, result.channels, whole, options.channel_axis)
+            filling = outputs.stand_in(shape, result, computed.dtype)[2]
+            self._copy(computed, filling, whole, options.channel_axis)
         return out

@@ -91,7 +91,8 @@ def install(driver, monkeypatch):
 
         return PackedLaunch(_function(driver, codes, with_arguments), list(map(Parameter, codes)))
 
-    def shader_launches(self, element, verdicts, shape, target, forms):
+    def shader_launches(self, call, target, forms):
+        shape = call.shape
         source = self._kernels.function, self._settings
 
         def run(*arguments):
@@ -102,7 +103,7 @@ def install(driver, monkeypatch):
             if driver.runs_shaders:
                 shader.call(given, out, Options(shape, None, channel_axis), None)
 
-        return [] if 0 in shape else [Launch(packed(target + forms, run), (1,) * 6)]
+        return [Launch(packed(target + forms, run), (1,) * 6)]
 
     def own_function(self, key):
         device = driver.device

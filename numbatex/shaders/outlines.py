@@ -1,0 +1,73 @@
+"""What a call's forms decide on any device: its shape, its program, its checks and its writes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from numbatex.host.texture import Surface
+from numbatex.lifting.elements import Element, Types
+from numbatex.lifting.passes.accesses import Use
+from numbatex.runtime.views import DeviceView
+from numbatex.shaders import outputs
+from numbatex.shaders.outputs import NewArray, Options
+from numbatex.shaders.overlaps import OUT, Memory, Operand, Overlaps
+from numbatex.shaders.specialisations import Specialisations, Verdicts
+from numbatex.spec.geometry import Shape
+
+
+class Outline(NamedTuple):
+    element: Element
+    shape: Shape
+    #: The call's ``out`` if it makes one, or else what stands in for one that overlaps an argument.
+    new_array: NewArray | None
+    #: An array ``out``, with any channels last.
+    view: DeviceView | None
+    #: It is False if there is no element, or if the call only makes its ``out`` and calls again.
+    has_work: bool
+    verdicts: Verdicts = None
+    overlaps: Overlaps | None = None
+    #: The places of the arguments that are written, once tuples have been flattened.
+    written: tuple[int, ...] = ()
+
+
+def _names(name: str, given: object) -> Iterator[str]:
+    if isinstance(given, tuple):
+        for i, item in enumerate(given):
+            yield from _names(f"{name}[{i}]", item)
+    else:
+        yield name
+
+
+def outline(
+    kernels: Specialisations,
+    given: Sequence[object],
+    types: Types,
+    out: Surface | DeviceView | None,
+    memory: Sequence[Memory | None],
+    options: Options,
+) -> Outline:
+    """``memory`` describes any ``out``, and then each flattened argument but for the numbers."""
+    if out is None:
+        shape, view = outputs.new_shape(options), None
+        element = kernels.element(len(shape), types, options.dtype)
+        new_array = outputs.new_array(shape, element.result, options.dtype)
+    else:
+        shape, view = outputs.checked_out(out, options)
+        element = kernels.element(len(shape), types, out.dtype)
+        outputs.require_fit(element.result, view or out, shape)
+        new_array = outputs.stand_in(shape, element.result, out.dtype)
+    has_work = 0 not in shape and not (new_array and out is None)
+    if not has_work or kernels.settings.is_own:
+        return Outline(element, shape, new_array, view, has_work)
+
+    parameters = kernels.function.__code__.co_varnames[1:]
+    names = [name for pair in zip(parameters, given) for name in _names(*pair)]
+    arguments = memory[len(memory) - len(names) :]
+    present = [(place, one) for place, one in enumerate(arguments) if one]
+    verdicts = kernels.verdicts(element, shape, [one.shape for _, one in present])
+    operands = [Operand(names[i], use, one) for (i, one), use in zip(present, element.uses)]
+    written = tuple(i for (i, _), use in zip(present, element.uses) if use.writes)
+    if out is not None and (target := memory[0]):
+        every_element = Use(False, True, tuple(range(len(shape))))
+        operands.append(Operand(OUT, every_element, target._replace(layout=view or target.layout)))
+    clashes = Overlaps(operands) or None
+    return Outline(element, shape, new_array, view, True, verdicts, clashes, written)
