@@ -49,6 +49,11 @@ class Builder(Program):
         self.roots: dict[Value, Value] = {}
         #: How many calls are being read, one within another.
         self.depth = 0
+        self.loop_depth = 0
+        #: Each ``zip`` and its like that nothing has used yet, with the loop depth that made it.
+        self.iterators: list[tuple[Thing, int]] = []
+        #: The step that made each value, for those that ``record`` has made.
+        self.makers: dict[Value, Step] = {}
 
     def call(self, function: Thing, /, *arguments: Thing, **keywords: Thing) -> Thing:
         """Record a call of anything that a shader may call."""
@@ -56,6 +61,7 @@ class Builder(Program):
 
     def record(self, opcode: str, inputs: list[Value], output: Value, *options: object) -> Value:
         self.steps.append(Step(opcode, tuple(inputs), (output,), options, self.place))
+        self.makers[output] = self.steps[-1]
         return output
 
     @contextmanager

@@ -3,7 +3,7 @@
 import functools
 import graphlib
 import inspect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -26,6 +26,12 @@ class _Interpreter(interpreter.Interpreter):
     def post_process(self, peepholes: Any, function: Any) -> Any:
         """Numba's peepholes turn ``(*a, *b)`` into ``a + b``, which a texel takes for a sum."""
         return function
+
+    def _remove_unused_temporaries(self) -> None:
+        """Numba's version loses the value of ``(x := y)``, whose temporary is used twice."""
+        names = [v.name for s in self.current_block.body for v in s.list_vars() if v.is_temp]
+        if max(Counter(names).values(), default=0) <= 2:
+            super()._remove_unused_temporaries()
 
     def get(self, name: str) -> Any:
         """In a loop or an inner function, a variable may be read on a line before it is set."""

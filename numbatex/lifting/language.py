@@ -10,7 +10,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from numbatex.ir.program import F32, I32, I64, ComplexValue, HandleValue, Value
+from numbatex.host.texture import Surface, Texture
+from numbatex.host.texture_set import TextureSet
+from numbatex.ir.program import F32, I32, I64, ArrayValue, ComplexValue, HandleValue, Value
 from numbatex.ir.texel import is_texel
 from numbatex.lifting import arrays, intrinsics, numbers, operators, sequences, subscripts
 from numbatex.lifting.builder import Builder
@@ -18,7 +20,7 @@ from numbatex.lifting.library import complex_numbers, floats, powers, primitives
 from numbatex.lifting.numbers import WIDE, NumberType
 from numbatex.lifting.opcodes import mathematics
 from numbatex.lifting.opcodes.plain import COMPARISONS
-from numbatex.lifting.sequences import Counting, Reversed, Zip
+from numbatex.lifting.sequences import Range
 from numbatex.lifting.symbols import (
     Builtin,
     Slice,
@@ -37,6 +39,8 @@ from numbatex.spec.formats import part_dtype
 Record = Callable[..., Thing]
 #: Each maps to a ``Builtin``, or to a function in the language itself.
 LANGUAGE: dict[object, Any] = {}
+_CLASSES: dict[object, type] = {ArrayValue: np.ndarray, Range: range}
+_CLASSES |= {"texture": Texture, "surface": Surface, "texture set": TextureSet}
 #: Ten to this power is the last that a float32 holds exactly.
 _MOST_SINGLE_DIGITS = 10
 
@@ -114,7 +118,10 @@ def _isinstance(p: Builder, thing: Thing, classes: Thing) -> bool:
         return any(_isinstance(p, thing, one) for one in classes)
     if not isinstance(classes, type):
         refuse(f"isinstance needs a class, and got {described(classes)}.")
-    if not isinstance(thing := p.present(thing), Value | ComplexValue):
+    if isinstance(thing := p.present(thing), ArrayValue | HandleValue | Range):
+        role = thing.description.role if isinstance(thing, HandleValue) else type(thing)
+        return issubclass(_CLASSES[role], classes)
+    if not isinstance(thing, Value | ComplexValue):
         return isinstance(thing, classes)
     own = {"b": bool, "f": float, "c": complex}.get(thing.dtype.kind, int)
     return issubclass(own, classes) or issubclass(thing.dtype.type, classes)
@@ -189,11 +196,9 @@ LANGUAGE |= {
     slice: Builtin(_slice),
     tuple: Builtin(lambda p, items=(): sequences.unpacked(p, items)),
     range: Builtin(sequences.make_range),
-    zip: Builtin(lambda p, *sources: Zip(tuple(sequences.iterable(p, s) for s in sources))),
-    reversed: Builtin(lambda p, source: Reversed(sequences.iterable(p, source))),
-    enumerate: Builtin(
-        lambda p, iterable, start=0: Zip((Counting(start), sequences.iterable(p, iterable)))
-    ),
+    zip: Builtin(sequences.make_zip),
+    reversed: Builtin(sequences.make_reversed),
+    enumerate: Builtin(sequences.make_enumerate),
     np.ndindex: Builtin(sequences.make_indices),
     numba.literal_unroll: lambda items: items,
     numba.prange: range,

@@ -12,6 +12,7 @@ from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import complex_numbers, floats, powers, rows
 from numbatex.lifting.numbers import FLAG
 from numbatex.lifting.opcodes.plain import COMPARISONS
+from numbatex.lifting.sequences import Range
 from numbatex.lifting.symbols import (
     Listing,
     Maybe,
@@ -56,6 +57,8 @@ def truth(p: Builder, thing: Thing) -> Value | bool:
         refuse(f"{described(thing)} is neither true nor false. Compare one of its elements.")
     if is_complex(thing):
         return truth(p, apply(p, operator.ne, thing, 0))
+    if isinstance(thing, Range):
+        return truth(p, p.call(len, thing))
     return bool(thing.items if isinstance(thing, Listing) else thing)
 
 
@@ -143,7 +146,8 @@ def _on_others(p: Builder, function: Function, name: str, operands: list[Thing])
     if name in ("eq", "ne") and not has_array and not any(tuples):
         # Strings and dtypes are all known by now.
         is_varying = any(isinstance(x, Value) for x in operands)
-        return name == "ne" if is_varying else bool(function(*operands))
+        known = [arrays.as_dtype(x) or x for x in operands]
+        return name == "ne" if is_varying else bool(function(*known))
     if name == "or" and is_annotation(operands[0]):
         return operands[0]
     if has_texel and has_array:

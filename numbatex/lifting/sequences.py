@@ -55,7 +55,26 @@ class Indices(Compound):
 
 def make_indices(p: Builder, *shape: Thing) -> Indices:
     extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
-    return Indices(tuple(numbers.integer(p, n, "each extent of np.ndindex") for n in extents))
+    given = tuple(numbers.integer(p, n, "each extent of np.ndindex") for n in extents)
+    return _iterator(p, Indices(given))
+
+
+def _iterator(p: Builder, source: Thing) -> Thing:
+    p.iterators.append((source, p.loop_depth))
+    return source
+
+
+def make_zip(p: Builder, *sources: Thing) -> Thing:
+    return _iterator(p, Zip(tuple(iterable(p, source) for source in sources)))
+
+
+def make_reversed(p: Builder, source: Thing) -> Thing:
+    return _iterator(p, Reversed(iterable(p, source)))
+
+
+def make_enumerate(p: Builder, source: Thing, start: Thing = 0) -> Thing:
+    counting = Counting(numbers.integer(p, start, "the start of enumerate"))
+    return _iterator(p, Zip((counting, iterable(p, source))))
 
 
 def _index_count(shape: tuple[int, ...]) -> int:
@@ -89,6 +108,12 @@ def iterable(p: Builder, thing: Thing) -> Thing:
         return tuple(thing.items)
     if isinstance(thing, range):
         return Range(thing.start, thing.stop, thing.step)
+    if isinstance(thing, Zip | Reversed | Indices):
+        # Python's iterators go on from where an earlier loop left them, and ours start again.
+        unused = [pair for pair in p.iterators if pair[0] is thing and pair[1] == p.loop_depth]
+        if not unused:
+            refuse("an iterator can be looped over only once. Make it anew in each for statement.")
+        p.iterators[:] = [pair for pair in p.iterators if pair[0] is not thing]
     is_set = isinstance(thing, HandleValue) and thing.description.role == "texture set"
     has_axes = isinstance(thing, ArrayValue) and thing.kind.ndim
     if not (is_set or has_axes or isinstance(thing, tuple | Range | Zip | Reversed | Indices)):

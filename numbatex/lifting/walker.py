@@ -8,16 +8,40 @@ from typing import Any
 from numbatex.errors import KernelMisuseError
 from numbatex.ir.program import Block, Place, Value
 from numbatex.lifting import merging, operators
+from numbatex.lifting.builder import Builder
 from numbatex.lifting.bytecode import ir
 from numbatex.lifting.expressions import Activation, Raised
 from numbatex.lifting.merging import Join, Variables
 from numbatex.lifting.sequences import Iteration, NextItem
-from numbatex.lifting.symbols import UNBOUND, FinalRefusal, PathEnds, Refusal, Thing, refuse
+from numbatex.lifting.symbols import UNBOUND, FinalRefusal, Maybe, PathEnds, Refusal, Thing, refuse
 
 #: The block that a path goes on with, and its variables there.
 Next = tuple[int, Variables] | None
 _RESULT = "$result"
 _MOST_WIDENINGS = 16
+
+
+def _takes_a_message(kind: type) -> bool:
+    with suppress(Exception):
+        return "message" in str(kind("message"))
+    return False
+
+
+def _implied(p: Builder, flag: Thing, truth: bool) -> dict[Value, bool]:
+    """The booleans that are known once the flag has that value."""
+    known, step = {flag: truth}, p.makers.get(flag)
+    name = step.options[0] if step and step.opcode == "plain" else None
+    if step and name in ("not", "and" if truth else "or"):
+        for operand in step.inputs:
+            known |= _implied(p, operand, truth != (name == "not"))
+    return known
+
+
+def _narrowed(p: Builder, variables: Variables, flag: Thing, truth: bool) -> Variables:
+    """After ``if x is None``, each side knows what ``x`` holds."""
+    known = _implied(p, flag, truth)
+    decided = {n: x for n, x in variables.items() if isinstance(x, Maybe) and x.is_there in known}
+    return variables | {n: x.thing if known[x.is_there] else x.absent for n, x in decided.items()}
 
 
 class Walker:
@@ -105,7 +129,12 @@ class Walker:
         return self._before(self._body.after_block[label], partial(self._end, end, variables))
 
     def _raise(self, raised: Raised) -> None:
-        self._p.fail(raised.error, raised.message or raised.error.__name__)
+        # A class of the user's may need arguments that only its base can do without.
+        error = next(kind for kind in raised.error.__mro__ if _takes_a_message(kind))
+        plain = (
+            "an assert failed" if error is AssertionError else f"{raised.error.__name__} was raised"
+        )
+        self._p.fail(error, raised.message or plain)
 
     def _end(self, end: Any, variables: Variables) -> Next:
         if isinstance(end, ir.Jump):
@@ -139,8 +168,8 @@ class Walker:
         flag = operators.truth(self._p, self._call.read(end.cond))
         others = {name: x for name, x in variables.items() if not isinstance(x, NextItem)}
         sides = (
-            partial(self._go_if_true, end.truebr, variables),
-            partial(self._go, end.falsebr, others),
+            partial(self._go_if_true, end.truebr, _narrowed(self._p, variables, flag, True)),
+            partial(self._go, end.falsebr, _narrowed(self._p, others, flag, False)),
         )
         if not isinstance(flag, Value):
             return sides[0]() if flag else sides[1]()
@@ -190,10 +219,12 @@ class Walker:
             merging.assign(p, target, variables.get(name, UNBOUND))
         join = Join(p, list(templates))
         self._doubts.append([])
+        p.loop_depth += 1
         try:
             self._round(header, {n: merging.recall(p, t) for n, t in templates.items()}, join)
         finally:
             doubts = self._doubts.pop()
+            p.loop_depth -= 1
         with suppress(*[Refusal] if doubts else []):  # The earlier mistake says more.
             wider = join.templates(templates)
             if any(merging.form(p, wider[n]) != merging.form(p, templates[n]) for n in templates):

@@ -107,7 +107,7 @@ AnyView = TypeVar("AnyView", bound=View)
 def address_of(view: View) -> int:
     if isinstance(view, DeviceView):
         return view.pointer
-    if view.flags.carray:  # This is four times as quick as NumPy's own way.
+    if view.flags.carray and view.size:  # This is four times as quick as NumPy's own way.
         return ctypes.addressof(ctypes.c_char.from_buffer(view.data))
     return view.ctypes.data
 

@@ -23,6 +23,7 @@ from numbatex.spec.geometry import Shape
 
 #: Handing work to another thread costs about as much as this many reads.
 _READS_PER_PIECE = 1 << 14
+_NUMBERS = "?bBhHiIlLqQefdFD"
 
 
 def _form(given: Any) -> object:
@@ -48,7 +49,7 @@ def type_of(given: Any) -> Any:
         access = (not flags.writeable, None, flags.aligned)
         return types.Array(DIALECT.scalar_type(given.dtype), given.ndim, layout, *access)
     is_number = isinstance(given, int | float | complex | np.number | np.bool_)
-    if not is_number or np.dtype(kind := _form(given)).kind not in "biufc":  # type: ignore[call-overload]
+    if not is_number or np.dtype(kind := _form(given)).char not in _NUMBERS:  # type: ignore[call-overload]
         raise outputs.not_an_argument(type(given))
     return DIALECT.scalar_type(np.dtype(kind))  # type: ignore[call-overload]
 

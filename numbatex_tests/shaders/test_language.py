@@ -102,6 +102,11 @@ STATEMENTS = [
     "side = Side.LEFT if at[0] else Side.RIGHT\n return side.value + (side is Side.LEFT)",
     "x = None if at[0] else u\n return (x == None) + 2 * (x != None) + Mode.FAR.value",
     "(TABLE if at[0] else TABLE.T)[1, 2] + np.fmod(-n * 2**30 - at[0], 7)",
+    "if (v := a[at][1]) > 0: return v\n x = y = n + at[0]\n return x * y",
+    "hit = lambda x: x if x > 1 else None\n t = hit(a[at][0])\n return hit(u) or t or 7.0",
+    "t = u if at[0] else None\n if t is not None and n: return t\n return 0 if t is None else t",
+    "isinstance(a, np.ndarray) + 2 * isinstance(u, np.ndarray) + 4 * bool(range(at[0]))",
+    "pairs = zip(a[0], a[1])\n t = 0\n for x, y in pairs: t += x * y\n return t",
     "assert n > 0, f'{n} is too low'\n if at[0] > n: raise ValueError('no')\n return n",
 ]
 OF_ONE = """
@@ -269,6 +274,11 @@ def test_numbas_vectors_are_texels(device):
     assert evaluated(body, s=surface)[0] == 255
 
 
+def test_an_empty_array_and_a_dtype(device):
+    body = "a[at] + len(none) + (a.dtype == numba.float32)"
+    assert evaluated(body, names=NAMES, a=np.float32([5]), none=np.zeros(0, "f4"))[0] == 6
+
+
 def twice(x, y=0):
     h = x + x
     return h
@@ -338,6 +348,8 @@ def test_numbas_random_numbers(device):
         ("t = []\n for i in range(3): t.append(i)\n return len(t)", "has no attribute append"),
         ("try: return u\n except ValueError: return 0", "cannot use try"),
         ("b = cuda.local.array(3, 'f4') if u else a[0]\n b[0] += 1", "a local array on one path"),
+        ("z = enumerate(a)\n for _ in z: break\n for _ in z: return 1", "looped over only once"),
+        ("z = zip(a)\n for i in range(2):\n  for _ in z: pass", "looped over only once"),
         ("if at[0]: return u", "nothing on every path"),
         ("np.uint64(at[0]) if u else -1", "no type holds both"),
         ("at[0] + 2**70", "does not fit in 64 bits"),
