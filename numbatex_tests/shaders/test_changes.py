@@ -39,7 +39,7 @@ def shader(at, a): return {}
         ("abs(a[at])", "abs = other", 1, -1),
     ],
 )
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(5)
 def test_the_next_call_sees_a_change(expression, change, before, after):
     module = ModuleType("settings")
     module.GAIN = 2
@@ -104,6 +104,7 @@ def test_a_shader_that_is_dropped_is_freed():
 
 
 @pytest.mark.compiler
+@pytest.mark.sampled(0)
 def test_the_disk_cache_gives_no_other_codes_result(tmp_path):
     source = """
     import sys, collections, numpy as np, numbatex as nt

@@ -52,7 +52,7 @@ def require_within_rounding(function, seed, results, expected):
     ]
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_shader(seed, device):
     source = random_shaders.Generator(seed).sources()

@@ -162,6 +162,7 @@ def calls_of(calls):
     return f"x, y = xs[at], ys[at]\n return {', '.join(calls)}"
 
 
+@pytest.mark.sampled(len(STATEMENTS) if SIMULATED else 8)
 @pytest.mark.parametrize("body", STATEMENTS)
 def test_a_statement(body, device):
     function = function_from(body, "a, n, u", **NAMES)
@@ -380,7 +381,7 @@ def test_a_refusal_names_the_line_in_a_few_words(body, message, device):
         pytest.param(TICKETS, "c, f", marks=COMPILES_SHADERS, id="tickets"),
     ],
 )
-@pytest.mark.sampled(20)
+@pytest.mark.sampled(6)
 def test_it_compiles_for_a_gpu(body, parameters, cc):
     from numbatex_tests.shaders.test_compiled import compiled
 

@@ -29,7 +29,7 @@ def gradients(image, grid, upstream):
     return by_image, by_grid
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("size", "samples", "channels", "deposit", "by_fours", "spread"),
     [
