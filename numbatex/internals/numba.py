@@ -131,9 +131,15 @@ def _isolated_context() -> Any:
 
 
 @global_compiler_lock
-def compiled_alone(function: Callable[..., Any], arguments: tuple[Any, ...]) -> "CpuCode":
-    """For Python to call. It runs without the GIL, and neither allocates nor counts references."""
-    flags, context = compiler.Flags(), _isolated_context()
+def compiled_entry(
+    function: Callable[..., Any], arguments: tuple[Any, ...], calls_others: bool
+) -> "CpuCode":
+    """For Python to call. It runs without the GIL, and neither allocates nor counts references.
+
+    Numba's other functions find their environments only in its own engine, and hang without them.
+    """
+    flags = compiler.Flags()
+    context = cpu_target.target_context if calls_others else _isolated_context()
     flags.release_gil = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.nrt = "numpy", False
     made = compiler.compile_extra(

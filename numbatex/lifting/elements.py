@@ -86,6 +86,10 @@ class Element:
         return accesses.count_reads(self.program.steps)
 
     @property
+    def calls_unseen(self) -> bool:
+        return any(step.opcode == "opaque" for step in all_steps(self.program.steps))
+
+    @property
     def advice(self) -> list[str]:
         return [s.options[0].advice for s in all_steps(self.program.steps) if s.opcode == "call"]
 
@@ -164,6 +168,7 @@ def _converted(p: Builder, returned: Thing, dtype: np.dtype) -> Thing:
 
 
 def _finish(p: Builder) -> None:
+    accesses.check_locals(p)
     accesses.resolve_ownership(p)
     pruning.prune(p)
     precision.settle(p)

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 from numbatex.compilers import register_njit
 from numbatex.compilers.njit.emitter import DIALECT
-from numbatex.internals.numba import CpuCode, compiled_alone, has_own_typing
+from numbatex.internals.numba import CpuCode, compiled_entry, has_own_typing
 from numbatex.lifting.elements import Element, Types
 from numbatex.lifting.emitters.cpu import CpuEmitter
 from numbatex.shaders.frame_code import cpu_frame
@@ -54,7 +54,9 @@ class CpuKernels(Specialisations):
             register_njit()
             frame = cpu_frame(self.parts(element, verdicts), len(outs))
             signature = (types.Tuple(everything),)
-            return self._with_frame(frame, everything, lambda: compiled_alone(shader, signature))
+            return self._with_frame(
+                frame, everything, lambda: compiled_entry(shader, signature, element.calls_unseen)
+            )
 
         entry: Loop = self._code_for(make, element, verdicts, outs).entry
         return entry

@@ -17,7 +17,7 @@ from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba, numba_cuda
 from numbatex.ir.kinds import Kind
 from numbatex.ir.printer import printed
-from numbatex.ir.program import Program, all_steps
+from numbatex.ir.program import Program
 from numbatex.lifting import elements
 from numbatex.lifting.builder import Options
 from numbatex.lifting.elements import Element, Types
@@ -108,9 +108,9 @@ class Specialisations(ABC):
         """It is empty if the code calls what we cannot see into, as that may have changed."""
         if self.settings.is_own:
             return element.key
-        program = self.parts(element, verdicts).element
-        is_seen = all(step.opcode != "opaque" for step in all_steps(program.steps))
-        return printed(program, with_lines=False) if is_seen else ""
+        if element.calls_unseen:
+            return ""
+        return printed(self.parts(element, verdicts).element, with_lines=False)
 
     def _code_for(
         self, make: Callable[[], Made], element: Element, verdicts: Verdicts, *details: object

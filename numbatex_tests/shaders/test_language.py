@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbatex as nt
 from numbatex_tests.shaders.support import COMPILES_SHADERS, evaluated, function_from
-from numbatex_tests.support import HAS_GPU, SIMULATED, on_host, placed
+from numbatex_tests.support import HAS_GPU, SIMULATED, on_host, placed, run_python
 
 Ray = namedtuple("Ray", "start step count", defaults=[3])
 
@@ -107,6 +107,7 @@ STATEMENTS = [
     "t = u if at[0] else None\n if t is not None and n: return t\n return 0 if t is None else t",
     "isinstance(a, np.ndarray) + 2 * isinstance(u, np.ndarray) + 4 * bool(range(at[0]))",
     "pairs = zip(a[0], a[1])\n t = 0\n for x, y in pairs: t += x * y\n return t",
+    "i = 0\n while (i := i + 1) < n: y = (x := a[i, 0] + 1) * 2\n return x + y",
     "assert n > 0, f'{n} is too low'\n if at[0] > n: raise ValueError('no')\n return n",
 ]
 OF_ONE = """
@@ -280,6 +281,16 @@ def test_an_empty_array_and_a_dtype(device):
     assert evaluated(body, names=NAMES, a=np.float32([5]), none=np.zeros(0, "f4"))[0] == 6
 
 
+@pytest.mark.compiler
+def test_print(device):
+    source = """
+    import numpy as np, numbatex as nt
+    from numbatex_tests.support import on_host, placed
+    on_host(nt.shader(lambda at, a: print("at", at[0], a[at]) or 1)(placed(np.int8([7])), shape=1))
+    """
+    assert run_python(source) == "at 0 7"
+
+
 def twice(x, y=0):
     h = x + x
     return h
@@ -351,6 +362,11 @@ def test_numbas_random_numbers(device):
         ("b = cuda.local.array(3, 'f4') if u else a[0]\n b[0] += 1", "a local array on one path"),
         ("z = enumerate(a)\n for _ in z: break\n for _ in z: return 1", "looped over only once"),
         ("z = zip(a)\n for i in range(2):\n  for _ in z: pass", "looped over only once"),
+        (
+            "best = a[0]\n for x in a[1]:\n  b = cuda.local.array(3, 'f4')\n  if x > 0: best = b"
+            "\n return best[0]",
+            "lasts only for that round",
+        ),
         ("if at[0]: return u", "nothing on every path"),
         ("np.uint64(at[0]) if u else -1", "no type holds both"),
         ("at[0] + 2**70", "does not fit in 64 bits"),

@@ -184,6 +184,23 @@ class Accesses:
             for own in found
         ]
 
+    def refuse_stale_locals(self, loop: Step) -> None:
+        """A local array that a loop makes is one piece of memory, which each round takes anew."""
+        inner = list(all_steps([loop]))
+        made = {step.outputs[0]: step for step in inner if step.opcode == "local_array"}
+        repeats = (s for s in inner if s.opcode == "jump" and s.options[0] is loop.options[0])
+        carried = (
+            step.inputs[0] for jump in repeats for step in jump.blocks[0].steps if step.inputs
+        )
+        for origin in (origin for value in carried for origin in self._origins.get(value, ())):
+            if origin.root in made:
+                raise Refusal(
+                    "a local array that is made in a loop lasts only for that round, and a "
+                    "variable keeps this one longer. Make it before the loop and copy into it, or "
+                    "use a tuple.",
+                    filter(None, [made[origin.root].place]),
+                )
+
     def is_owned(self, view: Value, place: Place | None, only_if_local: bool) -> bool:
         """Whether no other element of the launch writes to what this one reaches by the view."""
         roots = {origin.root for origin in self._origins[view]} - self._locals
@@ -197,6 +214,14 @@ class Accesses:
                 filter(None, [place]),
             )
         return False
+
+
+def check_locals(program: Program) -> None:
+    steps = list(all_steps(program.steps))
+    if any(step.opcode == "local_array" for step in steps):
+        accesses = Accesses(program)
+        for loop in (step for step in steps if step.opcode == "loop"):
+            accesses.refuse_stale_locals(loop)
 
 
 def resolve_ownership(program: Program) -> None:
