@@ -72,4 +72,4 @@ def test_shaders_compile_without_float64():
         (resample.by_spline, 3, (texture("3d", "float32", address="mirror", sliced=True), *rows)),
         (rotate.warp, 2, (colours, real, real, real)),
     ]:
-        assert ".f64" not in compiled(shader._function, arguments, (64,) * rank)[2], shader
+        assert ".f64" not in compiled(shader._function, arguments, (64,) * rank).ptx, shader
