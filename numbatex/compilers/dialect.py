@@ -4,12 +4,15 @@ numba-cuda-mlir carries its own copy of Numba's type system, so the classes are 
 """
 
 import importlib
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn
 
 import numpy as np
 
+from numbatex.compilers.import_hooks import around_import
 from numbatex.disk_cache import code_version
 from numbatex.ir import kinds
 from numbatex.ir.kinds import Constant, Group, Kind
@@ -86,10 +89,25 @@ class Dialect:
         dialect = self
         self.HandleType, self.TexelType = HandleType, TexelType
 
+    def _full_name(self, name: str) -> str:
+        in_core = self.is_cpu and name.partition(".")[0] in ("types", "typing")
+        return f"{self.package}.core.{name}" if in_core else f"{self.package}.{name}"
+
     def module(self, name: str) -> Any:
-        if self.is_cpu and name.partition(".")[0] in ("types", "typing"):
-            name = f"core.{name}"
-        return importlib.import_module(f"{self.package}.{name}")
+        return importlib.import_module(self._full_name(name))
+
+    def once_imported(self, name: str, change: Callable[[Any], None]) -> None:
+        """For a module that is slow to import, and that the compiler imports when it starts."""
+
+        @contextmanager
+        def then_change() -> Iterator[None]:
+            yield
+            change(sys.modules[self._full_name(name)])
+
+        if self._full_name(name) in sys.modules:
+            change(self.module(name))
+        else:
+            around_import(self._full_name(name), then_change)
 
     def add_pass(self, stage: str, edit: Callable[[Any], None]) -> None:
         """Have ``edit(state)`` change or check each function's IR in place, once."""

@@ -235,13 +235,14 @@ class Frontend:
             has_texel = any(isinstance(given, self.dialect.TexelType) for given in args)
             return None if has_texel else original(template, args, kws)
 
-        for rules in (
-            # Its typing of `row += texel` crashes, which would hide our own refusal.
-            self.dialect.module("typing.npydecl").NumpyRulesInplaceArrayOperator,
-            # It compiles `(a, *t)` as `(a,) + tuple(t)`, and would leave `tuple(t)` a texel.
-            self.dialect.module("typing.builtins").TupleConstructor,
-        ):
+        def narrow(name: str, module: Any) -> None:
+            rules = getattr(module, name)
             rules.generic = partialmethod(generic, original=rules.generic)
+
+        # Its typing of `row += texel` crashes, which would hide our own refusal.
+        narrow("NumpyRulesInplaceArrayOperator", self.dialect.module("typing.npydecl"))
+        # It compiles `(a, *t)` as `(a,) + tuple(t)`, and would leave `tuple(t)` a texel.
+        self.dialect.once_imported("typing.builtins", partial(narrow, "TupleConstructor"))
 
     def _attributes(self) -> None:
         frontend = self

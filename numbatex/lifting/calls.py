@@ -123,6 +123,8 @@ def _compiled(
     """It follows a shader's rules like any helper, but keeps the types in its own signature."""
     signatures = numba.declared_signatures(function)
     if signatures is None or len(signatures) > 1:  # Only Numba knows which types then apply.
+        if not p.options.compiler.knows(function):
+            refuse(f"{inner.__name__} declares its variables' types, which only the CPU can keep.")
         return unseen.call(p, function, given, keywords)
     if not signatures:
         return _inline(p, inner, given, keywords)

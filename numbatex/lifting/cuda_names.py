@@ -85,6 +85,7 @@ def shared_array(p: Builder, dtype: Thing, shape: Thing, alignment: Thing = None
     return ArrayValue(Array(layout.dtype, len(layout.shape)), value)
 
 
+_MODULES = "numba.cuda", "numba.cuda.simulator", "numba_cuda_mlir.cuda"
 _GROUPS = "atomic", "local", "const"
 FUNCTIONS: dict[str, Thing] = {
     **{f"atomic.{n}": Builtin(partial(atomics.explicit, n)) for n in atomics.COMBINATIONS},
@@ -111,7 +112,7 @@ def path_of(thing: Thing) -> str | None:
     if isinstance(thing, Group):
         return f"{thing.path}."
     is_module = isinstance(thing, ModuleType)
-    return "" if is_module and thing.__name__ in ("numba.cuda", "numba.cuda.simulator") else None
+    return "" if is_module and thing.__name__ in _MODULES else None
 
 
 def member(p: Builder, path: str, name: str) -> Thing:

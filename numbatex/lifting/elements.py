@@ -1,12 +1,10 @@
 """From a shader's function and the types of a call to the program that makes one element."""
 
-import functools
 import linecache
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +27,9 @@ from numbatex.ir.program import (
 from numbatex.lifting import calls, intrinsics, language, numbers
 from numbatex.lifting.builder import Builder, Options
 from numbatex.lifting.passes import accesses, precision, pruning
-from numbatex.lifting.passes.accesses import Accesses, Use
+from numbatex.lifting.passes.accesses import Accesses
 from numbatex.lifting.references import References
+from numbatex.lifting.results import Element, Result, Types
 from numbatex.lifting.symbols import (
     PathEnds,
     Refusal,
@@ -42,56 +41,11 @@ from numbatex.lifting.symbols import (
     is_number,
 )
 
-Types = tuple[Any, ...]
-
 
 class TypingError(numba_cuda.TypingError, numba.TypingError, KernelMisuseError):
     """A shader does not compile. It is both of Numba's errors of this name, and a TypeError."""
 
     reason: KernelMisuseError
-
-
-class Result(NamedTuple):
-    """What a shader's function returns."""
-
-    dtype: np.dtype
-    #: None for a single number.
-    channels: int | None
-
-
-@dataclass(frozen=True, eq=False)
-class Element:
-    make_program: Callable[[], Program]
-    #: The length of ``at``.
-    rank: int
-    result: Result | None
-    #: The arguments' types, with each float's in the precision that the program needs.
-    types: Types
-    #: Tells whether all that the function read from outside itself is still the same.
-    is_current: Callable[[], bool] = lambda: True
-    #: A key for its code that needs no program, which only the library's own shaders have.
-    key: str = ""
-
-    @functools.cached_property
-    def program(self) -> Program:
-        """Its first argument is ``at``. Its result has the dtype that it is stored in."""
-        return self.make_program()
-
-    @functools.cached_property
-    def uses(self) -> list[Use]:
-        return Accesses(self.program).uses()
-
-    @functools.cached_property
-    def reads(self) -> int:
-        return accesses.count_reads(self.program.steps)
-
-    @property
-    def calls_unseen(self) -> bool:
-        return any(step.opcode == "opaque" for step in all_steps(self.program.steps))
-
-    @property
-    def advice(self) -> list[str]:
-        return [s.options[0].advice for s in all_steps(self.program.steps) if s.opcode == "call"]
 
 
 def _shown(place: Place) -> str:
@@ -203,7 +157,19 @@ def lift(
             p.result = _converted(p, returned, result.dtype if is_lossy else stored)  # type: ignore[arg-type]
         _finish(p)
     settled = tuple(_settled(dialect, *pair) for pair in zip(types, arguments))
-    return Element(lambda: p, rank, result, settled, references.test())
+    steps = list(all_steps(p.steps))
+    return Element(
+        lambda: p,
+        rank,
+        result,
+        settled,
+        is_current=references.test(),
+        uses=Accesses(p).uses(),
+        reads=accesses.count_reads(p.steps),
+        calls_unseen=any(step.opcode == "opaque" for step in steps),
+        advice=[step.options[0].advice for step in steps if step.opcode == "call"],
+        first_double=precision.first_double(p),
+    )
 
 
 def lift_own(

@@ -10,9 +10,7 @@ from numba.extending import intrinsic
 from numbatex.compilers import register_njit
 from numbatex.compilers.njit.emitter import DIALECT
 from numbatex.internals.numba import CpuCode, compiled_entry, has_own_typing
-from numbatex.lifting.elements import Element, Types
-from numbatex.lifting.emitters.cpu import CpuEmitter
-from numbatex.shaders.frame_code import cpu_frame
+from numbatex.lifting.results import Element, Types
 from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
 
 #: It takes one tuple: the shape, the first element and the end, any ``out``, and the arguments.
@@ -22,6 +20,8 @@ Loop = Callable[[tuple[Any, ...]], None]
 @intrinsic
 def _run_frame(context: Any, arguments: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        from numbatex.lifting.emitters.cpu import CpuEmitter
+
         emitter = CpuEmitter(context, builder, *COMPILING.get())
         emitter.emit_for(list(arguments), emitter.parts(arguments, values[0]))
         return context.get_dummy_value()
@@ -51,6 +51,8 @@ class CpuKernels(Specialisations):
         everything = shape, types.int64, types.int64, *outs, *element.types
 
         def make() -> CpuCode:
+            from numbatex.shaders.frame_code import cpu_frame
+
             register_njit()
             frame = cpu_frame(self.parts(element, verdicts), len(outs))
             signature = (types.Tuple(everything),)

@@ -9,7 +9,7 @@ import numpy as np
 from numba import cuda
 
 from numbatex.device import integers
-from numbatex.lifting.elements import Result
+from numbatex.lifting.results import Result
 from numbatex.lifting.symbols import like
 from numbatex.shaders.cpu import type_of
 from numbatex.shaders.outputs import flattened

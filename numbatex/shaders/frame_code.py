@@ -16,9 +16,7 @@ from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import INTEGER
 from numbatex.lifting.symbols import Builtin, Thing
 from numbatex.rules import textures
-from numbatex.shaders.frames import THREADS, TILE, TILE_IN_ROWS, Frame
-from numbatex.spec.description import Description
-from numbatex.spec.geometry import LINEAR
+from numbatex.shaders.frames import THREADS, TILE, TILE_IN_ROWS, Frame, extent_count
 
 Index = tuple[int, ...]
 
@@ -29,13 +27,6 @@ class Parts(NamedTuple):
     element: Any
     shortcut: Any = None
     prefetch: Any = None
-
-
-def extent_count(description: Description) -> int:
-    """How many extents a frame is passed for a handle."""
-    geometry = description.geometry
-    has_none = description.role == "texture set" or geometry is LINEAR or geometry.cubemap
-    return 0 if has_none else int(geometry.rank)
 
 
 def _extents(p: Program, handle: HandleValue) -> tuple[Value, ...]:

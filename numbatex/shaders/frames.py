@@ -9,7 +9,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from numbatex.spec.geometry import Shape
+from numbatex.spec.description import Description
+from numbatex.spec.geometry import LINEAR, Shape
 
 THREADS = 256
 #: The axis that each bit of a thread's index moves it along, from the lowest bit. Each four threads
@@ -81,3 +82,10 @@ def lead(frame: Frame, shape: Shape, multiprocessors: int) -> tuple[int, int]:
     if len(shape) < 3 or 2 * rows <= down:
         return rows * frame.reach("y"), 0
     return 0, round(rows / down) * frame.reach("z")
+
+
+def extent_count(description: Description) -> int:
+    """How many extents a frame is passed for a handle."""
+    geometry = description.geometry
+    has_none = description.role == "texture set" or geometry is LINEAR or geometry.cubemap
+    return 0 if has_none else int(geometry.rank)

@@ -7,25 +7,26 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
-from cuda.core import ObjectCode
+from cuda.bindings import driver as cu
 from numba import cuda
 
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.device.advice import advise
 from numbatex.host.contexts import gpu_context
 from numbatex.host.gpu.current import current_gpu
+from numbatex.host.gpu.reaper import Owned
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments, parameters
 from numbatex.launch.arguments import ArrayForm, Form, HandleForm, OtherForm, flattened
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import streams
-from numbatex.runtime.driver import RelaxedCapture
+from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, outputs, overlaps
-from numbatex.shaders.frame_code import extent_count
+from numbatex.shaders.frames import extent_count
 from numbatex.shaders.kernels import MachineCode, ShaderKernels
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options
@@ -161,13 +162,13 @@ class GpuShader:
             for form, place in changed
             if isinstance(form, ArrayForm) and form.library.counts_writes
         )
-        call = _Call(
+        made = _Call(
             queue, plan, found.element.is_current, found.overlaps, found.new_array, written
         )
-        return self._calls.keep(key, call)
+        return self._calls.keep(key, made)
 
-    def _launches(self, call: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:
-        element, shape, verdicts = call.element, call.shape, call.verdicts
+    def _launches(self, found: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:
+        element, shape, verdicts = found.element, found.shape, found.verdicts
         frame, device = self._kernels.frame(element, shape), cuda.get_current_device()
         out_types, cc = _types(outs), tuple(device.compute_capability)
         code = self._kernels.machine_code(element, verdicts, frame, out_types, cc)
@@ -188,10 +189,13 @@ class GpuShader:
         ]
 
     def _loaded(self, code: MachineCode) -> Function:
-        key = current_gpu().identity, code.cubin
+        gpu = current_gpu()
+        key = gpu.identity, code.cubin
         if key not in self._functions:
-            kernel = ObjectCode.from_cubin(code.cubin).get_kernel(code.entry)
-            self._functions[key] = Function.of_kernel(kernel.handle, kernel)
+            gpu.reaper.keep_within_bound()
+            module = Owned(gpu.reaper, cu.cuModuleUnload, call(cu.cuModuleLoadData, code.cubin))
+            handle = call(cu.cuModuleGetFunction, module.handle, code.entry.encode())
+            self._functions[key] = Function(handle, module)
         return self._functions[key]
 
 

@@ -10,12 +10,10 @@ from numba.cuda import extending, types
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba_cuda
-from numbatex.lifting.elements import Element, Types
-from numbatex.lifting.emitters.gpu import GpuEmitter
-from numbatex.lifting.passes import precision
+from numbatex.internals.numba import declared_signatures
+from numbatex.lifting.results import Element, Types
 from numbatex.shaders import frames
-from numbatex.shaders.frame_code import extent_count, gpu_frame
-from numbatex.shaders.frames import Frame
+from numbatex.shaders.frames import Frame, extent_count
 from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
 from numbatex.spec.geometry import Shape
 
@@ -28,6 +26,8 @@ class MachineCode(NamedTuple):
 @extending.intrinsic
 def _run_frame(context: Any, arguments: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        from numbatex.lifting.emitters.gpu import GpuEmitter
+
         emitter = GpuEmitter(context, builder, *COMPILING.get())
         emitter.emit_kernel(list(arguments), emitter.parts(arguments, values[0]))
         return context.get_dummy_value()
@@ -48,7 +48,8 @@ class ShaderKernels(Specialisations):
     dialect = DIALECT
 
     def knows(self, function: object) -> bool:
-        return numba_cuda.has_own_typing(function)
+        # numba-cuda would compile an njit function anew, without the types of its variables.
+        return numba_cuda.has_own_typing(function) and declared_signatures(function) is not None
 
     def _dispatcher(self, function: Callable[..., object], arguments: Types) -> Any:
         options = {"forceinline": True, "fastmath": self.settings.fastmath, "debug": False}
@@ -72,8 +73,8 @@ class ShaderKernels(Specialisations):
         if self.settings.is_own:
             return []
         is_meant = self.is_double((*outs, *element.types))
-        if is_meant or (place := precision.first_double(element.program)) is None:
-            return element.advice
+        if is_meant or (place := element.first_double) is None:
+            return list(element.advice)
         return [
             *element.advice,
             f"the shader {self.function.__name__} computes in float64 at {place}, though no "
@@ -85,6 +86,8 @@ class ShaderKernels(Specialisations):
         self, element: Element, verdicts: Verdicts, frame: Frame, outs: Types, cc: tuple[int, int]
     ) -> str:
         """``outs`` is empty for a function that returns nothing."""
+        from numbatex.shaders.frame_code import gpu_frame
+
         parts, given = self.parts(element, verdicts), element.types
         handles = (kind for kind in given if isinstance(kind, DIALECT.HandleType))
         count = sum(extent_count(handle.description) for handle in handles)

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from numbatex.host.texture import Surface
-from numbatex.lifting.elements import Element, Types
-from numbatex.lifting.passes.accesses import Use
+from numbatex.lifting.results import Element, Types, Use
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import outputs
 from numbatex.shaders.outputs import NewArray, Options

@@ -14,7 +14,7 @@ from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape
 
 if TYPE_CHECKING:
-    from numbatex.lifting.elements import Result
+    from numbatex.lifting.results import Result
 
 
 def flattened(given: object) -> Iterator[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from numbatex.handle import handles_in
 from numbatex.host.backend import LinearMemory, Resource, SurfaceObject, Table
-from numbatex.lifting.passes.accesses import Use
+from numbatex.lifting.results import Use
 from numbatex.runtime import views
 from numbatex.runtime.interop import is_read_only
 from numbatex.runtime.views import DeviceView, View

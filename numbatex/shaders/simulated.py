@@ -15,9 +15,10 @@ from numbatex.internals.numba_cuda import DeviceArray, simulated_memory
 from numbatex.ir.kinds import Kind
 from numbatex.launch.launcher import refuse_host_arrays
 from numbatex.lifting.cuda_names import KernelFeatureError
-from numbatex.lifting.elements import Element, Types, TypingError
+from numbatex.lifting.elements import TypingError
 from numbatex.lifting.opcodes import NAMES
 from numbatex.lifting.references import References
+from numbatex.lifting.results import Element, Types
 from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
 from numbatex.shaders import debugged, host_arguments, outputs, overlaps

@@ -1,4 +1,8 @@
-"""All that has been made of one shader for one kind of device: programs, and code from them."""
+"""All that has been made of one shader for one kind of device: programs, and code from them.
+
+The lifter is imported only where it is used. That takes longer than the whole of a call whose code
+is in the disk cache.
+"""
 
 import hashlib
 import re
@@ -7,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
 from types import FunctionType
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -18,20 +22,21 @@ from numbatex.internals import numba, numba_cuda
 from numbatex.ir.kinds import Kind
 from numbatex.ir.printer import printed
 from numbatex.ir.program import Program
-from numbatex.lifting import elements
-from numbatex.lifting.builder import Options
-from numbatex.lifting.elements import Element, Types
-from numbatex.lifting.passes import bounds
-from numbatex.lifting.references import References
+from numbatex.lifting.results import Element, Types
 from numbatex.runtime.plans import Cache
-from numbatex.shaders.frame_code import Parts
 from numbatex.shaders.identity import identity
 from numbatex.shaders.settings import Settings
 from numbatex.spec.geometry import Shape
 
+if TYPE_CHECKING:
+    from numbatex.lifting.builder import Options
+    from numbatex.lifting.passes.bounds import Verdict
+    from numbatex.lifting.references import References
+    from numbatex.shaders.frame_code import Parts
+
 Made = TypeVar("Made")
 #: None for the library's own shaders, which have no checks.
-Verdicts = tuple[bounds.Verdict, ...] | None
+Verdicts = tuple["Verdict", ...] | None
 #: The frame that is being compiled, and whether with ``fastmath``. Numba keeps for good whatever is
 #: registered with it, so one intrinsic for each device serves every shader, and looks here.
 COMPILING: ContextVar[tuple[Program, bool]] = ContextVar("COMPILING")
@@ -44,8 +49,23 @@ class Specialisations(ABC):
 
     def __init__(self, function: FunctionType, settings: Settings) -> None:
         self.function, self.settings = function, settings
-        self.options = Options(self, settings.double, settings.fastmath, settings.is_own)
         self._elements, self._code = Cache[Element](), Cache[Any]()
+
+    @property
+    def options(self) -> "Options":
+        from numbatex.lifting.builder import Options
+
+        return Options(self, self.settings.double, self.settings.fastmath, self.settings.is_own)
+
+    def _lift(self, *call: Any) -> Element:
+        from numbatex.lifting.elements import lift
+
+        return lift(self.function, self.options, self.dialect, *call)
+
+    def lift_own(self, function: Callable[..., Any], types: Types) -> Program:
+        from numbatex.lifting.elements import lift_own
+
+        return lift_own(function, self.options, self.dialect, types)
 
     @abstractmethod
     def knows(self, function: object) -> bool: ...
@@ -67,13 +87,16 @@ class Specialisations(ABC):
         return dispatcher, self.dialect.kind_of(dispatcher.overloads[types].signature.return_type)
 
     def element(
-        self, rank: int, types: Types, stored: np.dtype | None, references: References | None = None
+        self,
+        rank: int,
+        types: Types,
+        stored: np.dtype | None,
+        references: "References | None" = None,
     ) -> Element:
         """The program for one element, whose result is stored as that dtype or else as its own."""
         found = self._elements.get((rank, types, str(stored)))
         if found is None or not found.is_current():
-            given = self.function, self.options, self.dialect, rank, types, stored, references
-            lift = partial(elements.lift, *given)
+            lift = partial(self._lift, rank, types, stored, references)
             is_kept = self.settings.is_own and self.settings.cache
             with numba.global_compiler_lock:
                 found = self._unlifted(cache(lift), rank, types, stored) if is_kept else lift()
@@ -92,14 +115,19 @@ class Specialisations(ABC):
         """What those shapes show about the checks. It raises for one that is certain to fail."""
         if self.settings.is_own:
             return None
+        from numbatex.lifting.passes import bounds
+
         return bounds.verdicts(element.program, shape, shapes, self.settings.boundscheck)
 
-    def parts(self, element: Element, verdicts: Verdicts) -> Parts:
+    def parts(self, element: Element, verdicts: Verdicts) -> "Parts":
+        from numbatex.lifting.passes import bounds
+        from numbatex.shaders.frame_code import Parts
+
         if verdicts is not None:
             return Parts(bounds.specialised(element.program, verdicts))
         types = self.dialect.types.UniTuple(self.dialect.types.int64, element.rank), *element.types
         helpers = [
-            function and elements.lift_own(function, self.options, self.dialect, types)
+            function and self.lift_own(function, types)
             for function in (self.settings.shortcut, self.settings.prefetch)
         ]
         return Parts(element.program, *helpers)
@@ -131,7 +159,7 @@ class Specialisations(ABC):
     def _with_frame(
         self, frame: Callable[..., None], types: Types, compile: Callable[[], Made]
     ) -> Made:
-        program = elements.lift_own(frame, self.options, self.dialect, types)
+        program = self.lift_own(frame, types)
         token = COMPILING.set((program, self.settings.fastmath))
         try:
             return compile()

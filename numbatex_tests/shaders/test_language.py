@@ -312,7 +312,14 @@ def twice(x, y=0):
     ],
 )
 def test_a_compiled_helper_keeps_the_types_that_it_declares(decorator, call, expected, device):
-    assert evaluated(call, a=np.uint8([200]), names={"f": decorator(twice)})[0] == expected
+    helper = decorator(twice)
+    run = functools.partial(evaluated, call, a=np.uint8([200]), names={"f": helper})
+    is_for_the_cpu = getattr(helper, "locals", None) or len(getattr(helper, "signatures", ())) > 1
+    if is_for_the_cpu and device == "cuda" and HAS_GPU:
+        with pytest.raises(TypeError, match=r"only the CPU can keep|Numba cannot compile twice"):
+            run()
+    else:
+        assert run()[0] == expected
 
 
 def test_a_weak_argument_keeps_its_digits_in_any_helper(device):

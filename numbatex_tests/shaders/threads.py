@@ -9,7 +9,6 @@ import numpy as np
 
 from numbatex.device.evaluate import as_function
 from numbatex.ir.program import all_steps
-from numbatex.lifting import elements
 from numbatex.lifting.opcodes import NAMES
 from numbatex.shaders import frames
 from numbatex.shaders.cpu import type_of
@@ -43,7 +42,7 @@ def launch(function, settings, shape, out, *given):
     frame, parts = frame._replace(in_rows=settings.in_rows), kernels.parts(element, None)
     types = map(type_of, (shape, (0,) * 5, (), *outs, *given))
     code = gpu_frame(frame, parts, len(outs))
-    program = elements.lift_own(code, kernels.options, kernels.dialect, list(types))
+    program = kernels.lift_own(code, tuple(types))
     kernel = as_function(program, **NAMES, threads=(threads := Threads()))
     has_barriers = any(step.opcode == "barrier" for step in all_steps(element.program.steps))
 

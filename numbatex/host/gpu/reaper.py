@@ -31,6 +31,8 @@ _NEGLIGIBLE_BYTES = 1 << 20
 #: The driver's descriptors take memory too, which no allocation shows.
 _MOST_RETIRED = 2048
 _FEW = 64
+#: A shader's code holds some 100 KiB of the host's memory, and so counts as this many.
+_MODULE_WEIGHT = 32
 #: The function that destroys a handle, the handle, the memory that it keeps, and any array of
 #: another library that it reads. It is a plain tuple because each new texture makes two.
 _Retired = tuple[Callable[[Any], object], Any, Allocation | None, object]
@@ -79,6 +81,7 @@ class Reaper:
         #: Memory that is kept only because a later call may use it again.
         self._spare: deque[object] = deque(maxlen=1)
         self._waiting: list[_Retired] = []
+        self._weight = 0
         self._in_flight: deque[_InFlight] = deque()
         self._spare_events: list[Any] = []
         self._ledger = _Ledger()
@@ -181,6 +184,7 @@ class Reaper:
         self._unseen_bytes = 0
         while self.retired:
             self._waiting.append(entry := self.retired.popleft())
+            self._weight += _MODULE_WEIGHT if entry[0] is cu.cuModuleUnload else 1
             if allocation := entry[2]:
                 self._ledger.add(allocation)
 
@@ -194,7 +198,7 @@ class Reaper:
         while self._in_flight and self._holds_too_much():
             call(cu.cuEventSynchronize, self._in_flight[0].event)
             self._release_oldest_finished()
-        if len(self._waiting) > _MOST_RETIRED or (self._waiting and self._holds_too_much()):
+        if self._weight > _MOST_RETIRED or (self._waiting and self._holds_too_much()):
             self._free_all()
 
     def _free_all(self) -> None:
@@ -209,6 +213,7 @@ class Reaper:
                 self._release(self._in_flight.popleft())
             while self._waiting:
                 self._destroy(self._waiting.pop())
+            self._weight = 0
 
     def _destroy(self, entry: _Retired) -> None:
         destroy, handle, allocation, _ = entry

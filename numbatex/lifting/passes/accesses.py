@@ -15,6 +15,7 @@ from numbatex.ir.program import (
     rewritten,
 )
 from numbatex.lifting.intrinsics import flattened
+from numbatex.lifting.results import Use
 from numbatex.lifting.symbols import Refusal
 
 _WAITS = "tex", "gather", "surface_read", "array_load"
@@ -23,13 +24,6 @@ _ATOMICS = "atomic", "swap", "array_atomic_add_four"
 _WRITES = *_ATOMICS, "array_store", "array_atomic_add", "array_atomic_add_run", "surface_write"
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16
-
-
-class Use(NamedTuple):
-    reads: bool = False
-    writes: bool = False
-    #: For each index in ``at``, the axis that it indexes in every access, or else None.
-    at_axes: tuple[int, ...] | None = None
 
 
 class _Index(NamedTuple):

@@ -1,0 +1,56 @@
+"""What lifting gives. It imports nothing of the lifter, which a call from the disk cache skips."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbatex.ir.program import Place, Program
+
+Types = tuple[Any, ...]
+
+
+class Result(NamedTuple):
+    """What a shader's function returns."""
+
+    dtype: np.dtype
+    #: None for a single number.
+    channels: int | None
+
+
+class Use(NamedTuple):
+    reads: bool = False
+    writes: bool = False
+    #: For each index in ``at``, the axis that it indexes in every access, or else None.
+    at_axes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    make_program: Callable[[], Program]
+    #: The length of ``at``.
+    rank: int
+    result: Result | None
+    #: The arguments' types, with each float's in the precision that the program needs.
+    types: Types
+    #: A key for its code that needs no program. Only the library's own shaders have one, and they
+    #: have no need of the fields after it.
+    key: str = ""
+    #: Tells whether all that the function read from outside itself is still the same.
+    is_current: Callable[[], bool] = lambda: True
+    #: One for each array and handle among the arguments.
+    uses: Sequence[Use] = ()
+    #: About how many times it waits for memory.
+    reads: int = 0
+    calls_unseen: bool = False
+    #: How the rules that it calls could be made much faster.
+    advice: Sequence[str] = ()
+    #: Where it first asks for a float64.
+    first_double: Place | None = None
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """Its first argument is ``at``. Its result has the dtype that it is stored in."""
+        return self.make_program()
