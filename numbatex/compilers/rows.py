@@ -10,7 +10,7 @@ from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.ir.program import Program, Symbol, Value
 from numbatex.ir.texel import row_mismatch
 from numbatex.rules import surfaces
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import intrinsic
 
 
 def _check_row(p: Program, length: Value, channels: tuple[Symbol, ...]) -> None:
@@ -19,7 +19,9 @@ def _check_row(p: Program, length: Value, channels: tuple[Symbol, ...]) -> None:
     p.branch(differs, lambda: surfaces.require_row_length(p, length, len(channels)))
 
 
-_CHECK_ROW = intrinsic_of(_check_row)
+@intrinsic(_check_row)
+def _row_check(length: int, channels: tuple[Any, ...]) -> None:
+    raise TypeError("this runs only in compiled code.")
 
 
 def _known_length(folder: Folder, array: Any) -> int | None:
@@ -57,7 +59,7 @@ def _insert_check(ir: Any, state: Any, block: Any, store: Any, index: Any) -> No
     subscript = signature_of(operator.getitem, store.target, index)
     if getattr(subscript.return_type, "ndim", None) == 1:
         row = computed(ir.Expr.getitem(store.target, index, store.loc), subscript)
-        called(_CHECK_ROW, called(len, row), store.value)
+        called(_row_check, called(len, row), store.value)
 
 
 def check(dialect: Dialect, state: Any, at_run_time: bool) -> None:

@@ -8,7 +8,7 @@ from numbatex.compilers.numba_types import texture_type
 from numbatex.ir.program import F32, I32, HandleValue, Program, Value
 from numbatex.kernels import Source
 from numbatex.rules import textures
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import intrinsic
 
 
 def _gather_into(p: Program, address: Value, tex: HandleValue, x: Value) -> None:
@@ -18,9 +18,12 @@ def _gather_into(p: Program, address: Value, tex: HandleValue, x: Value) -> None
     p.emit("store", [address, *textures.gather_footprint(p, tex, corner, 0)], [])
 
 
-def trial() -> Source:
-    gather_into = intrinsic_of(_gather_into)
+@intrinsic(_gather_into)
+def gather_into(address: int, tex: Any, x: int) -> None:
+    raise TypeError("this runs only in compiled code.")
 
+
+def trial() -> Source:
     def gather(address: int, x: int, unflagged: Any, pitched: Any, layered: Any) -> None:
         gather_into(address, unflagged, x)
         gather_into(address + 16, pitched, x)

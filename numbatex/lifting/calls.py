@@ -28,7 +28,7 @@ from numbatex.lifting.symbols import (
     refuse,
 )
 from numbatex.lifting.walker import Walker
-from numbatex.rules.operations import FUNCTIONS
+from numbatex.rules.operations import FUNCTIONS, Operation
 
 Keywords = dict[str, Thing]
 _DEEPEST = 24
@@ -158,6 +158,8 @@ def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords
         return _builtin(p, function, given, keywords)
     if isinstance(function, Closure):
         return _inline(p, function, given, keywords)
+    if isinstance(function, Operation):
+        return intrinsics.apply(p, function, given)
     if isinstance(function, Program):
         return intrinsics.called(p, function, given)
     if not callable(function) and arrays.as_dtype(function) is None:

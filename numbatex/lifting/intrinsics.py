@@ -34,7 +34,7 @@ from numbatex.lifting.symbols import (
     known_integer,
     like,
 )
-from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, Operation
+from numbatex.rules.operations import ATTRIBUTES, OPERATORS, Operation
 
 
 def flattened(thing: Thing) -> Iterator[Thing]:
@@ -109,7 +109,7 @@ def _reads_wide_integers(thing: Thing) -> bool:
 def apply(p: Builder, operation: Operation, arguments: Sequence[Thing]) -> Thing:
     given = list(flattened(arguments))
     is_double = p.options.double or any(map(holds_double, given))
-    if operation not in FUNCTIONS.values():
+    if operation in OPERATORS.values():
         # Arithmetic with floats makes float64 of a texel's 32 and 64-bit integers.
         channels = [item for texel in filter(is_texel, arguments) for item in texel]
         is_double |= any(

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import operation_of
 from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
 from numbatex.shaders.own import OwnShader
 
-prefetch_grid = intrinsic_of(grids.prefetch_grid)
-prefetch_upstream = intrinsic_of(grids.prefetch_upstream)
+prefetch_grid = operation_of(grids.prefetch_grid)
+prefetch_upstream = operation_of(grids.prefetch_upstream)
 
 
 def grid_shader(
@@ -33,7 +33,7 @@ def _ahead_of_slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any
 
 @cache
 def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
-    locate, sample = intrinsic_of(grids.locate, plan), intrinsic_of(grids.sample, plan)
+    locate, sample = operation_of(grids.locate, plan), operation_of(grids.sample, plan)
 
     def one_channel(at: Any, image: Any, grid: Any, aligned: Any) -> Any:
         return sample(image, (at[0], 0), locate(at, image, grid, aligned), aligned)
@@ -64,10 +64,10 @@ def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
 @cache
 def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
     locate, no_slopes, add_slopes, finish = (
-        intrinsic_of(rule, plan)
+        operation_of(rule, plan)
         for rule in (grids.locate, grids.no_slopes, grids.add_slopes, grids.grid_gradient)
     )
-    upstream = intrinsic_of(grids.upstream)
+    upstream = operation_of(grids.upstream)
 
     def slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any) -> Any:
         place, totals = locate(at, image, grid, aligned), no_slopes()

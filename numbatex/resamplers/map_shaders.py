@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import operation_of
 from numbatex.sampling import maps
 from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
@@ -15,9 +15,9 @@ from numbatex.shaders.own import OwnShader
 
 def _resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
     rules = maps.locate, maps.unclamped, maps.doubled, maps.bound, maps.constant, maps.finish
-    locate, unclamped, doubled, bound, constant, finish = (intrinsic_of(r, plan) for r in rules)
-    add_inside, add_at_edge = (intrinsic_of(maps.add_part, plan, e) for e in (False, True))
-    inner_parts, edge_parts = plan.parts(at_edge=False), intrinsic_of(maps.edge_parts, plan)
+    locate, unclamped, doubled, bound, constant, finish = (operation_of(r, plan) for r in rules)
+    add_inside, add_at_edge = (operation_of(maps.add_part, plan, e) for e in (False, True))
+    inner_parts, edge_parts = plan.parts(at_edge=False), operation_of(maps.edge_parts, plan)
     # A loop over a tuple is unrolled. A texture's few gathers can then all wait together.
     unrolled = tuple(range(inner_parts)) if from_texture else None
     splits_at_edge, may_be_far = bool(plan.looped(at_edge=True)), plan.may_be_far
@@ -43,7 +43,7 @@ def _resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
 
 
 def _calling(rule: Callable[..., Any], plan: Resampling) -> Callable[..., Any]:
-    whole = intrinsic_of(rule, plan)
+    whole = operation_of(rule, plan)
 
     def pick(at: Any, source: Any, where: Any, edges: Any) -> Any:
         return whole(at, source, where, edges)

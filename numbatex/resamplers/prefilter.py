@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from numbatex.launch.arguments import Int64s
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import operation_of
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling import prefilter as steps
@@ -62,7 +62,7 @@ class Prefilter(NamedTuple):
 
 @cache
 def shader(plan: Filtering) -> OwnShader:
-    filter_run = intrinsic_of(steps.filter_run, plan)
+    filter_run = operation_of(steps.filter_run, plan)
 
     def prefilter(
         at: Any, source: Any, target: Any, runs: Any, beyond: Any, constants: Any

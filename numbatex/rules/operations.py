@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from numbatex.ir.kinds import Kind
 from numbatex.ir.program import Program, trace
@@ -30,6 +30,9 @@ class Operation:
 
     def trace(self, kinds: tuple[Kind, ...]) -> Program:
         return trace(self.name, self.rule, self.parameters, kinds)
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"{self.name} runs only in a shader.")
 
 
 #: numbatex's own functions.
@@ -55,18 +58,10 @@ def intrinsic(
 
 
 @cache
-def intrinsic_of(rule: Rule, *options: object) -> Callable[..., Any]:
-    """A function for compiled code alone. It takes what ``rule`` takes after the program."""
-    parameters = list(inspect.signature(rule).parameters.values())[len(options) + 1 :]
-
-    def function(*arguments: object) -> NoReturn:
-        raise TypeError(f"{rule.__name__} runs only in compiled code.")
-
-    function.__name__ = function.__qualname__ = rule.__name__
-    vars(function)["__signature__"] = inspect.Signature(
-        [p.replace(annotation=p.empty) for p in parameters]
-    )
-    return intrinsic(rule, *options)(function)
+def operation_of(rule: Rule, *options: object) -> Operation:
+    """For the library's own shaders to call, with what ``rule`` takes after the program."""
+    parameters = tuple(inspect.signature(rule).parameters)[len(options) + 1 :]
+    return Operation(rule.__name__, partial(rule, *options), parameters)
 
 
 _OPERANDS = ("number", "boolean", "tuple")

@@ -11,11 +11,11 @@ import numpy as np
 from numba import cuda
 
 from numbatex.rules import arrays as array_rules
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import operation_of
 from numbatex.scatter.deposits import HARMLESS, Deposit
 from numbatex.shaders.frames import THREADS
 
-_add_four = intrinsic_of(array_rules.atomic_add_four)
+_add_four = operation_of(array_rules.atomic_add_four)
 
 
 def small(number: Any) -> Any:

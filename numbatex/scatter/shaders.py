@@ -8,7 +8,7 @@ import numpy as np
 from numba import cuda
 
 from numbatex.resamplers.grid_shaders import grid_shader, prefetch_grid, prefetch_upstream
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import operation_of
 from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
 from numbatex.scatter import tiles
@@ -28,8 +28,8 @@ def _ahead_of_exponents(
 
 @cache
 def by_taps(plan: Sampling, deposit: Deposit) -> OwnShader:
-    locate, footprint = intrinsic_of(grids.locate, plan), intrinsic_of(grids.footprint, plan)
-    upstream, (add, settle) = intrinsic_of(grids.upstream), deposit
+    locate, footprint = operation_of(grids.locate, plan), operation_of(grids.footprint, plan)
+    upstream, (add, settle) = operation_of(grids.upstream), deposit
 
     def scatter(at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, aligned: Any) -> None:
         (xs, across), (ys, down), (zs, deep) = footprint(
@@ -58,8 +58,8 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: tiles.Tiling) -> OwnShade
 @cache
 def exponents(plan: Sampling, has_one_channel: bool, on_gpu: bool) -> OwnShader:
     """The first deterministic pass finds the largest upstream gradient that starts in each cell."""
-    locate, first_tap = intrinsic_of(grids.locate, plan), intrinsic_of(grids.first_tap, plan)
-    upstream = intrinsic_of(grids.upstream)
+    locate, first_tap = operation_of(grids.locate, plan), operation_of(grids.first_tap, plan)
+    upstream = operation_of(grids.upstream)
 
     def note(at: Any, image: Any, grid: Any, gradient: Any, cells: Any, aligned: Any) -> None:
         bound = abs(upstream(gradient, at, 0))

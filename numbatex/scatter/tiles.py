@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 
 from numbatex.device.shared import shared_array
-from numbatex.rules.operations import intrinsic_of
+from numbatex.rules.operations import operation_of
 from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
 from numbatex.scatter import boxes
@@ -31,7 +31,7 @@ _LONGEST = 32
 _WARPS, _EVERY_LANE, _NOWHERE = THREADS // 32, 0xFFFFFFFF, 2**30
 _FRAME = Frame(4, 2, 1, False, 0)
 _to_integer, _lesser, _upstream, _prefetch_grid, _prefetch_upstream = map(
-    intrinsic_of,
+    operation_of,
     (
         grids.nearest_int32,
         grids.lesser_int32,
@@ -78,10 +78,10 @@ def threads_for(samples: Shape, axes: int) -> Shape:
 def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable[..., None], ...]:
     """The shader's function, and the one that prefetches for it."""
     read, place_of, locate = (
-        intrinsic_of(rule, plan) for rule in (grids.coordinates, grids.place_of, grids.locate)
+        operation_of(rule, plan) for rule in (grids.coordinates, grids.place_of, grids.locate)
     )
     no_slopes, add_slopes, finish = (
-        intrinsic_of(rule, plan)
+        operation_of(rule, plan)
         for rule in (grids.no_slopes, grids.add_slopes, grids.grid_gradient)
     )
     axes, (depth, height, width), (add, settle) = plan.axes, _BLOCKS[plan.axes], deposit

@@ -6,12 +6,12 @@ The disk cache already knows the library's version. That leaves what each functi
 from functools import partial
 from types import CodeType, FunctionType
 
-from numbatex.rules.operations import FUNCTIONS
+from numbatex.rules.operations import Operation
 
 
 def identity(thing: object) -> object:
-    if isinstance(thing, FunctionType) and thing in FUNCTIONS:
-        return identity(FUNCTIONS[thing].rule)
+    if isinstance(thing, Operation):
+        return identity(thing.rule)
     if isinstance(thing, FunctionType):
         cells = tuple(cell.cell_contents for cell in thing.__closure__ or ())
         return thing.__module__, thing.__qualname__, identity((thing.__code__, *cells))

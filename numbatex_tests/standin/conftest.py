@@ -3,10 +3,11 @@ import pytest
 from numbatex.host import contexts
 from numbatex.runtime import driver as calls
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex_tests.support import SIMULATED
+from numbatex_tests.support import MLIR, SIMULATED
 
-# The simulator replaces the modules of Numba that these tests import.
-collect_ignore_glob = ["test_*.py"] if SIMULATED else []
+# The simulator replaces the modules of Numba that these tests import. numba-cuda-mlir would
+# take the stand-in for PyTorch for the real one, and compiles nothing here anyway.
+collect_ignore_glob = ["test_*.py"] if SIMULATED or MLIR else []
 
 
 def forget_the_machine():

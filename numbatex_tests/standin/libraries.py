@@ -4,7 +4,6 @@ import math
 import sys
 from contextlib import contextmanager
 from functools import partial
-from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import numpy as np
@@ -181,7 +180,6 @@ def install(driver, monkeypatch):
         _empty_strided_cuda=lambda shape, strides, dtype: pooled(Tensor, state.torch, shape, dtype)
     )
     torch = SimpleNamespace(
-        __spec__=ModuleSpec("torch", None),
         Tensor=Tensor,
         is_grad_enabled=lambda: True,
         bfloat16=Bfloat16.dtype,
@@ -195,7 +193,6 @@ def install(driver, monkeypatch):
         **{name: np.dtype(name) for name in ("uint8", "float32", "float64", "complex64")},
     )
     cupy = SimpleNamespace(
-        __spec__=ModuleSpec("cupy", None),
         ndarray=NewCupyArray("ndarray", (), {}),
         cuda=SimpleNamespace(
             get_current_stream=lambda: SimpleNamespace(ptr=handle(state.cupy, current_device()))
