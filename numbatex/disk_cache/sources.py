@@ -3,12 +3,14 @@
 import hashlib
 import os
 import re
+import time
 from functools import cache
 from pathlib import Path
 
 from numbatex._version import __version__
 from numbatex.disk_cache import files
 
+_COARSEST_STAMP_NS = 2 * 10**9
 # Python's own parser would add half a second to a first call. A test holds this to its answers.
 _STRINGS = [rf"{q * 3}(?s:\\.|.)*?{q * 3}|{q}(?:[^{q}\\\n]|\\.)*{q}" for q in "\"'"]
 _STRING_OR_COMMENT = re.compile("|".join([*_STRINGS, "#.*"]).encode())
@@ -41,13 +43,15 @@ def hash_of(package: Path) -> str:
         for name in names
         if name.endswith(".py") and name.removesuffix(".py").isidentifier()
     )
-    sources = [Path(path).read_bytes() for path in paths]
-    # Stripping the sources takes three times as long as reading them, so its result is kept.
-    key = f"sources {_hashed(sources)}"
+    stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
+    # Reading the sources takes longer than loading a kernel, so the result is kept.
+    key = f"sources {_hashed([repr((paths, stamps)).encode()])}"
     if stored := files.read(key):
         return stored.decode()
-    version = _hashed([bare_code(source) for source in sources])
-    files.write(key, version.encode())
+    version = _hashed([bare_code(Path(path).read_bytes()) for path in paths])
+    # A file that has only just changed could change again with no new stamp.
+    if time.time_ns() - max(max(stamp[2:]) for stamp in stamps) > _COARSEST_STAMP_NS:
+        files.write(key, version.encode())
     return version
 
 

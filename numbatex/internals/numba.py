@@ -1,5 +1,6 @@
 """Numba's CPU compiler: small functions for inlining, and machine code that pickles."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import MethodType
@@ -15,6 +16,11 @@ from numba.misc.appdirs import user_cache_dir
 
 __all__ = ["global_compiler_lock", "user_cache_dir"]
 
+_TYPING_REGISTRIES = (
+    "numba.core.typing.templates",
+    "numba.cuda.typing.templates",
+    "numba.cuda.cudadecl",
+)
 Function = TypeVar("Function", bound=Callable[..., Any])
 NumbaPerformanceWarning = errors.NumbaPerformanceWarning
 TypingError, NumbaError = errors.TypingError, errors.NumbaError
@@ -72,6 +78,13 @@ def scalar(function: Function) -> Function:
 
 def cpu_features() -> object:
     return cpu_target.target_context.codegen().magic_tuple()
+
+
+def is_in_a_registry(function: object) -> bool:
+    """It is False for a user's plain helper, without loading every type as a compiler would."""
+    modules = filter(None, map(sys.modules.get, _TYPING_REGISTRIES))
+    registries = (getattr(m, "builtin_registry", None) or m.registry for m in modules)
+    return any(known is function for registry in registries for known, _ in registry.globals)
 
 
 def has_own_typing(function: object) -> bool:

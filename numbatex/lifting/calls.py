@@ -188,7 +188,8 @@ def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords
         )
         refuse(f"{name} is not in the language of shaders, which the manual describes. {fix}")
     is_plain = isinstance(function, FunctionType)
-    is_known = package != "numbatex" and p.options.compiler.knows(function)
+    is_helper = is_plain and package != "numba" and not numba.is_in_a_registry(function)
+    is_known = not is_helper and p.options.compiler.knows(function)
     if is_plain and (not is_known or (package != "numba" and numba.is_jitable(function))):
         return _inline(p, function, given, keywords)
     if isinstance(function, MethodType) or not is_known:

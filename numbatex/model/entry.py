@@ -35,6 +35,10 @@ class Entry(NamedTuple):
     code: CpuCode | None
 
 
+#: Textures hold only the addresses. So each entry is made once, even if threads ask together.
+_entries: dict[str, Entry] = {}
+
+
 def _compile(name: str, function: Callable[..., Any], signature: Any) -> Entry:
     if numba.config.DISABLE_JIT:
         return Entry(function, 0, None)
@@ -45,9 +49,11 @@ def _compile(name: str, function: Callable[..., Any], signature: Any) -> Entry:
         return CpuCode(dispatcher.overloads[signature.args])
 
     with global_compiler_lock:
-        code = disk_cache.kept(f"model {name} {disk_cache.toolchain(on_cpu=True)}", make)
-    # Calling the overload itself saves typing the arguments, which costs more than a fetch.
-    return Entry(code.entry, code.address, code)
+        if name not in _entries:
+            code = disk_cache.kept(f"model {name} {disk_cache.toolchain(on_cpu=True)}", make)
+            # Calling the overload itself saves typing the arguments, which costs more than a fetch.
+            _entries[name] = Entry(code.entry, code.address, code)
+        return _entries[name]
 
 
 @functools.cache

@@ -125,3 +125,18 @@ def test_a_trap_in_any_thread_of_a_shader_raises():
     read = nt.shader(lambda at, s: nt.surf1Dread(s, 16 * (at[0] == 900_000)))
     with pytest.raises(IndexError, match="out of bounds"):
         read(surf, shape=10**6)
+
+
+def test_threads_that_fetch_for_the_first_time_together_share_one_model():
+    """Each would otherwise load its own, and all but one would be freed while they ran."""
+    source = """
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+    from numbatex.model.entry import fetch_entry
+    together = threading.Barrier(4)
+    def address(_):
+        together.wait()
+        return fetch_entry(True, True).address
+    print(len(set(ThreadPoolExecutor(4).map(address, range(4)))))
+    """
+    assert run_python(source) == "1"

@@ -248,3 +248,12 @@ def test_what_only_numba_cuda_can_compile():
     assert "clz.b32" in compiled(function_from(body, "a, h"), arguments, (64,)).ptx
     with pytest.raises(TypeError, match=r"fp16\.hadd is not in the language"):
         compiled(function_from("cuda.fp16.hadd(h[at], h[at])", "a, h"), arguments, (64,))
+
+
+def test_an_overload_for_numba_cuda_alone():
+    from numba.cuda.extending import overload
+
+    def stub(x): ...
+
+    overload(stub)(lambda x: lambda x: x * 12345)
+    assert "12345" in compiled(lambda at: stub(at[0]), (), (64,)).ptx
