@@ -19,7 +19,7 @@ from benchmarks.host import SIZES
 from benchmarks.workloads import noise, random_rotations
 from numbatex.host.gpu import staging
 from numbatex.host.gpu.current import current_gpu
-from numbatex.ndimage import gpu_textures
+from numbatex.workspaces import textures as gpu_textures
 
 MIB, USED = 2**20, cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
 
