@@ -25,7 +25,7 @@ GROUPS = {
     "mlir": "The same under numba-cuda-mlir",
     "accuracy": "The largest difference from SciPy in float64, on noise from 0 to 1",
     "host_memory": "Memory",
-    "dropping": "Memory",
+    "dropping": "Memory that dropped shaders keep",
     "overheads": "Imports, compiles and the compilers' own launches",
     "cpu": "On the CPU",
 }
