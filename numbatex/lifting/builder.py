@@ -1,12 +1,13 @@
 """A program while a shader is being read into it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, NoReturn, Protocol
 
 from numbatex.ir.kinds import Kind
 from numbatex.ir.program import BOOL, Held, Program, Step, Value
 from numbatex.lifting.references import References
+from numbatex.lifting.results import Extent
 from numbatex.lifting.symbols import Maybe, PathEnds, Thing
 from numbatex.spec.geometry import Shape
 
@@ -45,6 +46,9 @@ class Builder(Program):
         self.variables: set[Value] = set()
         #: The extents of the arrays that the shader makes or captures.
         self.shapes: dict[Value, Shape] = {}
+        #: Those of the call's arrays and handles. A program may rely only on ``fixed_extents``.
+        self.call_shapes: Sequence[Shape] = ()
+        self.fixed_extents: dict[Extent, int] = {}
         #: The whole array that each view is part of, unless that depends on the path.
         self.roots: dict[Value, Value] = {}
         #: How many calls are being read, one within another.

@@ -40,6 +40,7 @@ from numbatex.lifting.symbols import (
     is_complex,
     is_number,
 )
+from numbatex.spec.geometry import Shape
 
 
 class TypingError(numba_cuda.TypingError, numba.TypingError, KernelMisuseError):
@@ -136,10 +137,15 @@ def lift(
     types: Types,
     stored: np.dtype | None = None,
     references: References | None = None,
+    shapes: Sequence[Shape] = (),
 ) -> Element:
-    """``stored`` is the dtype of ``out``. It decides the precision of a weak result."""
+    """``stored`` is the dtype of ``out``. It decides the precision of a weak result.
+
+    ``shapes`` has those of the arrays and handles among the arguments.
+    """
     references = references or References()
     p = Builder(function.__name__, options, references, calls.call)
+    p.call_shapes = shapes
 
     def floats(dtype: np.dtype) -> Value:
         is_weak = dtype == F64 and not options.double and not options.is_own
@@ -169,6 +175,7 @@ def lift(
         calls_unseen=any(step.opcode == "opaque" for step in steps),
         advice=[step.options[0].advice for step in steps if step.opcode == "call"],
         first_double=precision.first_double(p),
+        fixed_extents=tuple(p.fixed_extents.items()),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbatex.ir.program import Place, Program
+from numbatex.spec.geometry import Shape
 
 Types = tuple[Any, ...]
 
@@ -25,6 +26,22 @@ class Use(NamedTuple):
     writes: bool = False
     #: For each index in ``at``, the axis that it indexes in every access, or else None.
     at_axes: tuple[int, ...] | None = None
+
+
+class Extent(NamedTuple):
+    """The length of one axis of an array argument, or of a part of that axis."""
+
+    #: The array's place among the call's arrays and handles.
+    place: int
+    axis: int
+    #: The start, stop and step of each slice that has been taken of the axis.
+    slices: tuple[tuple[int | None, ...], ...] = ()
+
+    def among(self, shapes: Sequence[Shape]) -> int:
+        indices = range(shapes[self.place][self.axis])
+        for bounds in self.slices:
+            indices = indices[slice(*bounds)]
+        return len(indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +66,12 @@ class Element:
     advice: Sequence[str] = ()
     #: Where it first asks for a float64.
     first_double: Place | None = None
+    #: The extents that it was compiled for, which are those of the views that it loads as a whole.
+    fixed_extents: Sequence[tuple[Extent, int]] = ()
+
+    def suits(self, shapes: Sequence[Shape]) -> bool:
+        """``shapes`` has those of the arrays and handles among a call's arguments."""
+        return all(extent.among(shapes) == length for extent, length in self.fixed_extents)
 
     @functools.cached_property
     def program(self) -> Program:

@@ -45,13 +45,14 @@ def outline(
     options: Options,
 ) -> Outline:
     """``memory`` describes any ``out``, and then each flattened argument but for the numbers."""
+    shapes = [one.shape for one in (memory if out is None else memory[1:]) if one]
     if out is None:
         shape, view = outputs.new_shape(options), None
-        element = kernels.element(len(shape), types, options.dtype)
+        element = kernels.element(len(shape), types, options.dtype, shapes)
         new_array = outputs.new_array(shape, element.result, options.dtype)
     else:
         shape, view = outputs.checked_out(out, options)
-        element = kernels.element(len(shape), types, out.dtype)
+        element = kernels.element(len(shape), types, out.dtype, shapes)
         outputs.require_fit(element.result, view or out, shape)
         new_array = outputs.stand_in(shape, element.result, out.dtype)
     has_work = 0 not in shape and not (new_array and out is None)
@@ -62,7 +63,7 @@ def outline(
     names = [name for pair in zip(parameters, given) for name in _names(*pair)]
     arguments = memory[len(memory) - len(names) :]
     present = [(place, one) for place, one in enumerate(arguments) if one]
-    verdicts = kernels.verdicts(element, shape, [one.shape for _, one in present])
+    verdicts = kernels.verdicts(element, shape, shapes)
     operands = [Operand(names[i], use, one) for (i, one), use in zip(present, element.uses)]
     written = tuple(i for (i, _), use in zip(present, element.uses) if use.writes)
     if out is not None and (target := memory[0]):

@@ -1,6 +1,6 @@
 """A shader's calls under Numba's simulator, which run Python that is made from its program."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -29,6 +29,7 @@ from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.specialisations import Verdicts
 from numbatex.spec.description import Description
+from numbatex.spec.geometry import Shape
 
 
 class _NeedsOwnPythonError(Exception):
@@ -58,11 +59,16 @@ class _PythonKernels(CpuKernels):
             raise _NeedsOwnPythonError from None
 
     def element(
-        self, rank: int, types: Types, stored: np.dtype | None, references: References | None = None
+        self,
+        rank: int,
+        types: Types,
+        stored: np.dtype | None,
+        shapes: Sequence[Shape] = (),
+        references: References | None = None,
     ) -> Element:
         references = References()
         try:
-            found = super().element(rank, types, stored, references)
+            found = super().element(rank, types, stored, shapes, references)
         except TypingError as error:
             if isinstance(error.reason, KernelFeatureError) or not debugged.has_print(
                 references.codes

@@ -49,7 +49,7 @@ class Specialisations(ABC):
 
     def __init__(self, function: FunctionType, settings: Settings) -> None:
         self.function, self.settings = function, settings
-        self._elements, self._code = Cache[Element](), Cache[Any]()
+        self._elements, self._code = Cache[list[Element]](), Cache[Any]()
 
     @property
     def options(self) -> "Options":
@@ -91,19 +91,30 @@ class Specialisations(ABC):
         rank: int,
         types: Types,
         stored: np.dtype | None,
+        shapes: Sequence[Shape] = (),
         references: "References | None" = None,
     ) -> Element:
-        """The program for one element, whose result is stored as that dtype or else as its own."""
-        found = self._elements.get((rank, types, str(stored)))
-        if found is None or not found.is_current():
-            lift = partial(self._lift, rank, types, stored, references)
+        """The program for one element, whose result is stored as that dtype or else as its own.
+
+        ``shapes`` has those of the arrays and handles among the arguments.
+        """
+        known = self._elements.get((rank, types, str(stored)), ())
+        found = next((one for one in known if one.suits(shapes) and one.is_current()), None)
+        if found is None:
+            lift = partial(self._lift, rank, types, stored, references, shapes)
             is_kept = self.settings.is_own and self.settings.cache
             with numba.global_compiler_lock:
                 found = self._unlifted(cache(lift), rank, types, stored) if is_kept else lift()
-            self._elements.keep((rank, types, str(stored)), found)
+            self._keep((rank, types, str(stored)), found)
             if stored is None and found.result:
-                self._elements.keep((rank, types, str(found.result.dtype)), found)
+                self._keep((rank, types, str(found.result.dtype)), found)
         return found
+
+    def _keep(self, key: tuple[object, ...], element: Element) -> None:
+        """Those that were compiled for other extents stay."""
+        known = self._elements.get(key, ())
+        others = [one for one in known if one.fixed_extents != element.fixed_extents]
+        self._elements.keep(key, [element, *others])
 
     def _unlifted(self, lift: Callable[[], Element], rank: int, *call: object) -> Element:
         """Lifting one of our own takes longer than loading its code, so it waits until needed."""

@@ -30,15 +30,15 @@ class Compiled:
         from numbatex.shaders.kernels import ShaderKernels
 
         self.kernels, self.cc = ShaderKernels(function, settings), cc
-        with pretend_device(cc):
-            self.element = self.kernels.element(len(shape), tuple(arguments), None)
-        self.result, self.frame = self.element.result, self.kernels.frame(self.element, shape)
         shapes = [
             (extent,)
             * (kind.ndim if isinstance(kind, types.Array) else kind.description.geometry.rank)
             for kind in DIALECT.leaf_types(arguments)
             if isinstance(kind, types.Array | DIALECT.HandleType)
         ]
+        with pretend_device(cc):
+            self.element = self.kernels.element(len(shape), tuple(arguments), None, shapes)
+        self.result, self.frame = self.element.result, self.kernels.frame(self.element, shape)
         self.outs = ()
         if self.result:
             rank = len(shape) + bool(self.result.channels)
