@@ -62,12 +62,14 @@ from numbatex.host.texture_set import TextureSet
 from numbatex.launch.launcher import launcher
 from numbatex.sanitizer import switch as _switch
 from numbatex.sanitizer.switch import sanitize
+from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.shader import shader
 
 __all__ = [
     "ClosedError",
     "CudaArray",
     "DriverError",
+    "Output",
     "SanitizerError",
     "Surface",
     "Texture",

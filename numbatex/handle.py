@@ -67,6 +67,8 @@ class Closable(Generic[HeldResource]):
 
     _held: HeldResource | None
     _device: Place
+    #: The adapter of the array that it was made from, whose library a shader's new arrays follow.
+    _library: Any = None
 
     def _hold(self, resource: HeldResource) -> None:
         self._held, self._device = resource, resource.context.device

@@ -9,7 +9,7 @@ import numpy as np
 from numbatex.handle import CPU, Closable, Device
 from numbatex.host.backend import AnyContext, AnyLevel, Level
 from numbatex.host.contexts import OnDevice, Switch, gpu_context
-from numbatex.runtime import interop, streams
+from numbatex.runtime import adapters, interop, streams
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
 from numbatex.spec import checks, formats
@@ -127,7 +127,9 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
                 f"level {index} is not one of this array's {self.levels}: pass 0 to "
                 f"{self.levels - 1}, or make the array with more levels=."
             )
-        return array_of(Level(level.storage, level.first + index))
+        view = array_of(Level(level.storage, level.first + index))
+        view._library = self._library
+        return view
 
     def generate_mipmaps(self, *, srgb: bool = False, stream: object = None) -> None:
         """Refill levels 1 and up from level 0, with a box filter.
@@ -325,13 +327,15 @@ class Upload:
     ) -> None:
         if dtype is None and interop.holds_bfloat16(data):
             formats.refuse_bfloat16()
-        self.stream = streams.resolve(stream, [data])
+        self.stream, self._library = streams.resolve(stream, [data]), adapters.of(data)
         source = self.source = channels_last(interop.as_view(data, self.stream), channel_axis)
         self.layout = _layout_for((source.shape, source.dtype), dtype, layered, cubemap, levels)
 
     def run(self, context: AnyContext, srgb: bool = False) -> CudaArray:
         source = as_parts(self.source)
-        return array_of(context.filled(self.layout, source, srgb, self.stream))
+        array = array_of(context.filled(self.layout, source, srgb, self.stream))
+        array._library = self._library
+        return array
 
 
 def to_cuda_array(

@@ -18,6 +18,7 @@ from numbatex.host import linear
 from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refuse_storage_options
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
 from numbatex.host.contexts import OnDevice, Switch, require_agreement
+from numbatex.runtime import adapters
 from numbatex.spec import checks, description
 from numbatex.spec.geometry import GEOMETRIES, LINEAR
 from numbatex.spec.layout import Layout
@@ -192,6 +193,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         kind = kind if texture.may_gather else kind._replace(may_gather=False)
         self = cls._from_resource(texture, kind)
         self._layout, self._array, self._sampler = memory.layout, array, sampler
+        self._library = array._library if isinstance(array, CudaArray) else adapters.of(array)
         return self
 
     def _option(self, name: str) -> Any:
@@ -302,7 +304,7 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
             )
         kind = description.of_surface(layout.geometry, layout.user_dtype, layout.user_channels)
         self = cls._from_resource(level.context.surface(level), kind)
-        self._layout, self._array = layout, array
+        self._layout, self._array, self._library = layout, array, array._library
         return self
 
     @property

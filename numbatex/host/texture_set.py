@@ -84,7 +84,7 @@ class TextureSet(Handle[Table]):
         table = context.table([*resources, _blank(kind, context)._resource])
         may_gather = all(resource.may_gather for resource in resources)
         self = cls._from_resource(table, kind._replace(role="texture set", may_gather=may_gather))
-        self._count = len(members)
+        self._count, self._library = len(members), members[0]._library
         return self
 
     def __len__(self) -> int:

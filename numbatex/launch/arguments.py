@@ -43,7 +43,8 @@ class TupleForm(NamedTuple):
 class OtherForm(NamedTuple):
     """Something that only the compiler's own launch can pass."""
 
-    kind: type
+    #: Its class, or whatever its own reader has noted.
+    kind: Any
 
 
 Form: TypeAlias = HandleForm | np.dtype | ArrayForm | TupleForm | OtherForm

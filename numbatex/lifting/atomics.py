@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,15 @@ from numbatex.ir.program import BOOL, ArrayValue, HandleValue, Step, Value
 from numbatex.lifting import arrays, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import FLAG, NumberType
-from numbatex.lifting.symbols import Builtin, Thing, described, is_integer, is_real, refuse
+from numbatex.lifting.symbols import (
+    Builtin,
+    Thing,
+    described,
+    is_integer,
+    is_number,
+    is_real,
+    refuse,
+)
 from numbatex.rules.arrays import part_dtypes
 from numbatex.spec.formats import part_dtype
 
@@ -99,6 +108,33 @@ def _is_owned(p: Builder, cell: ArrayValue, only_if_local: bool) -> Value:
     return p.emit("is_owned", [cell.value], [BOOL], only_if_local)[0]
 
 
+def _is_addable(cell: ArrayValue, combine: Combine, operand: Thing) -> bool:
+    """Whether ``add_into`` can make this change. A GPU has no atomics on narrow integers."""
+    dtype = cell.kind.dtype
+    if combine not in (operator.add, operator.sub):
+        return False
+    if dtype.kind in "iu":
+        return is_integer(operand) and dtype.itemsize >= 4
+    return is_number(operand) if dtype.kind == "c" else dtype.kind == "f" and is_real(operand)
+
+
+def _add(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing, is_owned: bool) -> None:
+    arrays.require_writable(cell)
+    dtype = cell.kind.dtype
+    if dtype.kind == "c":
+        half = part_dtype(dtype)
+        for i, number in enumerate(numbers.parts(operand)):
+            _add(p, arrays.part(p, cell, half, i * half.itemsize), combine, number, is_owned)
+        return
+    kind = NumberType(Value, dtype)
+    if dtype.kind == "f":
+        kind = numbers.float_type(p, [Value(p, dtype), operand])
+    term = numbers.cast(p, operand, kind)
+    if combine is operator.sub:
+        term = numbers.plain(p, "neg", [term], kind)
+    p.emit("add_into", [cell.value, term], [], is_owned, dtype)
+
+
 def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: Thing) -> None:
     """``cell += operand`` and its like, which is plain only where a pass proves that safe."""
 
@@ -108,10 +144,6 @@ def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: 
     def atomically() -> None:
         if cell.kind.dtype.kind != "c":
             _atomically(p, cell, combine, operand)
-        elif combine in (operator.add, operator.sub):
-            half = part_dtype(cell.kind.dtype)
-            for i, number in enumerate(numbers.parts(operand)):
-                _atomically(p, arrays.part(p, cell, half, i * half.itemsize), combine, number)
         else:
             problem = (
                 "only += and -= are atomic for complex numbers. If no two elements share the "
@@ -119,8 +151,14 @@ def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: 
             )
             p.require(Value(p, BOOL, False), TypeError, problem)
 
+    def by_adding() -> None:
+        sides = (partial(_add, p, cell, combine, operand, is_owned) for is_owned in (True, False))
+        p.branch(_is_owned(p, cell, False), *sides)
+
     if p.options.is_own:
         plainly()
+    elif _is_addable(cell, combine, operand):
+        p.branch(_is_owned(p, cell, True), plainly, by_adding)
     else:
         p.branch(_is_owned(p, cell, False), plainly, atomically)
 
@@ -144,9 +182,19 @@ def _where_needed(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing
         arrays.store(p, cell, p.call(combine, old, operand))
         return [old]  # type: ignore[list-item]
 
-    (old,) = p.branch(
-        _is_owned(p, cell, True), plainly, lambda: [_atomically(p, cell, combine, operand)]
-    )
+    def atomically() -> list[Value]:
+        return [_atomically(p, cell, combine, operand)]
+
+    def with_no_result() -> list[Value]:
+        _add(p, cell, combine, operand, is_owned=False)
+        return [numbers.cast(p, 0, NumberType(Value, cell.kind.dtype))]
+
+    def in_common() -> list[Value]:
+        if p.options.is_own or not _is_addable(cell, combine, operand):
+            return atomically()
+        return p.branch(p.emit("is_dropped", [], [BOOL])[0], with_no_result, atomically)
+
+    (old,) = p.branch(_is_owned(p, cell, True), plainly, in_common)
     return numbers.cast(p, old, numbers.stored_type(old.dtype))
 
 

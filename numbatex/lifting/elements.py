@@ -22,6 +22,7 @@ from numbatex.ir.program import (
     Program,
     Value,
     all_steps,
+    leaves,
     symbol_of,
 )
 from numbatex.lifting import calls, intrinsics, language, numbers
@@ -29,7 +30,7 @@ from numbatex.lifting.builder import Builder, Options
 from numbatex.lifting.passes import accesses, precision, pruning
 from numbatex.lifting.passes.accesses import Accesses
 from numbatex.lifting.references import References
-from numbatex.lifting.results import Element, Result, Types
+from numbatex.lifting.results import Element, Extent, Result, Types
 from numbatex.lifting.symbols import (
     PathEnds,
     Refusal,
@@ -126,6 +127,7 @@ def _finish(p: Builder) -> None:
     accesses.check_locals(p)
     accesses.resolve_ownership(p)
     pruning.prune(p)
+    accesses.resolve_dropped(p)
     precision.settle(p)
 
 
@@ -163,19 +165,30 @@ def lift(
             p.result = _converted(p, returned, result.dtype if is_lossy else stored)  # type: ignore[arg-type]
         _finish(p)
     settled = tuple(_settled(dialect, *pair) for pair in zip(types, arguments))
+    return element_of(p, result, settled, references.test(), tuple(p.fixed_extents.items()))
+
+
+def element_of(
+    p: Program,
+    result: Result | None,
+    types: Types,
+    is_current: Callable[[], bool],
+    fixed_extents: Sequence[tuple[Extent, int]],
+) -> Element:
+    """From a finished program. :class:`Element` explains the rest."""
     steps = list(all_steps(p.steps))
     return Element(
         lambda: p,
-        rank,
+        len(list(leaves(next(iter(p.arguments.values()))))),
         result,
-        settled,
-        is_current=references.test(),
+        types,
+        is_current=is_current,
         uses=Accesses(p).uses(),
         reads=accesses.count_reads(p.steps),
         calls_unseen=any(step.opcode == "opaque" for step in steps),
         advice=[step.options[0].advice for step in steps if step.opcode == "call"],
         first_double=precision.first_double(p),
-        fixed_extents=tuple(p.fixed_extents.items()),
+        fixed_extents=fixed_extents,
     )
 
 

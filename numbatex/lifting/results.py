@@ -26,6 +26,8 @@ class Use(NamedTuple):
     writes: bool = False
     #: For each index in ``at``, the axis that it indexes in every access, or else None.
     at_axes: tuple[int, ...] | None = None
+    #: Whether it plainly reads an element, and not just in the course of an update.
+    loads: bool = False
 
 
 class Extent(NamedTuple):

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,17 @@ from numba import types
 from numbatex.compilers.njit.emitter import DIALECT
 from numbatex.handle import Handle
 from numbatex.runtime import threads, views
+from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.runtime.plans import Cache
-from numbatex.shaders import host_arguments, outputs, overlaps
+from numbatex.runtime.views import DeviceView
+from numbatex.shaders import host_arguments, new_arrays, outputs, overlaps
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.overlaps import Memory, Overlaps
 from numbatex.shaders.settings import Settings
+from numbatex.shaders.sources import Source
 from numbatex.spec.geometry import Shape
 
 #: Handing work to another thread costs about as much as this many reads.
@@ -34,6 +37,8 @@ def _form(given: Any) -> object:
         return given._description, getattr(given, "shape", ()), in_place
     if isinstance(given, tuple):
         return type(given), *map(_form, given)
+    if type(given) is Output:
+        return given.dtype, given.shape
     return np.uint64 if type(given) is int and given >= 2**63 else type(given)
 
 
@@ -42,6 +47,8 @@ def type_of(given: Any) -> Any:
         return DIALECT.handle_type(given._description)
     if isinstance(given, tuple):
         return types.BaseTuple.from_types(list(map(type_of, given)), type(given))
+    if isinstance(given, Output):
+        return types.Array(DIALECT.scalar_type(given.dtype), len(given.shape), "C")
     if isinstance(given, np.ndarray):
         outputs.require_readable(given.dtype)
         flags = given.flags
@@ -62,6 +69,8 @@ def _memory(given: tuple[object, ...]) -> Iterator[Memory | None]:
             yield Memory(thing._description, shape, next(handles), in_place)
         elif isinstance(thing, np.ndarray):
             yield Memory(host_arguments.layout(thing), thing.shape, next(arrays))
+        elif isinstance(thing, Output):
+            yield Memory(DeviceView.packed(0, thing.shape, thing.dtype), thing.shape, next(arrays))
         else:
             yield None
 
@@ -69,8 +78,8 @@ def _memory(given: tuple[object, ...]) -> Iterator[Memory | None]:
 class CpuShader:
     kernels_class = CpuKernels
 
-    def __init__(self, function: FunctionType, settings: Settings) -> None:
-        self._kernels, self._settings = self.kernels_class(function, settings), settings
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._kernels, self._settings = self.kernels_class(source, settings), settings
         self._calls = Cache[tuple[Outline, Loop | None]]()
         self._copiers: dict[int | None, CpuShader] = {}
 
@@ -84,8 +93,11 @@ class CpuShader:
     def _taken_for_writing(self, given: tuple[object, ...], places: tuple[int, ...]) -> Any:
         return host_arguments.on_cpu_for_writing(given, places)
 
-    def _empty(self, shape: Shape, dtype: np.dtype) -> Any:
-        return np.empty(shape, dtype)
+    def _new(self, shape: Shape, dtype: np.dtype, is_zeroed: bool) -> Any:
+        return np.zeros(shape, dtype) if is_zeroed else np.empty(shape, dtype)
+
+    def _library(self, given: tuple[object, ...]) -> Adapter:
+        return new_arrays.library_of(given, on_gpu=False) or OTHER
 
     def _copier(self, channels: int | None) -> "CpuShader":
         return CpuShader(*overlaps.copying(channels))
@@ -103,15 +115,15 @@ class CpuShader:
         if found is None or not found[0].element.is_current():
             found = self._calls.keep(key, self._new_call(arguments, whole, options))
         call, loop = found
-        if call.new_array and out is None:
-            shape, dtype, filling = call.new_array
-            return self._call(given, self._empty(shape, dtype), filling)
+        if call.making:
+            adopted = self._library((out, *given)).from_host
+            return call.making.results(given, out, options, self._new, self._call, adopted)
         if call.written:
             arguments = self._taken_for_writing(given, call.written)
         if out is not None:
             arguments = host_arguments.channels_last(whole, options), *arguments
-        if call.overlaps and _out_needs_copy(call.overlaps, arguments) and call.new_array:
-            shape, dtype, filling = call.new_array
+        if call.overlaps and _out_needs_copy(call.overlaps, arguments) and call.stand_in:
+            shape, dtype, filling = call.stand_in
             separate = self._call(given, np.empty(shape, dtype), filling)
             self._copy(separate, filling, whole, options.channel_axis)
         elif loop:

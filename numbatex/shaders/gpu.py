@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,26 +11,37 @@ from numba import cuda
 
 from numbatex.compilers.numba_types import DIALECT
 from numbatex.device.advice import advise
-from numbatex.host.contexts import gpu_context
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.reaper import Owned
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments, parameters
-from numbatex.launch.arguments import ArrayForm, Form, HandleForm, OtherForm, flattened
+from numbatex.launch.arguments import (
+    ArrayForm,
+    Form,
+    HandleForm,
+    OtherForm,
+    Reading,
+    TupleForm,
+    flattened,
+)
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import streams
+from numbatex.runtime.adapters import OTHER
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
-from numbatex.runtime.views import DeviceView
-from numbatex.shaders import frames, outputs, overlaps
+from numbatex.runtime.views import DeviceView, packed_strides
+from numbatex.shaders import frames, new_arrays, outputs, overlaps
 from numbatex.shaders.frames import extent_count
+from numbatex.shaders.gpu_memory import GpuMaker
 from numbatex.shaders.kernels import MachineCode, ShaderKernels
+from numbatex.shaders.new_arrays import Making, Output
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.overlaps import Memory, Overlaps
 from numbatex.shaders.settings import Settings
+from numbatex.shaders.sources import Source
 
 
 class _Call(NamedTuple):
@@ -41,11 +51,28 @@ class _Call(NamedTuple):
     plan: Plan
     is_current: Callable[[], bool]
     overlaps: Overlaps | None = None
-    #: A new ``out``, or else what stands in for one that overlaps an argument.
-    new_array: outputs.NewArray | None = None
+    making: Making | None = None
+    stand_in: outputs.NewArray | None = None
     #: For each array whose library counts writes: how to tell it, and the array's place among the
     #: flattened arguments, which is -1 for ``out``.
     written: tuple[tuple[Callable[[object], None], int], ...] = ()
+
+
+def _read_output(reading: Reading, output: Output) -> None:
+    reading.forms.append(("other", (output.dtype, output.shape)))
+
+
+arguments.READERS[Output] = _read_output
+
+
+def _as_if_made(form: Form) -> Form:
+    """An ``Output`` has the form of the array that will be made for it."""
+    if isinstance(form, TupleForm):
+        return form._replace(items=tuple(map(_as_if_made, form.items)))
+    if isinstance(form, OtherForm) and isinstance(form.kind, tuple):
+        dtype, shape = form.kind
+        return ArrayForm(OTHER, dtype, shape, packed_strides(shape, dtype.itemsize), 0, None, False)
+    return form
 
 
 def _memory(forms: Sequence[Form]) -> Iterator[Memory | None]:
@@ -74,8 +101,8 @@ def _require_usable(forms: Sequence[Form]) -> None:
 
 
 class GpuShader:
-    def __init__(self, function: FunctionType, settings: Settings) -> None:
-        self._kernels, self._settings = ShaderKernels(function, settings), settings
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._kernels, self._settings = ShaderKernels(source, settings), settings
         self._calls = Cache[_Call]()
         #: These stay loaded, as a CUDA graph may have captured any of them.
         self._functions: dict[tuple[object, ...], Function] = {}
@@ -89,12 +116,14 @@ class GpuShader:
         found = self._calls.get(key)
         if found is None or not found.is_current():
             found = self._new_call(key, given, out, options)
-        queue, plan, _, clashes, new_array, written = found
-        if new_array and out is None:
-            return self._fill_new_array(queue, new_array, given, stream)
+        queue, plan, _, clashes, making, stand_in, written = found
+        if making:
+            maker = GpuMaker(new_arrays.library_of(everything, on_gpu=True), queue, stream)
+            run = partial(self.call, stream=stream)
+            return making.results(given, out, options, maker.new, run, maker.adopted)
         values = reading.values
         if clashes is not None and clashes.out_needs_copy(values, everything):
-            queue.run(reading, stream, partial(self._by_copy, new_array, given, out, options))
+            queue.run(reading, stream, partial(self._by_copy, stand_in, given, out, options))
         elif stream is None and queue.has_one_library and not reading.streams:
             plan.play(values, streams.current(queue.library, queue.device))
         else:
@@ -113,13 +142,6 @@ class GpuShader:
         if found is None or not found.is_current():
             found = self._new_call(key, given, out, options)
         return found.plan, reading.values
-
-    def _fill_new_array(
-        self, queue: Queue, new: outputs.NewArray, given: tuple[object, ...], stream: object
-    ) -> Any:
-        shape, dtype, options = new
-        on = streams.exactly(stream, queue.library, queue.device)
-        return self.call(given, gpu_context().empty(shape, dtype, on)[0], options, stream)
 
     def _by_copy(
         self, new: Any, given: tuple[object, ...], out: Any, options: Options, stream: int
@@ -145,6 +167,7 @@ class GpuShader:
         gpu = current_gpu()
         forms = arguments.parsed(key[2:], gpu.ordinal)
         queue, outs = Queue(gpu, forms), [] if out is None else [forms.pop(0)]
+        forms = list(map(_as_if_made, forms))
         target = _layout(outs[0]) if outs and isinstance(outs[0], ArrayForm) else out
         if not isinstance(target, Surface | DeviceView | None):
             raise outputs.not_an_output(out)
@@ -162,9 +185,8 @@ class GpuShader:
             for form, place in changed
             if isinstance(form, ArrayForm) and form.library.counts_writes
         )
-        made = _Call(
-            queue, plan, found.element.is_current, found.overlaps, found.new_array, written
-        )
+        is_current = found.element.is_current
+        made = _Call(queue, plan, is_current, found.overlaps, found.making, found.stand_in, written)
         return self._calls.keep(key, made)
 
     def _launches(self, found: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 from numbatex.host.texture import Surface
 from numbatex.lifting.results import Element, Types, Use
 from numbatex.runtime.views import DeviceView
-from numbatex.shaders import outputs
+from numbatex.shaders import new_arrays, outputs
+from numbatex.shaders.new_arrays import Making
 from numbatex.shaders.outputs import NewArray, Options
 from numbatex.shaders.overlaps import OUT, Memory, Operand, Overlaps
+from numbatex.shaders.sources import parameters_of
 from numbatex.shaders.specialisations import Specialisations, Verdicts
 from numbatex.spec.geometry import Shape
 
@@ -16,11 +18,12 @@ from numbatex.spec.geometry import Shape
 class Outline(NamedTuple):
     element: Element
     shape: Shape
-    #: The call's ``out`` if it makes one, or else what stands in for one that overlaps an argument.
-    new_array: NewArray | None
+    making: Making | None
+    #: What stands in for an ``out`` that overlaps an argument.
+    stand_in: NewArray | None
     #: An array ``out``, with any channels last.
     view: DeviceView | None
-    #: It is False if there is no element, or if the call only makes its ``out`` and calls again.
+    #: It is False if there is no element, or if the call only makes its arrays and calls again.
     has_work: bool
     verdicts: Verdicts = None
     overlaps: Overlaps | None = None
@@ -38,7 +41,7 @@ def _names(name: str, given: object) -> Iterator[str]:
 
 def outline(
     kernels: Specialisations,
-    given: Sequence[object],
+    given: tuple[object, ...],
     types: Types,
     out: Surface | DeviceView | None,
     memory: Sequence[Memory | None],
@@ -49,20 +52,29 @@ def outline(
     if out is None:
         shape, view = outputs.new_shape(options), None
         element = kernels.element(len(shape), types, options.dtype, shapes)
-        new_array = outputs.new_array(shape, element.result, options.dtype)
+        making = new_arrays.making(given, outputs.new_array(shape, element.result, options))
+        stand_in = None
     else:
         shape, view = outputs.checked_out(out, options)
         element = kernels.element(len(shape), types, out.dtype, shapes)
         outputs.require_fit(element.result, view or out, shape)
-        new_array = outputs.stand_in(shape, element.result, out.dtype)
-    has_work = 0 not in shape and not (new_array and out is None)
-    if not has_work or kernels.settings.is_own:
-        return Outline(element, shape, new_array, view, has_work)
+        making = new_arrays.making(given, None)
+        stand_in = outputs.stand_in(shape, element.result, out.dtype, options)
+    found = Outline(element, shape, making, stand_in, view, 0 not in shape and not making)
+    if kernels.settings.is_own:
+        return found
 
-    parameters = kernels.function.__code__.co_varnames[1:]
-    names = [name for pair in zip(parameters, given) for name in _names(*pair)]
+    names = [name for pair in zip(parameters_of(kernels.source), given) for name in _names(*pair)]
     arguments = memory[len(memory) - len(names) :]
     present = [(place, one) for place, one in enumerate(arguments) if one]
+    for (place, _), use in zip(present, element.uses):
+        if use.loads and making and place in making.places:
+            raise TypeError(
+                f"the shader reads {names[place]}, and an nt.Output can only be stored to or added "
+                "into. Keep the value in a variable, or pass an array of your own."
+            )
+    if not found.has_work:
+        return found
     verdicts = kernels.verdicts(element, shape, shapes)
     operands = [Operand(names[i], use, one) for (i, one), use in zip(present, element.uses)]
     written = tuple(i for (i, _), use in zip(present, element.uses) if use.writes)
@@ -70,4 +82,4 @@ def outline(
         every_element = Use(False, True, tuple(range(len(shape))))
         operands.append(Operand(OUT, every_element, target._replace(layout=view or target.layout)))
     clashes = Overlaps(operands) or None
-    return Outline(element, shape, new_array, view, True, verdicts, clashes, written)
+    return found._replace(verdicts=verdicts, overlaps=clashes, written=written)

@@ -31,6 +31,12 @@ class Options(NamedTuple):
     shape: Any
     dtype: Any
     channel_axis: Any
+    reduce: str | None = None
+    axis: Shape | None = None
+    #: Whether adding floats must give the same bits on every run.
+    deterministic: bool = False
+    #: The places, among the flattened arguments, of those whose first axis is a hidden batch's.
+    batched: tuple[int, ...] = ()
 
 
 #: The shape and the dtype of an ``out`` that a call makes, and the options that fill it.
@@ -62,22 +68,24 @@ def new_shape(options: Options) -> Shape:
     return shape
 
 
-def stand_in(shape: Shape, result: "Result | None", dtype: np.dtype) -> NewArray:
+def stand_in(shape: Shape, result: "Result | None", dtype: np.dtype, options: Options) -> NewArray:
     """A new array that can take the result."""
+    filling = options._replace(shape=None, dtype=None, channel_axis=None)
     if result is None or result.channels is None:
-        return shape, dtype, Options(None, None, None)
-    return (*shape, result.channels), dtype, Options(None, None, -1)
+        return shape, dtype, filling
+    return (*shape, result.channels), dtype, filling._replace(channel_axis=-1)
 
 
-def new_array(shape: Shape, result: "Result | None", dtype: np.dtype | None) -> NewArray | None:
+def new_array(shape: Shape, result: "Result | None", options: Options) -> NewArray | None:
     """What a call with no ``out`` returns."""
+    dtype = options.dtype
     if result is None:
         if dtype is not None:
             raise TypeError(f"dtype={dtype!r} does not apply, as the shader returns nothing.")
         return None
     chosen = result.dtype if dtype is None else dtype
     formats.require_imaginary_part_kept(result.dtype, chosen)
-    return stand_in(shape, result, chosen)
+    return stand_in(shape, result, chosen, options)
 
 
 def require_readable(dtype: np.dtype) -> None:

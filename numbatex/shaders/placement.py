@@ -9,6 +9,7 @@ from numbatex.handle import CPU, Closable
 from numbatex.host.contexts import CUDA
 from numbatex.runtime import adapters
 from numbatex.runtime.adapters import OTHER
+from numbatex.shaders.new_arrays import Output
 
 
 def _of_other(given: Any) -> str | None:
@@ -22,7 +23,7 @@ def _finder_for(kind: Any) -> Callable[[Any], str | None]:
         return lambda thing: CPU if thing._device == CPU else CUDA
     if issubclass(kind, tuple):
         return of_arguments
-    if issubclass(kind, int | float | complex | np.generic | type(None)):
+    if issubclass(kind, int | float | complex | np.generic | Output | type(None)):
         return lambda number: None
     adapter = adapters.BY_TYPE[kind]
     if adapter is OTHER:

@@ -14,6 +14,7 @@ from numbatex.host.array import Integers
 from numbatex.shaders import placement
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings, checked_settings
+from numbatex.shaders.sources import Source, function_of, parameters_of
 from numbatex.spec import checks
 from numbatex.spec.formats import as_dtype
 
@@ -29,26 +30,26 @@ class _Runner(Protocol):
 class Shader:
     """What :func:`shader` returns."""
 
-    def __init__(self, function: FunctionType, settings: Settings) -> None:
-        self._function, self._settings = function, settings
-        functools.update_wrapper(self, function, updated=())
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._source, self._function, self._settings = source, function_of(source), settings
+        functools.update_wrapper(self, self._function, updated=())
         self._runners: dict[str, _Runner] = {}
-        self._count = function.__code__.co_argcount - 1
+        self._count = len(parameters_of(source))
 
     def _new_runner(self, place: str) -> _Runner:
         runner: _Runner
         if SIMULATED:
             from numbatex.shaders.simulated import SimulatedShader
 
-            runner = SimulatedShader(self._function, self._settings, place == CPU)
+            runner = SimulatedShader(self._source, self._settings, place == CPU)
         elif place == CPU:
             from numbatex.shaders.cpu import CpuShader
 
-            runner = CpuShader(self._function, self._settings)
+            runner = CpuShader(self._source, self._settings)
         else:
             from numbatex.shaders.gpu import GpuShader
 
-            runner = GpuShader(self._function, self._settings)
+            runner = GpuShader(self._source, self._settings)
         return self._runners.setdefault(place, runner)
 
     def __call__(
@@ -70,6 +71,20 @@ class Shader:
             extents = None if shape is None else checks.integers("shape", shape)
             axis = None if channel_axis is None else checks.integer("channel_axis", channel_axis)
             options = Options(extents, None if dtype is None else as_dtype(dtype), axis)
+        return self.run(arguments, out, options, device, stream)
+
+    def run(
+        self,
+        arguments: tuple[object, ...],
+        out: Any,
+        options: Options,
+        device: Device = None,
+        stream: object = None,
+    ) -> Any:
+        """A call whose keywords have been checked.
+
+        :meta private:
+        """
         place = placement.of_argument(out) or placement.of_arguments(arguments)
         if place and device is None:
             return (self._runners.get(place) or self._new_runner(place)).call(
@@ -111,7 +126,7 @@ class Shader:
             and function.__module__ != "__main__"
         ):
             return function.__qualname__
-        return Shader, (function, self._settings)
+        return Shader, (self._source, self._settings)
 
 
 @overload

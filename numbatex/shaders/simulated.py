@@ -1,7 +1,6 @@
 """A shader's calls under Numba's simulator, which run Python that is made from its program."""
 
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,15 @@ from numbatex.lifting.references import References
 from numbatex.lifting.results import Element, Types
 from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
+from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.shaders import debugged, host_arguments, outputs, overlaps
 from numbatex.shaders.cpu import CpuShader
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outlines import Outline
-from numbatex.shaders.outputs import Options
+from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.settings import Settings
+from numbatex.shaders.sources import Derived, Source
 from numbatex.shaders.specialisations import Verdicts
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import Shape
@@ -109,8 +111,8 @@ def _memory(given: Any) -> Any:
 class SimulatedShader(CpuShader):
     kernels_class = _PythonKernels
 
-    def __init__(self, function: FunctionType, settings: Settings, on_cpu: bool) -> None:
-        super().__init__(function, settings)
+    def __init__(self, source: Source, settings: Settings, on_cpu: bool) -> None:
+        super().__init__(source, settings)
         self._on_cpu = on_cpu
 
     def _in_kernel(self, work: Callable[[], None], arguments: tuple[object, ...]) -> None:
@@ -136,8 +138,12 @@ class SimulatedShader(CpuShader):
     def _taken_for_writing(self, given: tuple[object, ...], places: tuple[int, ...]) -> Any:
         return super()._taken_for_writing(given, places) if self._on_cpu else _memory(given)
 
-    def _empty(self, shape: Any, dtype: np.dtype) -> Any:
-        return np.empty(shape, dtype) if self._on_cpu else cuda.device_array(shape, dtype)
+    def _new(self, shape: Shape, dtype: np.dtype, is_zeroed: bool) -> Any:
+        array = super()._new(shape, dtype, is_zeroed)
+        return array if self._on_cpu else cuda.to_device(array)
+
+    def _library(self, given: tuple[object, ...]) -> Adapter:
+        return super()._library(given) if self._on_cpu else OTHER
 
     def _copier(self, channels: int | None) -> CpuShader:
         return SimulatedShader(*overlaps.copying(channels), self._on_cpu)
@@ -146,12 +152,26 @@ class SimulatedShader(CpuShader):
         streams.resolve(stream)
         if not self._on_cpu:
             refuse_host_arrays((out, *given))
+        is_derived = isinstance(self._kernels.source, Derived)
         try:
-            if not debugged.is_under_debugger():
+            if is_derived or not debugged.is_under_debugger():
                 return self._call(given, out, options)
         except _NeedsOwnPythonError:
-            pass
-        return self._as_own_python(given, out, options)
+            if is_derived:
+                raise KernelMisuseError(
+                    f"the simulator can run {self._kernels.function.__name__} only as its own "
+                    "Python, which has no derivatives. Take out its prints and unseen functions."
+                ) from None
+        return self._with_own_python(given, out, options)
+
+    def _with_own_python(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
+        """What the function returns is known only once it has run."""
+        adopted, leaves = self._library((out, *given)).from_host, enumerate(flattened(given))
+        arrays = {i: self._new(x.shape, x.dtype, True) for i, x in leaves if isinstance(x, Output)}
+        own = self._as_own_python(replaced(given, arrays), out, options)
+        results = [] if own is None else [adopted(own) if out is None else out]
+        results += map(adopted, arrays.values())
+        return tuple(results) if len(results) > 1 else results[0] if results else None
 
     def _as_own_python(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
         arguments, whole = self._taken(given), self._taken(out, writable=True)
@@ -166,10 +186,10 @@ class SimulatedShader(CpuShader):
         result, computed = debugged.gathered(values, shape, self._settings.double)
         if target is not None:
             outputs.require_fit(result, view or target, shape)
-        elif made := outputs.new_array(shape, result, options.dtype):
-            out, options = self._empty(*made[:2]), made[2]
+        elif made := outputs.new_array(shape, result, options):
+            out, options = self._new(*made[:2], False), made[2]
             whole = self._taken(out, writable=True)
         if result is not None:
-            filling = outputs.stand_in(shape, result, computed.dtype)[2]
+            filling = outputs.stand_in(shape, result, computed.dtype, options)[2]
             self._copy(computed, filling, whole, options.channel_axis)
         return out

@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
-from types import FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -26,6 +25,7 @@ from numbatex.lifting.results import Element, Types
 from numbatex.runtime.plans import Cache
 from numbatex.shaders.identity import identity
 from numbatex.shaders.settings import Settings
+from numbatex.shaders.sources import Derived, Source, function_of
 from numbatex.spec.geometry import Shape
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ _NUMBAS_REASON = re.compile(r"raised a specific error:\s+\w+: (.*)")
 class Specialisations(ABC):
     dialect: ClassVar[Dialect]
 
-    def __init__(self, function: FunctionType, settings: Settings) -> None:
-        self.function, self.settings = function, settings
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self.source, self.function, self.settings = source, function_of(source), settings
         self._elements, self._code = Cache[list[Element]](), Cache[Any]()
 
     @property
@@ -57,9 +57,18 @@ class Specialisations(ABC):
 
         return Options(self, self.settings.double, self.settings.fastmath, self.settings.is_own)
 
-    def _lift(self, *call: Any) -> Element:
+    def lifted(
+        self,
+        rank: int,
+        types: Types,
+        stored: np.dtype | None,
+        shapes: Sequence[Shape],
+        references: "References | None" = None,
+    ) -> Element:
+        """The function's own program, read anew."""
         from numbatex.lifting.elements import lift
 
+        call = rank, types, stored, references, shapes
         return lift(self.function, self.options, self.dialect, *call)
 
     def lift_own(self, function: Callable[..., Any], types: Types) -> Program:
@@ -101,7 +110,9 @@ class Specialisations(ABC):
         known = self._elements.get((rank, types, str(stored)), ())
         found = next((one for one in known if one.suits(shapes) and one.is_current()), None)
         if found is None:
-            lift = partial(self._lift, rank, types, stored, references, shapes)
+            lift = partial(self.lifted, rank, types, stored, shapes, references)
+            if isinstance(self.source, Derived):
+                lift = partial(self.source.make, self, rank, types, stored, shapes)
             is_kept = self.settings.is_own and self.settings.cache
             with numba.global_compiler_lock:
                 found = self._unlifted(cache(lift), rank, types, stored) if is_kept else lift()

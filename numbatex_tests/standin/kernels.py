@@ -93,10 +93,10 @@ def install(driver, monkeypatch):
 
     def shader_launches(self, call, target, forms):
         shape = call.shape
-        source = self._kernels.function, self._settings
+        source = self._kernels.source, self._settings
 
         def run(*arguments):
-            driver.launches.append((source[0].__name__,))
+            driver.launches.append((self._kernels.function.__name__,))
             shader = _on_cpu.get(source) or _on_cpu.setdefault(source, CpuShader(*source))
             out, given = (arguments[0], arguments[1:]) if target else (None, arguments)
             channel_axis = -1 if target and out.ndim > len(shape) else None

@@ -12,6 +12,9 @@ from numbatex.compilers.emitter import ArrayParts
 from numbatex.compilers.llvm_emitter import BYTE, INT64, memory_type, register_type
 from numbatex.ir.program import (
     BOOL,
+    F16,
+    F32,
+    U32,
     WHOLE_ARRAY,
     ArrayValue,
     ComplexValue,
@@ -263,6 +266,27 @@ class WholeEmitter(ArithmeticEmitter):
         )
         before = self.builder.atomic_rmw(name, self._cell(array, bits.type), bits, "monotonic")
         return [self._from_bits(before, dtype)]
+
+    def _add_into(self, step: Step) -> list[Any]:
+        (cell, term), (is_owned, dtype) = step.inputs, step.options
+        pointer, number = self._cell(cell, memory_type(dtype)), self.number(term)
+        if is_owned and dtype.kind == "f":
+            wide = np.result_type(dtype, term.dtype, F32)
+            old = self._converted(self.builder.load(pointer), dtype, wide)
+            total = self._on_floats("add", [old, self._converted(number, term.dtype, wide)], wide)
+            self.builder.store(self._converted(total, wide, dtype), pointer)
+        elif is_owned:
+            self.builder.store(self.builder.add(self.builder.load(pointer), number), pointer)
+        elif dtype.kind != "f":
+            self.builder.atomic_rmw("add", pointer, number, "monotonic")
+        elif dtype == F16:
+            flag, half = Value(self._program, U32), Value(self._program, F16)
+            self._registers[flag] = self.flag(True)
+            self._registers[half] = self._converted(number, term.dtype, F16)
+            self._step(Step("array_atomic_add", (cell, flag, half), (), ((),)))
+        else:
+            self.add_float(pointer, self._converted(number, term.dtype, dtype))
+        return []
 
     def _swap(self, step: Step) -> list[Any]:
         expected, new = map(self._bits, step.inputs[1:])

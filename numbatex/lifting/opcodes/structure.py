@@ -98,6 +98,18 @@ _define(
     _KEPT,
 )
 _define(
+    "add_into",
+    "array of no axes, term -> nothing; whether no other element of the launch writes there, the "
+    "array's dtype. A term is any float for an array of floats, and else has the array's dtype",
+    "add_into({0}, {1})",
+    _KEPT,
+)
+_define(
+    "is_dropped",
+    "nothing -> boolean. A pass replaces it by whether the results of its branch go unused",
+    "False",
+)
+_define(
     "swap",
     "array of no axes, expected, new -> what it held, whether those were the expected bits",
     "swap({0}, {1}, {2})",

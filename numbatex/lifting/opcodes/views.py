@@ -39,6 +39,11 @@ def atomically(operation: str, cell: np.ndarray, operand: Any) -> Any:
     return before
 
 
+def add_into(cell: np.ndarray, term: Any) -> None:
+    with _lock, np.errstate(all="ignore"):
+        cell[()] += np.float64(term) if cell.dtype.kind == "f" else cell.dtype.type(term)
+
+
 def swap(cell: np.ndarray, expected: Any, new: Any) -> tuple[Any, bool]:
     with _lock:
         before = cell[()]

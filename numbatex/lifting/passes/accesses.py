@@ -15,13 +15,15 @@ from numbatex.ir.program import (
     rewritten,
 )
 from numbatex.lifting.intrinsics import flattened
+from numbatex.lifting.passes.pruning import prune
 from numbatex.lifting.results import Use
 from numbatex.lifting.symbols import Refusal
 
 _WAITS = "tex", "gather", "surface_read", "array_load"
 _READS = *_WAITS, "array_load_if", "load_fresh"
 _ATOMICS = "atomic", "swap", "array_atomic_add_four"
-_WRITES = *_ATOMICS, "array_store", "array_atomic_add", "array_atomic_add_run", "surface_write"
+ADDS = "add_into", "array_atomic_add", "array_atomic_add_run"
+_WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16
 
@@ -48,6 +50,8 @@ class _Origin(NamedTuple):
 class _Access(NamedTuple):
     origin: _Origin
     writes: bool
+    #: Whether it is a read that no update of the element needs.
+    loads: bool
 
 
 def _reached_by(program: Program) -> set[tuple[int, bool]]:
@@ -150,9 +154,13 @@ class Accesses:
             reached = {(0, step.opcode in _WRITES)}
             if step.opcode in _ATOMICS and not used.isdisjoint(step.outputs):
                 reached.add((0, False))
+            if step.opcode == "add_into" and step.options[0]:
+                reached.add((0, False))
+        is_plain = step.opcode in ("call", "array_load")
         for position, writes in reached:
             for origin in self._origins.get(step.inputs[position], ()):
-                yield _Access(origin._replace(taken=origin.taken | taken), writes)
+                reached_at = origin._replace(taken=origin.taken | taken)
+                yield _Access(reached_at, writes, is_plain and not writes)
 
     def _common(self, accesses: Sequence[_Access]) -> list[tuple[_Index, int]]:
         """An index for each position in ``at`` that all the accesses have, or else nothing."""
@@ -170,13 +178,13 @@ class Accesses:
 
     def uses(self) -> list[Use]:
         """One for each array and handle among the arguments, in their order."""
-        found = [self._of(symbol.value) for symbol in self._memory]
-        return [
-            Use(not all(a.writes for a in own), any(a.writes for a in own), self._at_axes(own))
-            if own
-            else Use()
-            for own in found
-        ]
+        return [self._use(self._of(symbol.value)) for symbol in self._memory]
+
+    def _use(self, own: Sequence[_Access]) -> Use:
+        if not own:
+            return Use()
+        reads, writes = not all(a.writes for a in own), any(a.writes for a in own)
+        return Use(reads, writes, self._at_axes(own), any(a.loads for a in own))
 
     def refuse_stale_locals(self, loop: Step) -> None:
         """A local array that a loop makes is one piece of memory, which each round takes anew."""
@@ -225,7 +233,21 @@ def resolve_ownership(program: Program) -> None:
         return
     accesses = Accesses(program)
     answers = {s.outputs[0]: accesses.is_owned(s.inputs[0], s.place, *s.options) for s in questions}
+    _keep_sides(program, answers)
 
+
+def resolve_dropped(program: Program) -> None:
+    """Make a plain addition of each atomic one whose result is unused. Prune the program first."""
+    steps = list(all_steps(program.steps))
+    if questions := {step.outputs[0] for step in steps if step.opcode == "is_dropped"}:
+        used = {value for step in steps for value in step.inputs} | set(leaves(program.result))
+        used |= {value for step in steps for block in step.blocks for value in block.results}
+        asking = (step for step in steps if step.opcode == "branch" and step.inputs[0] in questions)
+        _keep_sides(program, {step.inputs[0]: used.isdisjoint(step.outputs) for step in asking})
+        prune(program)
+
+
+def _keep_sides(program: Program, answers: dict[Value, bool]) -> None:
     def decided(step: Step) -> list[Step]:
         if step.opcode != "branch" or step.inputs[0] not in answers:
             return [step]

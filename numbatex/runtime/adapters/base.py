@@ -185,6 +185,10 @@ class Adapter:
 
     # New arrays.
 
+    def takes_results(self, on_gpu: bool) -> bool:
+        """Whether a shader's new arrays should be this library's, if an argument is."""
+        return False
+
     def allocator(self, shape: Shape, dtype: Any, device: int) -> Allocate:
         """For a library that has streams. Any other is handed one of Numba's arrays."""
         raise NotImplementedError

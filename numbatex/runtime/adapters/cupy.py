@@ -49,6 +49,9 @@ class _CuPy(Adapter):
         )
         reading.values.append(pointer)
 
+    def takes_results(self, on_gpu: bool) -> bool:
+        return on_gpu
+
     def allocator(self, shape: Shape, dtype: Any, device: int) -> Allocate:
         new = self.module.ndarray
 

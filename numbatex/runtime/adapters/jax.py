@@ -26,6 +26,9 @@ class _Jax(Adapter):
     def owns(self, kind: type) -> bool:
         return issubclass(kind, getattr(self.module, "Array", ()))
 
+    def takes_results(self, on_gpu: bool) -> bool:
+        return not on_gpu or self.module.default_backend() == "gpu"
+
     def from_numba(self, array: Array, stream: int) -> Array:
         return self.module.dlpack.from_dlpack(_Offer(array, stream))
 

@@ -125,6 +125,11 @@ class _Torch(Adapter):
     def mark_written(self, array: Array) -> None:
         internals.increment_versions((array,))
 
+    def takes_results(self, on_gpu: bool) -> bool:
+        # A texture on a GPU may have been made from a tensor of a PyTorch that has no CUDA.
+        cuda = self.module.cuda
+        return not on_gpu or bool(cuda.is_initialized() or cuda.is_available())
+
     def allocator(self, shape: Shape, dtype: Any, device: int) -> Allocate:
         """``dtype`` is NumPy's or PyTorch's."""
         if isinstance(dtype, np.dtype):

@@ -1,0 +1,97 @@
+"""The arrays that a call makes and returns: its own result, and one for each ``Output``."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbatex.handle import Closable
+from numbatex.host.array import Integers
+from numbatex.lifting.symbols import like
+from numbatex.runtime.adapters import BY_TYPE, Adapter
+from numbatex.runtime.adapters.base import Array
+from numbatex.shaders.outputs import NewArray, Options, flattened, require_readable
+from numbatex.spec import checks, formats
+from numbatex.spec.geometry import Shape
+
+
+class Output:
+    """Stands for an array that a shader only stores to or adds into.
+
+    Pass it as an argument. The call makes the array, filled with zeros, and returns it after the
+    function's own result.
+    """
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: Integers, dtype: Any = np.float32) -> None:
+        self.shape, self.dtype = checks.integers("shape", shape), formats.as_dtype(dtype)
+        if min(self.shape, default=0) < 0:
+            raise ValueError(f"shape={shape!r} has a negative extent: pass 0 or more for each.")
+        formats.require_numbers(self.dtype)
+        require_readable(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Output({self.shape}, dtype={self.dtype})"
+
+
+def replaced(given: tuple[object, ...], by_place: Mapping[int, object]) -> tuple[Any, ...]:
+    """The places count the arguments once their tuples have been flattened."""
+    places = itertools.count()
+
+    def item(thing: object) -> object:
+        if isinstance(thing, tuple):
+            return like(thing, [item(one) for one in thing])
+        return by_place.get(next(places), thing)
+
+    return tuple(map(item, given))
+
+
+def library_of(given: Iterable[object], on_gpu: bool) -> Adapter | None:
+    """That of the first array of PyTorch, JAX or CuPy, or of a texture that was made from one."""
+    for thing in given:
+        library: Adapter | None = BY_TYPE[type(thing)]
+        if isinstance(thing, tuple):
+            library = library_of(thing, on_gpu)
+        elif isinstance(thing, Closable):
+            library = thing._library
+        if library is not None and library.takes_results(on_gpu):
+            return library
+    return None
+
+
+class Making(NamedTuple):
+    """What the calls of one form must make before they can run."""
+
+    result: NewArray | None
+    #: The place of each ``Output`` among the flattened arguments.
+    places: tuple[int, ...]
+
+    def results(
+        self,
+        given: tuple[object, ...],
+        out: Any,
+        options: Options,
+        new: Callable[[Shape, np.dtype, bool], Array],
+        run: Callable[[tuple[object, ...], Any, Options], object],
+        adopted: Callable[[Array], Array],
+    ) -> Any:
+        """``new`` is told whether to fill its array with zeros."""
+        if self.result:
+            shape, dtype, options = self.result
+            out = new(shape, dtype, False)
+            if not self.places:
+                run(given, out, options)
+                return adopted(out)
+        leaves = tuple(flattened(given))
+        arrays = {i: new(leaves[i].shape, leaves[i].dtype, True) for i in self.places}
+        run(replaced(given, arrays), out, options)
+        own = [] if out is None else [adopted(out) if self.result else out]
+        results = *own, *map(adopted, arrays.values())
+        return results if len(results) > 1 else results[0]
+
+
+def making(given: tuple[object, ...], result: NewArray | None) -> Making | None:
+    places = tuple(i for i, thing in enumerate(flattened(given)) if isinstance(thing, Output))
+    return Making(result, places) if result or places else None
