@@ -10,6 +10,7 @@ from typing import Any
 from typing import SupportsIndex as Index
 
 from numbatex.device.evaluate import constant, simulate
+from numbatex.device.vectors import takes_vectors
 from numbatex.handle import AnySurface
 from numbatex.rules.operations import intrinsic
 from numbatex.rules.surfaces import Boundary, read, write
@@ -17,6 +18,7 @@ from numbatex.spec.geometry import GEOMETRIES
 
 
 @intrinsic(read, GEOMETRIES["1d"], constants=("dtype",))
+@takes_vectors
 def surf1Dread(surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: Any = None) -> Any:
     """Read one texel of a 1D surface.
 
@@ -31,6 +33,7 @@ def surf1Dread(surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: A
 
 
 @intrinsic(write, GEOMETRIES["1d"], constants=("dtype",))
+@takes_vectors
 def surf1Dwrite(
     value: Any, surf: AnySurface, x: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> None:
@@ -47,6 +50,7 @@ def surf1Dwrite(
 
 
 @intrinsic(read, GEOMETRIES["2d"], constants=("dtype",))
+@takes_vectors
 def surf2Dread(
     surf: AnySurface, x: Index, y: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
@@ -64,6 +68,7 @@ def surf2Dread(
 
 
 @intrinsic(write, GEOMETRIES["2d"], constants=("dtype",))
+@takes_vectors
 def surf2Dwrite(
     value: Any, surf: AnySurface, x: Index, y: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> None:
@@ -81,6 +86,7 @@ def surf2Dwrite(
 
 
 @intrinsic(read, GEOMETRIES["3d"], constants=("dtype",))
+@takes_vectors
 def surf3Dread(
     surf: AnySurface, x: Index, y: Index, z: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
@@ -99,6 +105,7 @@ def surf3Dread(
 
 
 @intrinsic(write, GEOMETRIES["3d"], constants=("dtype",))
+@takes_vectors
 def surf3Dwrite(
     value: Any,
     surf: AnySurface,
@@ -123,6 +130,7 @@ def surf3Dwrite(
 
 
 @intrinsic(read, GEOMETRIES["1d_layered"], constants=("dtype",))
+@takes_vectors
 def surf1DLayeredread(
     surf: AnySurface, x: Index, layer: Index, boundary: Boundary = "trap", dtype: Any = None
 ) -> Any:
@@ -140,6 +148,7 @@ def surf1DLayeredread(
 
 
 @intrinsic(write, GEOMETRIES["1d_layered"], constants=("dtype",))
+@takes_vectors
 def surf1DLayeredwrite(
     value: Any,
     surf: AnySurface,
@@ -162,6 +171,7 @@ def surf1DLayeredwrite(
 
 
 @intrinsic(read, GEOMETRIES["2d_layered"], constants=("dtype",))
+@takes_vectors
 def surf2DLayeredread(
     surf: AnySurface,
     x: Index,
@@ -185,6 +195,7 @@ def surf2DLayeredread(
 
 
 @intrinsic(write, GEOMETRIES["2d_layered"], constants=("dtype",))
+@takes_vectors
 def surf2DLayeredwrite(
     value: Any,
     surf: AnySurface,
@@ -209,6 +220,7 @@ def surf2DLayeredwrite(
 
 
 @intrinsic(read, GEOMETRIES["cubemap"], constants=("dtype",))
+@takes_vectors
 def surfCubemapread(
     surf: AnySurface,
     x: Index,
@@ -232,6 +244,7 @@ def surfCubemapread(
 
 
 @intrinsic(write, GEOMETRIES["cubemap"], constants=("dtype",))
+@takes_vectors
 def surfCubemapwrite(
     value: Any,
     surf: AnySurface,
@@ -256,6 +269,7 @@ def surfCubemapwrite(
 
 
 @intrinsic(read, GEOMETRIES["cubemap_layered"], constants=("dtype",))
+@takes_vectors
 def surfCubemapLayeredread(
     surf: AnySurface,
     x: Index,
@@ -279,6 +293,7 @@ def surfCubemapLayeredread(
 
 
 @intrinsic(write, GEOMETRIES["cubemap_layered"], constants=("dtype",))
+@takes_vectors
 def surfCubemapLayeredwrite(
     value: Any,
     surf: AnySurface,

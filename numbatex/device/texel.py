@@ -4,13 +4,15 @@ import builtins
 import dis
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any, NoReturn, SupportsFloat
+from collections.abc import Callable, Sequence
+from functools import partialmethod
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 from numbatex.device import integers
 from numbatex.device.evaluate import simulate
+from numbatex.device.vectors import has_vectors, is_vector
 from numbatex.errors import KernelMisuseError
 from numbatex.ir.texel import NO_TUPLE_ARITHMETIC, TEXELS, is_texel
 from numbatex.rules import arithmetic
@@ -36,20 +38,33 @@ class _Slice(tuple[Any, ...]):
 
     __slots__, __array_ufunc__ = (), None
 
-    def _refuse(self, other: object) -> NoReturn:
-        raise KernelMisuseError(NO_TUPLE_ARITHMETIC)
-
     def __add__(self, other: Any) -> Any:
         if is_texel(other):
             return NotImplemented
-        return _Slice((*self, *other)) if isinstance(other, tuple) else self._refuse(other)
+        if isinstance(other, tuple):
+            return _Slice((*self, *other))
+        return _of_slice(self, operator.add, False, other)
 
     def __radd__(self, other: Any) -> Any:
-        return _Slice((*other, *self)) if isinstance(other, tuple) else self._refuse(other)
+        if isinstance(other, tuple):
+            return _Slice((*other, *self))
+        return _of_slice(self, operator.add, True, other)
 
 
-def _unless_texel(self: _Slice, other: object) -> Any:
-    return NotImplemented if is_texel(other) else self._refuse(other)
+def _as_vectors(operands: Sequence[Any]) -> list[Any]:
+    return [np.array(x) if isinstance(x, tuple) else x for x in operands]
+
+
+def _meets_a_vector(operands: Sequence[Any]) -> bool:
+    return any(map(is_vector, operands)) and has_vectors()
+
+
+def _of_slice(self: _Slice, function: Callable[..., Any], reflected: bool, other: object) -> Any:
+    if is_texel(other):
+        return NotImplemented
+    if not _meets_a_vector([other]):
+        raise KernelMisuseError(NO_TUPLE_ARITHMETIC)
+    return function(*_as_vectors((other, self) if reflected else (self, other)))
 
 
 def _item(self: Any, index: Any) -> Any:
@@ -58,9 +73,13 @@ def _item(self: Any, index: Any) -> Any:
 
 
 def _method(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
-    if reflected:
-        return lambda self, other: simulate(function, other, self)
-    return lambda *operands: simulate(function, *operands)
+    def method(*given: Any) -> Any:
+        operands = given[::-1] if reflected else given
+        if _meets_a_vector(operands):
+            return function(*_as_vectors(operands))
+        return simulate(function, *operands)
+
+    return method
 
 
 def _ordering(name: str) -> Callable[..., Any]:
@@ -85,14 +104,18 @@ _UFUNCS = {getattr(np, _NUMPY_NAMES.get(n, n)): getattr(operator, f"__{n}__") fo
 
 def _ufunc(self: Any, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
     """NumPy comes here for ``np.float32(2) * texel``, and for ``row += texel``."""
-    if method != "__call__" or ufunc not in _UFUNCS:
+    is_operator = method == "__call__" and ufunc in _UFUNCS
+    if has_vectors() and (not is_operator or any(map(is_vector, operands))):
+        return getattr(ufunc, method)(*_as_vectors(operands), **options)
+    if not is_operator:
         return NotImplemented
     return simulate(_UFUNCS[ufunc], *(x[()] if type(x) is np.ndarray else x for x in operands))
 
 
-for _name in BINARY.keys() - {"add"}:
-    setattr(_Slice, f"__{_name}__", _unless_texel)
-    setattr(_Slice, f"__r{_name}__", _unless_texel)
+for _name in {*BINARY, "matmul"} - {"add"}:
+    _function = getattr(operator, f"__{_name}__")
+    setattr(_Slice, f"__{_name}__", partialmethod(_of_slice, _function, False))
+    setattr(_Slice, f"__r{_name}__", partialmethod(_of_slice, _function, True))
 for _class in TEXELS.values():
     _class.__array_ufunc__, _class.__getitem__, _class.__abs__ = _ufunc, _item, _method(abs, False)
     _class.__lt__, _class.__gt__ = _ordering("__lt__"), _ordering("__gt__")

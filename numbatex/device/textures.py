@@ -7,6 +7,7 @@ scalar, and several as a texel.
 from typing import Any, SupportsFloat, SupportsIndex
 
 from numbatex.device.evaluate import constant, simulate
+from numbatex.device.vectors import takes_vectors
 from numbatex.handle import AnyTexture
 from numbatex.rules.operations import intrinsic
 from numbatex.rules.textures import fetch_linear, gather, sample
@@ -29,6 +30,7 @@ def tex1Dfetch(tex: AnyTexture, i: SupportsIndex) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["1d"], "")
+@takes_vectors
 def tex1D(tex: AnyTexture, x: Real) -> Any:
     """Sample a 1D texture through its filter.
 
@@ -42,6 +44,7 @@ def tex1D(tex: AnyTexture, x: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["2d"], "")
+@takes_vectors
 def tex2D(tex: AnyTexture, x: Real, y: Real) -> Any:
     """Sample a 2D texture through its filter.
 
@@ -56,6 +59,7 @@ def tex2D(tex: AnyTexture, x: Real, y: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["3d"], "")
+@takes_vectors
 def tex3D(tex: AnyTexture, x: Real, y: Real, z: Real) -> Any:
     """Sample a 3D texture through its filter.
 
@@ -71,6 +75,7 @@ def tex3D(tex: AnyTexture, x: Real, y: Real, z: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["1d_layered"], "")
+@takes_vectors
 def tex1DLayered(tex: AnyTexture, x: Real, layer: SupportsIndex) -> Any:
     """Sample a layered 1D texture through its filter.
 
@@ -85,6 +90,7 @@ def tex1DLayered(tex: AnyTexture, x: Real, layer: SupportsIndex) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["2d_layered"], "")
+@takes_vectors
 def tex2DLayered(tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex) -> Any:
     """Sample a layered 2D texture through its filter.
 
@@ -100,6 +106,7 @@ def tex2DLayered(tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex) -> Any
 
 
 @intrinsic(sample, GEOMETRIES["cubemap"], "")
+@takes_vectors
 def texCubemap(tex: AnyTexture, x: Real, y: Real, z: Real) -> Any:
     """Sample a cubemap through its filter.
 
@@ -112,6 +119,7 @@ def texCubemap(tex: AnyTexture, x: Real, y: Real, z: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["cubemap_layered"], "")
+@takes_vectors
 def texCubemapLayered(tex: AnyTexture, x: Real, y: Real, z: Real, layer: SupportsIndex) -> Any:
     """Sample a layered cubemap through its filter.
 
@@ -125,6 +133,7 @@ def texCubemapLayered(tex: AnyTexture, x: Real, y: Real, z: Real, layer: Support
 
 
 @intrinsic(sample, GEOMETRIES["1d"], "Lod")
+@takes_vectors
 def tex1DLod(tex: AnyTexture, x: Real, lod: Real) -> Any:
     """Sample a 1D texture at a given mip level.
 
@@ -139,6 +148,7 @@ def tex1DLod(tex: AnyTexture, x: Real, lod: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["2d"], "Lod")
+@takes_vectors
 def tex2DLod(tex: AnyTexture, x: Real, y: Real, lod: Real) -> Any:
     """Sample a 2D texture at a given mip level.
 
@@ -154,6 +164,7 @@ def tex2DLod(tex: AnyTexture, x: Real, y: Real, lod: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["3d"], "Lod")
+@takes_vectors
 def tex3DLod(tex: AnyTexture, x: Real, y: Real, z: Real, lod: Real) -> Any:
     """Sample a 3D texture at a given mip level.
 
@@ -170,6 +181,7 @@ def tex3DLod(tex: AnyTexture, x: Real, y: Real, z: Real, lod: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["1d_layered"], "Lod")
+@takes_vectors
 def tex1DLayeredLod(tex: AnyTexture, x: Real, layer: SupportsIndex, lod: Real) -> Any:
     """Sample a layered 1D texture at a given mip level.
 
@@ -185,6 +197,7 @@ def tex1DLayeredLod(tex: AnyTexture, x: Real, layer: SupportsIndex, lod: Real) -
 
 
 @intrinsic(sample, GEOMETRIES["2d_layered"], "Lod")
+@takes_vectors
 def tex2DLayeredLod(tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex, lod: Real) -> Any:
     """Sample a layered 2D texture at a given mip level.
 
@@ -201,6 +214,7 @@ def tex2DLayeredLod(tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex, lod
 
 
 @intrinsic(sample, GEOMETRIES["cubemap"], "Lod")
+@takes_vectors
 def texCubemapLod(tex: AnyTexture, x: Real, y: Real, z: Real, lod: Real) -> Any:
     """Sample a cubemap at a given mip level.
 
@@ -214,6 +228,7 @@ def texCubemapLod(tex: AnyTexture, x: Real, y: Real, z: Real, lod: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["cubemap_layered"], "Lod")
+@takes_vectors
 def texCubemapLayeredLod(
     tex: AnyTexture, x: Real, y: Real, z: Real, layer: SupportsIndex, lod: Real
 ) -> Any:
@@ -230,6 +245,7 @@ def texCubemapLayeredLod(
 
 
 @intrinsic(sample, GEOMETRIES["1d"], "Grad")
+@takes_vectors
 def tex1DGrad(tex: AnyTexture, x: Real, dPdx: Real, dPdy: Real) -> Any:
     """Sample a 1D texture at the mip level that a pixel's footprint selects.
 
@@ -245,6 +261,7 @@ def tex1DGrad(tex: AnyTexture, x: Real, dPdx: Real, dPdy: Real) -> Any:
 
 
 @intrinsic(sample, GEOMETRIES["2d"], "Grad")
+@takes_vectors
 def tex2DGrad(tex: AnyTexture, x: Real, y: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
     """Sample a 2D texture at the mip level that a pixel's footprint selects.
 
@@ -261,6 +278,7 @@ def tex2DGrad(tex: AnyTexture, x: Real, y: Real, dPdx: Gradient, dPdy: Gradient)
 
 
 @intrinsic(sample, GEOMETRIES["3d"], "Grad")
+@takes_vectors
 def tex3DGrad(tex: AnyTexture, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: Gradient) -> Any:
     """Sample a 3D texture at the mip level that a pixel's footprint selects.
 
@@ -278,6 +296,7 @@ def tex3DGrad(tex: AnyTexture, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: 
 
 
 @intrinsic(sample, GEOMETRIES["1d_layered"], "Grad")
+@takes_vectors
 def tex1DLayeredGrad(tex: AnyTexture, x: Real, layer: SupportsIndex, dPdx: Real, dPdy: Real) -> Any:
     """Sample a layered 1D texture at the mip level that a pixel's footprint selects.
 
@@ -294,6 +313,7 @@ def tex1DLayeredGrad(tex: AnyTexture, x: Real, layer: SupportsIndex, dPdx: Real,
 
 
 @intrinsic(sample, GEOMETRIES["2d_layered"], "Grad")
+@takes_vectors
 def tex2DLayeredGrad(
     tex: AnyTexture, x: Real, y: Real, layer: SupportsIndex, dPdx: Gradient, dPdy: Gradient
 ) -> Any:
@@ -313,6 +333,7 @@ def tex2DLayeredGrad(
 
 
 @intrinsic(sample, GEOMETRIES["cubemap"], "Grad")
+@takes_vectors
 def texCubemapGrad(
     tex: AnyTexture, x: Real, y: Real, z: Real, dPdx: Gradient, dPdy: Gradient
 ) -> Any:
@@ -329,6 +350,7 @@ def texCubemapGrad(
 
 
 @intrinsic(sample, GEOMETRIES["cubemap_layered"], "Grad")
+@takes_vectors
 def texCubemapLayeredGrad(
     tex: AnyTexture, x: Real, y: Real, z: Real, layer: SupportsIndex, dPdx: Gradient, dPdy: Gradient
 ) -> Any:
@@ -346,6 +368,7 @@ def texCubemapLayeredGrad(
 
 
 @intrinsic(gather, constants=("comp",))
+@takes_vectors
 def tex2Dgather(tex: AnyTexture, x: Real, y: Real, comp: int = 0) -> Any:
     """Read one channel of the four texels that a linear fetch at ``(x, y)`` would blend.
 

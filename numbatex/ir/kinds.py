@@ -9,10 +9,18 @@ from numbatex.spec.description import Description
 
 
 @dataclass(frozen=True)
-class Constant:
-    """A value known when the kernel is compiled: a string, an integer, a dtype or None."""
+class Channels:
+    """The axis of a plain array that holds channels, from 0 up, and how many it holds."""
 
-    value: str | int | np.dtype | None
+    axis: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A value known when the kernel is compiled: a string, an integer, a dtype and so on."""
+
+    value: str | int | np.dtype | Channels | None
 
     def __eq__(self, other: object) -> bool:
         # To NumPy, float64 equals None and each dtype equals its name.

@@ -2,15 +2,17 @@
 
 import math
 import operator
+from dataclasses import replace
 
 import numpy as np
 
 from numbatex.ir.kinds import Array
 from numbatex.ir.program import I64, U8, U64, WHOLE_ARRAY, ArrayValue, ComplexValue, Value
-from numbatex.lifting import numbers
+from numbatex.lifting import extents, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import FLAG, INTEGER, UNSIGNED, NumberType
 from numbatex.lifting.symbols import (
+    Length,
     Slice,
     Thing,
     described,
@@ -25,7 +27,9 @@ from numbatex.rules.arrays import part_dtypes
 def extent(p: Builder, array: ArrayValue, axis: int) -> Value | int:
     if array.value in p.shapes:
         return p.shapes[array.value][axis]
-    return p.emit("array_extent", [array.value], [I64], axis)[0]
+    (value,) = p.emit("array_extent", [array.value], [I64], axis)
+    p.measured[value] = extents.lengths(p, array)[axis]
+    return value
 
 
 def shape(p: Builder, array: ArrayValue) -> tuple[Value | int, ...]:
@@ -43,18 +47,30 @@ def checked_index(p: Builder, index: Thing, size: Value | int, what: str) -> Val
 
 
 def _view(
-    p: Builder, opcode: str, array: ArrayValue, kind: Array, inputs: list[Value], *options: object
+    p: Builder,
+    opcode: str,
+    array: ArrayValue,
+    lengths: list[Length],
+    inputs: list[Value],
+    *options: object,
 ) -> ArrayValue:
     value = p.record(opcode, [array.value, *inputs], Value(p, WHOLE_ARRAY), *options)
     if array.value in p.roots:
         p.roots[value] = p.roots[array.value]
-    return ArrayValue(kind, value)
+    p.lengths[value] = lengths
+    return ArrayValue(replace(array.kind, ndim=len(lengths)), value)
 
 
 def _take(p: Builder, array: ArrayValue, axis: int, index: Thing, named_axis: int) -> ArrayValue:
     inside = checked_index(p, index, extent(p, array, axis), f"axis {named_axis} of an array")
-    kind = Array(array.kind.dtype, array.kind.ndim - 1, array.kind.writable)
-    view = _view(p, "array_take", array, kind, [inside], axis)
+    return take_inside(p, array, inside, axis)
+
+
+def take_inside(p: Builder, array: ArrayValue, index: Value | int, axis: int = 0) -> ArrayValue:
+    """For an index that needs no check."""
+    lengths = extents.lengths(p, array)
+    del lengths[axis]
+    view = _view(p, "array_take", array, lengths, [numbers.cast(p, index, INTEGER)], axis)
     if (known := p.shapes.get(array.value)) is not None:
         p.shapes[view.value] = known[:axis] + known[axis + 1 :]
     return view
@@ -82,17 +98,20 @@ def _sliced(p: Builder, array: ArrayValue, axis: int, chosen: Slice) -> ArrayVal
     indices = p.call(_slice_range, start, stop, step, extent(p, array, axis))
     given = indices.start, p.call(len, indices), indices.step
     inputs = [numbers.cast(p, number, INTEGER) for number in given]
-    return _view(p, "array_slice", array, array.kind, inputs, axis)
+    lengths = extents.lengths(p, array)
+    lengths[axis] = extents.of_slice(p, lengths[axis], Slice(start, stop, step))
+    return _view(p, "array_slice", array, lengths, inputs, axis)
 
 
 def transposed(p: Builder, array: ArrayValue) -> ArrayValue:
-    return _view(p, "array_transpose", array, array.kind, [])
+    return _view(p, "array_transpose", array, extents.lengths(p, array)[::-1], [])
 
 
 def part(p: Builder, array: ArrayValue, dtype: np.dtype, offset: int) -> ArrayValue:
     """A view of one part of each complex number, or of one field of each record."""
-    kind = Array(dtype.base, array.kind.ndim + dtype.ndim, array.kind.writable)
-    return _view(p, "array_part", array, kind, [], dtype, offset)
+    lengths = [*extents.lengths(p, array), *map(Length, dtype.shape)]
+    view = _view(p, "array_part", array, lengths, [], dtype, offset)
+    return ArrayValue(replace(view.kind, dtype=dtype.base), view.value)
 
 
 def field(p: Builder, array: ArrayValue, name: str) -> ArrayValue:
@@ -180,14 +199,22 @@ def as_dtype(given: Thing) -> np.dtype | None:
     return np.dtype(given.name) if is_numbas else given if isinstance(given, np.dtype) else None
 
 
+def named_dtype(given: Thing) -> np.dtype | None:
+    """The same for a ``dtype=``, which may be a string too. It must be a type of numbers."""
+    try:
+        dtype = np.dtype(given) if isinstance(given, str) else as_dtype(given)
+    except TypeError:
+        return None
+    return dtype if dtype is not None and dtype.kind in "biufc" else None
+
+
 def local(p: Builder, shape: Thing, dtype: Thing, alignment: Thing = None) -> ArrayValue:
     """``cuda.local.array``. A user's starts as zeros, so that the devices agree."""
-    extents = [known_integer(n) for n in (shape if isinstance(shape, tuple) else (shape,))]
-    known = tuple(n for n in extents if n is not None and n >= 0)
-    if len(known) < len(extents):
+    given = [known_integer(n) for n in (shape if isinstance(shape, tuple) else (shape,))]
+    known = tuple(n for n in given if n is not None and n >= 0)
+    if len(known) < len(given):
         refuse(f"cuda.local.array needs a constant shape, and got {described(shape)}.")
-    element = np.dtype(dtype) if isinstance(dtype, str) else as_dtype(dtype)
-    if element is None or element.kind not in "biufc":
+    if (element := named_dtype(dtype)) is None:
         refuse(f"cuda.local.array needs a dtype of numbers, and got {described(dtype)}.")
     if math.prod(known) * element.itemsize > 1 << 18:
         refuse(

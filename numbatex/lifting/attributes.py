@@ -17,6 +17,7 @@ from numbatex.lifting import (
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import complex_numbers, rows
 from numbatex.lifting.sequences import Range
+from numbatex.lifting.small import table
 from numbatex.lifting.symbols import (
     Builtin,
     Closure,
@@ -24,6 +25,7 @@ from numbatex.lifting.symbols import (
     Listing,
     Member,
     Slice,
+    SmallArray,
     Thing,
     described,
     is_integer,
@@ -34,13 +36,21 @@ from numbatex.rules.operations import ATTRIBUTES
 from numbatex.spec.formats import part_dtype
 
 
+def _reduction(array: ArrayValue, name: str, p: Builder, *given: Thing, **keywords: Thing) -> Thing:
+    """That of a whole view is a loop, so it serves any size."""
+    function = table.METHODS[name] if given or keywords else rows.REDUCTIONS[name]
+    return p.call(function, array, *given, **keywords)
+
+
 def _of_array(p: Builder, array: ArrayValue, name: str) -> Thing:
     dtype, axes = array.kind.dtype, range(array.kind.ndim)
     # As in NumPy, an array's own attributes come before its fields.
     if name in (dtype.names or ()) and not (axes and hasattr(np.ndarray, name)):
         return subscripts.element_or_view(p, arrays.field(p, array, name))
     if name in rows.REDUCTIONS:
-        return Builtin(lambda p: p.call(rows.REDUCTIONS[name], array))
+        return Builtin(partial(_reduction, array, name))
+    if name in table.METHODS:
+        return table.method(array, name)
     match name:
         case "shape":
             return arrays.shape(p, array)
@@ -97,6 +107,8 @@ def get(p: Builder, thing: Thing, name: str) -> Thing:
     thing = p.present(thing)
     if isinstance(thing, ArrayValue):
         return _of_array(p, thing, name)
+    if isinstance(thing, SmallArray):
+        return table.attribute(p, thing, name)
     if is_number(thing):
         return _of_number(p, thing, name)
     if isinstance(thing, Member) and name == "value":

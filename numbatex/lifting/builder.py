@@ -8,7 +8,7 @@ from numbatex.ir.kinds import Kind
 from numbatex.ir.program import BOOL, Held, Program, Step, Value
 from numbatex.lifting.references import References
 from numbatex.lifting.results import Extent
-from numbatex.lifting.symbols import Maybe, PathEnds, Thing
+from numbatex.lifting.symbols import Length, Maybe, PathEnds, Thing
 from numbatex.spec.geometry import Shape
 
 
@@ -49,6 +49,11 @@ class Builder(Program):
         #: Those of the call's arrays and handles. A program may rely only on ``fixed_extents``.
         self.call_shapes: Sequence[Shape] = ()
         self.fixed_extents: dict[Extent, int] = {}
+        #: Those of the views of arguments, and for each value that is an extent, whose it is.
+        self.lengths: dict[Value, list[Length]] = {}
+        self.measured: dict[Value, Length] = {}
+        #: The indices of ``at`` that each element of a small array was computed from by itself.
+        self.from_at: dict[Value, frozenset[int]] = {}
         #: The whole array that each view is part of, unless that depends on the path.
         self.roots: dict[Value, Value] = {}
         #: How many calls are being read, one within another.

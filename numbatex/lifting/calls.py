@@ -6,16 +6,15 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-from numbatex.compilers.frontend import bound
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba
-from numbatex.ir.kinds import Constant
 from numbatex.ir.program import Place, Program
 from numbatex.lifting import arrays, captured, cuda_names, intrinsics, language, unseen
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.expressions import Activation, Raised, is_exception
 from numbatex.lifting.references import package_of
+from numbatex.lifting.small import sampling
 from numbatex.lifting.symbols import (
     Builtin,
     Closure,
@@ -167,7 +166,7 @@ def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords
     if isinstance(function, Hashable) and function in language.LANGUAGE:
         return call(p, language.LANGUAGE[function], given, keywords)
     if isinstance(function, FunctionType) and function in FUNCTIONS:
-        return intrinsics.apply(p, FUNCTIONS[function], bound(function, given, keywords, Constant))
+        return sampling.call(p, function, given, keywords)
     if function is shared_array:
         return cuda_names.shared_array(p, *given, **keywords)
     if function is dynamic_shared_array:

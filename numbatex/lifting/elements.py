@@ -25,12 +25,13 @@ from numbatex.ir.program import (
     leaves,
     symbol_of,
 )
-from numbatex.lifting import calls, intrinsics, language, numbers
+from numbatex.lifting import calls, extents, intrinsics, language, numbers
 from numbatex.lifting.builder import Builder, Options
 from numbatex.lifting.passes import accesses, precision, pruning
 from numbatex.lifting.passes.accesses import Accesses
 from numbatex.lifting.references import References
 from numbatex.lifting.results import Element, Extent, Result, Types
+from numbatex.lifting.small import changes, grids
 from numbatex.lifting.symbols import (
     PathEnds,
     Refusal,
@@ -108,8 +109,8 @@ def _result(p: Builder, returned: Thing) -> Result | None:
     items = returned if isinstance(returned, tuple) else (returned,)
     if not items or not all(map(is_number, items)):
         raise Refusal(
-            "a shader returns a number, a texel or a tuple of numbers on every path, or else "
-            f"nothing on every path. This one returns {described(returned)}."
+            "a shader returns a number, a texel, a vector or a tuple of numbers on every path, "
+            f"or else nothing on every path. This one returns {described(returned)}."
         )
     grade, dtype = numbers.common_type(p, list(intrinsics.flattened(items)))
     dtype = F32 if grade is Wide and dtype.kind == "f" else dtype
@@ -124,6 +125,7 @@ def _converted(p: Builder, returned: Thing, dtype: np.dtype) -> Thing:
 
 
 def _finish(p: Builder) -> None:
+    changes.check_and_drop(p)
     accesses.check_locals(p)
     accesses.resolve_ownership(p)
     pruning.prune(p)
@@ -156,8 +158,10 @@ def lift(
     at = tuple(Value(p, I64) for _ in range(rank))
     arguments = [_argument(p, dialect, kind, floats) for kind in types]
     p.arguments = {f"a{i}": symbol for i, symbol in enumerate([at, *arguments])}
+    p.from_at = {index: frozenset([position]) for position, index in enumerate(at)}
+    extents.note_arguments(p, intrinsics.flattened(arguments))
     with _readable_errors(function):
-        returned = p.call(function, at, *arguments)
+        returned = grids.as_tuple(p, p.call(function, at, *arguments), "an array that is returned")
         result = _result(p, returned)
         if result is not None:
             # The caller refuses to drop an imaginary part.

@@ -10,6 +10,7 @@ from numbatex.lifting.builder import Builder
 from numbatex.lifting.bytecode import GlobalName, body_of, ir
 from numbatex.lifting.references import package_of
 from numbatex.lifting.sequences import Iteration, NextItem
+from numbatex.lifting.small import changes, grids
 from numbatex.lifting.subscripts import Update
 from numbatex.lifting.symbols import UNBOUND, Closure, Listing, Maybe, Thing, refuse
 
@@ -111,7 +112,9 @@ class Activation:
         return operators.apply(self.p, node.fn, self.read(node.lhs), self.read(node.rhs))
 
     def _inplace_binop(self, node: Any) -> Thing:
-        return operators.apply(self.p, node.immutable_fn, self.read(node.lhs), self.read(node.rhs))
+        target, operand = self.p.present(self.read(node.lhs)), self.read(node.rhs)
+        apply = changes.in_place if grids.is_array(target) else operators.apply
+        return apply(self.p, node.immutable_fn, target, operand)
 
     def _unary(self, node: Any) -> Thing:
         return operators.apply(self.p, node.fn, self.read(node.value))

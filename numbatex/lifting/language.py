@@ -21,9 +21,11 @@ from numbatex.lifting.numbers import WIDE, NumberType
 from numbatex.lifting.opcodes import mathematics
 from numbatex.lifting.opcodes.plain import COMPARISONS
 from numbatex.lifting.sequences import Range
+from numbatex.lifting.small import grids, table
 from numbatex.lifting.symbols import (
     Builtin,
     Slice,
+    SmallArray,
     Thing,
     described,
     is_complex,
@@ -39,7 +41,7 @@ from numbatex.spec.formats import part_dtype
 Record = Callable[..., Thing]
 #: Each maps to a ``Builtin``, or to a function in the language itself.
 LANGUAGE: dict[object, Any] = {}
-_CLASSES: dict[object, type] = {ArrayValue: np.ndarray, Range: range}
+_CLASSES: dict[object, type] = {ArrayValue: np.ndarray, SmallArray: np.ndarray, Range: range}
 _CLASSES |= {"texture": Texture, "surface": Surface, "texture set": TextureSet}
 #: Ten to this power is the last that a float32 holds exactly.
 _MOST_SINGLE_DIGITS = 10
@@ -58,6 +60,8 @@ def _folding(function: Callable[..., Any], meaning: Any) -> Builtin:
 
 def convert(dtype: np.dtype, p: Builder, x: Thing = 0) -> Thing:
     """``np.float32(x)`` and its like."""
+    if grids.is_array_like(x):
+        return grids.elementwise(p, partial(convert, dtype, p), f"np.{dtype}", x)
     if dtype.kind == "c":
         pair = (*numbers.parts(p.present(x)), 0)[:2]
         return ComplexValue(*(convert(part_dtype(dtype), p, part) for part in pair))
@@ -118,7 +122,7 @@ def _isinstance(p: Builder, thing: Thing, classes: Thing) -> bool:
         return any(_isinstance(p, thing, one) for one in classes)
     if not isinstance(classes, type):
         refuse(f"isinstance needs a class, and got {described(classes)}.")
-    if isinstance(thing := p.present(thing), ArrayValue | HandleValue | Range):
+    if isinstance(thing := p.present(thing), ArrayValue | SmallArray | HandleValue | Range):
         role = thing.description.role if isinstance(thing, HandleValue) else type(thing)
         return issubclass(_CLASSES[role], classes)
     if not isinstance(thing, Value | ComplexValue):
@@ -174,7 +178,7 @@ def _operator(function: Callable[..., Any]) -> Builtin:
     return Builtin(lambda p, *operands: operators.apply(p, function, *operands))
 
 
-_NAMES = (*BINARY, *COMPARISONS, "neg", "pos", "invert", "abs", "not")
+_NAMES = (*BINARY, *COMPARISONS, "neg", "pos", "invert", "abs", "not", "matmul")
 LANGUAGE |= {(f := getattr(operator, f"__{name}__")): _operator(f) for name in _NAMES}
 LANGUAGE |= {
     operator.getitem: Builtin(subscripts.get),
@@ -268,6 +272,14 @@ def _passing_nan(function: Any, on_integers: Any, p: Builder, a: Thing, b: Thing
 def _on_numbers(name: str, meaning: Any, p: Builder, /, *given: Thing, **keywords: Thing) -> Thing:
     operands = [p.present(thing) for thing in given]
     is_operator = meaning in OPERATORS and any(map(is_texel, operands))
+    everything = [*operands, *keywords.values()]
+    if not is_operator and any(map(grids.is_array_like, everything)):
+
+        def of_numbers(*group: Thing) -> Thing:
+            named = dict(zip(keywords, group[len(given) :]))
+            return p.call(meaning, *group[: len(given)], **named)
+
+        return grids.elementwise(p, of_numbers, f"np.{name}", *everything)
     for thing in () if is_operator else operands:
         if thing is not None and not is_number(thing):
             refuse(f"in a shader, np.{name} takes numbers, and got {described(thing)}.")
@@ -315,6 +327,7 @@ _NUMPY: dict[str, Any] = {
     "logical_xor": lambda a, b: bool(a) ^ bool(b),
 }
 LANGUAGE |= {getattr(np, n): Builtin(partial(_on_numbers, n, m)) for n, m in _NUMPY.items()}
+LANGUAGE |= table.FUNCTIONS
 
 
 def _limits(function: Callable[..., Any], p: Builder, dtype: Thing) -> Thing:

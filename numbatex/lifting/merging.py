@@ -20,13 +20,15 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.ir.texel import is_texel
-from numbatex.lifting import numbers
+from numbatex.lifting import extents, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import FLAG, NumberType
+from numbatex.lifting.small import grids
 from numbatex.lifting.symbols import (
     UNBOUND,
     Compound,
     Maybe,
+    SmallArray,
     Thing,
     described,
     is_constant,
@@ -72,6 +74,23 @@ def _merged_tuples(p: Builder, groups: Sequence[Thing], leaf: Leaf, varies: bool
     return like(model, [merged(p, column, leaf, varies) for column in columns])
 
 
+def _are_small_arrays(things: Sequence[Thing]) -> bool:
+    """A view or a tuple that meets a small array becomes one, and so do those two together."""
+    has_small = any(isinstance(thing, SmallArray) for thing in things)
+    is_mixed = len({isinstance(thing, ArrayValue) for thing in things}) > 1
+    return all(map(grids.is_array_like, things)) and (has_small or is_mixed)
+
+
+def _merged_small(p: Builder, things: Sequence[Thing], leaf: Leaf, varies: bool) -> SmallArray:
+    smalls = [grids.as_small(p, thing, "a variable") for thing in things]
+    if len(shapes := list(dict.fromkeys(small.shape for small in smalls))) > 1:
+        refuse(f"a variable has the shape {shapes[0]} on one path, and {shapes[1]} on another.")
+    columns = zip(*(small.items for small in smalls))
+    items = [grids.inherit_at(p, merged(p, column, leaf, varies), column) for column in columns]
+    identity = merged(p, [small.identity for small in smalls], leaf, varies)
+    return SmallArray(shapes[0], tuple(items), identity)
+
+
 def merged(p: Builder, things: Sequence[Thing], leaf: Leaf, varies: bool = False) -> Thing:
     """One thing that stands for each of them. With ``varies``, even equal numbers get a leaf."""
     first = things[0]
@@ -93,6 +112,8 @@ def merged(p: Builder, things: Sequence[Thing], leaf: Leaf, varies: bool = False
         return ComplexValue(*(leaf(column, common) for column in zip(*pairs)))
     if all(isinstance(thing, tuple) and len(thing) == len(first) for thing in things):
         return _merged_tuples(p, things, leaf, varies)
+    if _are_small_arrays(things):
+        return _merged_small(p, things, leaf, varies)
     if all(type(thing) is type(first) for thing in things):
         if isinstance(first, Compound):
             columns = zip(*map(_fields, things))
@@ -104,11 +125,15 @@ def merged(p: Builder, things: Sequence[Thing], leaf: Leaf, varies: bool = False
             and len({(a.kind.dtype, a.kind.ndim) for a in things}) == 1
         ):
             kind = replace(first.kind, writable=all(a.kind.writable for a in things))
-            return ArrayValue(kind, leaf([a.value for a in things], _ARRAY))
+            value = leaf([a.value for a in things], _ARRAY)
+            p.lengths[value] = extents.of_any(p, things)
+            return ArrayValue(kind, value)
     if all(first == other for other in things):
         return first
     kinds = list(dict.fromkeys(map(_in_full, things)))
     fix = "Make that one with nt.texel(...) too." if any(map(is_texel, things)) else "Use two."
+    if any(isinstance(thing, SmallArray) for thing in things):
+        fix = "Make both arrays. A sum of vectors starts from np.zeros."
     refuse(f"a variable holds {kinds[0]} on one path, and {kinds[-1]} on another. {fix}")
 
 
@@ -132,7 +157,8 @@ def template(p: Builder, things: Sequence[Thing], varies: bool = False) -> Thing
         p.variables.add(variable)
         return variable
 
-    return merged(p, things, leaf, varies)
+    with p.inside([]):  # A view is loaded here only for its type. Each path loads its own.
+        return merged(p, things, leaf, varies)
 
 
 def _mapped(thing: Thing, change: Callable[[Value, int | None], Thing]) -> Thing:
@@ -165,7 +191,11 @@ def recall(p: Builder, thing: Thing) -> Thing:
     def read(value: Value, ndim: int | None) -> Value:
         if value not in p.variables:
             return value
-        return p.record("recall", [value], type(value)(p, value.dtype), ndim)
+        held = p.record("recall", [value], type(value)(p, value.dtype), ndim)
+        if value in p.lengths:
+            p.lengths[held] = p.lengths[value]
+        grids.inherit_at(p, held, [value])
+        return held
 
     return _mapped(thing, read)
 
@@ -173,6 +203,8 @@ def recall(p: Builder, thing: Thing) -> Thing:
 def assign(p: Builder, target: Thing, thing: Thing) -> None:
     """Set a template's variables. Where the thing is absent, they are set to zero."""
     is_absent = thing is None or thing is UNBOUND
+    if isinstance(target, SmallArray) and not is_absent:
+        thing = grids.as_small(p, thing, "a variable")
     if isinstance(target, Maybe):
         is_there, inner = _split(thing, target.absent)
         assign(p, target.is_there, is_there)

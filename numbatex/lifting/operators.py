@@ -6,18 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from numbatex.ir.program import ArrayValue, HandleValue, Value
-from numbatex.ir.texel import NO_ROW_ARITHMETIC, NO_TUPLE_ARITHMETIC, is_texel
+from numbatex.ir.texel import NO_TUPLE_ARITHMETIC, is_texel
 from numbatex.lifting import arrays, intrinsics, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import complex_numbers, floats, powers, rows
 from numbatex.lifting.numbers import FLAG
 from numbatex.lifting.opcodes.plain import COMPARISONS
 from numbatex.lifting.sequences import Range
+from numbatex.lifting.small import algebra, grids
 from numbatex.lifting.symbols import (
     Listing,
     Maybe,
     Member,
     Number,
+    SmallArray,
     Thing,
     described,
     is_annotation,
@@ -53,6 +55,8 @@ def truth(p: Builder, thing: Thing) -> Value | bool:
         return both
     if isinstance(thing, Value):
         return numbers.cast(p, thing, FLAG) if thing.immediate is None else bool(thing.immediate)
+    if isinstance(thing, SmallArray):
+        refuse(f"{described(thing)} is neither true nor false. Use its .any() or .all().")
     if isinstance(thing, ArrayValue | HandleValue):
         refuse(f"{described(thing)} is neither true nor false. Compare one of its elements.")
     if is_complex(thing):
@@ -74,7 +78,8 @@ def _is(p: Builder, a: Thing, b: Thing) -> Value | bool:
         return a.kind is b.kind and truth(p, apply(p, operator.eq, a.position, b.position))
     if isinstance(a, Value) and isinstance(b, bool) and a.dtype == FLAG.dtype:
         return a if b else negated(p, a)
-    is_varying = any(isinstance(x, Value | ArrayValue | HandleValue | Maybe) for x in (a, b))
+    varying = Value | ArrayValue | HandleValue | Maybe | SmallArray
+    is_varying = any(isinstance(x, varying) for x in (a, b))
     if is_varying and b is not None:
         refuse("in a shader, `is` compares only with None and other constants. Use ==.")
     return a is b
@@ -150,14 +155,12 @@ def _on_others(p: Builder, function: Function, name: str, operands: list[Thing])
         return name == "ne" if is_varying else bool(function(*known))
     if name == "or" and is_annotation(operands[0]):
         return operands[0]
-    if has_texel and has_array:
-        refuse(NO_ROW_ARITHMETIC)
     if has_texel and function in OPERATORS:
         return intrinsics.apply(p, OPERATORS[function], operands)
     if name == "add" and all(tuples):
         return (*operands[0], *operands[1])
     if any(tuples) and name not in COMPARISONS:
-        refuse(NO_TUPLE_ARITHMETIC)
+        refuse(f"{NO_TUPLE_ARITHMETIC} In a shader, np.array(t) makes it a vector.")
     return NotImplemented
 
 
@@ -177,13 +180,16 @@ def apply(p: Builder, function: Function, *given: Thing) -> Thing:
     operands = [_operand(p, thing) for thing in given]
     if name == "contains":
         return p.call(rows.contains, *operands)
+    if any(map(grids.is_array, operands)):
+        if name == "matmul":
+            return algebra.matmul(p, *operands)
+        of_numbers = functools.partial(apply, p, function)
+        return grids.elementwise(p, of_numbers, _SYMBOLS.get(name, name), *operands)
     on_operands = _on_numbers if all(map(is_number, operands)) else _on_others
     result = on_operands(p, function, name, operands)
     if result is NotImplemented:
-        has_array = any(isinstance(x, ArrayValue) for x in operands)
-        fix = " Give an index for each of an array's axes." if has_array else ""
         kinds = " and ".join(map(described, operands))
-        refuse(f"{_SYMBOLS.get(name, name)} does not apply to {kinds} in a shader.{fix}")
+        refuse(f"{_SYMBOLS.get(name, name)} does not apply to {kinds} in a shader.")
     return result
 
 

@@ -5,12 +5,14 @@ import operator
 from dataclasses import dataclass
 
 from numbatex.ir.program import ArrayValue, HandleValue, Value
-from numbatex.lifting import arrays, numbers
+from numbatex.lifting import arrays, extents, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import INTEGER
+from numbatex.lifting.small.grids import MOST_ELEMENTS, is_array
 from numbatex.lifting.symbols import (
     Compound,
     Listing,
+    SmallArray,
     Thing,
     described,
     is_number,
@@ -115,8 +117,9 @@ def iterable(p: Builder, thing: Thing) -> Thing:
             refuse("an iterator can be looped over only once. Make it anew in each for statement.")
         p.iterators[:] = [pair for pair in p.iterators if pair[0] is not thing]
     is_set = isinstance(thing, HandleValue) and thing.description.role == "texture set"
-    has_axes = isinstance(thing, ArrayValue) and thing.kind.ndim
-    if not (is_set or has_axes or isinstance(thing, tuple | Range | Zip | Reversed | Indices)):
+    if not (
+        is_set or is_array(thing) or isinstance(thing, tuple | Range | Zip | Reversed | Indices)
+    ):
         refuse(f"a shader cannot loop over {described(thing)}, or unpack one.")
     return thing
 
@@ -129,6 +132,8 @@ def length(p: Builder, source: Thing) -> Thing:
     match source:
         case tuple():
             return len(source)
+        case SmallArray(shape):
+            return shape[0]
         case ArrayValue():
             return arrays.extent(p, source, 0)
         case Range(start, stop, step):
@@ -190,7 +195,7 @@ def _is_unrolled(source: Thing) -> bool:
     if isinstance(source, Reversed):
         return _is_unrolled(source.source)
     if not isinstance(source, tuple):
-        return False
+        return isinstance(source, SmallArray)
     return len(source) <= _MOST_UNROLLED or not all(map(is_number, source))
 
 
@@ -232,6 +237,8 @@ def unpacked(p: Builder, thing: Thing, count: int | None = None) -> tuple[Thing,
         problem = f"a sequence that is unpacked does not have {count} items"
         p.require(p.call(operator.eq, size, count), ValueError, problem)
         known = count
+    if known is None and (known := extents.constant(p, size)) is not None and known > MOST_ELEMENTS:
+        refuse(f"a view of {known} items is unpacked, and the most is {MOST_ELEMENTS}. Index it.")
     if known is None:
         refuse(f"the length of {described(source)} is not a constant. Index each item instead.")
     if count not in (None, known):

@@ -3,15 +3,18 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from numbatex.ir.program import ArrayValue, HandleValue
 from numbatex.ir.texel import is_texel, row_mismatch
 from numbatex.lifting import arrays, atomics, intrinsics, merging, numbers, operators, sequences
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import rows
+from numbatex.lifting.small import grids, indexing
 from numbatex.lifting.symbols import (
     Listing,
     Slice,
+    SmallArray,
     Thing,
     described,
     is_annotation,
@@ -20,6 +23,8 @@ from numbatex.lifting.symbols import (
     refuse,
 )
 from numbatex.rules.operations import OPERATORS
+
+_ALL = Slice(None, None, None)
 
 
 @dataclass(frozen=True)
@@ -55,12 +60,20 @@ def get(p: Builder, thing: Thing, index: Thing) -> Thing:
     thing, index = p.present(thing), p.present(index)
     if isinstance(thing, tuple | Listing):
         return _of_tuple(p, tuple(sequences.iterable(p, thing)), index)
+    if isinstance(thing, SmallArray):
+        return indexing.part(p, grids.grid_of(p, thing, ""), index, thing.identity)
     if isinstance(thing, HandleValue):
         return intrinsics.apply(p, OPERATORS[operator.getitem], [thing, index])
     if is_annotation(thing):
         return thing
     if not isinstance(thing, ArrayValue):
         refuse(f"{described(thing)} has no subscript.")
+    items = index if isinstance(index, tuple) else (index,)
+    if any(item is None for item in items):  # Only a small array can gain an axis.
+        view = arrays.view(p, thing, tuple(item for item in items if item is not None))
+        kept = tuple(x if x in (None, ...) else _ALL for x in items if not is_number(x))
+        grid = grids.grid_of(p, view, "a subscript")
+        return indexing.part(p, grid, kept, grids.identity_of_memory(p))
     return element_or_view(p, arrays.view(p, thing, index))
 
 
@@ -69,12 +82,23 @@ def _require_length(p: Builder, row: ArrayValue, count: int) -> None:
     p.require(fits, ValueError, row_mismatch(count, "another number of").removesuffix("."))
 
 
+def _update_each(p: Builder, view: ArrayValue, update: Update) -> None:
+    """``points[i] += p``, in which each element is an update of its own."""
+    if update.function is operator.matmul:
+        refuse("@= cannot be atomic. If no two elements share the view, write a[i] = a[i] @ m.")
+
+    def of_element(cell: ArrayValue, operand: Thing) -> None:
+        store(p, cell, Update(update.function, arrays.load(p, cell), operand))
+
+    indexing.store(p, view, update.operand, of_element)
+
+
 def store(p: Builder, view: ArrayValue, value: Thing) -> None:
     """Assign to the whole of a view."""
     if isinstance(value, Update):
         if arrays.is_element(view):
             return atomics.update(p, view, value.function, value.old, p.present(value.operand))
-        value = operators.apply(p, value.function, value.old, value.operand)
+        return _update_each(p, view, value)
     value = tuple(value.items) if isinstance(value, Listing) else p.present(value)
     if arrays.is_element(view):
         is_cell = isinstance(value, ArrayValue) and arrays.is_element(value)
@@ -93,7 +117,13 @@ def store(p: Builder, view: ArrayValue, value: Thing) -> None:
     elif isinstance(value, ArrayValue) and value.kind.ndim == view.kind.ndim:
         roots = {p.roots.get(array.value) for array in (view, value)}
         p.call(rows.copy, view, value, len(roots) == 1 or None in roots)
-    elif is_number(value) or (isinstance(value, ArrayValue) and value.kind.ndim < view.kind.ndim):
+    elif isinstance(value, SmallArray) and len(value.shape) >= view.kind.ndim:
+        indexing.store(p, view, value, partial(arrays.store, p))
+    elif (
+        is_number(value)
+        or isinstance(value, SmallArray)
+        or (isinstance(value, ArrayValue) and value.kind.ndim < view.kind.ndim)
+    ):
         p.call(rows.fill, view, value)
     else:
         refuse(f"{described(value)} cannot be stored in {described(view)}.")
@@ -104,10 +134,18 @@ def assign(p: Builder, thing: Thing, index: Thing, value: Thing) -> None:
     thing, index = p.present(thing), p.present(index)
     if isinstance(thing, ArrayValue):
         return store(p, arrays.view(p, thing, index), value)
+    if isinstance(thing, SmallArray):
+        refuse(
+            f"a shader cannot assign to an element of {described(thing)}. Make a new one with "
+            "np.array or np.where, or use cuda.local.array."
+        )
     if not isinstance(thing, HandleValue):
         refuse(f"a shader cannot assign to an item of {described(thing)}. Use cuda.local.array.")
     if isinstance(value, Update):
         value = operators.apply(p, value.function, value.old, value.operand)
+    if isinstance(value := p.present(value), SmallArray):
+        value = grids.as_tuple(p, value, "a surface's texel")
+        value = value[0] if len(value) == 1 else value
     if isinstance(value, ArrayValue) and value.kind.ndim == 1:
         count = thing.description.attributes["channels"]
         _require_length(p, value, count)

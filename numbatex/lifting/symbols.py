@@ -7,12 +7,14 @@ one of the IR's symbols, or one of the classes here.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CodeType, ModuleType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from numbatex.errors import KernelMisuseError
 from numbatex.ir.kinds import words
 from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Place, Value, kind_of
 from numbatex.ir.texel import is_texel
+from numbatex.lifting.results import Extent
+from numbatex.spec.geometry import Shape
 
 #: Anything that a variable can hold.
 Thing: TypeAlias = Any
@@ -26,6 +28,21 @@ class Weak(Value):
 
 class Wide(Value):
     """An integer out of a 32 or 64-bit array, or a float64 that was computed from one."""
+
+
+class Identity(Value):
+    """Tells which small arrays would be one object in NumPy. See ``small.changes``."""
+
+    #: The immediate for one that was loaded from a view, where a path that has that meets another.
+    MEMORY = 1
+
+
+class Length(NamedTuple):
+    """What gives the extent of one of a view's axes, if anything does."""
+
+    source: Extent | int | None
+    #: Otherwise the running shader must check it.
+    is_certain: bool = True
 
 
 class Refusal(KernelMisuseError):
@@ -78,6 +95,14 @@ class Slice(Compound):
     start: Thing
     stop: Thing
     step: Thing
+
+
+@dataclass(frozen=True)
+class SmallArray(Compound):
+    shape: Shape
+    #: Numbers of one type, row by row.
+    items: tuple[Thing, ...]
+    identity: Value
 
 
 @dataclass(frozen=True)
@@ -155,6 +180,8 @@ def like(group: tuple[Thing, ...], items: Iterable[Thing]) -> tuple[Thing, ...]:
 def described(thing: Thing) -> str:
     if isinstance(thing, Value | ComplexValue | HandleValue | ArrayValue):
         return words(kind_of(thing))
+    if isinstance(thing, SmallArray):
+        return f"a {'vector' if len(thing.shape) == 1 else 'matrix'} of shape {thing.shape}"
     if is_texel(thing):
         return f"a texel of {len(thing)} channels"
     if isinstance(thing, tuple):

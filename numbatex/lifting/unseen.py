@@ -23,7 +23,16 @@ from numbatex.ir.texel import is_texel
 from numbatex.lifting import intrinsics, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import DOUBLE, SINGLE, WEAK
-from numbatex.lifting.symbols import Thing, described, is_integer, is_number, like, refuse
+from numbatex.lifting.small import grids
+from numbatex.lifting.symbols import (
+    SmallArray,
+    Thing,
+    described,
+    is_integer,
+    is_number,
+    like,
+    refuse,
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,8 @@ def _spelled(thing: Thing, parameters: list[Any], scope: dict[str, Any]) -> str:
 
 def _prepared(p: Builder, thing: Thing, is_double: bool) -> Thing:
     thing = p.present(thing)
+    if isinstance(thing, SmallArray):
+        refuse("a function that only Numba can compile takes no small array. Pass tuple(p) or *p.")
     if isinstance(thing, tuple) and not is_texel(thing):
         return like(thing, [_prepared(p, item, is_double) for item in thing])
     if isinstance(thing, int) or not (is_number(thing) or is_texel(thing)):
@@ -106,6 +117,9 @@ def _may_write(p: Builder, function: Any, kinds: tuple[Kind, ...], position: int
 
 def call(p: Builder, function: Any, given: Sequence[Thing], keywords: dict[str, Thing]) -> Thing:
     """``function`` may be a name such as "cuda.clz", which Numba knows only as an attribute."""
+    if function is print:  # A GPU prints only numbers and strings.
+        parts = (grids.grid_of(p, x, "").flat if isinstance(x, SmallArray) else [x] for x in given)
+        given = [item for part in parts for item in part]
     everything = list(intrinsics.flattened([*given, *keywords.values()]))
     typed = [x for x in everything if isinstance(x, ArrayValue | HandleValue) or _is_fixed_float(x)]
     # With nothing of a fixed precision beside them, weak floats keep their digits and stay weak.

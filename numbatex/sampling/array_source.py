@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from numbatex.ir.kinds import Channels
 from numbatex.ir.program import (
     F32,
     I32,
@@ -38,7 +39,10 @@ def precision_of(dtype: np.dtype) -> np.dtype:
 
 
 class ArraySource(Source):
-    """Lists are in the order x, y, z, which is the reverse of the array's axes."""
+    """Lists are in the order x, y, z, which is the reverse of the array's axes.
+
+    A value, and the border, has one number for each channel, or two if the array is complex.
+    """
 
     def __init__(
         self,
@@ -47,12 +51,15 @@ class ArraySource(Source):
         coordinates: list[Value],
         modes: Sequence[str],
         border: Sequence[Value] = (),
+        channels: Channels | None = None,
     ) -> None:
-        self.p, self.array, self.modes = p, array, modes
+        self.p, self.array, self.modes, self.channels = p, array, modes, channels
         self.dtype = precision_of(array.kind.dtype)
         self.border = [part.to(self.dtype) for part in border]
-        self.sizes = extents(p, array)[::-1]
-        axes = range(len(modes))[::-1]
+        axes = [a for a in reversed(range(array.kind.ndim)) if not channels or a != channels.axis]
+        sizes = extents(p, array)
+        self.sizes = [sizes[axis] for axis in axes]
+        self._count = channels.count if channels else 1
         self.elements = Elements(p, array, axes, lambda part: part.to(self.dtype))
         self.floors, self.fractions = [], []
         for coordinate in coordinates:
@@ -60,6 +67,14 @@ class ArraySource(Source):
             floor, fraction = split(p, coordinate.to(np.result_type(coordinate.dtype, self.dtype)))
             self.floors.append(floor)
             self.fractions.append(fraction.to(self.dtype))
+
+    def _by_channel(self, numbers: Sequence[Value]) -> list[Sequence[Value]]:
+        width = len(numbers) // self._count
+        return [numbers[c * width : (c + 1) * width] for c in range(self._count)]
+
+    def _channel_indices(self) -> list[Value]:
+        """Each is for the one axis, if there is any, along which no taps lie."""
+        return [Value(self.p, I64, channel) for channel in range(self._count)]
 
     def _all_inside(self, offsets: range, row_margin: int = 0) -> list[Comparison]:
         """They are compared as floats, so that a NaN fails."""
@@ -71,10 +86,14 @@ class ArraySource(Source):
             tests += [(floor, "ge", margin - offsets[0]), (floor, "lt", end.to(floor.dtype))]
         return tests
 
-    def _interior(self) -> Interior:
+    def _interior(self) -> list[Source]:
         # The upper half of each index is known to be zero, which saves multiplies.
         index = [(f.to(U32) if f.dtype == F32 else f).to(I64) for f in reversed(self.floors)]
-        return Interior(self.elements, index)
+        elements, ndim = self.elements, self.array.kind.ndim
+        return [
+            Interior(elements, elements.placed(index[::-1], [channel] * ndim))
+            for channel in self._channel_indices()
+        ]
 
     def _landings(self, mode: str, first: Value, offsets: range, size: Value) -> dict[int, Landing]:
         run = zip(offsets, addressing.resolve_run(self.p, mode, first, len(offsets), size))
@@ -88,10 +107,10 @@ class ArraySource(Source):
     def _near_edge(
         self,
         offsets: range,
-        touch: Callable[[Bounded], list[Value] | None],
+        touch: Callable[[list[Source]], list[Value] | None],
         outside: Callable[[], list[Value]] = list,
     ) -> list[Value]:
-        """Call ``touch`` with the taps, unless none of them lies in the array."""
+        """Call ``touch`` with each channel's taps, unless none of them lies in the array."""
         p = self.p
         firsts = [
             p.compute("min", p.compute("max", floor, -_FAR), _FAR).to(I64) + offsets[0]
@@ -105,32 +124,43 @@ class ArraySource(Source):
 
         def inside() -> list[Value] | None:
             landings = [self._landings(mode, first, offsets, size) for mode, first, size in axes]
-            index = [row[0] for row in reversed(landings)]
-            return touch(Bounded(self.elements, index, landings, self.border))
+            indices = ([Landing(c)] * self.array.kind.ndim for c in self._channel_indices())
+            pairs = zip(indices, self._by_channel(self.border))
+            return touch([Bounded(self.elements, i, landings, border) for i, border in pairs])
 
         return p.branch(p.all_hold(reached), inside, outside)
 
     def sample(self, stencil: Stencil) -> list[Value]:
+        def sampled(channels: list[Source]) -> list[Value]:
+            shared = stencil.shared()
+            return [number for taps in channels for number in taps.sample(shared)]
+
         outside = partial(stencil.apply_to_constant, self.border)
         return self.p.branch(
             self.p.all_hold(self._all_inside(stencil.offsets)),
-            lambda: self._interior().sample(stencil),
-            lambda: self._near_edge(stencil.offsets, lambda taps: taps.sample(stencil), outside),
+            lambda: sampled(self._interior()),
+            lambda: self._near_edge(stencil.offsets, sampled, outside),
         )
 
     def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:
         p, offsets = self.p, stencil.offsets
         value = [part.to(self.dtype) for part in value]
 
+        def spread(channels: list[Source]) -> None:
+            shared = stencil.shared()
+            for taps, parts in zip(channels, self._by_channel(value)):
+                taps.scatter(shared, parts)
+
         def by_rows() -> None:
-            arrays.with_vector_atomics(p, lambda: self._interior().scatter(stencil, value))
+            arrays.with_vector_atomics(p, lambda: spread(self._interior()))
 
         def one_by_one() -> None:
-            self._near_edge(offsets, lambda taps: taps.scatter(stencil, value))
+            self._near_edge(offsets, spread)
 
-        if part_dtype(self.array.kind.dtype) != F32:
+        has_rows = self.elements.axes[0] == self.array.kind.ndim - 1
+        if part_dtype(self.array.kind.dtype) != F32 or not has_rows:
             return one_by_one()
-        margin = -(-_RUN_MARGIN // len(value))
+        margin = -(-_RUN_MARGIN // len(arrays.part_dtypes(self.array)))
         flag = p.all_hold(self._all_inside(offsets, margin) + arrays.takes_runs(p, self.array))
         p.branch(flag, by_rows, one_by_one)
 
@@ -138,4 +168,5 @@ class ArraySource(Source):
         return slope
 
     def packed(self, channels: Sequence[Value]) -> Symbol:
-        return ComplexValue(*channels) if len(channels) > 1 else channels[0]
+        each = [ComplexValue(*n) if len(n) > 1 else n[0] for n in self._by_channel(channels)]
+        return tuple(each) if self.channels else each[0]

@@ -1,6 +1,6 @@
 """The rules of the functions in ``nt.interp``."""
 
-from numbatex.ir.kinds import Constant, Omitted
+from numbatex.ir.kinds import Channels, Constant, Omitted
 from numbatex.ir.program import ArrayValue, HandleValue, Program, Symbol, Value
 from numbatex.rules import arguments
 from numbatex.sampling.array_source import ArraySource, precision_of
@@ -13,6 +13,7 @@ from numbatex.spec.geometry import LINEAR
 from numbatex.spec.sampler import ADDRESS_MODES
 
 _ABSENT = Constant(None)
+_MOST_CHANNELS = 64
 _USE_SLICES = (
     "nt.interp is reading a 3D texture one texel at a time. It is about twice as fast on "
     "nt.Texture(volume, sliced=True), which can have up to 2,048 slices and no mipmaps."
@@ -57,31 +58,73 @@ def _modes(p: Program, address: Symbol, axes: int) -> list[str]:
     return [str(mode) for mode in reversed(modes)]
 
 
-def _array_coordinates(p: Program, array: ArrayValue, given: dict[str, Symbol]) -> list[Value]:
-    named, axes = [name for name, value in given.items() if value != _ABSENT], array.kind.ndim
-    if named != list(arguments.AXES[: len(named)]) or len(named) != axes:
+def _channels(p: Program, channel_axis: Symbol) -> Channels | None:
+    """A shader turns the axis into ``Channels``, as only it can be compiled for their count."""
+    if channel_axis == _ABSENT:
+        return None
+    if not isinstance(channel_axis, Constant) or not isinstance(channel_axis.value, Channels):
+        p.refuse("channel_axis= is for shaders. In a kernel, pass a view such as a[:, :, c].")
+    if not 1 <= (count := channel_axis.value.count) <= _MOST_CHANNELS:
         p.refuse(
-            f"an array takes one coordinate for each axis, up to (x, y, z). This one has ndim="
-            f"{axes}, and got {len(named)}: ({', '.join(named)}). For a batch or a channel, pass a "
-            "view such as a[n] or a[:, :, c]."
+            f"the array has {count} channels, and a vector holds 1 to {_MOST_CHANNELS}. Check "
+            "channel_axis, or pass a slice of the channels."
+        )
+    return channel_axis.value
+
+
+def _each_channel(
+    p: Program, name: str, argument: Symbol, array: ArrayValue, channels: Channels | None
+) -> list[Value]:
+    items = argument if channels and isinstance(argument, tuple) else (argument,)
+    if channels and name == "border_color" and not isinstance(argument, tuple):
+        items *= channels.count
+    if channels and len(items) != channels.count:
+        shape = (len(items),) if isinstance(argument, tuple) else ()
+        p.refuse(f"{name} has the shape {shape}, and the array's channels ({channels.count},).")
+    is_complex = array.kind.dtype.kind == "c"
+    return [part for item in items for part in arguments.parts(p, name, item, is_complex)]
+
+
+def _array_coordinates(
+    p: Program, array: ArrayValue, channels: Channels | None, given: dict[str, Symbol]
+) -> list[Value]:
+    named = [name for name, value in given.items() if value != _ABSENT]
+    axes = array.kind.ndim - (channels is not None)
+    if named != list(arguments.AXES[: len(named)]) or len(named) != axes or not axes:
+        p.refuse(
+            f"an array takes one coordinate for each axis{' but channel_axis' if channels else ''}"
+            f", up to (x, y, z). This one has ndim={array.kind.ndim}, and got {len(named)}: "
+            f"({', '.join(named)}). For a batch or a channel, pass a view such as a[n] or "
+            "a[:, :, c], or in a shader give channel_axis=."
         )
     return [arguments.number(p, name, given[name]) for name in named]
 
 
+def _require_own_modes(p: Program, address: Symbol, own: tuple[str, ...]) -> None:
+    if (named := tuple(reversed(_modes(p, address, len(own))))) != own:
+        p.refuse(
+            f"address= names the modes {named}, and the texture has {own}. A texture keeps its "
+            "own: give these to nt.Texture, or leave address= out."
+        )
+
+
 def _source(
-    p: Program, tex: Symbol, address: Symbol, border: Symbol, **given: Symbol
+    p: Program, tex: Symbol, address: Symbol, border: Symbol, channel_axis: Symbol, **given: Symbol
 ) -> ArraySource | TextureSource:
+    channels = _channels(p, channel_axis)
     if isinstance(tex, ArrayValue):
-        coordinates, dtype = _array_coordinates(p, tex, given), tex.kind.dtype
+        coordinates, dtype = _array_coordinates(p, tex, channels, given), tex.kind.dtype
         colour = p.constant(0, precision_of(dtype)) if _is_omitted(border) else border
-        parts = arguments.parts(p, "border_color", colour, dtype.kind == "c")
-        return ArraySource(p, tex, coordinates, _modes(p, address, len(coordinates)), parts)
+        parts = _each_channel(p, "border_color", colour, tex, channels)
+        modes = _modes(p, address, len(coordinates))
+        return ArraySource(p, tex, coordinates, modes, parts, channels)
     if not isinstance(tex, HandleValue):
         p.refuse_argument("tex", tex, "a texture or an array of numbers")
-    for name, argument in (("address", address), ("border_color", border)):
-        if not _is_omitted(argument):
-            p.refuse(f"{name}= is for plain arrays. A texture has its own: give it to nt.Texture.")
+    if not _is_omitted(border):
+        p.refuse("border_color= is for plain arrays. A texture has its own: give it to nt.Texture.")
     source, kind = _texture_source(p, tex, given), tex.description
+    if not _is_omitted(address):
+        _require_own_modes(p, address, kind.address)
     if kind.geometry.axes == 3 and not kind.sliced and kind.channels <= 2 and gathers_well(kind):
         p.advice = _USE_SLICES
     return source
@@ -94,9 +137,10 @@ def interpolate(
     tex: Symbol,
     address: Symbol,
     border_color: Symbol,
+    channel_axis: Symbol,
     **given: Symbol,
 ) -> Symbol:
-    source = _source(p, tex, address, border_color, **given)
+    source = _source(p, tex, address, border_color, channel_axis, **given)
     if not gradient:
         return source.packed(source.sample(Stencil(p, basis, source.fractions)))
     axes = len(source.fractions)
@@ -107,16 +151,23 @@ def interpolate(
 
 
 def adjoint(
-    basis: type[Basis], p: Program, array: Symbol, value: Symbol, address: Symbol, **given: Symbol
+    basis: type[Basis],
+    p: Program,
+    array: Symbol,
+    value: Symbol,
+    address: Symbol,
+    channel_axis: Symbol,
+    **given: Symbol,
 ) -> None:
     if not isinstance(array, ArrayValue) or array.kind.dtype.kind not in "fc":
         fix = "Add into a float32 device array, and convert or copy that afterwards."
         p.refuse_argument("array", array, "a float or complex array", fix)
     if not array.kind.writable:
         p.refuse("array is read-only: pass an array that the kernel can write to.")
-    parts = arguments.parts(p, "value", value, array.kind.dtype.kind == "c")
-    coordinates = _array_coordinates(p, array, given)
-    source = ArraySource(p, array, coordinates, _modes(p, address, len(coordinates)))
+    channels = _channels(p, channel_axis)
+    parts = _each_channel(p, "value", value, array, channels)
+    coordinates = _array_coordinates(p, array, channels, given)
+    source = ArraySource(p, array, coordinates, _modes(p, address, len(coordinates)), (), channels)
     source.scatter(Stencil(p, basis, source.fractions), parts)
 
 

@@ -1,5 +1,6 @@
 """A basis applied along each axis. Axes are in the order x, y, z."""
 
+import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -70,6 +71,12 @@ class Stencil:
     ) -> None:
         self.p, self.basis, self.fractions, self.offsets = p, basis, fractions, basis.offsets
         self.derivatives = derivatives or [(0,) * len(fractions)]
+
+    def shared(self) -> "Stencil":
+        """A copy whose uses all have one set of weights. They must be on one side of any branch."""
+        shared = copy.copy(self)
+        vars(shared).update(basis=cache(self.basis), weights=cache(shared.weights))
+        return shared
 
     def apply(self, taps: Taps) -> list[Value]:
         """For each channel in turn, each of the derivatives."""

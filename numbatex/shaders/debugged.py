@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from numbatex.device import integers
 from numbatex.lifting.results import Result
@@ -33,7 +34,7 @@ def is_under_debugger() -> bool:
     return tracer is not None and not owner.__module__.startswith("coverage")
 
 
-class _Array:
+class _Array(NDArrayOperatorsMixin):
     """An array whose integers compute as they do in a compiled shader."""
 
     def __init__(self, memory: np.ndarray) -> None:
@@ -41,6 +42,14 @@ class _Array:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._memory, name)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        (target,) = options.pop("out", [None])
+        result = getattr(ufunc, method)(*map(_loaded, operands), **options)
+        if target is None:
+            return result
+        target[...] = result
+        return target
 
     def __getitem__(self, index: Any) -> Any:
         item = self._memory[index]
@@ -54,6 +63,21 @@ class _Array:
 
     def __len__(self) -> int:
         return len(self._memory)
+
+
+def _loaded(operand: Any) -> Any:
+    if not isinstance(operand, _Array):
+        return operand
+    is_narrow = operand.dtype.kind in "iu" and operand.dtype != np.uint64
+    return np.array(operand._memory, np.int64 if is_narrow else None)
+
+
+def _returned(value: Any, is_double: bool) -> Any:
+    """A vector is channels. NumPy's floats are float64 where a shader's would be weak."""
+    if not isinstance(value, np.ndarray | _Array) or value.ndim != 1:
+        return value
+    is_weak = not is_double and value.dtype in (np.float64, np.complex128)
+    return tuple(value.tolist() if is_weak else np.asarray(value))
 
 
 def _argument(given: Any) -> Any:
@@ -71,10 +95,12 @@ def _argument(given: Any) -> Any:
 def own_python(function: FunctionType, given: tuple[object, ...]) -> Callable[[Shape], Any]:
     """From an index to its element. Call it within a simulated kernel."""
     element, arguments = cuda.jit(builtins.for_shader(function, {}), device=True), _argument(given)
+    arrays = (thing for thing in flattened(given) if isinstance(thing, np.ndarray))
+    is_double = any(array.dtype in (np.float64, np.complex128) for array in arrays)
 
     def run(at: Shape) -> Any:
         integers.state.in_shader = True
-        return element(at, *arguments)
+        return _returned(element(at, *arguments), is_double)
 
     return run
 
@@ -83,8 +109,8 @@ def _dtype_of(number: Any, double: bool) -> np.dtype:
     dtype = getattr(number, "dtype", None) or np.dtype(type(number))
     if dtype.kind not in "biufc" or np.ndim(number):
         raise TypeError(
-            "a shader returns a number, a texel or a tuple of numbers on every path, or else "
-            f"nothing on every path. This one returned {number!r}."
+            "a shader returns a number, a texel, a vector or a tuple of numbers on every path, "
+            f"or else nothing on every path. This one returned {number!r}."
         )
     is_weak = type(number) in (float, complex) and not double
     return np.dtype(np.complex64 if dtype.kind == "c" else np.float32) if is_weak else dtype

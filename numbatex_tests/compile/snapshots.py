@@ -3,6 +3,7 @@
 ``python -m numbatex_tests.compile.snapshots`` rewrites the files.
 """
 
+import inspect
 import itertools
 import operator
 import re
@@ -46,6 +47,7 @@ def rule(name, function, *kinds):
 
 def call(function, *kinds):
     operation = FUNCTIONS.get(function) or OPERATORS.get(function) or ATTRIBUTES[function]
+    function = inspect.unwrap(function)
     keywords = getattr(function, "__kwdefaults__", None) or {}
     defaults = (*(getattr(function, "__defaults__", None) or ()), *keywords.values())
     missing = len(operation.parameters) - len(kinds)
@@ -239,7 +241,9 @@ class Listing:
 
     def __init__(self, program):
         self.names = {}
-        given = (f"{name}={self.show(symbol)}" for name, symbol in program.arguments.items())
+        # No kernel can pass channel_axis.
+        arguments = (pair for pair in program.arguments.items() if pair[0] != "channel_axis")
+        given = (f"{name}={self.show(symbol)}" for name, symbol in arguments)
         self.lines = [f"// {program.name}({', '.join(given)})"]
         self.add(program.steps)
         self.lines.append(f"// returns {self.show(program.result)}")

@@ -21,16 +21,16 @@ PICTURE = types.float32[:, ::1]
 
 
 class Compiled:
-    """A shader's stages for one call, whose arrays and handles have one extent on every axis."""
+    """A shader's stages for one call, whose arguments have `shapes`, or one extent throughout."""
 
-    def __init__(self, function, settings, arguments, shape, cc, extent=64):
+    def __init__(self, function, settings, arguments, shape, cc, extent=64, shapes=None):
         from numba.cuda.np.numpy_support import from_dtype
 
         from numbatex.compilers.numba_types import DIALECT
         from numbatex.shaders.kernels import ShaderKernels
 
         self.kernels, self.cc = ShaderKernels(function, settings), cc
-        shapes = [
+        shapes = shapes or [
             (extent,)
             * (kind.ndim if isinstance(kind, types.Array) else kind.description.geometry.rank)
             for kind in DIALECT.leaf_types(arguments)
@@ -57,9 +57,9 @@ class Compiled:
             return self.kernels.machine_code(*self._call).cubin
 
 
-def compiled(function, arguments, shape=(64, 64), cc=(9, 0), extent=64, **options):
+def compiled(function, arguments, shape=(64, 64), cc=(9, 0), extent=64, shapes=None, **options):
     return Compiled(
-        function, nt.shader(function, **options)._settings, arguments, shape, cc, extent
+        function, nt.shader(function, **options)._settings, arguments, shape, cc, extent, shapes
     )
 
 

@@ -347,13 +347,13 @@ def test_numbas_random_numbers(device):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("np.cross(a[0], a[1])[0]", "np.cross is not in the language"),
+        ("np.kron(a[0], a[1])[0]", "np.kron is not in the language"),
         ("np.random.random()", "random is not in the language"),
         ("random.random()", "random.random is not in the language"),
         ("np.logaddexp(u, u)", "np.logaddexp is not in the language"),
         ("sorted((u, 1))[0]", "sorted is not in the language"),
-        ("np.sqrt(a[0])", "np.sqrt takes numbers, and got an array"),
-        ("a[0] * 2", "does not apply to an array of float32 with 1 axis and 2"),
+        ("np.sqrt('two')", "np.sqrt takes numbers, and got 'two'"),
+        ("u @ 2", "@ does not apply to a float and 2"),
         ("a[u, 0]", "an index must be an integer, and is a float"),
         ("a[0, 0, 0]", "is given 3 indices"),
         ("a.ravel()", "cannot use an array's .ravel"),
