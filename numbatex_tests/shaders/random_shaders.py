@@ -4,6 +4,8 @@ An expression is made for a category, which the manual's rules must then give it
 
 I an integer, W a wide one, U a uint64, S a float32, D a float64, X a wide float, and
 s and d weak floats that go on to meet only float32 and only float64.
+
+A vector has two numbers of one category, and is a tuple in the reference.
 """
 
 import random
@@ -65,6 +67,7 @@ class Generator:
     def __init__(self, seed):
         self.random, self.helpers, self.names = random.Random(seed), [], 0
         self.variables = {category: [] for category in _PARTNERS}
+        self.vectors = {}
         self.may_stray = self.random.random() < 0.15
 
     def name(self, prefix):
@@ -179,13 +182,50 @@ class Generator:
             operands = [self.cast(category, operand) for operand in operands]
         return both(f"({{}} {symbol} {{}})", *operands)
 
+    def operation(self, category, symbol):
+        """The reference's text for that operator, with two places for its operands."""
+        if category in "IWU":
+            return f"R.integer({_ON_INTEGERS[symbol]!r}, {category != 'U'}, {{}}, {{}})"
+        return f"R.floating({_ON_FLOATS[symbol]!r}, {_type(category)}, {{}}, {{}})"
+
+    def vector(self, category, depth):
+        choice = self.random.random()
+        if category in self.vectors and choice < 0.3:
+            return both(self.vectors[category] + self.random.choice(["", "[::-1]"]))
+        if depth <= 0 or choice < 0.6:
+            items = (self.cast(category, code) for code in self.pair(category, depth - 1))
+            return self.applied("np.array([{}, {}])", "({}, {})", *items)
+        symbol = self.random.choice("+-*%")
+        operation = self.operation(category, symbol).format("a", "b")
+        is_number = choice < 0.8
+        other = (self.partner if is_number else self.vector)(category, depth - 1)
+        reference = f"tuple({operation} for a, b in zip({{}}, {'[{}] * 2' if is_number else '{}'}))"
+        return self.applied(
+            f"({{}} {symbol} {{}})", reference, self.vector(category, depth - 1), other
+        )
+
+    def of_vectors(self, category, depth):
+        choice, a = self.random.random(), self.vector(category, depth)
+        add, multiply = (self.operation(category, symbol) for symbol in "+*")
+        if choice < 0.4:
+            return both("{}[{} % 4 - 2]", a, self.expression("I", depth - 1))
+        if choice < 0.6:
+            return self.applied("np.sum({})", f"(lambda a: {add.format('a[0]', 'a[1]')})({{}})", a)
+        total = add.format(*(multiply.format(f"a[{i}]", f"b[{i}]") for i in range(2)))
+        b = self.vector(category, depth)
+        return self.applied("({} @ {})", f"(lambda a, b: {total})({{}}, {{}})", a, b)
+
     def expression(self, category, depth):
         choice = self.random.random()
         if depth <= 0 or choice < 0.2:
             return self.leaf(category, depth)
+        if choice > 0.92:
+            return self.of_vectors(category, depth - 1)
         if choice < 0.27:
             a, b = self.pair(category, depth - 1)
-            return self.cast(category, both("({} if {} else {})", a, self.condition(depth - 1), b))
+            # Without the plus, Python joins the paths of a nested choice only once.
+            chosen = both("(+({} if {} else {}))", a, self.condition(depth - 1), b)
+            return self.cast(category, chosen)
         if choice < 0.31:
             a, b = self.pair(category, depth - 1)
             return self.cast(category, both("({}, {})[at[1] % 2 - at[0] % 2]", a, b))
@@ -207,6 +247,7 @@ class Generator:
             self.name("helper"),
         )
         self.variables = {c: ["given"] if c == category else [] for c in _PARTNERS}
+        vectors, self.vectors = self.vectors, {}
         self.helpers.append(None)
         body = self.statements(2, 1, False)
         a, b = (self.cast(category, code) for code in self.pair(category, 1))
@@ -215,7 +256,7 @@ class Generator:
             both(f"def {name}(given, {PARAMETERS}):"),
             *_indented(body),
         ]
-        self.variables = outer
+        self.variables, self.vectors = outer, vectors
         return both(f"{name}({{}}, {PARAMETERS})", argument)
 
     def loop(self, depth):
@@ -260,6 +301,9 @@ class Generator:
         if choice < 0.62:
             term = both("term = {} % 100", self.expression("I", 1))
             return [term, both("counts[{}] += term", self.index(1))]
+        if choice < 0.7 and self.vectors:
+            category, variable = self.random.choice(list(self.vectors.items()))
+            return [both(f"{variable} = {{}}", self.vector(category, 2))]
         category, variable = self.random.choice(assignable)
         return [both(f"{variable} = {{}}", self.expression(category, 3))]
 
@@ -271,7 +315,12 @@ class Generator:
         for category in _PARTNERS:
             body.append(both(f"{category}0 = {{}}", self.expression(category, 1)))
             self.variables[category].append(f"{category}0")
+        for category in self.random.sample(list(_PARTNERS), 2):
+            body.append(both(f"vector_{category} = {{}}", self.vector(category, 1)))
+            self.vectors[category] = f"vector_{category}"
         body += self.statements(5, 2, False)
+        for category, vector in self.vectors.items():
+            body.append(both(f"if at[1] > 2: {category}0 = {vector}[at[1] - 3]"))
         body += [both(f"{place} = {category}0") for category, place in _OUTPUTS.items()]
         lines = [line for helper in self.helpers for line in helper]
         lines += [both(f"def shader({PARAMETERS}):"), *_indented(body)]
