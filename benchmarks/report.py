@@ -13,6 +13,7 @@ GROUPS = {
     "rotation": "Shaders with the hardware's filter",
     "interp": "Shaders with exact interpolation",
     "adjoint": "Shaders with exact interpolation",
+    "vectors": "Small arrays and random numbers in shaders",
     "checks": "What a shader's checks cost",
     "calls": "Small calls",
     "host": "Copies, mipmaps and the prefilter",

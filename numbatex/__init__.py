@@ -53,6 +53,7 @@ from numbatex.device.textures import (
     texCubemapLayeredLod,
     texCubemapLod,
 )
+from numbatex.device.uniform import uniform
 from numbatex.errors import ClosedError, DriverError, SanitizerError
 from numbatex.host.array import CudaArray, to_cuda_array
 from numbatex.host.device import allow_dynamic_shared, free_unused, limits
@@ -127,6 +128,7 @@ __all__ = [
     "texel",
     "texture_type",
     "to_cuda_array",
+    "uniform",
 ]
 
 if _typing.TYPE_CHECKING:

@@ -125,7 +125,7 @@ class Frontend:
             raise self.dialect.typing_error(error) from None
 
     def _trace(self, operation: Operation, types: Sequence[Any]) -> Program:
-        constant = (name in operation.constants for name in operation.parameters)
+        constant = (name in operation.constants for name in operation.names(len(types)))
         with self._as_typing_errors():
             return operation.trace(tuple(map(self.dialect.kind_of, types, constant)))
 
@@ -173,6 +173,7 @@ class Frontend:
         # Numba puts keyword-only arguments out of order, and `bound` has checked the call already.
         types, declared = self.types, inspect.signature(function).parameters.values()
         parameters = inspect.Signature([p.replace(kind=p.POSITIONAL_OR_KEYWORD) for p in declared])
+        is_variadic = any(p.kind is p.VAR_POSITIONAL for p in declared)
 
         class Template(self.templates.AbstractTemplate):  # type: ignore[name-defined]
             key = function
@@ -180,7 +181,8 @@ class Frontend:
         def get_call_type(context: Any, args: Any, kws: Any) -> Any:
             with self._as_typing_errors():
                 given = bound(function, args, dict(kws), types.Omitted)
-            return self.templates.signature(typer(given), *given).replace(pysig=parameters)
+            signature = self.templates.signature(typer(given), *given)
+            return signature if is_variadic else signature.replace(pysig=parameters)
 
         # Numba's own resolution would retry without literals and bury our message in candidates.
         # A subclass of Function would need a data model of its own for debug information.
@@ -270,4 +272,6 @@ def bound(
         names = ", ".join(signature.parameters)
         raise KernelMisuseError(f"{function.__name__}: {error}. It takes ({names}).") from None
     parameters = signature.parameters.values()
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):  # Such a function takes no keywords.
+        return list(args)
     return [given[p.name] if p.name in given else omitted(p.default) for p in parameters]

@@ -185,6 +185,8 @@ def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords
         fix = {"str": "Give print each part in place of an f-string."}.get(
             name, "Write it with loops, operators and the functions that it lists."
         )
+        if package == "random" or ".random" in str(type(getattr(function, "__self__", None))):
+            fix = "For random numbers, use nt.uniform(seed, at)."
         refuse(f"{name} is not in the language of shaders, which the manual describes. {fix}")
     is_plain = isinstance(function, FunctionType)
     is_helper = is_plain and package != "numba" and not numba.is_in_a_registry(function)

@@ -271,6 +271,8 @@ def _passing_nan(function: Any, on_integers: Any, p: Builder, a: Thing, b: Thing
 
 def _on_numbers(name: str, meaning: Any, p: Builder, /, *given: Thing, **keywords: Thing) -> Thing:
     operands = [p.present(thing) for thing in given]
+    if "out" in keywords or len(given) > getattr(getattr(np, name), "nin", len(given)):
+        refuse(f"in a shader, np.{name} takes no `out`. Use its result.")
     is_operator = meaning in OPERATORS and any(map(is_texel, operands))
     everything = [*operands, *keywords.values()]
     if not is_operator and any(map(grids.is_array_like, everything)):

@@ -186,6 +186,8 @@ def described(thing: Thing) -> str:
         return f"a texel of {len(thing)} channels"
     if isinstance(thing, tuple):
         return f"a tuple ({', '.join(map(described, thing))})"
+    if isinstance(thing, Listing):
+        return "a list"
     if isinstance(thing, Maybe):
         return f"{described(thing.thing)} or {thing.absent}"
     if is_constant(thing) or isinstance(thing, str | None | _Unbound):

@@ -27,9 +27,18 @@ class Operation:
     patterns: tuple[tuple[str, ...], ...] = ()
     #: Those for which the rule only explains why nothing compiles.
     refused: tuple[tuple[str, ...], ...] = ()
+    #: Whether the last parameter has a star. It takes one tuple, or else each item by itself.
+    is_variadic: bool = False
+
+    def names(self, count: int) -> tuple[str, ...]:
+        """A parameter for each of that many arguments."""
+        if not self.is_variadic:
+            return self.parameters
+        *fixed, last = self.parameters
+        return *fixed, *(f"{last}{i}" for i in range(count - len(fixed)))
 
     def trace(self, kinds: tuple[Kind, ...]) -> Program:
-        return trace(self.name, self.rule, self.parameters, kinds)
+        return trace(self.name, self.rule, self.names(len(kinds)), kinds)
 
     def __call__(self, *arguments: Any) -> Any:
         raise TypeError(f"{self.name} runs only in a shader.")
@@ -47,9 +56,15 @@ def intrinsic(
     """Make calls of a function in a kernel follow ``rule(*options, program, **arguments)``."""
 
     def register(function: Function) -> Function:
-        parameters = tuple(inspect.signature(function).parameters)
-        bound = partial(rule, *options)
-        FUNCTIONS[function] = Operation(function.__name__, bound, parameters, constants)
+        parameters = inspect.signature(function).parameters
+        is_variadic = any(one.kind is one.VAR_POSITIONAL for one in parameters.values())
+        FUNCTIONS[function] = Operation(
+            function.__name__,
+            partial(rule, *options),
+            tuple(parameters),
+            constants,
+            is_variadic=is_variadic,
+        )
         for notify in ON_NEW_FUNCTION:
             notify(function, FUNCTIONS[function])
         return function

@@ -350,6 +350,7 @@ def test_numbas_random_numbers(device):
         ("np.kron(a[0], a[1])[0]", "np.kron is not in the language"),
         ("np.random.random()", "random is not in the language"),
         ("random.random()", "random.random is not in the language"),
+        ("np.random.normal()", "use nt.uniform"),
         ("np.logaddexp(u, u)", "np.logaddexp is not in the language"),
         ("sorted((u, 1))[0]", "sorted is not in the language"),
         ("np.sqrt('two')", "np.sqrt takes numbers, and got 'two'"),

@@ -247,6 +247,8 @@ ALIASED, OF_A_VIEW = "used later under another name", "in-place operator on a vi
         ("return a[np.array([0, 1])]", "an index must be an integer, and is a vector"),
         ("return 1 if v > 0 else 0", "Use its .any() or .all()"),
         ("return math.sin(v)", "needs a real number, and got a vector of shape (3,)"),
+        ("return v[[1, 0]]", "an index must be an integer, and is a list"),
+        ("np.add(v, 1, v)", "np.add takes no `out`"),
         ("v[0] = 1", "cannot assign to an element of a vector"),
         ("v[1:] += 1", "cannot assign to an element of a vector"),
         ("w = np.array(at)\n w += 0.5", "store floats in an array of integers"),

@@ -11,7 +11,7 @@ import numpy as np
 from numbatex.ir.program import I64, ArrayValue, ComplexValue, Value
 from numbatex.lifting import arrays, extents, numbers
 from numbatex.lifting.builder import Builder
-from numbatex.lifting.numbers import FLAG, INTEGER, WEAK
+from numbatex.lifting.numbers import FLAG, WEAK
 from numbatex.lifting.symbols import (
     Identity,
     Listing,
@@ -26,7 +26,7 @@ from numbatex.spec.geometry import Shape
 
 Grid = np.ndarray
 MOST_ELEMENTS = 64
-_PYTHON_TYPES = {FLAG: bool, INTEGER: int, WEAK: float}
+_PYTHON_TYPES = {FLAG: bool, WEAK: float}
 
 
 def is_array(thing: Thing) -> bool:
@@ -107,7 +107,7 @@ def _of_one_type(p: Builder, items: list[Thing]) -> list[Thing]:
         common = numbers.float_type(p, [part for pair in pairs for part in pair])
         return [ComplexValue(*(numbers.cast(p, part, common) for part in pair)) for pair in pairs]
     common = numbers.common_type(p, items)
-    # Python's own numbers stay constants, so that arithmetic on them still folds.
+    # Python's own floats stay constants, so that arithmetic on them folds. Integers must wrap.
     return [
         _PYTHON_TYPES[common](item)
         if common in _PYTHON_TYPES and not isinstance(item, Value) and abs(item) < 2**63

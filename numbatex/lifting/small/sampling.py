@@ -61,7 +61,11 @@ def call(
         function, given, keywords, lambda thing: _coordinates(p, thing)
     )
     operation = FUNCTIONS[function]
-    arguments = dict(zip(operation.parameters, bound(function, given, keywords, Constant)))
+    ordered = bound(function, given, keywords, Constant)
+    if operation.is_variadic:
+        last, name = len(operation.parameters) - 1, operation.parameters[-1]
+        ordered[last:] = [tuple(grids.as_tuple(p, thing, name) for thing in ordered[last:])]
+    arguments = dict(zip(operation.parameters, ordered))
     for name, thing in arguments.items():
         if isinstance(thing, SmallArray) or name in VECTOR_PARAMETERS:
             arguments[name] = grids.as_tuple(p, thing, name)
