@@ -170,6 +170,11 @@ def parsed(raw: Sequence[Any], device: int) -> list[Form]:
     return [take(first, remaining) for first in remaining]
 
 
+def value_count(form: Form) -> int:
+    """How many of a reading's values belong to a form that is no tuple."""
+    return 2 if isinstance(form, np.dtype) and form.kind == "c" else 1
+
+
 def flattened(forms: Sequence[Form]) -> Iterator[Form]:
     for form in forms:
         yield from flattened(form.items) if isinstance(form, TupleForm) else [form]

@@ -41,6 +41,16 @@ class _Interpreter(interpreter.Interpreter):
             return self.current_scope.define(name, self.loc)
 
 
+def _join_long_headers(blocks: dict[int, Any]) -> None:
+    """A long ``for`` loop starts with a prefix for its jump, which Numba makes a block of."""
+    targets = Counter(label for b in blocks.values() for label in b.terminator.get_targets())
+    for label, block in list(blocks.items()):
+        if len(block.body) == 1 and isinstance(end := block.terminator, ir.Jump):
+            is_header = end.target in blocks and any(blocks[end.target].find_exprs("iternext"))
+            if is_header and targets[end.target] == 1:
+                blocks[label] = blocks.pop(end.target)
+
+
 def _read(code: CodeType) -> tuple[inspect.Signature, dict[int, Any]]:
     if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise KernelMisuseError("a shader cannot use a generator. Write a for loop.")
@@ -54,6 +64,7 @@ def _read(code: CodeType) -> tuple[inspect.Signature, dict[int, Any]]:
     except (errors.NumbaError, errors.UnsupportedBytecodeError, NotImplementedError) as error:
         reason = str(error).strip().partition("\n")[0].partition(" Raised from")[0]
         raise KernelMisuseError(f"Numba cannot read this function's bytecode: {reason}") from None
+    _join_long_headers(blocks)
     return inspect.signature(blank), blocks
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numba import cuda
 
 from numbatex.ir.kinds import Array
-from numbatex.ir.program import F32, I32, U64, WHOLE_ARRAY, ArrayValue, Value, kind_of
+from numbatex.ir.program import I32, U64, WHOLE_ARRAY, ArrayValue, Value, kind_of
 from numbatex.ir.texel import packed
 from numbatex.lifting import arrays, atomics, intrinsics, numbers, unseen
 from numbatex.lifting.builder import Builder
@@ -71,8 +71,9 @@ def _past_the_cache(p: Builder, array: Thing, i: Thing) -> Value:
 
 
 def _shuffle(p: Builder, mask: Thing, value: Thing, lane_mask: Thing) -> Value:
-    inputs = [numbers.cast(p, value, SINGLE), numbers.cast(p, lane_mask, NumberType(Value, I32))]
-    return p.emit("shuffle", inputs, [F32])[0]
+    own = numbers.cast(p, value, NumberType(Value, numbers.type_of(value).dtype))
+    inputs = [own, numbers.cast(p, lane_mask, NumberType(Value, I32))]
+    return p.emit("shuffle", inputs, [own.dtype])[0]
 
 
 def shared_array(p: Builder, dtype: Thing, shape: Thing, alignment: Thing = None) -> ArrayValue:

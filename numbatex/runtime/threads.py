@@ -62,7 +62,7 @@ def submit(work: Callable[..., object], *arguments: object) -> Future[object]:
     return _pool.submit(partial(work, *arguments))
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     """What ``numba.get_num_threads()`` gives, without starting Numba's pool as that does."""
     try:
         numba.threading_layer()
@@ -71,9 +71,13 @@ def _thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-def in_pieces(work: Callable[[int, int], object], count: int, least: int = 1) -> None:
+def in_pieces(
+    work: Callable[[int, int], object], count: int, least: int = 1, most_threads: int | None = None
+) -> None:
     """Call ``work(start, stop)`` over ``range(count)``, in pieces of ``least`` or more."""
-    threads = min(_thread_count(), count // least) if count >= 2 * least else 1
+    threads = (
+        min(thread_count(), count // least, most_threads or count) if count >= 2 * least else 1
+    )
     if threads < 2:
         work(0, count)
         return

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from numbatex.runtime import threads, views
 from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.runtime.plans import Cache
 from numbatex.runtime.views import DeviceView
-from numbatex.shaders import host_arguments, new_arrays, outputs, overlaps
-from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders import host_arguments, new_arrays, outputs, overlaps, sums
+from numbatex.shaders.cpu_kernels import READS_PER_PIECE, CpuKernels, Loop
+from numbatex.shaders.cpu_sweeps import CpuSweep
 from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options, flattened
@@ -24,8 +26,6 @@ from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Source
 from numbatex.spec.geometry import Shape
 
-#: Handing work to another thread costs about as much as this many reads.
-_READS_PER_PIECE = 1 << 14
 _NUMBERS = "?bBhHiIlLqQefdFD"
 
 
@@ -80,7 +80,7 @@ class CpuShader:
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self._kernels, self._settings = self.kernels_class(source, settings), settings
-        self._calls = Cache[tuple[Outline, Loop | None]]()
+        self._calls = Cache[tuple[Outline, Loop | CpuSweep | None]]()
         self._copiers: dict[int | None, CpuShader] = {}
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
@@ -126,28 +126,51 @@ class CpuShader:
             shape, dtype, filling = call.stand_in
             separate = self._call(given, np.empty(shape, dtype), filling)
             self._copy(separate, filling, whole, options.channel_axis)
+        elif isinstance(loop, CpuSweep):
+            target, rest = (None, arguments) if out is None else (arguments[0], arguments[1:])
+            loop.run(rest, target, partial(self._share, arguments), _finish)
         elif loop:
             self._run(call, loop, arguments)
         return out
+
+    def _share(
+        self,
+        arguments: tuple[object, ...],
+        work: Callable[[int, int], object],
+        count: int,
+        most: int,
+    ) -> None:
+        threads.in_pieces(work, count, most_threads=most)
 
     def _run(self, call: Outline, loop: Loop, arguments: tuple[object, ...]) -> None:
         shape, reads = call.shape, self._settings.reads or call.element.reads
         threads.in_pieces(
             lambda start, stop: loop((shape, start, stop, *arguments)),
             math.prod(shape),
-            max(_READS_PER_PIECE // max(reads, 1), 1),
+            max(READS_PER_PIECE // max(reads, 1), 1),
         )
 
     def _new_call(
         self, given: tuple[object, ...], out: Any, options: Options
-    ) -> tuple[Outline, Loop | None]:
+    ) -> tuple[Outline, Loop | CpuSweep | None]:
         kinds, target = tuple(map(type_of, given)), host_arguments.as_target(out)
         memory = list(_memory(given if out is None else (out, *given)))
         call = outline(self._kernels, given, kinds, target, memory, options)
-        if not call.has_work:
+        if not call.has_work and not call.reduction:
             return call, None
         outs = () if out is None else (type_of(host_arguments.channels_last(out, options)),)
+        if call.reduction or call.sums:
+            return call, CpuSweep(self._kernels, call, outs, options.deterministic)
         return call, self._kernels.loop(call.element, call.verdicts, outs)
+
+
+@cache
+def _finisher() -> CpuShader:
+    return CpuShader(*sums.finishing(False))
+
+
+def _finish(arguments: tuple[object, ...], count: int) -> None:
+    _finisher().call(arguments, None, Options((count,), None, None), None)
 
 
 def _out_needs_copy(clashes: Overlaps, arguments: tuple[object, ...]) -> bool:

@@ -12,8 +12,11 @@ from numbatex.compilers.njit.emitter import DIALECT
 from numbatex.internals.numba import CpuCode, compiled_entry, has_own_typing
 from numbatex.lifting.results import Element, Types
 from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
+from numbatex.shaders.sweeps import Sweep
 
-#: It takes one tuple: the shape, the first element and the end, any ``out``, and the arguments.
+#: Handing work to another thread costs about as much as this many reads.
+READS_PER_PIECE = 1 << 14
+#: It takes its frame's arguments as one tuple.
 Loop = Callable[[tuple[Any, ...]], None]
 
 
@@ -53,12 +56,27 @@ class CpuKernels(Specialisations):
         def make() -> CpuCode:
             from numbatex.shaders.frame_code import cpu_frame
 
-            register_njit()
             frame = cpu_frame(self.parts(element, verdicts), len(outs))
-            signature = (types.Tuple(everything),)
-            return self._with_frame(
-                frame, everything, lambda: compiled_entry(shader, signature, element.calls_unseen)
-            )
+            return self._compiled(frame, everything, element)
 
         entry: Loop = self._code_for(make, element, verdicts, outs).entry
         return entry
+
+    def sweep_types(self, element: Element, outs: Types) -> Types:
+        shape, boxes = (types.UniTuple(types.int64, count) for count in (element.rank, 3))
+        return shape, self.sizes_type(element.rank), boxes, *outs, *element.types
+
+    def sweep(self, element: Element, verdicts: Verdicts, sweep: Sweep, outs: Types) -> Loop:
+        def make() -> CpuCode:
+            frame = self.sweep_frame(self.parts(element, verdicts).element, sweep, len(outs), False)
+            return self._compiled(frame, self.sweep_types(element, outs), element)
+
+        entry: Loop = self._code_for(make, element, verdicts, outs, sweep).entry
+        return entry
+
+    def _compiled(self, frame: Callable[..., None], everything: Types, element: Element) -> CpuCode:
+        register_njit()
+        signature = (types.Tuple(everything),)
+        return self._with_frame(
+            frame, everything, lambda: compiled_entry(shader, signature, element.calls_unseen)
+        )

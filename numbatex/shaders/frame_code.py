@@ -54,7 +54,7 @@ assume_extents = Builtin(_assume_extents)
 small = Builtin(lambda p, number: numbers.alike(p, "small", [number], INTEGER))
 
 
-def _store(outs: tuple[Any, ...], at: Index, value: Any) -> None:
+def store(outs: tuple[Any, ...], at: Index, value: Any) -> None:
     """An array has its channels last, if it has any."""
     place: tuple[Any, ...] = ()
     for i in at:
@@ -166,7 +166,7 @@ def gpu_frame(frame: Frame, parts: Parts, out_count: int) -> Callable[..., None]
         if not is_done:
             return False
         for at, value in made:
-            _store(outs, at, value)
+            store(outs, at, value)
         return True
 
     def kernel(shape: Index, first: Index, extents: Index, *rest: Any) -> None:
@@ -190,7 +190,7 @@ def gpu_frame(frame: Frame, parts: Parts, out_count: int) -> Callable[..., None]
                 corner = (*corner[:-1], small(min(corner[-1], shape[-1] - 1)))
         while start < end:
             at = at_of(shape, corner, start)
-            _store(outs, at, element(at, *given))
+            store(outs, at, element(at, *given))
             if len(each) == 1:
                 return
             start = narrowed(start + step)
@@ -218,7 +218,7 @@ def cpu_frame(parts: Parts, out_count: int) -> Callable[..., None]:
                     value, is_done = shortcut(at, *given)
                     if not is_done:
                         value = element(at, *given)
-                _store(outs, at, value)
+                store(outs, at, value)
             start += end - first
 
     return loop

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from cuda.bindings import driver as cu
 from numba import cuda
 
@@ -26,13 +25,14 @@ from numbatex.launch.arguments import (
 )
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
+from numbatex.lifting.results import Element
 from numbatex.runtime import streams
 from numbatex.runtime.adapters import OTHER
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView, packed_strides
-from numbatex.shaders import frames, new_arrays, outputs, overlaps
+from numbatex.shaders import frames, gpu_sweeps, new_arrays, outputs, overlaps
 from numbatex.shaders.frames import extent_count
 from numbatex.shaders.gpu_memory import GpuMaker
 from numbatex.shaders.kernels import MachineCode, ShaderKernels
@@ -42,6 +42,9 @@ from numbatex.shaders.outputs import Options
 from numbatex.shaders.overlaps import Memory, Overlaps
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Source
+from numbatex.shaders.specialisations import Verdicts
+from numbatex.shaders.sweeps import Sizes, Sweep
+from numbatex.spec.geometry import Shape
 
 
 class _Call(NamedTuple):
@@ -83,7 +86,7 @@ def _memory(forms: Sequence[Form]) -> Iterator[Memory | None]:
             handles += 1
         else:
             yield Memory(_layout(form), form.shape, values) if isinstance(form, ArrayForm) else None
-        values += 2 if isinstance(form, np.dtype) and form.kind == "c" else 1
+        values += arguments.value_count(form)
 
 
 def _layout(form: ArrayForm) -> DeviceView:
@@ -177,7 +180,10 @@ class GpuShader:
             found = outline(self._kernels, given, _types(forms), target, memory, options)
             if found.view and isinstance(outs[0], ArrayForm):
                 outs = [outs[0]._replace(shape=found.view.shape, strides=found.view.strides)]
-            plan = Plan(self._launches(found, outs, forms) if found.has_work else [])
+            if found.reduction or found.sums:
+                plan = gpu_sweeps.planned(self, _helper, found, queue, outs, forms)
+            else:
+                plan = Plan(self._launches(found, outs, forms) if found.has_work else [])
         leaves = list(flattened(forms))
         changed = [*((form, -1) for form in outs), *((leaves[i], i) for i in found.written)]
         written = tuple(
@@ -197,9 +203,7 @@ class GpuShader:
         for message in self._kernels.advice(element, out_types):
             advise(message)
         function, lead = self._loaded(code), frames.lead(frame, shape, device.MULTIPROCESSOR_COUNT)
-        handles = (f for f in forms if isinstance(f, HandleForm) and extent_count(f.description))
-        rest = [Parameter("i", extent) for handle in handles for extent in handle.shape]
-        rest += parameters.of_kernel(DIALECT, outs + forms, out_types + element.types)
+        rest = _parameters(element, outs, forms)
         return [
             Launch(
                 PackedLaunch(
@@ -210,6 +214,31 @@ class GpuShader:
             for grid, first in frames.launches(frame, shape)
         ]
 
+    def sweep(
+        self,
+        found: Outline | None,
+        sweep: Sweep,
+        shape: Shape,
+        sizes: Sizes,
+        outs: Sequence[Form],
+        forms: Sequence[Form],
+    ) -> Launch:
+        """One of the library's own shaders needs no outline."""
+        element = found.element if found else self._kernels.element(len(shape), _types(forms), None)
+        function = self._sweep_function(element, found and found.verdicts, sweep, _types(outs))
+        numbers = [Parameter("q", number) for number in outputs.flattened((shape, sizes))]
+        packed = PackedLaunch(function, numbers + _parameters(element, outs, forms))
+        return Launch(packed, (math.prod(sizes.counts), 1, 1, frames.THREADS, 1, 1))
+
+    def _sweep_function(
+        self, element: Element, verdicts: Verdicts, sweep: Sweep, outs: tuple[Any, ...]
+    ) -> Function:
+        cc = tuple(cuda.get_current_device().compute_capability)
+        code = self._kernels.machine_code(element, verdicts, sweep, outs, cc)
+        for message in self._kernels.advice(element, ()):
+            advise(message)
+        return self._loaded(code)
+
     def _loaded(self, code: MachineCode) -> Function:
         gpu = current_gpu()
         key = gpu.identity, code.cubin
@@ -219,6 +248,17 @@ class GpuShader:
             handle = call(cu.cuModuleGetFunction, module.handle, code.entry.encode())
             self._functions[key] = Function(handle, module)
         return self._functions[key]
+
+
+#: One of the library's own shaders, which every call shares.
+_helper = cache(GpuShader)
+
+
+def _parameters(element: Element, outs: Sequence[Form], forms: Sequence[Form]) -> list[Parameter]:
+    """Those that follow a frame's own numbers."""
+    handles = (f for f in forms if isinstance(f, HandleForm) and extent_count(f.description))
+    extents = [Parameter("i", extent) for handle in handles for extent in handle.shape]
+    return extents + parameters.of_kernel(DIALECT, [*outs, *forms], _types(outs) + element.types)
 
 
 def _types(forms: Sequence[Form]) -> tuple[Any, ...]:

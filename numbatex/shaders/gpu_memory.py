@@ -1,17 +1,54 @@
 """The memory that a call on a GPU makes for itself."""
 
 import math
+from contextlib import ExitStack
 
 import numpy as np
 from cuda.bindings import driver as cu
 
 from numbatex.host.contexts import gpu_context
+from numbatex.host.gpu.current import current_gpu
+from numbatex.host.gpu.device import Gpu
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import driver, streams
 from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.runtime.adapters.base import Array
+from numbatex.runtime.driver import RelaxedCapture
+from numbatex.runtime.plans import Step
 from numbatex.runtime.views import address_of
 from numbatex.spec.geometry import Shape
+
+
+class Scratch:
+    """Device memory that goes back to the pool, in its stream's order, when it is dropped."""
+
+    def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
+        self._stack = ExitStack()
+        with RelaxedCapture():
+            self.pointer = self._stack.enter_context(gpu.scratch(max(nbytes, 1), stream))
+
+    def __del__(self) -> None:
+        self._stack.close()
+
+
+def temporary(queue: Queue, nbytes: int, zeroed: int) -> Step:
+    """A plan's step that makes that many bytes, of which the first are zeros."""
+    gpu, library, device = current_gpu(), queue.library, queue.device
+    shape, byte = (max(nbytes, 1),), np.dtype(np.uint8)
+    allocate = library.allocator(shape, byte, device) if library.has_streams else None
+
+    def step(values: object, stream: int) -> tuple[Array, int]:
+        is_safe = library.serves_graphs or not (stream and driver.is_capturing(stream))
+        if allocate and is_safe and stream == library.current_stream(device):
+            owner, address = allocate()  # This is quicker than the driver's pool.
+        else:
+            owner = Scratch(gpu, nbytes, stream)
+            address = owner.pointer
+        if zeroed:
+            driver.call(cu.cuMemsetD8Async, address, 0, zeroed, stream)
+        return owner, address
+
+    return step
 
 
 class GpuMaker:

@@ -15,6 +15,7 @@ from numbatex.lifting.results import Element, Types
 from numbatex.shaders import frames
 from numbatex.shaders.frames import Frame, extent_count
 from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
+from numbatex.shaders.sweeps import Sweep
 from numbatex.spec.geometry import Shape
 
 
@@ -82,31 +83,53 @@ class ShaderKernels(Specialisations):
             "np.float32 there, or pass precision=np.float64 if it is meant.",
         ]
 
-    def ptx(
-        self, element: Element, verdicts: Verdicts, frame: Frame, outs: Types, cc: tuple[int, int]
-    ) -> str:
-        """``outs`` is empty for a function that returns nothing."""
+    def framed(
+        self, element: Element, verdicts: Verdicts, frame: Frame | Sweep, outs: Types
+    ) -> tuple[Callable[..., None], Types]:
+        """The kernel's code, and the types of its arguments."""
         from numbatex.shaders.frame_code import gpu_frame
 
         parts, given = self.parts(element, verdicts), element.types
+        if isinstance(frame, Frame):
+            code, sizes = gpu_frame(frame, parts, len(outs)), types.UniTuple(types.int64, 5)
+        else:
+            code = self.sweep_frame(parts.element, frame, len(outs), on_gpu=True)
+            sizes = self.sizes_type(frame.rank)
         handles = (kind for kind in given if isinstance(kind, DIALECT.HandleType))
         count = sum(extent_count(handle.description) for handle in handles)
-        sizes = types.UniTuple(types.int64, frame.rank), types.UniTuple(types.int64, 5)
-        everything = *sizes, types.BaseTuple.from_types([types.int32] * count), *outs, *given
+        extents = types.BaseTuple.from_types([types.int32] * count)
+        return code, (types.UniTuple(types.int64, frame.rank), sizes, extents, *outs, *given)
+
+    def ptx(
+        self,
+        element: Element,
+        verdicts: Verdicts,
+        frame: Frame | Sweep,
+        outs: Types,
+        cc: tuple[int, int],
+    ) -> str:
+        """``outs`` is empty for a function that returns nothing."""
+        code, everything = self.framed(element, verdicts, frame, outs)
+        resident = frame.resident_blocks if isinstance(frame, Frame) else 0
         # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
-        resident = min(frame.resident_blocks, 4) if cc == (7, 5) else frame.resident_blocks
+        resident = min(resident, 4) if cc == (7, 5) else resident
         bounds = (frames.THREADS, resident) if resident else frames.THREADS
         options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds, "debug": False}
         signature = (types.Tuple(everything),)
         text: str = self._with_frame(
-            gpu_frame(frame, parts, len(outs)),
+            code,
             everything,
             lambda: cuda.compile_ptx(shader, signature, cc=cc, **options)[0],
         )
         return text.rstrip("\0")
 
     def machine_code(
-        self, element: Element, verdicts: Verdicts, frame: Frame, outs: Types, cc: tuple[int, int]
+        self,
+        element: Element,
+        verdicts: Verdicts,
+        frame: Frame | Sweep,
+        outs: Types,
+        cc: tuple[int, int],
     ) -> MachineCode:
         def make() -> MachineCode:
             ptx = self.ptx(element, verdicts, frame, outs, cc)

@@ -1,17 +1,21 @@
 """What a call's forms decide on any device: its shape, its program, its checks and its writes."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from numbatex.host.texture import Surface
 from numbatex.lifting.results import Element, Types, Use
 from numbatex.runtime.views import DeviceView
-from numbatex.shaders import new_arrays, outputs
+from numbatex.shaders import new_arrays, outputs, reductions, sums
 from numbatex.shaders.new_arrays import Making
 from numbatex.shaders.outputs import NewArray, Options
 from numbatex.shaders.overlaps import OUT, Memory, Operand, Overlaps
+from numbatex.shaders.reductions import Reduction
 from numbatex.shaders.sources import parameters_of
 from numbatex.shaders.specialisations import Specialisations, Verdicts
+from numbatex.shaders.sums import Summed, Sums
 from numbatex.spec.geometry import Shape
 
 
@@ -29,6 +33,12 @@ class Outline(NamedTuple):
     overlaps: Overlaps | None = None
     #: The places of the arguments that are written, once tuples have been flattened.
     written: tuple[int, ...] = ()
+    reduction: Reduction | None = None
+    sums: Sums | None = None
+
+
+#: From the length of ``at``, and the dtype that the result is stored as.
+_ElementFor = Callable[[int, np.dtype | None], Element]
 
 
 def _names(name: str, given: object) -> Iterator[str]:
@@ -37,6 +47,52 @@ def _names(name: str, given: object) -> Iterator[str]:
             yield from _names(f"{name}[{i}]", item)
     else:
         yield name
+
+
+def _of_elements(
+    element_for: _ElementFor,
+    given: tuple[object, ...],
+    out: Surface | DeviceView | None,
+    options: Options,
+) -> Outline:
+    if out is None:
+        shape, view, stand_in = outputs.new_shape(options), None, None
+        element = element_for(len(shape), options.dtype)
+        making = new_arrays.making(given, outputs.new_array(shape, element.result, options))
+    else:
+        shape, view = outputs.checked_out(out, options)
+        element = element_for(len(shape), out.dtype)
+        outputs.require_fit(element.result, view or out, shape)
+        making = new_arrays.making(given, None)
+        stand_in = outputs.stand_in(shape, element.result, out.dtype, options)
+    return Outline(element, shape, making, stand_in, view, 0 not in shape and not making)
+
+
+def _of_reduction(
+    element_for: _ElementFor,
+    given: tuple[object, ...],
+    out: Surface | DeviceView | None,
+    options: Options,
+) -> Outline:
+    shape = reductions.shape_of(options, out)
+    stored = reductions.stored_as(options.dtype if out is None else out.dtype)
+    element = element_for(len(shape), stored)
+    reduction = reductions.reduction(options, shape, element.result, stored)
+    assert element.result is not None
+    if isinstance(out, DeviceView):
+        new, view = None, reductions.checked_out(reduction, element.result, out, options)
+    else:
+        new, view = reductions.new_array(reduction, element.result, options), None
+    if making := new_arrays.making(given, new):
+        return Outline(element, shape, making, None, view, False)
+    reductions.warn_if_empty(reduction)
+    return Outline(element, shape, None, None, view, 0 not in shape, reduction=reduction)
+
+
+def _as_summed(place: int, memory: Memory, kind: Any) -> Summed | None:
+    if not isinstance(memory.layout, DeviceView) or memory.layout.dtype.kind not in "iufc":
+        return None
+    return Summed(place, memory.shape, memory.layout.dtype, kind.layout == "F")
 
 
 def outline(
@@ -48,38 +104,38 @@ def outline(
     options: Options,
 ) -> Outline:
     """``memory`` describes any ``out``, and then each flattened argument but for the numbers."""
-    shapes = [one.shape for one in (memory if out is None else memory[1:]) if one]
-    if out is None:
-        shape, view = outputs.new_shape(options), None
-        element = kernels.element(len(shape), types, options.dtype, shapes)
-        making = new_arrays.making(given, outputs.new_array(shape, element.result, options))
-        stand_in = None
-    else:
-        shape, view = outputs.checked_out(out, options)
-        element = kernels.element(len(shape), types, out.dtype, shapes)
-        outputs.require_fit(element.result, view or out, shape)
-        making = new_arrays.making(given, None)
-        stand_in = outputs.stand_in(shape, element.result, out.dtype, options)
-    found = Outline(element, shape, making, stand_in, view, 0 not in shape and not making)
+    arguments = memory if out is None else memory[1:]
+    present = [(place, one) for place, one in enumerate(arguments) if one]
+    shapes = [one.shape for _, one in present]
+
+    def element_for(rank: int, stored: np.dtype | None) -> Element:
+        return kernels.element(rank, types, stored, shapes)
+
+    found = (_of_reduction if options.reduce else _of_elements)(element_for, given, out, options)
     if kernels.settings.is_own:
         return found
 
+    element, shape = found.element, found.shape
     names = [name for pair in zip(parameters_of(kernels.source), given) for name in _names(*pair)]
-    arguments = memory[len(memory) - len(names) :]
-    present = [(place, one) for place, one in enumerate(arguments) if one]
     for (place, _), use in zip(present, element.uses):
-        if use.loads and making and place in making.places:
+        if use.loads and found.making and place in found.making.places:
             raise TypeError(
                 f"the shader reads {names[place]}, and an nt.Output can only be stored to or added "
                 "into. Keep the value in a variable, or pass an array of your own."
             )
     if not found.has_work:
         return found
-    verdicts = kernels.verdicts(element, shape, shapes)
-    operands = [Operand(names[i], use, one) for (i, one), use in zip(present, element.uses)]
-    written = tuple(i for (i, _), use in zip(present, element.uses) if use.writes)
-    if out is not None and (target := memory[0]):
+    verdicts, kinds = kernels.verdicts(element, shape, shapes), [*kernels.dialect.leaf_types(types)]
+    arrays = [_as_summed(place, one, kinds[place]) for place, one in present]
+    summed = sums.chosen(element, shape, arrays, options, not kernels.dialect.is_cpu)
+    waiting = {array.place for array in summed.arrays} if summed else set()
+    uses = list(zip(present, element.uses))
+    operands = [Operand(names[i], use, one, i in waiting) for (i, one), use in uses]
+    written = tuple(i for (i, _), use in uses if use.writes)
+    # A reduction stores nothing until every element has been made.
+    if out is not None and (target := memory[0]) and not found.reduction:
         every_element = Use(False, True, tuple(range(len(shape))))
-        operands.append(Operand(OUT, every_element, target._replace(layout=view or target.layout)))
+        layout = found.view or target.layout
+        operands.append(Operand(OUT, every_element, target._replace(layout=layout)))
     clashes = Overlaps(operands) or None
-    return found._replace(verdicts=verdicts, overlaps=clashes, written=written)
+    return found._replace(verdicts=verdicts, overlaps=clashes, written=written, sums=summed)

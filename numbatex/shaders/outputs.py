@@ -35,8 +35,8 @@ class Options(NamedTuple):
     axis: Shape | None = None
     #: Whether adding floats must give the same bits on every run.
     deterministic: bool = False
-    #: The places, among the flattened arguments, of those whose first axis is a hidden batch's.
-    batched: tuple[int, ...] = ()
+    #: Whether each addition must reach its array before the shader goes on.
+    adds_at_once: bool = False
 
 
 #: The shape and the dtype of an ``out`` that a call makes, and the options that fill it.
@@ -111,6 +111,26 @@ def not_an_output(out: object) -> TypeError:
     return TypeError(f"out must be an array or a Surface, and is a {type(out).__name__}. {fix}.")
 
 
+def _require_dtype(out: Surface | DeviceView, options: Options) -> None:
+    if options.dtype is not None and formats.as_dtype(options.dtype) != out.dtype:
+        raise TypeError(f"dtype={options.dtype!r} disagrees with out's, {out.dtype}. Leave it out.")
+
+
+def checked_array(out: DeviceView, options: Options) -> tuple[Shape, DeviceView]:
+    """Its shape without any channels, and its view with those last."""
+    formats.require_numbers(out.dtype)
+    if is_read_only(out) and 0 not in out.shape:
+        raise ValueError(
+            "out is read-only or repeats its elements, as a broadcast does: pass an array "
+            "that can be written, or shape= for a new one."
+        )
+    _require_dtype(out, options)
+    if options.channel_axis is None:
+        return out.shape, out
+    view = views.channels_last(out, options.channel_axis)
+    return view.shape[:-1], view
+
+
 def checked_out(out: Surface | DeviceView, options: Options) -> tuple[Shape, DeviceView | None]:
     """The shape to run over, and an array's view with any channels last."""
     view = None
@@ -118,23 +138,14 @@ def checked_out(out: Surface | DeviceView, options: Options) -> tuple[Shape, Dev
         if options.channel_axis not in (None, -1, len(out.shape)):
             raise ValueError("channel_axis= does not apply to a Surface: leave it out.")
         shape = out.shape
+        _require_dtype(out, options)
     else:
-        formats.require_numbers(out.dtype)
-        if is_read_only(out) and 0 not in out.shape:
-            raise ValueError(
-                "out is read-only or repeats its elements, as a broadcast does: pass an array "
-                "that can be written, or shape= for a new one."
-            )
-        has_channels = options.channel_axis is not None
-        view = views.channels_last(out, options.channel_axis) if has_channels else out
-        shape = view.shape[:-1] if has_channels else view.shape
+        shape, view = checked_array(out, options)
     if options.shape is not None and checked_shape(options.shape) != shape:
         raise ValueError(
             f"shape={options.shape!r} disagrees with out, whose shape is {shape} without its "
             "channels. Leave shape= out."
         )
-    if options.dtype is not None and formats.as_dtype(options.dtype) != out.dtype:
-        raise TypeError(f"dtype={options.dtype!r} disagrees with out's, {out.dtype}. Leave it out.")
     return checked_shape(shape), view
 
 

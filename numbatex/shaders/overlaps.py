@@ -40,9 +40,13 @@ class Memory(NamedTuple):
     in_place: bool = False
 
 
+class SeenWhileSummed(Exception):
+    """An array's additions would wait in totals, while the shader reaches it by another name."""
+
+
 class Operand:
-    def __init__(self, name: str, use: Use, memory: Memory) -> None:
-        self.name, self.use = name, use
+    def __init__(self, name: str, use: Use, memory: Memory, is_summed: bool = False) -> None:
+        self.name, self.use, self.is_summed = name, use, is_summed
         self.layout, _, self.place, self.in_place = memory
 
     def at(self, address: int) -> DeviceView:
@@ -84,6 +88,8 @@ def _under_texture(written: Operand, texture: Operand) -> ValueError:
 def _is_read_from(written: Operand, other: Operand, is_at_same_address: bool) -> bool:
     """Given that the two overlap. It is True if ``out`` needs a copy, and any other raises."""
     if is_at_same_address and _by_element(written) == _by_element(other):
+        if written.is_summed or other.is_summed:
+            raise SeenWhileSummed
         return False
     if written.name == OUT:
         return True

@@ -2,19 +2,24 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Protocol, overload
+from typing import Any, Literal, Protocol, overload
 
 import numpy as np
 
 from numbatex.handle import CPU, SIMULATED, Device
 from numbatex.host import contexts
 from numbatex.host.array import Integers
-from numbatex.shaders import placement
+from numbatex.runtime.adapters import TORCH
+from numbatex.shaders import placement, reductions
+from numbatex.shaders.new_arrays import library_of
 from numbatex.shaders.outputs import Options
+from numbatex.shaders.overlaps import SeenWhileSummed
 from numbatex.shaders.settings import Settings, checked_settings
 from numbatex.shaders.sources import Source, function_of, parameters_of
+from numbatex.shaders.sums import NotDeterministicError
 from numbatex.spec import checks
 from numbatex.spec.formats import as_dtype
 
@@ -59,6 +64,8 @@ class Shader:
         shape: Integers | None = None,
         dtype: Any = None,
         channel_axis: int | None = None,
+        reduce: Literal["sum", "mean", "min", "max"] | None = None,
+        axis: Integers | None = None,
         device: Device = None,
         stream: object = None,
         **others: object,
@@ -67,10 +74,14 @@ class Shader:
         if others or len(arguments) != self._count:
             arguments = self._completed(arguments, others)
         options = _NO_OPTIONS
-        if not (shape is dtype is channel_axis is None):
-            extents = None if shape is None else checks.integers("shape", shape)
-            axis = None if channel_axis is None else checks.integer("channel_axis", channel_axis)
-            options = Options(extents, None if dtype is None else as_dtype(dtype), axis)
+        if not (shape is dtype is channel_axis is reduce is axis is None):
+            options = Options(
+                None if shape is None else checks.integers("shape", shape),
+                None if dtype is None else as_dtype(dtype),
+                None if channel_axis is None else checks.integer("channel_axis", channel_axis),
+                None if reduce is axis is None else reductions.checked_operation(reduce, axis),
+                None if axis is None else checks.integers("axis", axis),
+            )
         return self.run(arguments, out, options, device, stream)
 
     def run(
@@ -85,6 +96,29 @@ class Shader:
 
         :meta private:
         """
+        is_asked = not options.deterministic and TORCH.wants_determinism()
+        if is_asked and library_of((out, *arguments), on_gpu=False) is TORCH:
+            try:
+                return self.run(
+                    arguments, out, options._replace(deterministic=True), device, stream
+                )
+            except NotDeterministicError as error:
+                if not TORCH.only_warns_of_nondeterminism():
+                    raise
+                warnings.warn(str(error), stacklevel=3)
+        try:
+            return self._placed(arguments, out, options, device, stream)
+        except SeenWhileSummed:
+            return self._placed(arguments, out, options._replace(adds_at_once=True), device, stream)
+
+    def _placed(
+        self,
+        arguments: tuple[object, ...],
+        out: Any,
+        options: Options,
+        device: Device,
+        stream: object,
+    ) -> Any:
         place = placement.of_argument(out) or placement.of_arguments(arguments)
         if place and device is None:
             return (self._runners.get(place) or self._new_runner(place)).call(
@@ -108,7 +142,8 @@ class Shader:
         if keywords:
             raise TypeError(
                 f"{name} got the keyword {next(iter(keywords))}=, and a shader's own arguments are "
-                "positional. The keywords are out, shape, dtype, channel_axis, device and stream."
+                "positional. The keywords are out, shape, dtype, channel_axis, reduce, axis, "
+                "device and stream."
             )
         defaults = self._function.__defaults__ or ()
         if not 0 <= missing <= len(defaults):
@@ -167,8 +202,9 @@ def shader(
 
     The function's first parameter receives the element's index, as a tuple in NumPy order. Call
     the result with the other arguments, and with ``out=`` (an array or a :class:`Surface`) or
-    ``shape=``. The call also takes ``dtype=``, ``channel_axis=``, ``device=`` and ``stream=``, and
-    returns the array that it filled.
+    ``shape=``. The call also takes ``dtype=``, ``channel_axis=``, ``reduce=``, ``axis=``,
+    ``device=`` and ``stream=``. It returns the array that it filled, and one for each
+    :class:`Output` among its arguments.
 
     :param precision: ``np.float32`` or ``np.float64``: the type of floats within the function.
     :param per_thread: How many elements each thread makes. By default the library chooses.

@@ -17,11 +17,11 @@ from numbatex.lifting.cuda_names import KernelFeatureError
 from numbatex.lifting.elements import TypingError
 from numbatex.lifting.opcodes import NAMES
 from numbatex.lifting.references import References
-from numbatex.lifting.results import Element, Types
+from numbatex.lifting.results import Element, Result, Types
 from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
 from numbatex.runtime.adapters import OTHER, Adapter
-from numbatex.shaders import debugged, host_arguments, outputs, overlaps
+from numbatex.shaders import debugged, host_arguments, outputs, overlaps, reductions
 from numbatex.shaders.cpu import CpuShader
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
 from numbatex.shaders.new_arrays import Output, replaced
@@ -30,6 +30,7 @@ from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Derived, Source
 from numbatex.shaders.specialisations import Verdicts
+from numbatex.shaders.sweeps import Sweep
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import Shape
 
@@ -101,6 +102,19 @@ class _PythonKernels(CpuKernels):
 
         return loop
 
+    def sweep(self, element: Element, verdicts: Verdicts, sweep: Sweep, outs: Types) -> Loop:
+        everything, key = self.sweep_types(element, outs), (element, sweep, outs)
+        if (run := self._code.get(key)) is None:
+            frame = self.sweep_frame(element.program, sweep, len(outs), on_gpu=False)
+            run = self._code.keep(key, as_function(self.lift_own(frame, everything), **NAMES))
+
+        def loop(given: tuple[Any, ...]) -> None:
+            with np.errstate(over="ignore"):
+                typed = _typed(self.dialect, everything, given)
+            run(*typed)
+
+        return loop
+
 
 def _memory(given: Any) -> Any:
     if isinstance(given, tuple):
@@ -131,6 +145,11 @@ class SimulatedShader(CpuShader):
 
     def _run(self, call: Outline, loop: Loop, arguments: tuple[object, ...]) -> None:
         self._in_kernel(lambda: loop((call.shape, 0, 0, *arguments)), arguments)
+
+    def _share(
+        self, arguments: tuple[object, ...], work: Callable[[int, int], Any], count: int, most: int
+    ) -> None:
+        self._in_kernel(lambda: work(0, count), arguments)
 
     def _taken(self, given: Any, writable: bool = False) -> Any:
         return super()._taken(given, writable) if self._on_cpu else _memory(given)
@@ -176,7 +195,9 @@ class SimulatedShader(CpuShader):
     def _as_own_python(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
         arguments, whole = self._taken(given), self._taken(out, writable=True)
         target, view = host_arguments.as_target(whole), None
-        if target is None:
+        if options.reduce:
+            shape = reductions.shape_of(options, target)
+        elif target is None:
             shape = outputs.new_shape(options)
         else:
             shape, view = outputs.checked_out(target, options)
@@ -184,6 +205,8 @@ class SimulatedShader(CpuShader):
         element = debugged.own_python(self._kernels.function, arguments)
         self._in_kernel(lambda: values.extend(map(element, np.ndindex(shape))), arguments)
         result, computed = debugged.gathered(values, shape, self._settings.double)
+        if options.reduce:
+            return self._reduced(computed, result, shape, out, options)
         if target is not None:
             outputs.require_fit(result, view or target, shape)
         elif made := outputs.new_array(shape, result, options):
@@ -192,4 +215,19 @@ class SimulatedShader(CpuShader):
         if result is not None:
             filling = outputs.stand_in(shape, result, computed.dtype, options)[2]
             self._copy(computed, filling, whole, options.channel_axis)
+        return out
+
+    def _reduced(
+        self, computed: np.ndarray, result: Result | None, shape: Shape, out: Any, options: Options
+    ) -> Any:
+        reduction = reductions.reduction(options, shape, result, None)
+        assert result is not None
+        if out is None:
+            extents, dtype, options = reductions.new_array(reduction, result, options)
+            out = self._new(extents, dtype, False)
+        whole = self._taken(out, writable=True)
+        reductions.checked_out(reduction, result, host_arguments.layout(whole), options)
+        rows = np.moveaxis(computed, reduction.axes, range(len(reduction.axes)))
+        totals = rows.reshape(reduction.elements, *reduction.row)
+        reductions.finish_on_host(reduction, totals, host_arguments.channels_last(whole, options))
         return out

@@ -18,7 +18,7 @@ from numbatex import disk_cache
 from numbatex.compilers.dialect import Dialect
 from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba, numba_cuda
-from numbatex.ir.kinds import Kind
+from numbatex.ir.kinds import Group, Kind
 from numbatex.ir.printer import printed
 from numbatex.ir.program import Program
 from numbatex.lifting.results import Element, Types
@@ -26,6 +26,8 @@ from numbatex.runtime.plans import Cache
 from numbatex.shaders.identity import identity
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Derived, Source, function_of
+from numbatex.shaders.sums import Sharing
+from numbatex.shaders.sweeps import Sizes, Sweep
 from numbatex.spec.geometry import Shape
 
 if TYPE_CHECKING:
@@ -153,6 +155,36 @@ class Specialisations(ABC):
             for function in (self.settings.shortcut, self.settings.prefetch)
         ]
         return Parts(element.program, *helpers)
+
+    def array_type(self, dtype: np.dtype, ndim: int, layout: str) -> Any:
+        return self.dialect.types.Array(self.dialect.scalar_type(dtype), ndim, layout)
+
+    def sizes_type(self, rank: int) -> Any:
+        types = self.dialect.types
+        sharing = types.BaseTuple.from_types([types.int64] * len(Sharing()), Sharing)
+        per_axis = types.UniTuple(types.int64, rank)
+        return types.BaseTuple.from_types([per_axis, per_axis, types.int64, sharing], Sizes)
+
+    def sweep_frame(
+        self, program: Program, sweep: Sweep, array_count: int, on_gpu: bool
+    ) -> Callable[..., None]:
+        """``array_count`` counts the arrays that come before the program's own arguments."""
+        from numbatex.shaders import sum_code, sweep_code
+
+        def type_of(kind: Kind) -> Any:
+            if isinstance(kind, Group):
+                return self.dialect.types.BaseTuple.from_types(list(map(type_of, kind.items)))
+            return self.dialect.argument_type(kind)
+
+        def lift(function: Callable[..., None], kinds: tuple[Kind, ...]) -> Program:
+            return self.lift_own(function, tuple(map(type_of, kinds)))
+
+        adder = sum_code.Adder()
+        if sweep.adding:
+            lowered = sum_code.on_gpu if on_gpu else sum_code.on_cpu
+            program, adder = lowered(program, sweep.adding, lift)
+        frame = sweep_code.gpu_sweep if on_gpu else sweep_code.cpu_sweep
+        return frame(sweep, program, adder, array_count - adder.temporaries)
 
     def _key(self, element: Element, verdicts: Verdicts) -> str:
         """It is empty if the code calls what we cannot see into, as that may have changed."""

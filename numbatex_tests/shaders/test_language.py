@@ -419,3 +419,8 @@ def test_it_compiles_for_a_gpu(body, parameters, cc):
     }[parameters]
     function = function_from(body, parameters, **NAMES)
     assert compiled(function, arguments, (3,), cc, extent=3 if "a," in parameters else 64).cubin
+
+
+def test_a_long_loop_over_a_tuple_is_unrolled_too(device):
+    body = "t = ()\n for x in (1, 2.5):\n" + "  x += w * 2\n" * 50 + "  t += (x,)\n return t"
+    assert evaluated(body, w=1).tolist() == [[101, 102.5]]

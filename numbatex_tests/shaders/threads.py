@@ -1,14 +1,13 @@
-"""A GPU's frame run as Python, with one of Python's threads for each of a block's."""
+"""A GPU's frame run as Python. Each thread is a generator, which yields at each barrier."""
 
 import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import random
+import re
 from types import SimpleNamespace
 
 import numpy as np
 
-from numbatex.device.evaluate import as_function
-from numbatex.ir.program import all_steps
+from numbatex.device.evaluate import _PythonFunction
 from numbatex.lifting.opcodes import NAMES
 from numbatex.shaders import frames
 from numbatex.shaders.cpu import type_of
@@ -16,22 +15,27 @@ from numbatex.shaders.cpu_kernels import CpuKernels
 from numbatex.shaders.frame_code import gpu_frame
 
 
-class Threads(threading.local):
+class Block:
     """What the Python of a program asks of the GPU."""
 
+    def __init__(self, x, y, z):
+        self.blockIdx, self.threadIdx = SimpleNamespace(x=x, y=y, z=z), SimpleNamespace(x=0)
+        self._lanes, self._memory = {}, {}
+
     def barrier(self):
-        self.block.barrier.wait(60)
+        yield True
 
     def shuffle(self, value, lane_mask):
-        self.block.lanes[self.threadIdx.x] = value
-        self.barrier()
-        other = self.block.lanes[self.threadIdx.x ^ lane_mask]
-        self.barrier()
+        self._lanes[self.threadIdx.x] = value
+        yield True
+        other = self._lanes[self.threadIdx.x ^ lane_mask]
+        yield True
         return other
 
     def shared(self, name, shape, dtype):
-        # A block finds in its shared memory whatever an earlier one left there.
-        return self.block.memory.setdefault(name, np.full(shape, 12345, dtype))
+        if name not in self._memory:  # A block finds there whatever an earlier one left.
+            self._memory[name] = np.full(shape, 12345, dtype)
+        return self._memory[name]
 
 
 def launch(function, settings, shape, out, *given):
@@ -43,22 +47,28 @@ def launch(function, settings, shape, out, *given):
     types = map(type_of, (shape, (0,) * 5, (), *outs, *given))
     code = gpu_frame(frame, parts, len(outs))
     program = kernels.lift_own(code, tuple(types))
-    kernel = as_function(program, **NAMES, threads=(threads := Threads()))
-    has_barriers = any(step.opcode == "barrier" for step in all_steps(element.program.steps))
+    for grid, first in frames.launches(frame, shape):
+        run_grid(program, grid, (shape, (*first, *frames.lead(frame, shape, 1)), (), *outs, *given))
 
-    def run(block, thread):
-        threads.block, threads.blockIdx = block, block.index
-        threads.threadIdx = SimpleNamespace(x=thread)
-        try:
-            kernel(shape, (*block.first, *frames.lead(frame, shape, 1)), (), *outs, *given)
-        except BaseException:
-            block.barrier.abort()
-            raise
 
-    with ThreadPoolExecutor(frames.THREADS) as pool:
-        for grid, first in frames.launches(frame, shape):
-            for x, y, z in itertools.product(*map(range, grid)):
-                block = SimpleNamespace(index=SimpleNamespace(x=x, y=y, z=z), first=first)
-                block.barrier, block.lanes, block.memory = threading.Barrier(frames.THREADS), {}, {}
-                each = pool.map if has_barriers else map
-                list(each(run, itertools.repeat(block), range(frames.THREADS)))
+def _as_generators(text):
+    text = re.sub(r"^def .*:$", r"\g<0>\n    yield from ()", text, flags=re.M)
+    return re.sub(
+        r"(?<!def )\b(program\d+|threads\.barrier|threads\.shuffle)\(", r"yield from \g<0>", text
+    )
+
+
+def run_grid(program, grid, arguments):
+    """Between barriers the threads run one by one, in an order that keeps changing."""
+    source, order, rng = _PythonFunction(program), list(range(frames.THREADS)), random.Random(0)
+    scope = source.scope | NAMES
+    exec(_as_generators(source.text), scope)
+    for index in itertools.product(*map(range, grid)):
+        block = scope["threads"] = Block(*index)
+        threads, waiting = [scope["run"](*arguments) for _ in order], {True}
+        while waiting == {True}:
+            rng.shuffle(order)
+            waiting = set()
+            for block.threadIdx.x in order:
+                waiting.add(next(threads[block.threadIdx.x], False))
+        assert waiting == {False}, "some threads never reached a barrier"

@@ -372,6 +372,7 @@ class Driver:
 
     def cuLaunchKernel(self, function, *arguments):
         *_, stream, table, _ = arguments
+        self.grid = arguments[:3]
         assert function.device == self.device, "a kernel was launched on another GPU"
         self._stream(stream).add(function.launched(table))
 

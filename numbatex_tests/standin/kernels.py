@@ -1,6 +1,7 @@
 """Kernels on the stand-in. Shaders run as the CPU compiles them, and the strided copy in NumPy.
 
-The library's other kernels are only noted. Each reads its parameters as the driver would.
+A sweep's own GPU program runs as Python, thread by thread. The library's other kernels are only
+noted. Each reads its parameters as the driver would.
 """
 
 import ctypes
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 import numbatex as nt
+from numbatex.compilers.numba_types import DIALECT
 from numbatex.host.gpu.launch import Kernels
 from numbatex.kernels import copies, gathers
 from numbatex.launch import kernels as users_kernels
@@ -22,6 +24,7 @@ from numbatex.runtime.views import DeviceView, byte_bounds
 from numbatex.shaders.cpu import CpuShader
 from numbatex.shaders.gpu import GpuShader
 from numbatex.shaders.outputs import Options
+from numbatex_tests.shaders.threads import run_grid
 
 #: Compiling takes far longer than any of these tests does.
 _on_cpu = {}
@@ -69,6 +72,32 @@ def _argument(driver, device, form, values):
     return nt.Texture(texels, device="cpu")
 
 
+def _parameter(driver, device, kind, addresses):
+    """An argument of numba-cuda's kernels, from its parameters. It is made when the kernel runs."""
+
+    def take(code, count=1):
+        places = itertools.islice(addresses, count)
+        return [struct.unpack_from(code, ctypes.string_at(place, 8))[0] for place in places]
+
+    if isinstance(kind, DIALECT.types.BaseTuple):
+        items = [_parameter(driver, device, item, addresses) for item in kind]
+        return lambda: tuple(item() for item in items)
+    if isinstance(kind, DIALECT.types.Array):
+        address, shape, strides = take("q", 5)[-1], take("q", kind.ndim), take("q", kind.ndim)
+        dtype = DIALECT.dtype_of(kind.dtype)
+        if 0 in shape:
+            return lambda: np.empty(shape, dtype)
+        return lambda: _strided(driver, device, address, dtype, shape, strides)
+    if isinstance(kind, DIALECT.HandleType):
+        (number,), description = take("Q"), kind.description
+        texels = driver.arrays[driver.objects[number].source].view(description.dtype)
+        form = HandleForm(description, texels.shape[-description.geometry.rank :], None, False)
+        return lambda: _argument(driver, device, form, iter([number]))
+    dtype = DIALECT.dtype_of(kind)
+    value = complex(*take(dtype.char.lower(), 2)) if dtype.kind == "c" else take(dtype.char)[0]
+    return lambda: value
+
+
 def _gather(driver, address, x, *handles):
     """A kind of memory in ``driver.bad_gathers`` gives zeros."""
     found = driver.bytes_at(address, 48).view("f4").reshape(3, 4)
@@ -105,6 +134,25 @@ def install(driver, monkeypatch):
 
         return [Launch(packed(target + forms, run), (1,) * 6)]
 
+    def sweep_function(self, element, verdicts, sweep, outs):
+        code, types = self._kernels.framed(element, verdicts, sweep, outs)
+        program, device = self._kernels.lift_own(code, types), driver.device
+
+        def launched(table):
+            addresses = iter(ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p)))
+            later = _parameter(driver, device, DIALECT.types.Tuple(types), addresses)
+            assert not next(addresses), "the kernel was given too many parameters"
+            grid = driver.grid
+
+            def run():
+                driver.launches.append((self._kernels.function.__name__,))
+                if driver.runs_shaders:
+                    run_grid(program, grid, later())
+
+            return run
+
+        return Function(SimpleNamespace(device=device, launched=launched), None)
+
     def own_function(self, key):
         device = driver.device
 
@@ -126,6 +174,7 @@ def install(driver, monkeypatch):
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: hopper)
     monkeypatch.setattr(Kernels, "_function", own_function)
     monkeypatch.setattr(GpuShader, "_launches", shader_launches)
+    monkeypatch.setattr(GpuShader, "_sweep_function", sweep_function)
     # A user's kernel runs as plain Python, on one thread.
     monkeypatch.setattr(
         users_kernels, "packed_launch", lambda kernel, forms: packed(forms, kernel.py_func)

@@ -264,12 +264,20 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
 
     def _shuffle(self, step: Step) -> list[Any]:
         value, lanes = map(self.number, step.inputs)
-        every_lane, by_xor, last_lane = _WORD(-1), _WORD(3), _WORD(31)
-        operands = [every_lane, by_xor, self.builder.bitcast(value, _WORD), lanes, last_lane]
-        pair = self.external(
-            "llvm.nvvm.shfl.sync.i32", ir.LiteralStructType([_WORD, BIT]), operands
-        )
-        return [self.builder.bitcast(self.builder.extract_value(pair, 0), value.type)]
+        builder = self.builder
+
+        def shuffled(word: Any) -> Any:
+            every_lane, by_xor, last_lane = _WORD(-1), _WORD(3), _WORD(31)
+            operands, pair = [every_lane, by_xor, word, lanes, last_lane], [_WORD, BIT]
+            found = self.external("llvm.nvvm.shfl.sync.i32", ir.LiteralStructType(pair), operands)
+            return builder.extract_value(found, 0)
+
+        if step.inputs[0].dtype.itemsize == 4:
+            return [builder.bitcast(shuffled(builder.bitcast(value, _WORD)), value.type)]
+        bits = builder.bitcast(value, INT64)
+        halves = (builder.trunc(half, _WORD) for half in (bits, builder.lshr(bits, INT64(32))))
+        low, high = (builder.zext(shuffled(half), INT64) for half in halves)
+        return [builder.bitcast(builder.or_(low, builder.shl(high, INT64(32))), value.type)]
 
     def _shared_array(self, step: Step) -> list[Any]:
         number, layout = step.options

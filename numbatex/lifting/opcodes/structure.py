@@ -126,7 +126,7 @@ _define(
 # Only frames and the library's own shaders have these. Their Python needs a `threads` in scope.
 _define("thread_index", "nothing -> int32; threadIdx or blockIdx, axis", "threads.{o[0]}.{o[1]}")
 _define("barrier", "nothing -> nothing", "threads.barrier()", Effects.MEMORY)
-_define("shuffle", "float32, lane mask -> the other lane's", "threads.shuffle({0}, {1})", _KEPT)
+_define("shuffle", "32 or 64 bits, lane mask -> the other's", "threads.shuffle({0}, {1})", _KEPT)
 _define(
     "shared_array",
     "nothing -> array; a name for it, layout",

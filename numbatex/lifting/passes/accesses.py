@@ -23,7 +23,7 @@ _WAITS = "tex", "gather", "surface_read", "array_load"
 _READS = *_WAITS, "array_load_if", "load_fresh"
 _ATOMICS = "atomic", "swap", "array_atomic_add_four"
 ADDS = "add_into", "array_atomic_add", "array_atomic_add_run"
-_WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
+WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16
 
@@ -52,6 +52,7 @@ class _Access(NamedTuple):
     writes: bool
     #: Whether it is a read that no update of the element needs.
     loads: bool
+    step: Step
 
 
 def _reached_by(program: Program) -> set[tuple[int, bool]]:
@@ -62,8 +63,8 @@ def _reached_by(program: Program) -> set[tuple[int, bool]]:
         if step.inputs and step.inputs[0] in inputs:
             if step.opcode == "set_member":
                 inputs[step.outputs[0]] = inputs[step.inputs[0]]
-            elif step.opcode in (*_READS, *_WRITES):
-                found.add((inputs[step.inputs[0]], step.opcode in _WRITES))
+            elif step.opcode in (*_READS, *WRITES):
+                found.add((inputs[step.inputs[0]], step.opcode in WRITES))
     return found
 
 
@@ -76,7 +77,8 @@ class Accesses:
         self._rank, self._locals = len(self._at), set[Value]()
         self._origins: dict[Value, set[_Origin]] = defaultdict(set)
         self._memory = [x for x in flattened(arguments) if not isinstance(x, Value)]
-        self._roots = {symbol.value for symbol in self._memory}
+        #: The arrays and handles among the arguments.
+        self.arguments = [symbol.value for symbol in self._memory]
         for symbol in self._memory:
             ndim = symbol.kind.ndim if isinstance(symbol, ArrayValue) else 0
             self._origins[symbol.value].add(_Origin(symbol.value, tuple(range(ndim))))
@@ -85,11 +87,11 @@ class Accesses:
         while sum(map(self._follow, steps)):
             pass
         used = {value for step in steps for value in step.inputs} | set(leaves(program.result))
-        self._accesses = [access for step in steps for access in self._made_by(step, used)]
+        self.all = [access for step in steps for access in self._made_by(step, used)]
 
     def _viewed(self, step: Step, origin: _Origin) -> _Origin:
         axes, taken = list(origin.axes), origin.taken
-        if origin.root not in self._roots:
+        if origin.root not in self.arguments:
             return origin
         if step.opcode == "array_transpose":
             axes.reverse()
@@ -150,8 +152,8 @@ class Accesses:
         elif step.opcode == "opaque":
             reached = {(i, False) for i in range(len(step.inputs))}
             reached |= {(i, True) for i in step.options[1]}
-        elif step.opcode in (*_READS, *_WRITES):
-            reached = {(0, step.opcode in _WRITES)}
+        elif step.opcode in (*_READS, *WRITES):
+            reached = {(0, step.opcode in WRITES)}
             if step.opcode in _ATOMICS and not used.isdisjoint(step.outputs):
                 reached.add((0, False))
             if step.opcode == "add_into" and step.options[0]:
@@ -160,7 +162,7 @@ class Accesses:
         for position, writes in reached:
             for origin in self._origins.get(step.inputs[position], ()):
                 reached_at = origin._replace(taken=origin.taken | taken)
-                yield _Access(reached_at, writes, is_plain and not writes)
+                yield _Access(reached_at, writes, is_plain and not writes, step)
 
     def _common(self, accesses: Sequence[_Access]) -> list[tuple[_Index, int]]:
         """An index for each position in ``at`` that all the accesses have, or else nothing."""
@@ -174,7 +176,14 @@ class Accesses:
         return tuple(axis for _, axis in common) if is_at else None
 
     def _of(self, root: Value) -> list[_Access]:
-        return [access for access in self._accesses if access.origin.root is root]
+        return [access for access in self.all if access.origin.root is root]
+
+    def roots_of(self, view: Value) -> set[Value]:
+        return {origin.root for origin in self._origins.get(view, ())}
+
+    def is_apart(self, root: Value) -> bool:
+        """Whether the elements of the launch certainly write to different parts of an array."""
+        return bool(self._common([access for access in self._of(root) if access.writes]))
 
     def uses(self) -> list[Use]:
         """One for each array and handle among the arguments, in their order."""
@@ -205,9 +214,8 @@ class Accesses:
 
     def is_owned(self, view: Value, place: Place | None, only_if_local: bool) -> bool:
         """Whether no other element of the launch writes to what this one reaches by the view."""
-        roots = {origin.root for origin in self._origins[view]} - self._locals
-        writes = [[access for access in self._of(root) if access.writes] for root in roots]
-        if not roots or (not only_if_local and all(map(self._common, writes))):
+        roots = self.roots_of(view) - self._locals
+        if not roots or (not only_if_local and all(map(self.is_apart, roots))):
             return True
         if any(origin.root in self._locals for origin in self._origins[view]):
             raise Refusal(

@@ -122,6 +122,14 @@ class _Torch(Adapter):
     def requires_grad(self, array: Array) -> bool:
         return bool(array.requires_grad and self.module.is_grad_enabled())
 
+    def wants_determinism(self) -> bool:
+        torch = modules.get("torch")
+        asks = getattr(torch, "are_deterministic_algorithms_enabled", None)
+        return bool(asks and asks())
+
+    def only_warns_of_nondeterminism(self) -> bool:
+        return bool(self.module.is_deterministic_algorithms_warn_only_enabled())
+
     def mark_written(self, array: Array) -> None:
         internals.increment_versions((array,))
 

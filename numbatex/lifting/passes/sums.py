@@ -1,0 +1,245 @@
+"""Finding the arrays that a shader only adds into, and sending those additions elsewhere.
+
+Such an array's place in the call is taken by a *phantom*, which has the same shape and dtype and is
+never read or written. Every view and check works on it as before. So each addition ends with an
+address in the phantom, which tells a *deposit* what element is meant.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numbatex.ir.program import (
+    I64,
+    U32,
+    WHOLE_ARRAY,
+    Block,
+    Program,
+    Step,
+    Symbol,
+    Value,
+    all_steps,
+    leaves,
+    rewritten,
+)
+from numbatex.lifting.passes.accesses import ADDS, WRITES, Accesses
+
+#: A loop is taken to run this many times.
+_LOOP_ROUNDS = 64
+_VIEWS = "array_take", "array_slice", "array_part", "array_transpose", "array_extent"
+
+
+class Group(NamedTuple):
+    """Arrays that are only added into. There are several if one addition may reach any of them."""
+
+    #: Their places among the arrays and handles of the arguments.
+    arrays: tuple[int, ...]
+    #: About how many terms an element of the launch adds.
+    terms: int
+    #: Whether each element of the arrays certainly gets only a few terms, from one thread.
+    is_few: bool
+
+
+class Site(NamedTuple):
+    """One addition in the program's text."""
+
+    #: The first of the arrays that it may reach.
+    array: int
+    #: That of the real numbers in the array, and that of the term.
+    dtype: np.dtype
+    term: np.dtype
+    #: Whether it reaches the same element each time, in every thread.
+    is_fixed: bool
+
+
+def _inner_writes(step: Step) -> list[Step]:
+    steps = all_steps(step.options[0].steps) if step.opcode == "call" else [step]
+    return [inner for inner in steps if inner.opcode in WRITES]
+
+
+def _is_addition(step: Step) -> bool:
+    writes = _inner_writes(step)
+    return bool(writes) and all(inner.opcode in ADDS for inner in writes)
+
+
+def _shows_layout(step: Step) -> bool:
+    is_asked = step.opcode == "call" and step.options[0].name == ".strides"
+    return is_asked or step.opcode in ("array_stride", "array_start")
+
+
+def groups(program: Program) -> list[Group]:
+    accesses, steps = Accesses(program), list(all_steps(program.steps))
+    looped = {inner for step in steps if step.opcode == "loop" for inner in all_steps([step])}
+    spoilt = {r for s in steps if _shows_layout(s) for r in accesses.roots_of(s.inputs[0])}
+    reached: dict[Step, set[Value]] = defaultdict(set)
+    for access in accesses.all:
+        if _is_addition(access.step) and not access.loads:
+            reached[access.step].add(access.origin.root)
+        else:
+            spoilt.add(access.origin.root)
+    joined: list[set[Value]] = []
+    for roots in reached.values():
+        touched = [group for group in joined if group & roots]
+        joined = [group for group in joined if group not in touched] + [roots.union(*touched)]
+    found = []
+    for group in joined:
+        if group & spoilt or not group <= set(accesses.arguments):
+            continue
+        own = [step for step, roots in reached.items() if roots & group]
+        terms = sum(len(_inner_writes(s)) * (_LOOP_ROUNDS if s in looped else 1) for s in own)
+        is_few = looped.isdisjoint(own) and all(map(accesses.is_apart, group))
+        found.append(Group(tuple(sorted(map(accesses.arguments.index, group))), terms, is_few))
+    return found
+
+
+def order_matters_at(program: Program, summed: Collection[int]) -> Step | None:
+    """A step that keeps the program from giving the same bits, even if those arrays do."""
+    accesses = Accesses(program)
+    for access in accesses.all:
+        root, step = access.origin.root, access.step
+        if root not in accesses.arguments or accesses.arguments.index(root) in summed:
+            continue
+        adds = (s for s in _inner_writes(step) if s.opcode in (*ADDS, "atomic", "swap"))
+        if any(s.inputs[-1].dtype.kind == "f" for s in adds) and not accesses.is_apart(root):
+            return step
+    return None
+
+
+def cannot_repeat_at(program: Program) -> Step | None:
+    """A step that would go otherwise in a pass that writes to no argument."""
+    accesses = Accesses(program)
+    written = {access.origin.root for access in accesses.all if access.writes}
+    for access in accesses.all:
+        is_read = not access.writes and access.step.opcode != "add_into"
+        if is_read and access.origin.root in written.intersection(accesses.arguments):
+            return access.step
+    return next((step for step in all_steps(program.steps) if step.opcode == "opaque"), None)
+
+
+def _copy(source: Value, target: Value, like: Step) -> Step:
+    return Step("plain", (source,), (target,), ("cast",), like.place)
+
+
+def _inlined(call: Step, program: Program) -> list[Step]:
+    """A rule's steps, with new values. Its vector atomics are ruled out."""
+    rule, made = call.options[0], []
+    names: dict[Value, Value] = {}
+
+    def name(value: Value) -> Value:
+        if value.immediate is not None:
+            return value
+        return names.setdefault(value, Value(program, value.dtype))
+
+    for parameter, given in zip(leaves(tuple(rule.arguments.values())), call.inputs):
+        if given.immediate is None:
+            names[parameter] = given
+        else:  # Not every instruction takes an immediate.
+            made.append(_copy(given, name(parameter), call))
+
+    def renamed(step: Step) -> list[Step]:
+        if step.opcode == "has_vector_atomics":
+            return [_copy(Value(program, U32, 0), name(step.outputs[0]), call)]
+        if step.opcode == "array_atomic_add_run":
+            return []
+        options = tuple(
+            Block(o.steps, tuple(map(name, o.results))) if isinstance(o, Block) else o
+            for o in step.options
+        )
+        inputs, outputs = tuple(map(name, step.inputs)), tuple(map(name, step.outputs))
+        return [Step(step.opcode, inputs, outputs, options, call.place)]
+
+    made += rewritten(rule.steps, renamed)
+    return made + [_copy(name(a), b, call) for a, b in zip(leaves(rule.result), call.outputs)]
+
+
+def _through_views(step: Step, program: Program) -> Step:
+    """An ``array_atomic_add`` as an ``add_into`` for each part of its number."""
+    (offsets,), p = step.options, Program("", place=step.place)
+    cell, (flag, *parts) = step.inputs[0], step.inputs[1 + len(offsets) :]
+    for index, offset in zip(step.inputs[1:], offsets):
+        (wide,) = p.emit("plain", [index], [I64], "cast")
+        (moved,) = p.emit("plain", [wide, Value(program, I64, offset)], [I64], "add")
+        (cell,) = p.emit("array_take", [cell, moved], [WHOLE_ARRAY], 0)
+    for i, part in enumerate(parts):
+        view, dtype = cell, part.dtype
+        if len(parts) > 1:
+            (view,) = p.emit("array_part", [cell], [WHOLE_ARRAY], dtype, i * dtype.itemsize)
+        p.emit("add_into", [view, part], [], False, dtype)
+    return Step("branch", (flag,), (), (Block(p.steps), Block([])), step.place)
+
+
+def _uniform_values(program: Program) -> set[Value]:
+    """Those that are the same for every element, and in every round of a loop."""
+    found = set(leaves(tuple(program.arguments.values())[1:]))
+    for step in all_steps(program.steps):
+        is_known = all(value in found or value.immediate is not None for value in step.inputs)
+        if is_known and step.opcode in ("plain", "index", *_VIEWS):
+            found.update(step.outputs)
+    return found
+
+
+class Redirection:
+    """The additions into some of a program's arrays, which ``groups`` has offered."""
+
+    def __init__(self, program: Program, summed: Collection[int]) -> None:
+        calls = {step for step, _ in self._writes(program, summed) if step.opcode == "call"}
+
+        def opened(step: Step) -> list[Step]:
+            if step not in calls:
+                return [step]
+            return rewritten(
+                _inlined(step, program),
+                lambda s: [_through_views(s, program) if s.opcode == "array_atomic_add" else s],
+            )
+
+        steps = rewritten(program.steps, opened)
+        self._program = Program(program.name, program.arguments, steps, program.result)
+        uniform = _uniform_values(self._program)
+        self.sites = {
+            step: Site(array, step.options[1], step.inputs[1].dtype, step.inputs[0] in uniform)
+            for step, array in self._writes(self._program, summed)
+        }
+
+    @staticmethod
+    def _writes(program: Program, arrays: Collection[int] | None) -> Iterator[tuple[Step, int]]:
+        accesses = Accesses(program)
+        places = {root: place for place, root in enumerate(accesses.arguments)}
+        found: dict[Step, int] = {}
+        for access in accesses.all:
+            place = places.get(access.origin.root)
+            if access.writes and place is not None and (arrays is None or place in arrays):
+                found[access.step] = min(place, found.get(access.step, place))
+        return iter(found.items())
+
+    def program(
+        self,
+        deposits: Mapping[Step, tuple[Program, int]],
+        state: Sequence[Symbol],
+        is_final: Value | None = None,
+    ) -> Program:
+        """It takes ``state`` after its own arguments.
+
+        Each site calls its deposit with the address, the term, its number and the state. Any other
+        write to an argument is made only if the boolean ``is_final`` holds.
+        """
+        program = self._program
+        others = dict(self._writes(program, None)) if is_final is not None else {}
+
+        def change(step: Step) -> list[Step]:
+            if step in deposits:
+                (deposit, number), (cell, term) = deposits[step], step.inputs
+                address = Value(program, I64)
+                given = address, term, Value(program, I64, number), *leaves(tuple(state))
+                return [
+                    Step("array_start", (cell,), (address,), (), step.place),
+                    Step("call", given, (), (deposit,), step.place),
+                ]
+            if is_final is not None and step in others:
+                return [Step("branch", (is_final,), (), (Block([step]), Block([])), step.place)]
+            return [step]
+
+        arguments = program.arguments | {f"state{i}": symbol for i, symbol in enumerate(state)}
+        steps = rewritten(program.steps, change)
+        return Program(program.name, arguments, steps, program.result, is_lifted=True)

@@ -1,0 +1,141 @@
+"""The plan of a sweep on a GPU: one temporary, the sweep itself, and its last passes."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from numbatex.launch.arguments import ArrayForm, Form, TupleForm, flattened, value_count
+from numbatex.launch.queueing import Queue
+from numbatex.runtime.adapters import OTHER
+from numbatex.runtime.adapters.base import ALIGNMENT
+from numbatex.runtime.plans import Address, Launch, Plan, Recorder, Slot
+from numbatex.runtime.views import DeviceView
+from numbatex.shaders import gpu_memory, sums, sweeps
+from numbatex.shaders.outlines import Outline
+from numbatex.shaders.outputs import Options
+from numbatex.shaders.reductions import Reduction
+from numbatex.shaders.settings import Settings
+from numbatex.shaders.sweeps import Sizes, Sweep
+from numbatex.spec.geometry import Shape
+
+
+class Shader(Protocol):
+    """What this needs of a ``GpuShader``."""
+
+    def planned(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[Plan, list[Any]]: ...
+
+    def sweep(
+        self,
+        found: Outline | None,
+        sweep: Sweep,
+        shape: Shape,
+        sizes: Sizes,
+        outs: Sequence[Form],
+        forms: Sequence[Form],
+    ) -> Launch: ...
+
+
+def _partial_total(at: Any, totals: Any) -> Any:
+    return totals[at]
+
+
+_SECOND_STAGE = _partial_total, Settings(True, None, False, True, reads=1)
+
+
+def _form_of(view: DeviceView) -> ArrayForm:
+    return ArrayForm(
+        OTHER, view.dtype, view.shape, view.strides, view.pointer % ALIGNMENT, None, False
+    )
+
+
+def _with_leaves(forms: Sequence[Form], leaves: Iterator[Form]) -> list[Form]:
+    return [
+        form._replace(items=tuple(_with_leaves(form.items, leaves)))
+        if isinstance(form, TupleForm)
+        else next(leaves)
+        for form in forms
+    ]
+
+
+def _view_of(form: Form, slot: Slot) -> DeviceView:
+    assert isinstance(form, ArrayForm)
+    return DeviceView(Address.of(slot, form.misalignment), form.shape, form.strides, form.dtype)
+
+
+def _temporaries(
+    recorder: Recorder, queue: Queue, found: sums.Sums | None, partial_shape: Shape, dtype: np.dtype
+) -> list[DeviceView]:
+    """The totals and the exponents, which start as zeros, and then the partial totals."""
+    exponents = found.numbers if found and found.adding.in_integers else 0
+    forms: list[tuple[Shape, np.dtype]] = [
+        ((found.entries if found else 0,), np.dtype(np.float64)),
+        ((exponents,), np.dtype(np.int32)),
+        (partial_shape, dtype),
+    ]
+    sizes = (math.prod(shape) * kind.itemsize for shape, kind in forms)
+    starts = [0, *itertools.accumulate(size + -size % ALIGNMENT for size in sizes)]
+    address = Address.of(recorder.step(gpu_memory.temporary(queue, starts[3], starts[2])))
+    return [DeviceView.packed(address + start, *form) for start, form in zip(starts, forms)]
+
+
+def _second_stage(
+    shader: Shader, reduction: Reduction, totals: DeviceView, out: DeviceView
+) -> Launch:
+    """One block for each total combines its rows."""
+    rows = reduction._replace(axes=(0,), row=(*reduction.row, 1))
+    sweep, sizes = sweeps.on_gpu(totals.shape, 1, rows, None, most_blocks=1)
+    if sweep.combining and reduction.operation == "mean":
+        sweep = sweep._replace(combining=sweep.combining._replace(divides=True))
+    target = out[(None, *(slice(None),) * out.ndim, None)]
+    sizes = sizes._replace(divisor=reduction.elements)
+    return shader.sweep(None, sweep, totals.shape, sizes, [_form_of(target)], [_form_of(totals)])
+
+
+def planned(
+    shader: Shader,
+    helper: Callable[[Any, Settings], Shader],
+    found: Outline,
+    queue: Queue,
+    outs: list[Form],
+    forms: list[Form],
+) -> Plan:
+    """``helper`` gives one of the library's own shaders."""
+    reduction, summed, leaves = found.reduction, found.sums, list(flattened(forms))
+    if reduction and 0 in reduction.row:
+        return Plan([])
+    recorder = Recorder(len(outs) + sum(map(value_count, leaves)))
+    slots = iter(recorder.given[len(outs) :])
+    values: list[list[Any]] = [list(itertools.islice(slots, value_count(f))) for f in leaves]
+    adding = summed.adding if summed else None
+    sweep, sizes = sweeps.on_gpu(found.shape, found.element.reads, reduction, adding)
+    rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
+    row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))
+    totals, exponents, partials = _temporaries(recorder, queue, summed, (rows, *row), dtype)
+    out = [_view_of(form, recorder.given[0]) for form in outs]
+    written, last_passes = [partials] if reduction else out.copy(), []
+    for array in summed.arrays if summed else ():
+        target, noted = _view_of(leaves[array.place], values[array.place][0]), exponents
+        last_passes += sums.last_passes(array, target, totals, noted if noted.nbytes else None)
+        phantom = sums.phantom(array, totals)
+        leaves[array.place], values[array.place] = _form_of(phantom), [phantom.pointer]
+    if summed:
+        written, sizes = [*written, totals, exponents], sizes._replace(sharing=summed.sharing)
+    everything = [view.pointer for view in written] + [one for leaf in values for one in leaf]
+    forms = _with_leaves(forms, iter(leaves))
+    for is_final in ([0, 1] if exponents.nbytes else [1]) if found.has_work else []:
+        sizes = sizes._replace(sharing=sizes.sharing._replace(is_final=is_final))
+        launch = shader.sweep(found, sweep, found.shape, sizes, list(map(_form_of, written)), forms)
+        recorder.launch([launch], everything)
+    for given in last_passes:
+        finish = helper(*sums.finishing(bool(exponents.nbytes)))
+        plan, numbers = finish.planned(given, None, Options((given[1].shape[1],), None, None))
+        recorder.launch(plan.launches, numbers)
+    if reduction:
+        launch = _second_stage(helper(*_SECOND_STAGE), reduction, partials, out[0])
+        recorder.launch([launch], [out[0].pointer, partials.pointer])
+    return recorder.finish()

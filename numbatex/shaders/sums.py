@@ -1,0 +1,243 @@
+"""Which of a call's arrays get their additions by way of wider *totals*, and where those lie.
+
+Atomic additions straight into an array are slow where many meet, and a float32 stops growing after
+2**24 equal terms. So the shader adds into one temporary of float64 and int64, which has an entry
+for each real number of those arrays. A last pass adds each entry to its array.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numba import cuda
+
+from numbatex.lifting.results import Element
+from numbatex.runtime import views
+from numbatex.runtime.views import AnyView, DeviceView, packed_strides
+from numbatex.shaders.outputs import Options
+from numbatex.shaders.settings import Settings
+from numbatex.spec.formats import part_dtype
+from numbatex.spec.geometry import Shape
+
+#: A larger array's elements get few terms each, and totals would cost more than its atomics.
+_MOST_ELEMENTS = 1 << 20
+#: The entries that a block keeps in shared memory. The fewer leave room for more blocks.
+_CAPACITIES = 2048, 4096
+_WARP = 32
+ENTRY_BYTES = 8
+#: In the deterministic mode, a GPU scales a term so that the largest in its element has this many
+#: bits before the point. It adds those in one int64, and as many after the point in another.
+DIGITS = 27
+#: A noted exponent has this added, so that 0 can stand for none.
+BIAS = 1100
+#: It is noted for an element with an infinite term or a NaN. Its two integers then count the terms
+#: that are infinity and those that are its negative, and a NaN counts in both.
+NOT_FINITE = 4000
+
+
+class NotDeterministicError(RuntimeError):
+    """A shader cannot be made to give the same bits on every run."""
+
+
+class Adding(NamedTuple):
+    """All that the code of a sweep's additions depends on."""
+
+    #: Places among the arrays and handles. A GPU sums the first kind by block in shared memory.
+    small: tuple[int, ...]
+    medium: tuple[int, ...]
+    #: Only the deterministic mode has any of these.
+    large: tuple[int, ...]
+    #: The entries in shared memory.
+    capacity: int
+    #: Whether floats are added as pairs of integers, after a pass that finds their magnitudes.
+    in_integers: bool
+
+
+class Sharing(NamedTuple):
+    """What a GPU's sweep is told of the totals."""
+
+    #: How many entries of floats are in shared memory, and how many with the integers after them.
+    floats: int = 0
+    entries: int = 0
+    #: Each has this many copies there, so that a warp's threads rarely meet. It is a power of two.
+    copies: int = 1
+    #: It is 0 in the pass that finds the magnitudes.
+    is_final: int = 1
+
+
+class Summed(NamedTuple):
+    #: Its place among the flattened arguments.
+    place: int
+    shape: Shape
+    dtype: np.dtype
+    #: Whether the code takes its first axis to be the contiguous one.
+    is_fortran: bool
+    #: How many real numbers of other arrays come before its own.
+    offset: int = 0
+
+    @property
+    def numbers(self) -> int:
+        return math.prod(self.shape) * (2 if self.dtype.kind == "c" else 1)
+
+
+class Sums(NamedTuple):
+    adding: Adding
+    sharing: Sharing
+    arrays: tuple[Summed, ...]
+    #: About how many terms each element of the launch adds.
+    terms: int
+
+    @property
+    def numbers(self) -> int:
+        return self.arrays[-1].offset + self.arrays[-1].numbers
+
+    @property
+    def entries(self) -> int:
+        return self.numbers * (2 if self.adding.in_integers else 1)
+
+
+def _require_determinism(element: Element, summed: set[int]) -> None:
+    from numbatex.lifting.passes import sums
+
+    program = element.program
+    if step := sums.order_matters_at(program, summed):
+        reason = "adds floats atomically into an array that it also reads or stores to"
+    elif summed and (step := sums.cannot_repeat_at(program)):
+        reason = "reads memory that it writes, or calls an unseen function, so it cannot run twice"
+    else:
+        return
+    raise NotDeterministicError(
+        f"the shader {program.name} cannot give the same bits on every run: at {step.place} it "
+        f"{reason}. Do the adding in a shader of its own."
+    )
+
+
+def chosen(
+    element: Element, shape: Shape, arrays: Sequence[Summed | None], options: Options, on_gpu: bool
+) -> Sums | None:
+    """``arrays`` has an item for each array and handle, which is None unless it holds numbers."""
+    if not any(use.writes for use in element.uses):
+        return None
+    from numbatex.lifting.passes import sums
+
+    candidates = []
+    for group in sums.groups(element.program):
+        members = {i: array for i in group.arrays if (array := arrays[i])}
+        if len(members) < len(group.arrays) or group.is_few:
+            continue
+        size = max(math.prod(array.shape) for array in members.values())
+        dtype = members[group.arrays[0]].dtype
+        if options.deterministic and dtype.kind in "fc":
+            is_wanted = True
+        elif dtype.kind in "iu" or part_dtype(dtype) == np.float64:  # These need only the speed.
+            is_busy = math.prod(shape) * group.terms >= size
+            is_wanted = is_busy and size <= _MOST_ELEMENTS and not options.deterministic
+        else:
+            is_wanted = size <= _MOST_ELEMENTS
+        # With nowhere to add, a GPU's failed check would reach another array's entry.
+        if is_wanted and not options.adds_at_once and all(a.numbers for a in members.values()):
+            candidates.append((members, group.terms))
+    if options.deterministic:
+        _require_determinism(element, {i for members, _ in candidates for i in members})
+    if not candidates:
+        return None
+    groups, terms = zip(*candidates)
+    return _laid_out(groups, sum(terms), options.deterministic and on_gpu)
+
+
+def _laid_out(groups: Sequence[dict[int, Summed]], terms: int, in_integers: bool) -> Sums:
+    """The small arrays come first, with their floats before their integers."""
+    small: dict[int, Summed] = {}
+    medium: dict[int, Summed] = {}
+    large: dict[int, Summed] = {}
+
+    def entries(members: dict[int, Summed]) -> int:
+        return sum(array.numbers for array in members.values()) * (2 if in_integers else 1)
+
+    for members in sorted(groups, key=entries):
+        is_large = any(math.prod(array.shape) > _MOST_ELEMENTS for array in members.values())
+        fits = entries(small) + entries(members) <= _CAPACITIES[-1]
+        (small if fits else large if is_large else medium).update(members)
+    floats = {i: a for i, a in small.items() if a.dtype.kind in "fc" and not in_integers}
+    offset, placed = 0, []
+    for array in (floats | small | medium | large).values():
+        placed.append(array._replace(offset=offset))
+        offset += array.numbers
+    shared = entries(small)
+    capacity = next(most for most in (0, *_CAPACITIES) if shared <= most)
+    copies = min(1 << max(capacity // max(shared, 1), 1).bit_length() - 1, _WARP)
+    places = [tuple(sorted(tier)) for tier in (small, medium, large)]
+    adding = Adding(places[0], places[1], places[2], capacity, in_integers)
+    return Sums(adding, Sharing(entries(floats), shared, copies), tuple(placed), terms)
+
+
+def _within(memory: AnyView, start: int, shape: Shape, strides: Shape, dtype: Any) -> AnyView:
+    view: Any
+    if isinstance(memory, DeviceView):
+        view = memory.restrided(memory.pointer + start, shape, strides, np.dtype(dtype))
+    else:
+        view = np.ndarray(shape, dtype, memory, start, strides)
+    return cast(AnyView, view)
+
+
+def phantom(array: Summed, totals: AnyView) -> AnyView:
+    """What the shader gets in the array's place. Its distance from ``totals`` gives the entry."""
+    order = -1 if array.is_fortran else 1
+    strides = packed_strides(array.shape[::order], array.dtype.itemsize)[::order]
+    start = array.offset * part_dtype(array.dtype).itemsize
+    return _within(totals, start, array.shape, strides, array.dtype)
+
+
+def last_passes(
+    array: Summed, target: AnyView, totals: AnyView, exponents: AnyView | None = None
+) -> list[tuple[AnyView, ...]]:
+    """The arguments of each call of :func:`finishing`. ``totals`` has a row for each worker."""
+    if array.is_fortran:
+        target = target.transpose(range(target.ndim)[::-1])  # type: ignore[assignment]
+    parts, size, calls = views.parts_of(target), math.prod(array.shape), []
+    for i, part in enumerate(parts):
+        first, step = array.offset + i, len(parts)
+        if exponents is None:
+            dtype = np.float64 if array.dtype.kind in "fc" else np.int64
+            form = (len(totals) if isinstance(totals, np.ndarray) else 1, size)
+            strides = totals.strides[0], step * ENTRY_BYTES
+            calls.append((part, _within(totals, first * ENTRY_BYTES, form, strides, dtype)))
+        else:
+            strides = ENTRY_BYTES, 2 * step * ENTRY_BYTES
+            pairs = _within(totals, 2 * first * ENTRY_BYTES, (2, size), strides, np.int64)
+            noted = _within(exponents, 4 * first, (size,), (4 * step,), np.int32)
+            calls.append((part, pairs, noted))  # type: ignore[arg-type]
+    return calls  # type: ignore[return-value]
+
+
+def _add_to(target: Any, position: int, total: Any) -> None:
+    """It is atomic, as another call may be adding into the same array."""
+    if total != 0:
+        index: tuple[int, ...] = ()
+        for extent in target.shape[:0:-1]:
+            position, index = position // extent, (position % extent, *index)
+        cuda.atomic.add(target, (position, *index)[: target.ndim], total)
+
+
+def _finish(at: Any, target: Any, totals: Any) -> None:
+    total = totals[0, at[0]]
+    for row in range(1, totals.shape[0]):
+        total += totals[row, at[0]]
+    _add_to(target, at[0], total)
+
+
+def _finish_integers(at: Any, target: Any, pairs: Any, exponents: Any) -> None:
+    high, low = np.float64(pairs[0, at[0]]), np.float64(pairs[1, at[0]])
+    if exponents[at] == NOT_FINITE:
+        total = math.nan if high and low else math.inf if high else -math.inf
+    else:
+        total = math.ldexp(high + math.ldexp(low, -DIGITS), exponents[at] - BIAS - DIGITS)
+    _add_to(target, at[0], total)
+
+
+@cache
+def finishing(in_integers: bool) -> tuple[Any, Settings]:
+    """The shader that adds the totals to their array."""
+    return _finish_integers if in_integers else _finish, Settings(True, None, False, True, reads=2)
