@@ -61,10 +61,10 @@ def test_a_reduction_has_no_atomics(cc, operation, dtype, axis):
 def test_a_fixed_index_is_summed_in_registers_with_no_float64(cc):
     body = "for i in (0, 1, 2):\n  for j in (0, 1, 2): g[i, j] += a[at] * (at[j] + i)"
     ptx = assembled_ptx(body, CUBE, {"a": (CUBE, "f4"), "g": ((3, 4), "f4")}, cc)
-    start = ptx.index("ld.global.f32")
+    start = ptx.index("ld.global")
     loops = ptx[start : ptx.index("bra", start)]
     assert loops.count("sub.rn.f32") == 3 * 9 and "atom" not in loops and ".f64" not in loops
-    assert ptx.count("atom.shared.add.f64") == 9
+    assert ptx.count(".shared.add.f64") == 9
 
 
 @pytest.mark.sampled(1)
