@@ -7,7 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from numbatex.ir.program import ArrayValue, HandleValue, Value
+from numbatex.ir.program import I64, ArrayValue, HandleValue, Value
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.results import Extent
 from numbatex.lifting.symbols import Length, Slice, Thing, is_integer, known_integer
@@ -46,6 +46,8 @@ def _terms(p: Builder, number: Value | int, factor: int, terms: Counter[Value | 
     if step and name in ("add", "sub"):
         _terms(p, step.inputs[0], factor, terms)
         _terms(p, step.inputs[1], factor if name == "add" else -factor, terms)
+    elif step and name == "cast" and number.dtype == I64 and is_integer(step.inputs[0]):
+        _terms(p, step.inputs[0], factor, terms)
     elif step and name == "mul" and any(map(known_integer, step.inputs)):
         varying, constant = sorted(step.inputs, key=lambda value: bool(value.immediate))
         _terms(p, varying, factor * int(constant.immediate or 0), terms)

@@ -53,6 +53,7 @@ EXPRESSIONS = [
 ]
 STATEMENTS = [
     "return p",
+    "k = np.int32(i)\n return a[k : k + 3, 1] @ m",
     "x, y, z = v\n rows = [[x, y], [z, 1]]\n return np.array(rows) @ [x, y]",
     "t = np.zeros(3)\n for row in a: t += row * u\n return t",
     "for k in range(i): p = p + q\n return p",
