@@ -154,7 +154,7 @@ def sampled_wrongly(tex):
         (lambda at, t: nt.tex2D(t, 1, 1), "tex2D: tex must be a 2d texture", "nt.tex2D(t, 1, 1)"),
         (lambda at, t: sampled_wrongly(t), "tex3D: tex must be a 3d", "return nt.tex3D(tex, 0.5"),
         (lambda at, t: t[at], "subscript: the subscript must be 1 integers", "t[at]"),
-        (lambda at, t: t, "a shader returns a number, a texel or a tuple", "at, t: t,"),
+        (lambda at, t: t, "a shader returns a number, a texel, a vector", "at, t: t,"),
         (
             lambda at, t: at.size,
             "a tuple (an integer, an integer) has no attribute size",
