@@ -1,18 +1,26 @@
-"""What the five resampling functions do once they know the map."""
+"""What the functions do once they know the map, or the axes to filter."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
+
+from numpy.lib.array_utils import normalize_axis_index
 
 from numbatex.handle import CPU, Device, Handle
 from numbatex.host import contexts
 from numbatex.ir.kinds import Omitted
 from numbatex.ndimage import kinds
+from numbatex.ndimage.methods import checked_max_memory, checked_method, checked_mode
 from numbatex.ndimage.outputs import Output
-from numbatex.ndimage.prepared import Prepared, checked_method
-from numbatex.ndimage.resampler import Method, Part, Resampler
+from numbatex.ndimage.prepared import Prepared
+from numbatex.ndimage.resampler import Method, Resampler
+from numbatex.ndimage.routes import Route
+from numbatex.ndimage.tiling import storage
+from numbatex.ndimage.tiling.jobs import Filter, Job, Resample
+from numbatex.ndimage.tiling.regions import Box
+from numbatex.ndimage.tiling.storage import Source, Stored
 from numbatex.resamplers.affine import Affine
-from numbatex.runtime import views
-from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.choice import workspace_for
 
@@ -50,10 +58,13 @@ def prepared_method(prepared: Prepared, *given: Any) -> Method:
 class Call:
     """A ``with`` block around one call. Within it, ``shape`` is that of the input."""
 
-    #: That of the call, once it has filled anything.
+    #: That of the call, once it has filled its result in one piece.
     resampler: Resampler | None = None
 
-    def __init__(self, input: Any, output: Any, device: Device, stream: object) -> None:
+    def __init__(
+        self, input: Any, output: Any, device: Device, stream: object, max_memory: object = None
+    ) -> None:
+        self._max_memory, self._lock = checked_max_memory(max_memory), threading.Lock()
         self._input, self._output, self._is_prepared = input, output, isinstance(input, Prepared)
         if self._is_prepared:
             contexts.require_agreement(device, input.device, "the prepared input")
@@ -66,7 +77,7 @@ class Call:
     def __enter__(self) -> "Call":
         self.space.__enter__()
         try:
-            self._given: Any = self._input if self._is_prepared else self.space.view(self._input)
+            self._given: Any = self._input if self._is_prepared else self._source(self._input)
         except BaseException:
             self.space.__exit__(None, None, None)
             raise
@@ -76,15 +87,18 @@ class Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.space.__exit__(kind, error, traceback)
 
+    def _source(self, array: Any) -> Source:
+        return Stored(array, self._lock) if storage.is_stored(array) else self.space.view(array)
+
     def mode(self, given: str) -> str:
         return str(self._input._method.mode) if self._is_prepared else given
 
     def positions(self, coordinates: Any) -> tuple[Any, Shape]:
-        """A view for each axis or one for them all, as they were given, and the result's shape."""
+        """A source for each axis or one for all, as they were given, and the result's shape."""
         is_sequence = isinstance(coordinates, list | tuple)
         for array in coordinates if is_sequence else [coordinates]:
             kinds.refuse_gradient(array)
-        views = tuple(map(self.space.view, coordinates if is_sequence else [coordinates]))
+        views = tuple(map(self._source, coordinates if is_sequence else [coordinates]))
         shape = views[0].shape if views else ()
         if is_sequence:
             count = len(views)
@@ -104,10 +118,10 @@ class Call:
             )
         return views, shape
 
-    def run(self, where: Affine | tuple[View, ...], shape: Shape, *options: Any) -> Any:
+    def run(self, where: Affine | tuple[Source, ...], shape: Shape, *options: Any) -> Any:
         """The options are the order, the mode, the constant and whether to prefilter."""
         order, mode, cval, prefilter = options
-        space, given = self.space, self._given
+        given = self._given
         if self._is_prepared:
             method = prepared_method(given, order, mode, cval, prefilter)
         else:
@@ -116,21 +130,42 @@ class Call:
             raise RuntimeError(
                 f"the input's shape is {self.shape} and the result's {shape}: both need an axis."
             )
-        result = Output(space, self._output, self._kind, shape, given.dtype)
-        affine = where if isinstance(where, Affine) else None
-        coordinates = () if affine else tuple(map(space.usable, cast(tuple[View, ...], where)))
+        affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
+        job = partial(Resample, self.shape, given.dtype, shape, method, affine)
+        return self.fill(job, shape, coordinates)
+
+    def filter(self, order: int, axis: int | None, mode: str) -> Any:
+        """The spline prefilter. No axis means all of them."""
+        if self._is_prepared:
+            raise TypeError("a prepared input is not accepted here: filter the original data.")
+        along, rank = [], len(self.shape)
+        if order > 1:
+            mode = checked_mode(mode)
+            along = list(range(rank)) if axis is None else [normalize_axis_index(axis, rank)]
+        job = partial(Filter, self.shape, self._given.dtype, order, along, mode)
+        return self.fill(job, self.shape, ())
+
+    def fill(
+        self,
+        new_job: Callable[..., Job],
+        shape: Shape,
+        coordinates: tuple[Source, ...],
+        part: Box | None = None,
+    ) -> Any:
+        """``new_job`` takes the result's dtype. With ``part``, the shape is that of one box."""
+        space, given = self.space, self._given
+        output = Output(space, self._output, self._kind, shape, given.dtype, self._lock)
         if 0 in shape:
-            return result.finish()
-        self.resampler = resampler = Resampler(
-            self.shape, given.dtype, shape, result.dtype, method, self._is_prepared
-        )
-        variant, numbers = resampler.encode(affine)
-        parts: Sequence[Part]
-        reads = coordinates
+            return output.finish()
         if self._is_prepared:
             parts = [p if isinstance(p, Handle) else space.view(p) for p in given._resource.parts]
+            job = new_job(output.dtype, parts)
+            # The last parts are the samples, which are read only to be filtered anew.
+            samples = parts[-2 if given.dtype.kind == "c" else -1 :]
+            sources = cast(list[Source], samples) if job.scratch(self.shape) else []
         else:
-            parts = views.parts_of(source := space.usable(given))
-            reads = reads if resampler.copies_input(variant) else (source, *reads)
-        resampler.run(space, parts, coordinates, variant, numbers, result.target(*reads))
-        return result.finish()
+            job, sources = new_job(output.dtype), [given]
+        is_whole = Route(space, job, sources, coordinates, output, self._max_memory).fill(part)
+        if is_whole and isinstance(job, Resample):
+            self.resampler = job.resampler
+        return output.finish()

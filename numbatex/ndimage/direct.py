@@ -191,8 +191,31 @@ def _is_plain_prepared(prepared: Prepared) -> bool:
     return prepared.device != CPU and cast("GpuContext", stored.context).gpu.is_current()
 
 
+def general_call(
+    input: Any,
+    output: Any,
+    device: Device,
+    stream: object,
+    max_memory: int | None,
+    chunks: object,
+    coordinates: Any = None,
+) -> Call:
+    if chunks is not None:
+        raise TypeError(
+            f"chunks={chunks!r} is for dask arrays, and the input is a {type(input).__name__}: "
+            "leave it out. max_memory= sets the size of tiles."
+        )
+    return Call(input, output, device, stream, max_memory)
+
+
 def call_for(
-    input: Any, output: Any, device: Device, stream: object, coordinates: Any = None
+    input: Any,
+    output: Any,
+    device: Device,
+    stream: object,
+    max_memory: int | None,
+    chunks: object,
+    coordinates: Any = None,
 ) -> Call:
     library = BY_TYPE[type(input)]
     if library.has_streams and library.is_on_gpu(input) and not library.requires_grad(input):
@@ -200,12 +223,12 @@ def call_for(
     elif type(input) is Prepared and input._held and _is_plain_prepared(input):
         library, parts = input._kind.adapter, input._held.parts
     else:
-        return Call(input, output, device, stream)
+        return general_call(input, output, device, stream, max_memory, chunks, coordinates)
     if (
-        device is stream is None
+        device is stream is max_memory is chunks is None
         and not SIMULATED
         and (coordinates is None or _is_plain(coordinates, library))
         and (output is None or _is_plain(output, library) or _is_real_dtype(output, input.dtype))
     ):
         return _Repeated(input, output, library, parts)
-    return Call(input, output, device, stream)
+    return general_call(input, output, device, stream, max_memory, chunks, coordinates)

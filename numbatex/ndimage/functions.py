@@ -57,6 +57,8 @@ def map_coordinates(
     *,
     device: Device = None,
     stream: object = None,
+    max_memory: int | None = None,
+    chunks: Any = None,
 ) -> Any:
     """Interpolate ``input`` at any positions.
 
@@ -74,7 +76,7 @@ def map_coordinates(
         holds the result of :func:`spline_filter` already.
     :returns: An array with the shape of one coordinate.
     """
-    with call_for(input, output, device, stream, coordinates) as call:
+    with call_for(input, output, device, stream, max_memory, chunks, coordinates) as call:
         return call.run(*call.positions(coordinates), order, mode, cval, prefilter)
 
 
@@ -118,6 +120,8 @@ def affine_transform(
     *,
     device: Device = None,
     stream: object = None,
+    max_memory: int | None = None,
+    chunks: Any = None,
 ) -> Any:
     """Interpolate ``input`` at ``matrix @ index + offset``, for each index of the result.
 
@@ -129,7 +133,7 @@ def affine_transform(
 
     The other arguments and the result are those of :func:`map_coordinates`.
     """
-    with call_for(input, output, device, stream) as call:
+    with call_for(input, output, device, stream, max_memory, chunks) as call:
         if output_shape is None:
             output_shape = output.shape if outputs.is_array(output) else call.shape
         shape = tuple(map(operator.index, output_shape))
@@ -159,12 +163,14 @@ def shift(
     *,
     device: Device = None,
     stream: object = None,
+    max_memory: int | None = None,
+    chunks: Any = None,
 ) -> Any:
     """Move ``input`` towards higher indices by ``shift``: one number, or one for each axis.
 
     The other arguments are those of :func:`map_coordinates`. The result has the input's shape.
     """
-    with call_for(input, output, device, stream) as call:
+    with call_for(input, output, device, stream, max_memory, chunks) as call:
         affine = _shifting(_per_axis("shift", shift, len(call.shape)))
         return call.run(affine, call.shape, order, mode, cval, prefilter)
 
@@ -189,6 +195,8 @@ def zoom(
     grid_mode: bool = False,
     device: Device = None,
     stream: object = None,
+    max_memory: int | None = None,
+    chunks: Any = None,
 ) -> Any:
     """Resize ``input`` by the factor ``zoom``: one number, or one for each axis.
 
@@ -197,7 +205,7 @@ def zoom(
 
     The other arguments are those of :func:`map_coordinates`. Each extent of the result is rounded.
     """
-    with call_for(input, output, device, stream) as call:
+    with call_for(input, output, device, stream, max_memory, chunks) as call:
         factors = _per_axis("zoom", zoom, len(call.shape), _as_given)
         affine, shape = _zooming(call.shape, bool(grid_mode), *factors)
         if grid_mode and (used := call.mode(mode)) in ("constant", "wrap"):
@@ -255,6 +263,8 @@ def rotate(
     *,
     device: Device = None,
     stream: object = None,
+    max_memory: int | None = None,
+    chunks: Any = None,
 ) -> Any:
     """Rotate ``input`` about its centre, anticlockwise as an image is shown.
 
@@ -264,7 +274,7 @@ def rotate(
 
     The other arguments are those of :func:`map_coordinates`.
     """
-    with call_for(input, output, device, stream) as call:
+    with call_for(input, output, device, stream, max_memory, chunks) as call:
         degrees = angle if type(angle) is float else _as_given(kinds.small_on_host(angle))
         if not math.isfinite(degrees):
             raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")

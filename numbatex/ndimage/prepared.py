@@ -11,7 +11,8 @@ from numbatex.handle import CPU, SIMULATED, Closable, Device, reduce
 from numbatex.host import contexts
 from numbatex.host.backend import AnyContext
 from numbatex.host.texture import Texture
-from numbatex.ndimage import kinds, splines
+from numbatex.ndimage import kinds
+from numbatex.ndimage.methods import checked_method
 from numbatex.ndimage.resampler import Method, Resampler
 from numbatex.resamplers.affine import Affine
 from numbatex.runtime import views
@@ -46,17 +47,6 @@ class Prepared(Closable[Stored]):
     def __repr__(self) -> str:
         order, mode, *_ = self._method
         return f"<{'closed ' * self.closed}prepared {self.shape} {self.dtype}, {order=}, {mode=}>"
-
-
-def checked_method(
-    order: Any, mode: object, cval: Any, prefilter: object, dtype: np.dtype
-) -> Method:
-    order = splines.checked_order(order)
-    mode = splines.checked_mode(mode)
-    cval = kinds.small_on_host(cval)
-    if isinstance(cval, str) or (dtype.kind != "c" and isinstance(cval, complex)):
-        raise TypeError(f"cval={cval!r} does not suit an input of {dtype}: pass a real number.")
-    return Method(order, mode, complex(cval) if dtype.kind == "c" else float(cval), bool(prefilter))
 
 
 def _stored(space: Workspace, samples: list[View], method: Method) -> Stored:

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import GIVEN
 from numbatex.sampling.precision import rounded, working_precision
 from numbatex.sampling.prefilter import Extension
+from numbatex.sampling.windows import Window
 from numbatex.spec.formats import part_dtype
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.cpu import MOST_AXES, Workspace
@@ -84,6 +86,14 @@ class Variant(NamedTuple):
     is_oblique: bool = False
 
 
+class Tile(NamedTuple):
+    """Where a target lies in the whole result, and a source in the whole input."""
+
+    corner: Shape
+    #: For each axis of the source, unless that is the whole input.
+    windows: tuple[Window[int], ...] = ()
+
+
 #: Finding one takes a third of the time that making it does.
 _variant = cache(Variant)
 
@@ -118,7 +128,7 @@ class Resampler:
         # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
         is_single = self._narrow and method.order > 0 and self._work == np.float32
         self._encoded = affines.in_fixed_point if is_single else affines.in_double
-        self._may_slice = len(given) == 3 and math.prod(shape) >= _WORTH_A_TEXTURE
+        self.may_slice = len(given) == 3 and math.prod(shape) >= _WORTH_A_TEXTURE
 
     def encode(self, affine: Affine | None) -> tuple[Variant, Sequence[int]]:
         """No map means that there are coordinates."""
@@ -129,16 +139,19 @@ class Resampler:
         if (still or affine.fixed_axes) and not self._is_empty:
             still += affine.fixed_axes
             moving = tuple([axis not in still for axis in range(len(moving))])
-        is_oblique = self._may_slice and affine.rows_crossed() > _OBLIQUE
+        is_oblique = self.may_slice and affine.rows_crossed() > _OBLIQUE
         return _variant(positions, moving, is_oblique), numbers
 
-    def _filters(self, variant: Variant) -> bool:
+    def uses_prepared(self, variant: Variant) -> bool:
+        return self._may_use_prepared and all(variant.moving)
+
+    def filters(self, variant: Variant) -> bool:
         return self._method.filters and any(variant.moving) and not self._is_empty
 
     def copies_input(self, variant: Variant) -> bool:
         """Whether all of the input has been read before any of the result is written."""
         # A second part's coefficients are made after the first part is written.
-        return self._is_prepared or (self._filters(variant) and self._part_count == 1)
+        return self._is_prepared or (self.filters(variant) and self._part_count == 1)
 
     def run(
         self,
@@ -148,31 +161,40 @@ class Resampler:
         variant: Variant,
         numbers: Sequence[int],
         target: View,
+        tile: Tile | None = None,
     ) -> None:
         """``coordinates`` has an array for each axis, or one that stacks those."""
+        launch = partial(self._launch, space, coordinates, variant, numbers, tile)
         samples = parts[-self._part_count :]
         are_arrays = not isinstance(samples[0], Handle)
         if self._part_count == 2 and self._method.order <= 1 and are_arrays:
             # A pass for each part would move all of the memory twice.
             pairs = views.as_parts(views.channels_last(target, None))
-            self._launch(space, dict(enumerate(samples)), coordinates, variant, numbers, pairs)
+            launch(dict(enumerate(samples)), pairs)
             return
         for part, out in enumerate(views.parts_of(target)):
             source = self._source(space, part, samples[part], parts[part], variant)
-            self._launch(space, {part: source}, coordinates, variant, numbers, out)
+            if tile is None:  # A texture may take memory that no tile has allowed for.
+                source = self._quickest(space, source, variant)
+            launch({part: source}, out)
             del source  # The next part's coefficients can take its memory.
 
     def _source(
         self, space: Workspace, part: int, samples: Part, prepared: Part, variant: Variant
     ) -> Part:
-        """What the taps are read from, in the form that is quickest."""
-        method, is_whole = self._method, all(variant.moving)
-        if isinstance(samples, Handle) or (self._may_use_prepared and is_whole):
+        """What the taps are read from."""
+        if isinstance(samples, Handle) or self.uses_prepared(variant):
             return prepared
         # Coefficients along an axis that stays would carry one plane's NaN or scale to the others.
-        if self._filters(variant):
+        if self.filters(variant):
             axes = [axis for axis, moves in enumerate(variant.moving) if moves]
-            samples = method.coefficients(space, samples, part, axes, self._work)
+            return self._method.coefficients(space, samples, part, axes, self._work)
+        return samples
+
+    def _quickest(self, space: Workspace, samples: Part, variant: Variant) -> Part:
+        if isinstance(samples, Handle) or self.uses_prepared(variant):
+            return samples
+        method, is_whole = self._method, all(variant.moving)
         count, available = math.prod(self._shape), math.prod(samples.shape)
         is_large = count >= _WORTH_A_TEXTURE and (samples.ndim <= 2 or count >= available / 2)
         gains = method.order > 1 or (method.order == 1 and variant.positions != GIVEN)
@@ -183,30 +205,39 @@ class Resampler:
     def _launch(
         self,
         space: Workspace,
-        sources: dict[int, Part],
         coordinates: tuple[View, ...],
         variant: Variant,
         numbers: Sequence[int],
+        tile: Tile | None,
+        sources: dict[int, Part],
         out: View,
     ) -> None:
         """Two sources fill the last axis of ``out``."""
         method, work, (positions, moving, _) = self._method, self._work, variant
-        leading, is_paired = self._shape[:-MOST_AXES], len(sources) == 2
+        is_paired = len(sources) == 2
+        shape = out.shape[:-1] if is_paired else out.shape
+        leading, (corner, windows) = shape[:-MOST_AXES], tile or Tile(())
         order, result = method.order if any(moving) else 0, part_dtype(self._result)
         indexed = 0 if positions == GIVEN else len(leading)
-        plan = Resampling(order, moving, positions, work, result, self._narrow, indexed)
+        plan = Resampling(
+            order, moving, positions, work, result, self._narrow, indexed, bool(corner)
+        )
         has_interior = all(n > 1 for n, moves in zip(self._given, moving) if moves)
         source = tuple(sources.values()) if is_paired else next(iter(sources.values()))
         shader = map_shaders.resampler(plan, isinstance(source, Handle), has_interior, is_paired)
-        boundary = MODES["constant" if self._is_empty else method.mode]
-        edges = tuple(
-            Int64s(Edges.numbers(boundary, method.constant(i), method.padding(i, work), work))
-            for i in sources
-        )
+        edges = tuple(self._edges(part, windows) for part in sources)
         for index in itertools.product(*map(range, leading)):
-            where = _at(coordinates, index, self._shape) or Int64s((*numbers, *index))
+            place = (*map(operator.add, index, corner), *corner[len(index) :]) if corner else index
+            where = _at(coordinates, index, shape) or Int64s((*numbers, *place))
             given = source, where, edges if is_paired else edges[0]
             space.run(shader, given, out[index] if index else out, None, -1 if is_paired else None)
+
+    def _edges(self, part: int, windows: Sequence[Window[int]]) -> Int64s:
+        method, work = self._method, self._work
+        boundary = MODES["constant" if self._is_empty else method.mode]
+        # Padding moves no window's start, and no mode with padding has a second run.
+        numbers = Edges.numbers(boundary, method.constant(part), method.padding(part, work), work)
+        return Int64s(itertools.chain(numbers, *windows))
 
 
 def _at(coordinates: tuple[View, ...], index: Shape, shape: Shape) -> tuple[View, ...]:

@@ -173,6 +173,13 @@ def fill(space: "Workspace", source: View, target: View, plan: Prefilter) -> Non
             pass
 
 
+def buffer_bytes(shape: Shape, passes: int, dtype: np.dtype) -> int:
+    """The most that :func:`fill` takes for a ready target. Any other counts as one more pass."""
+    count, plane = min(passes - 1, 2), math.prod(shape[1:]) * dtype.itemsize
+    longest_run = window_for(5, np.dtype(np.float32), 1).run
+    return min(count * shape[0] * plane, max(_SLAB_BYTES, count * longest_run * plane))
+
+
 def by_slabs(
     space: "Workspace", source: View, plan: Prefilter, target: View | None = None
 ) -> Iterator[tuple[slice, View]]:

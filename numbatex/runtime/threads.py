@@ -71,6 +71,12 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
+def limit_this_thread(count: int) -> None:
+    """Numba's count of threads is each thread's own, so a new one would not heed the user's."""
+    if count != thread_count():
+        numba.set_num_threads(count)
+
+
 def in_pieces(
     work: Callable[[int, int], object], count: int, least: int = 1, most_threads: int | None = None
 ) -> None:

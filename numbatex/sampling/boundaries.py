@@ -3,7 +3,8 @@
 One compiled kernel then serves all eight, and only its path near the edges pays for that.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+import itertools
+from typing import Generic, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,10 @@ from numbatex.ir.program import F64, I64, U32, Program, Value
 from numbatex.rules import addressing
 from numbatex.sampling.precision import bits_of, from_bits
 from numbatex.sampling.sources import Landing
+from numbatex.sampling.windows import Number, Window
 
 #: What happens to a position outside [0, n - 1], before its taps are found.
 KEPT, CUT, WRAPPED = range(3)
-#: A field is an integer on the host, and a value within a rule.
-Number = TypeVar("Number", int, Value)
 
 
 class Boundary(NamedTuple, Generic[Number]):
@@ -47,6 +47,8 @@ class Edges(NamedTuple):
     constant: Value
     #: The elements that stand before and after the data, on each axis that is interpolated.
     padding: Value
+    #: One for each axis of a source that is a part of the input, and else none.
+    windows: tuple[Window[Value], ...]
 
     @staticmethod
     def numbers(
@@ -56,8 +58,9 @@ class Edges(NamedTuple):
 
     @classmethod
     def of(cls, numbers: tuple[Value, ...], work: np.dtype) -> "Edges":
-        *boundary, bits, padding = numbers
-        return cls(Boundary(*boundary), from_bits(bits, work), padding)
+        (*boundary, bits, padding), rest = numbers[:6], iter(numbers[6:])
+        windows = tuple(itertools.starmap(Window, zip(*[rest] * len(Window._fields))))
+        return cls(Boundary(*boundary), from_bits(bits, work), padding, windows)
 
 
 def mirrored(p: Program, about_centres: Value) -> Boundary[Value]:

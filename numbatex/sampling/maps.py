@@ -12,7 +12,7 @@ import numpy as np
 
 from numbatex.ir.program import F32, I32, I64, U8, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import arrays
-from numbatex.sampling import boundaries, positions
+from numbatex.sampling import boundaries, positions, windows
 from numbatex.sampling.bases import SPLINES
 from numbatex.sampling.boundaries import CUT, Edges
 from numbatex.sampling.positions import FAR_DOUBLE, FRACTION_BITS, GIVEN, Values
@@ -33,6 +33,8 @@ class Resampling(NamedTuple):
     narrow: bool = True
     #: The result's first axes, which the shader does not run over. A map ends with their index.
     leading: int = 0
+    #: Whether it fills a tile of the result. A map then ends with the index of the tile's corner.
+    has_corner: bool = False
 
     @property
     def axes(self) -> list[int]:
@@ -52,6 +54,9 @@ class Resampling(NamedTuple):
 
 
 def _index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values, Values]:
+    if plan.has_corner:
+        where, corner = where[: -len(at)], where[-len(at) :]
+        at = tuple(map(operator.add, at, corner))
     end = len(where) - plan.leading
     return (*where[end:], *at), where[:end]
 
@@ -74,6 +79,12 @@ def _position(plan: Resampling, p: Program, at: Values, where: Any) -> list[tupl
         dtype = np.result_type(value.dtype, plan.work if plan.order else F32)
         pairs.append(positions.floor_and_fraction(p, value, narrow, dtype))
     return pairs
+
+
+def _sizes(plan: Resampling, p: Program, source: Storage, edges: Values) -> list[Value]:
+    """The extents of the whole input, with its padding."""
+    sizes, parts = extents(p, source), Edges.of(edges, plan.work).windows
+    return [size + part.omitted for size, part in zip(sizes, parts)] or sizes
 
 
 def prefetch(
@@ -120,7 +131,8 @@ def locate(
 ) -> tuple[Values, Values, Value, Value]:
     """The position's floors and fractions, whether no tap is outside, and a sum of nothing."""
     floors, fractions = map(list, zip(*_position(plan, p, at, where)))
-    below, reach, sizes = plan.order // 2, plan.order // 2 * 2 + 1, extents(p, source)
+    below, reach = plan.order // 2, plan.order // 2 * 2 + 1
+    sizes = _sizes(plan, p, source, edges)
     tests: list[Comparison] = []
     for axis in plan.axes:
         dtype = floors[axis].dtype
@@ -169,7 +181,7 @@ def doubled(
 ) -> tuple[Values, Values, Value]:
     """Double each floor that lacks a doubling, and move it by whole periods to keep it small."""
     boundary, results = Edges.of(edges, plan.work).boundary, []
-    for floor, count, size in zip(floors, lacking, extents(p, source)):
+    for floor, count, size in zip(floors, lacking, _sizes(plan, p, source, edges)):
         period = boundaries.period(p, boundary, size)
         # It stays outside the array and on its own side, because "wrap" tells the sides apart.
         side = p.where(floor, "lt", 0, period * -2, period * 2)
@@ -184,7 +196,7 @@ def bound(
     plan: Resampling, p: Program, source: Storage, edges: Values, floors: Values, fractions: Values
 ) -> tuple[Values, Value]:
     """The floors after any wrapping, and whether the position is cut off."""
-    boundary, sizes = Edges.of(edges, plan.work).boundary, extents(p, source)
+    boundary, sizes = Edges.of(edges, plan.work).boundary, _sizes(plan, p, source, edges)
     moved, is_cut = list(floors), p.constant(0, U32)
     for axis in plan.axes:
         moved[axis], flag = boundaries.bounded(
@@ -215,7 +227,8 @@ def add_part(
     part: Value,
 ) -> Value:
     """Add the taps along the last moving axes, at the place on the others that ``part`` counts."""
-    (boundary, outside, _), sizes = Edges.of(edges, plan.work), extents(p, source)
+    boundary, outside, _, parts = Edges.of(edges, plan.work)
+    sizes = _sizes(plan, p, source, edges)
     basis, looped = SPLINES[plan.order], plan.looped(at_edge)
     centres, past = list(floors), list(fractions)
     for axis in plan.axes:
@@ -227,11 +240,19 @@ def add_part(
             centres[axis] = p.where(t, "ge", tie, floor + 1, floor)
             t = p.where(t, "ge", tie, t - 0.5, t + 0.5)
         past[axis] = t.to(plan.work)
-    index = list(map(Landing, centres))
     landings = {
         axis: boundaries.landings(p, boundary, centres[axis], basis.offsets, sizes[axis])
         for axis in (plan.axes if at_edge else ())
     }
+    for axis, (window, size) in enumerate(zip(parts, extents(p, source) if parts else ())):
+        move = partial(windows.moved_into, p, window, size=size, taps=range(1))
+        if axis in landings:
+            row = landings[axis].items()
+            landings[axis] = {k: Landing(move(tap.index), tap.tests) for k, tap in row}
+        else:
+            taps = basis.offsets if plan.moving[axis] else range(1)
+            centres[axis] = move(centres[axis], taps=taps)
+    index = list(map(Landing, centres))
 
     weight, rest = p.constant(1, plan.work), part.to(U32)
     for axis in reversed(looped):
@@ -267,11 +288,8 @@ def shortcut(
     that is not in the interior.
     """
     floors, fractions, is_interior, total = locate(plan, p, at, source, where, edges)
-    (boundary, outside, _), sizes, safe = (
-        Edges.of(edges, plan.work),
-        extents(p, source),
-        list(floors),
-    )
+    boundary, outside, *_ = Edges.of(edges, plan.work)
+    sizes, safe = _sizes(plan, p, source, edges), list(floors)
     if isinstance(source, ArrayValue):
         for axis in plan.axes:
             safe[axis] = p.where(is_interior, "ne", 0, floors[axis], 0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
+from numbatex.workspaces import memory
 
 #: A shader runs over at most this many axes. A loop on the host covers any before them.
 MOST_AXES = 4
@@ -27,7 +29,7 @@ _copy = OwnShader(_element, 1)
 class Workspace:
     """The CPU's, on which the GPU's builds. It is a ``with`` block."""
 
-    on_gpu = False
+    on_gpu = is_capturing = False
     #: None on the CPU.
     stream: int | None = None
 
@@ -36,6 +38,16 @@ class Workspace:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         return
+
+    def lane(self, index: int) -> AbstractContextManager["Workspace"]:
+        """For another thread of this call to enter. Its work is in no order with this one's."""
+        return self
+
+    def wait(self) -> None:
+        """Until all that has been queued has run."""
+
+    def free_memory(self) -> int:
+        return memory.free_on_host()
 
     def view(self, array: Any, writable: bool = False) -> View:
         """An argument's own memory, wherever that is."""

@@ -1,8 +1,8 @@
 """A call's workspace on a GPU."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from traceback import clear_frames
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ from numbatex.host.gpu.context import GpuContext
 from numbatex.host.gpu.device import Gpu, allocation_of
 from numbatex.host.gpu.reaper import Owned
 from numbatex.runtime import driver, interop, streams, views
-from numbatex.runtime.adapters import Adapter
+from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.interop import Kind
@@ -61,7 +61,7 @@ class GpuWorkspace(Workspace):
         except BaseException:
             self._device.__exit__()
             raise
-        self.stream = self.queue.handle
+        self.stream, self.is_capturing = self.queue.handle, self.queue.capturing
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -82,6 +82,25 @@ class GpuWorkspace(Workspace):
                 ) from None
         finally:
             self._device.__exit__()
+
+    @contextmanager
+    def lane(self, index: int) -> Iterator["GpuWorkspace"]:
+        device = self.context.device
+        with contexts.OnDevice(device), RelaxedCapture():
+            stream = self.context.gpu.side_stream(index)
+            with GpuWorkspace(OTHER, device, stream, self._has_gpu_input) as space:
+                try:
+                    yield space
+                finally:
+                    space.wait()
+
+    def wait(self) -> None:
+        with RelaxedCapture():
+            call(cu.cuStreamSynchronize, self.stream)
+
+    def free_memory(self) -> int:
+        with RelaxedCapture():
+            return int(call(cu.cuMemGetInfo)[0])
 
     def view(self, array: Any, writable: bool = False) -> View:
         view = interop.as_view(array, self.queue, writable=writable)
@@ -179,6 +198,5 @@ class GpuWorkspace(Workspace):
             reaper, allocation = self.context.gpu.reaper, allocation_of(view)
             copy.numbatex_owned = Owned(reaper, lambda _: None, None, allocation, copy.gpu_data)
         if self._named is None or self.queue.is_default:
-            with RelaxedCapture():
-                call(cu.cuStreamSynchronize, self.stream)
+            self.wait()
         return copy

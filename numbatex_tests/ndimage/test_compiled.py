@@ -44,6 +44,17 @@ def test_only_the_positions_of_order_0_need_float64(order, positions, source, wh
     assert ("prefetch.global" in ptx) == (positions == GIVEN and order == 1)
 
 
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(("order", "positions"), [(1, FIXED_POINT), (1, GIVEN), (3, FIXED_POINT)])
+def test_a_tile_of_the_result_from_a_part_of_the_input(order, positions):
+    is_map, picture = positions != GIVEN, types.float32[:, ::1]
+    plan = Resampling(order, (True,) * 2, positions, F32, F32, has_corner=is_map)
+    where = integers(7 + 2) if is_map else types.UniTuple(types.float32[::1], 2)
+    arguments = picture, where, integers(6 + 2 * 4)
+    shape = (64, 64) if is_map else (4096,)
+    assert ".f64" not in own_ptx(map_shaders.resampler(plan, False, True), shape, arguments)
+
+
 def test_a_texture_that_may_not_be_gathered_from_is_fetched_from():
     source = DIALECT.handle_type(SLICED.description._replace(may_gather=False))
     shader = map_shaders.resampler(Resampling(3, (True,) * 3, FIXED_POINT, F32, F32), True, True)

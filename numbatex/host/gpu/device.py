@@ -56,6 +56,10 @@ def _new_pool(device: Any) -> Any:
     return pool
 
 
+def _new_stream() -> int:
+    return int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+
 def allocation_of(view: View) -> Allocation:
     if not isinstance(view, DeviceView):
         return (views.address_of(view), view.nbytes)
@@ -79,11 +83,16 @@ class Gpu:
         self._pool = _new_pool(device) if attributes["MEMORY_POOLS_SUPPORTED"] else None
         self.reaper, self.kernels = Reaper(self.is_current), Kernels()
         #: For work that must neither wait for the user's kernels nor make them wait.
-        self.own_stream = int(call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.own_stream = _new_stream()
+        self._side_streams: dict[int, int] = {}
         self._making_staging = threading.Lock()
 
     def is_current(self) -> bool:
         return self.identity is not None and cu.cuCtxGetId(None) == (0, self.identity)
+
+    def side_stream(self, index: int) -> int:
+        """One of a few that overlap a call's copies. None ends, as temporaries refer to them."""
+        return self._side_streams.get(index) or self._side_streams.setdefault(index, _new_stream())
 
     def free_if_current(self) -> None:
         if self.is_current():

@@ -1,0 +1,1 @@
+"""Filling a result tile by tile, each from only the part of the input that it needs."""

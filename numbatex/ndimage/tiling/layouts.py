@@ -1,0 +1,142 @@
+"""The shape of a call's tiles: the one that moves the least, among those that fit in memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from numbatex.ndimage.tiling import storage
+from numbatex.ndimage.tiling.jobs import Job
+from numbatex.ndimage.tiling.storage import Source, Stored
+from numbatex.spec.geometry import Shape
+
+#: One tile can be read, one computed and one written at the same time.
+LANES = 3
+#: Python's time for a tile, as the bytes that could be moved in it.
+OVERHEAD_BYTES = 1 << 20
+#: A chunk that is written in parts is read, decoded and encoded again for each, which is slower.
+_REWRITING = 4
+#: Its objects for one.
+_OBJECT_BYTES = 2 << 10
+#: Larger tiles gain little, and fewer of them overlap less and answer an interrupt later.
+_AMPLE_BYTES = 512 << 20
+_MOST_TAPS_ON_CPU = 1 << 29
+#: What sorting a point into its group takes: for each of its coordinates, and for its indices.
+_COORDINATE_BYTES, _POINT_BYTES = 32, 40
+
+
+class Layout(NamedTuple):
+    tile: Shape
+    lanes: int
+    #: The bytes that a lane has for its block of the input, and for the work on that.
+    room: int
+
+
+def moved_bytes(source: Source, grain: Shape, block: Shape) -> float:
+    """What reading a block costs on average, if it may start anywhere within a grain."""
+    sizes = (min(n + unit - 1, extent) for n, unit, extent in zip(block, grain, source.shape))
+    return math.prod(sizes) * source.dtype.itemsize
+
+
+class Costs:
+    """Memory on the host and on the GPU is added together, so each is within the total."""
+
+    def __init__(
+        self,
+        job: Job,
+        sources: Sequence[Source],
+        coordinates: Sequence[Source],
+        target: Source,
+        on_gpu: bool,
+    ) -> None:
+        self._job, self._sources, self._coordinates = job, sources, coordinates
+        self._target, self._on_gpu = target, on_gpu
+        self._grains = [storage.grain_of(source) for source in sources]
+        self._target_grain = storage.grain_of(target)
+        # Tiles that follow the input's chunks read each just once along any axis that stays.
+        alike = [storage.chunks_of(array) for array in (target, *coordinates, *sources)]
+        rank = len(target.shape)
+        self._steps = next((c[-rank:] for c in alike if c and len(c) >= rank), (1,) * rank)
+
+    def _copies(self, array: Source) -> int:
+        """Beside the one that is computed with, a store has its own, and a GPU's host another."""
+        return 1 + isinstance(array, Stored) + (self._on_gpu and not storage.is_on_gpu(array))
+
+    def block_memory(self, block: Shape) -> int:
+        each = sum(source.dtype.itemsize * self._copies(source) for source in self._sources)
+        return math.prod(block) * each + self._job.scratch(block)
+
+    def _tile_memory(self, tile: Shape) -> int:
+        job = self._job
+        each = job.result.itemsize * self._copies(self._target)
+        if job.takes_points:
+            each += 2 * job.result.itemsize + _POINT_BYTES + len(job.given) * _COORDINATE_BYTES
+        return math.prod(tile) * each + _OBJECT_BYTES
+
+    def memory(self, tile: Shape) -> int:
+        own, block = self._tile_memory(tile), self.block_memory(self._job.most_read(tile))
+        # Nothing is known yet of where points lie, so half of the memory is kept for their blocks.
+        return own + (max(block, own) if self._job.takes_points else block)
+
+    def read_cost(self, block: Shape) -> float:
+        reads = zip(self._sources, self._grains)
+        return OVERHEAD_BYTES + sum(moved_bytes(source, grain, block) for source, grain in reads)
+
+    def count(self, tile: Shape) -> int:
+        return math.prod(-(-extent // n) for extent, n in zip(self._target.shape, tile))
+
+    def cost(self, tile: Shape) -> float:
+        """Of the whole call, in bytes moved. A part of a chunk is written at the price of all."""
+        target, block = self._target, self._job.most_read(tile)
+        written = math.prod(-(-n // unit) * unit for n, unit in zip(tile, self._target_grain))
+        each = self.read_cost(block) + written * target.dtype.itemsize + self._job.scratch(block)
+        sizes = zip(tile, storage.chunks_of(target) or (), target.shape)
+        splits_chunks = any(n < min(chunk, extent) for n, chunk, extent in sizes)
+        return self.count(tile) * each * (_REWRITING if splits_chunks else 1)
+
+    def _halves(self, tile: Shape) -> Iterator[Shape]:
+        for axis, (extent, step) in enumerate(zip(tile, self._steps)):
+            unit = step if extent > step else 1
+            if extent > 1:
+                yield (*tile[:axis], -(-extent // (2 * unit)) * unit, *tile[axis + 1 :])
+
+    def shrinking(self) -> Iterator[tuple[float, Shape]]:
+        """Ever smaller tiles with their costs, from the whole result down to one element."""
+        tile = self._target.shape
+        yield self.cost(tile), tile
+        while halves := list(self._halves(tile)):
+            # Points that are neighbours in the result tend to be so in the input.
+            cost, _, tile = min((self.cost(half), sum(half), half) for half in halves)
+            yield cost, tile
+
+    def _cheapest(self, budget: int, most_elements: float) -> tuple[float, Shape] | None:
+        best = None
+        for cost, tile in self.shrinking():
+            fits = self.memory(tile) <= budget and math.prod(tile) <= most_elements
+            if fits and (best is None or cost < best[0]):
+                best = cost, tile
+            elif best is not None:  # Smaller tiles only cost more from here on.
+                break
+        return best
+
+    def least_memory(self) -> int:
+        """A tile that is much smaller than its margins would read them again without end."""
+        whole, one = self._target.shape, (1,) * len(self._target.shape)
+        return min(2 * self.memory(one), self.memory(whole))
+
+    def layout(self, budget: int, lanes: int) -> Layout:
+        """The budget is at least ``least_memory``."""
+        most_elements = math.inf if self._on_gpu else max(_MOST_TAPS_ON_CPU // self._job.taps, 1)
+        choices = []
+        # Each may cost so much more than the next and still be taken, for the sake of overlapping.
+        for count, room, allowance in (
+            (lanes, min(budget // lanes, _AMPLE_BYTES), 3),
+            (lanes, budget // lanes, 2),
+            (1, budget, 1),
+        ):
+            if found := self._cheapest(room, most_elements):
+                cost, tile = found
+                layout = Layout(tile, min(count, self.count(tile)), room - self._tile_memory(tile))
+                if self.count(tile) == 1:
+                    return layout
+                choices.append((cost / allowance, layout))
+        return min(choices)[1]

@@ -1,0 +1,108 @@
+"""nt.ndimage in tiles on a GPU, where a missing wait between streams shows as stale data."""
+
+import threading
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.ndimage as theirs
+from numpy.testing import assert_allclose
+
+import numbatex as nt
+from numbatex import ndimage
+from numbatex.ndimage.tiling import layouts
+from numbatex_tests.ndimage.stores import Sliced
+from numbatex_tests.standin.libraries import CupyArray, Tensor, settled
+
+DATA = np.random.default_rng(0).random((300, 320), np.float32)
+OPTIONS = {"angle": 25.0, "reshape": False, "order": 1, "mode": "grid-wrap"}
+TURNED = theirs.rotate(DATA, **OPTIONS)
+turn = partial(ndimage.rotate, **OPTIONS)
+
+
+@pytest.fixture(autouse=True)
+def with_lanes(monkeypatch):
+    """Tiles as small as these would not be worth a second thread."""
+    monkeypatch.setattr(layouts, "OVERHEAD_BYTES", 1)
+
+
+@pytest.fixture
+def peaks(driver):
+    """The device's memory in use after each allocation."""
+    noted, allocate = [], driver.allocate
+    driver.allocate = lambda *what: [allocate(*what), noted.append(driver.used)][0]
+    return noted
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, Sliced])
+def test_host_data_goes_through_a_few_streams_within_the_bound(driver, peaks, wrap):
+    out = np.empty_like(DATA)
+    turn(wrap(DATA), output=wrap(out), max_memory=400_000)
+    assert_allclose(out, TURNED, atol=1e-5)
+    assert len(driver.launches) > 8 and max(peaks) <= 400_000
+    assert driver.calls["cuStreamCreate"] == 1 + 3 and driver.used < 100
+
+
+def test_data_that_does_not_fit_is_tiled_without_being_asked(driver):
+    driver.capacity = DATA.nbytes
+    assert_allclose(turn(DATA), TURNED, atol=1e-5)
+    assert len(driver.launches) > 1
+
+
+def test_a_small_region_of_a_large_array_is_all_that_is_uploaded(driver, peaks):
+    large = np.zeros((2000, 2000), "f4")
+    large[1000:1300, 500:820] = DATA
+    found = ndimage.affine_transform(large, np.eye(2), (1000.5, 500.5), (64, 64), order=1)
+    assert_allclose(found, theirs.shift(DATA, -0.5, order=1)[:64, :64], atol=1e-6)
+    assert max(peaks) < 40_000
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("kind", [CupyArray, Tensor])
+def test_coefficients_that_do_not_fit_beside_an_array_on_the_gpu(driver, kind):
+    data = np.tile(DATA, (2, 2))
+    driver.current.cupy = driver.current.torch = driver.stream()
+    given, driver.capacity = kind(driver, data), int(2.9 * data.nbytes)
+    allocate = driver.allocate
+    # A library's pool hands a block out again at once, where the stand-in's frees are queued.
+    driver.allocate = lambda *what: [driver.run_all(), allocate(*what)][1]
+    found = turn(given, order=3)
+    assert type(found) is kind
+    assert_allclose(
+        settled(driver, found), theirs.rotate(data, **OPTIONS | {"order": 3}), atol=1e-5
+    )
+
+
+def test_each_argument_may_be_on_either_side(driver):
+    points = np.random.default_rng(1).uniform(-20, 340, (2, 40, 50))
+    expected, place = theirs.map_coordinates(DATA, points, order=1), partial(CupyArray, driver)
+    for wraps in (place, place, Sliced), (Sliced, place, place), (place, Sliced, place):
+        given, where, out = (f(a) for f, a in zip(wraps, (DATA, points, expected * 0)))
+        ndimage.map_coordinates(given, where, out, order=1, max_memory=200_000)
+        found = out.data if type(out) is Sliced else settled(driver, out)
+        assert_allclose(found, expected, atol=1e-6)
+
+
+def test_an_array_on_the_gpu_is_turned_in_place_within_the_bound(driver):
+    both = CupyArray(driver, DATA)
+    turn(both, output=both, max_memory=200_000)
+    assert_allclose(settled(driver, both), TURNED, atol=1e-5)
+
+
+def test_a_failed_write_leaves_nothing_on_the_gpu(driver):
+    def fail():
+        raise OSError("the disk is full")
+
+    with pytest.raises(OSError, match="full") as caught:
+        turn(DATA, output=Sliced(DATA * 0, hook=fail), max_memory=400_000)
+    driver.run_all(), nt.free_unused()
+    assert caught.value and driver.used <= 1  # Waiting for the device takes a byte.
+    assert "numbatex tiles" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_graph_cannot_capture_tiles(driver):
+    given, side = CupyArray(driver, DATA), driver.stream()
+    side.graph = []
+    with pytest.raises(ValueError, match="cannot capture a call that works in tiles"):
+        turn(given, output=given, max_memory=100_000, stream=side)
+    side.graph = None
