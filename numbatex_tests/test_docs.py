@@ -20,7 +20,7 @@ PROGRAMS = {
     page.name: "\n".join(BLOCK.findall(text)) for page, text in PAGES.items() if BLOCK.search(text)
 }
 #: These need neither a GPU nor the simulator.
-ON_CPU = "tutorial.md", "ndimage.md", "torch.md"
+ON_CPU = "tutorial.md", "ndimage.md", "large_data.md", "torch.md"
 
 
 @pytest.mark.sampled(3 if SIMULATED else 1)

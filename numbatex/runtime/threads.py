@@ -88,12 +88,12 @@ def in_pieces(
         work(0, count)
         return
     size = max(-(-count // (threads * _PIECES_PER_THREAD)), least)
-    starts = iter(range(0, count, size))
+    starts, held = iter(range(0, count, size)), [work]
 
     def take_pieces() -> None:
         try:
             for start in starts:
-                work(start, min(start + size, count))
+                held[0](start, min(start + size, count))
         finally:  # After an error or an interrupt, no thread begins another piece.
             for _ in starts:
                 pass
@@ -104,5 +104,6 @@ def in_pieces(
     finally:
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
+        held.clear()  # A cancelled helper stays in the queue, where it must keep no arrays alive.
     for helper in started:
         helper.result()

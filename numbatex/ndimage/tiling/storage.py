@@ -62,6 +62,8 @@ class Stored:
         #: A shard is written as a whole, but can be read a chunk at a time.
         self.chunks = (writable and _chunks_of(array, "shards")) or _chunks_of(array, "chunks")
         self._lock = nullcontext() if is_instance(array, "zarr", "Array") and not writable else lock
+        if writable and is_instance(array, "dask.array", "Array"):
+            raise TypeError("output is a dask array, which has no memory to fill: pass a dtype.")
         if writable and (getattr(array, "read_only", False) or not hasattr(array, "__setitem__")):
             raise ValueError(
                 f"output, a {type(array).__name__}, is read-only: open it for writing."

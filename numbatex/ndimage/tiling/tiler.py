@@ -20,8 +20,6 @@ from numbatex.workspaces.cpu import Workspace
 
 #: A group that moves less than this for each of its points is not worth trying to split.
 _DENSE_BYTES = 64
-#: With less than this many times the least memory, wide margins would be nearly all that is read.
-_ROOM_FOR_MARGINS = 2
 
 
 class Tiler:
@@ -52,7 +50,7 @@ class Tiler:
     def run(self, budget: int, is_new: bool) -> None:
         """A budget counts as ``least_memory`` if it is less. A new target shares no storage."""
         space, target, costs = self._space, self._target, self._costs_of(self._job)
-        if budget < min(_ROOM_FOR_MARGINS * costs.least_memory(), costs.memory(target.shape)):
+        if budget < costs.least_memory():
             self._job = self._job.frugal()
             costs = self._costs_of(self._job)
         self._costs, budget = costs, max(budget, costs.least_memory())
