@@ -3,6 +3,7 @@
 import cmath
 import math
 import operator
+import typing
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -123,6 +124,7 @@ def _sum(p: Builder, iterable: Thing, start: Thing = 0) -> Thing:
 
 
 def _isinstance(p: Builder, thing: Thing, classes: Thing) -> bool:
+    classes = typing.get_args(classes) or classes
     if isinstance(classes, tuple):
         return any(_isinstance(p, thing, one) for one in classes)
     if not isinstance(classes, type):

@@ -153,8 +153,8 @@ def _on_others(p: Builder, function: Function, name: str, operands: list[Thing])
         is_varying = any(isinstance(x, Value) for x in operands)
         known = [arrays.as_dtype(x) or x for x in operands]
         return name == "ne" if is_varying else bool(function(*known))
-    if name == "or" and is_annotation(operands[0]):
-        return operands[0]
+    if name == "or" and any(map(is_annotation, operands)):
+        return operands[0] | operands[1]
     if has_texel and function in OPERATORS:
         return intrinsics.apply(p, OPERATORS[function], operands)
     if name == "add" and all(tuples):

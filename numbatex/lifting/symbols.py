@@ -6,7 +6,7 @@ one of the IR's symbols, or one of the classes here.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, UnionType
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from numbatex.errors import KernelMisuseError
@@ -162,7 +162,7 @@ def is_integer(thing: Thing) -> bool:
 
 def is_annotation(thing: Thing) -> bool:
     """Python evaluates those of an inner function, though nothing uses them."""
-    return isinstance(thing, type) or type(thing).__module__ == "typing"
+    return isinstance(thing, type | UnionType) or type(thing).__module__ == "typing"
 
 
 def known_integer(thing: Thing) -> int | None:

@@ -106,6 +106,7 @@ STATEMENTS = [
     "hit = lambda x: x if x > 1 else None\n t = hit(a[at][0])\n return hit(u) or t or 7.0",
     "t = u if at[0] else None\n if t is not None and n: return t\n return 0 if t is None else t",
     "isinstance(a, np.ndarray) + 2 * isinstance(u, np.ndarray) + 4 * bool(range(at[0]))",
+    "isinstance(u, int | float) + 2 * isinstance(at[0], None | float)",
     "pairs = zip(a[0], a[1])\n t = 0\n for x, y in pairs: t += x * y\n return t",
     "i = 0\n while (i := i + 1) < n: y = (x := a[i, 0] + 1) * 2\n return x + y",
     "assert n > 0, f'{n} is too low'\n if at[0] > n: raise ValueError('no')\n return n",
