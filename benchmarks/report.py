@@ -14,6 +14,7 @@ GROUPS = {
     "interp": "Shaders with exact interpolation",
     "adjoint": "Shaders with exact interpolation",
     "vectors": "Small arrays and random numbers in shaders",
+    "derivatives": "Derivatives",
     "checks": "What a shader's checks cost",
     "calls": "Small calls",
     "host": "Copies, mipmaps and the prefilter",
@@ -29,9 +30,10 @@ GROUPS = {
     "dropping": "Memory that dropped shaders keep",
     "overheads": "Imports, compiles and the compilers' own launches",
     "cpu": "On the CPU",
+    "long_loop": "A long loop's gradient, on the CPU",
 }
 #: These run on a machine with no GPU.
-CPU_GROUPS = ("cpu",)
+CPU_GROUPS = "cpu", "long_loop"
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 START, END = "<!-- The benchmarks write what follows. -->", "<!-- The benchmarks end here. -->"
 OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#8a8f98"

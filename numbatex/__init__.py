@@ -10,6 +10,8 @@ from numbatex import interp
 from numbatex import pickling as _pickling  # noqa: F401
 from numbatex._version import __version__
 from numbatex.compilers.numba_types import surface_type, texture_type
+from numbatex.derivatives.constants import stop_gradient
+from numbatex.derivatives.functions import jvp, value_and_grad, vjp
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.device.surfaces import (
     surf1DLayeredread,
@@ -80,6 +82,7 @@ __all__ = [
     "dynamic_shared_array",
     "free_unused",
     "interp",
+    "jvp",
     "launcher",
     "limits",
     "ndimage",
@@ -87,6 +90,7 @@ __all__ = [
     "sanitize",
     "shader",
     "shared_array",
+    "stop_gradient",
     "surf1DLayeredread",
     "surf1DLayeredwrite",
     "surf1Dread",
@@ -129,6 +133,8 @@ __all__ = [
     "texture_type",
     "to_cuda_array",
     "uniform",
+    "value_and_grad",
+    "vjp",
 ]
 
 if _typing.TYPE_CHECKING:

@@ -163,7 +163,7 @@ def cubic_and_gradient(
     return simulate(cubic_and_gradient, tex, x, y, z, layer, address, border_color, channel_axis)
 
 
-@intrinsic(adjoint, Tent, constants=("address",))
+@intrinsic(adjoint, Tent, (), constants=("address",))
 @takes_vectors
 def linear_adjoint(
     array: Array,
@@ -188,7 +188,7 @@ def linear_adjoint(
     simulate(linear_adjoint, array, value, x, y, z, address, channel_axis)
 
 
-@intrinsic(adjoint, BSpline, constants=("address",))
+@intrinsic(adjoint, BSpline, (), constants=("address",))
 @takes_vectors
 def cubic_adjoint(
     array: Array,
@@ -208,7 +208,7 @@ def cubic_adjoint(
     simulate(cubic_adjoint, array, value, x, y, z, address, channel_axis)
 
 
-@intrinsic(adjoint, CatmullRom, constants=("address",))
+@intrinsic(adjoint, CatmullRom, (), constants=("address",))
 @takes_vectors
 def catmull_rom_adjoint(
     array: Array,

@@ -116,6 +116,8 @@ class Step:
     outputs: tuple[Value, ...]
     options: tuple[Any, ...]
     place: Place | None = None
+    #: For a check in a derivative, the check of the function's own program that it repeats.
+    original: "Step | None" = None
 
     @property
     def blocks(self) -> list["Block"]:
@@ -177,6 +179,8 @@ class Program:
     advice: str = ""
     #: Whether it was read from a function, and not traced from a rule.
     is_lifted: bool = False
+    #: The rule that it was traced from.
+    rule: Any = None
     #: Where the steps that are recorded next come from.
     place: Place | None = None
 
@@ -295,7 +299,7 @@ def trace(
     kinds: tuple[Kind, ...],
 ) -> Program:
     """The program for one call, or ``KernelMisuseError``. Every back end asks here."""
-    program = Program(name)
+    program = Program(name, rule=rule)
     program.arguments = {p: symbol_of(program, kind) for p, kind in zip(parameters, kinds)}
     program.result = rule(program, **program.arguments)
     return program

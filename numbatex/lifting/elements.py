@@ -57,7 +57,7 @@ def _shown(place: Place) -> str:
 
 
 @contextmanager
-def _readable_errors(function: FunctionType) -> Iterator[None]:
+def readable_errors(function: FunctionType) -> Iterator[None]:
     """What is wrong comes first, then its line, and then those of the calls that led there."""
     try:
         yield
@@ -142,13 +142,14 @@ def lift(
     stored: np.dtype | None = None,
     references: References | None = None,
     shapes: Sequence[Shape] = (),
+    call: Callable[..., Thing] = calls.call,
 ) -> Element:
     """``stored`` is the dtype of ``out``. It decides the precision of a weak result.
 
     ``shapes`` has those of the arrays and handles among the arguments.
     """
     references = references or References()
-    p = Builder(function.__name__, options, references, calls.call)
+    p = Builder(function.__name__, options, references, call)
     p.call_shapes = shapes
 
     def floats(dtype: np.dtype) -> Value:
@@ -160,7 +161,7 @@ def lift(
     p.arguments = {f"a{i}": symbol for i, symbol in enumerate([at, *arguments])}
     p.from_at = {index: frozenset([position]) for position, index in enumerate(at)}
     extents.note_arguments(p, intrinsics.flattened(arguments))
-    with _readable_errors(function):
+    with readable_errors(function):
         returned = grids.as_tuple(p, p.call(function, at, *arguments), "an array that is returned")
         result = _result(p, returned)
         if result is not None:
@@ -203,7 +204,7 @@ def lift_own(
     p = Builder(function.__name__, options._replace(is_own=True), References(), calls.call)
     arguments = [_argument(p, dialect, kind, lambda dtype: Value(p, dtype)) for kind in types]
     p.arguments = {f"a{i}": symbol for i, symbol in enumerate(arguments)}
-    with _readable_errors(function):  # type: ignore[arg-type]
+    with readable_errors(function):  # type: ignore[arg-type]
         returned = p.call(function, *arguments)
         if returned is not None:
             floats = numbers.DOUBLE if options.double else numbers.SINGLE

@@ -161,9 +161,9 @@ def template(p: Builder, things: Sequence[Thing], varies: bool = False) -> Thing
         return merged(p, things, leaf, varies)
 
 
-def _mapped(thing: Thing, change: Callable[[Value, int | None], Thing]) -> Thing:
+def mapped(thing: Thing, change: Callable[[Value, int | None], Thing]) -> Thing:
     """``change`` takes each value, and its count of axes if it is an array."""
-    inner = partial(_mapped, change=change)
+    inner = partial(mapped, change=change)
     match thing:
         case Value():
             return change(thing, None)
@@ -184,7 +184,7 @@ def _mapped(thing: Thing, change: Callable[[Value, int | None], Thing]) -> Thing
 
 def form(p: Builder, thing: Thing) -> Any:
     """Two templates have equal forms if they differ only in which variables they use."""
-    return _mapped(thing, lambda v, _: numbers.type_of(v) if v in p.variables else v)
+    return mapped(thing, lambda v, _: numbers.type_of(v) if v in p.variables else v)
 
 
 def recall(p: Builder, thing: Thing) -> Thing:
@@ -197,7 +197,7 @@ def recall(p: Builder, thing: Thing) -> Thing:
         grids.inherit_at(p, held, [value])
         return held
 
-    return _mapped(thing, read)
+    return mapped(thing, read)
 
 
 def assign(p: Builder, target: Thing, thing: Thing) -> None:

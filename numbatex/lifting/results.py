@@ -70,6 +70,8 @@ class Element:
     first_double: Place | None = None
     #: The extents that it was compiled for, which are those of the views that it loads as a whole.
     fixed_extents: Sequence[tuple[Extent, int]] = ()
+    #: For a derivative, the function's own program, whose checks it repeats.
+    original: Program | None = None
 
     def suits(self, shapes: Sequence[Shape]) -> bool:
         """``shapes`` has those of the arrays and handles among a call's arguments."""

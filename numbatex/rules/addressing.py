@@ -66,7 +66,7 @@ class Texels:
         return [textures.extent(self.p, self.tex, axis) for axis in range(len(self.modes))]
 
     @cached_property
-    def _saturated_layer(self) -> list[Value]:
+    def saturated_layer(self) -> list[Value]:
         if not self.layer:
             return []
         last = (textures.extent(self.p, self.tex, 2) - 1).to(U32)
@@ -90,7 +90,7 @@ class Texels:
         """The channels at indices that :func:`resolve` would leave as they are."""
         # The instruction takes a layer first, and that is what a sliced texture's z is.
         sliced = self.tex.description.sliced
-        where = [indices[2], *indices[:2]] if sliced else [*self._saturated_layer, *indices]
+        where = [indices[2], *indices[:2]] if sliced else [*self.saturated_layer, *indices]
         channels = textures.fetch_by_index(self.p, textures.layers_of(self.tex), where)
         for mode, index, size in zip(self.modes, indices, self.sizes):
             if mode == "border":

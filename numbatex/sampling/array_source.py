@@ -4,6 +4,7 @@ No coordinate reaches memory outside the array. A NaN coordinate counts as far b
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -67,6 +68,11 @@ class ArraySource(Source):
             floor, fraction = split(p, coordinate.to(np.result_type(coordinate.dtype, self.dtype)))
             self.floors.append(floor)
             self.fractions.append(fraction.to(self.dtype))
+
+    def keep_only_border(self) -> None:
+        """From now on each element reads as 0, and the border as 1."""
+        self.elements = replace(self.elements, convert=lambda _: self.p.constant(0, self.dtype))
+        self.border = [self.p.constant(1, self.dtype) for _ in self.border]
 
     def _by_channel(self, numbers: Sequence[Value]) -> list[Sequence[Value]]:
         width = len(numbers) // self._count

@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -23,6 +24,8 @@ class Basis(ABC):
     """The taps around a position that is ``t`` texels past the centre of tap 0."""
 
     offsets: ClassVar[range]
+    #: Each tap's weight as a polynomial in ``t``, lowest power first, if it has derivatives.
+    polynomials: ClassVar[Sequence[Sequence[float]]] = ()
 
     def __init__(self, p: Program, t: Value) -> None:
         self.p, self.t = p, t
@@ -34,13 +37,35 @@ class Basis(ABC):
     def value(self, row: Row) -> Value: ...
 
     def slope(self, row: Row) -> Value:
-        """The value's derivative by ``t``, for the bases that have a gradient function."""
-        self.p.refuse(f"{type(self).__name__} has no gradient.")
+        """The value's derivative by ``t``."""
+        return self._from_weights(row, 1)
 
     def derivative(self, row: Row, order: int) -> Value:
         if order > 1:
-            self.p.refuse(f"{type(self).__name__} has no derivative of order {order}.")
+            return self._from_weights(row, order)
         return self.slope(row) if order else self.value(row)
+
+    def derivative_weights(self, order: int) -> Row:
+        if not order:
+            return self.weights()
+        if not self.polynomials:
+            self.p.refuse(f"{type(self).__name__} has no derivative of order {order}.")
+        row = {}
+        for offset, polynomial in zip(self.offsets, self.polynomials):
+            highest, *rest = np.polyder(polynomial[::-1], order).tolist()
+            row[offset] = self.p.constant(highest, self.t.dtype)
+            for coefficient in rest:
+                row[offset] = self.p.fma(row[offset], self.t, coefficient)
+        return row
+
+    def _from_weights(self, row: Row, order: int) -> Value:
+        """A derivative's weights total 0, so differences from tap 0 serve, and lose no bits."""
+        total = self.p.constant(0, self.t.dtype)
+        for offset, weight in self.derivative_weights(order).items():
+            if offset:
+                more = self.p.fma(row[offset] - row[0], weight, total)
+                total = self.p.where(weight, "eq", 0, total, more)
+        return total
 
     def _unless_at_centre(self, total: Value, before: Value | float) -> Value:
         return self.p.where(self.t, "eq", 0, before, total)
@@ -63,6 +88,7 @@ class Nearest(Basis):
 
 class Tent(Basis):
     offsets = range(2)
+    polynomials = (1, -1), (0, 1)
 
     def __init__(self, p: Program, t: Value) -> None:
         # The weights total exactly 1, and the first is never 0.
@@ -116,6 +142,12 @@ class BSpline(_Wide):
     """The uniform cubic B-spline."""
 
     zero_at_centre = (2,)
+    polynomials = (
+        (1 / 6, -0.5, 0.5, -1 / 6),
+        (2 / 3, 0, -1, 0.5),
+        (1 / 6, 0.5, 0.5, -0.5),
+        (0, 0, 0, 1 / 6),
+    )
 
     @cached_property
     def outer_weights(self) -> Row:
@@ -143,6 +175,7 @@ class CatmullRom(_Wide):
     """
 
     zero_at_centre = (-1, 1, 2)
+    polynomials = (0, -0.5, 1, -0.5), (1, 0, -2.5, 1.5), (0, 0.5, 2, -1.5), (0, 0, -0.5, 0.5)
 
     @cached_property
     def outer_weights(self) -> Row:

@@ -1,12 +1,14 @@
 """The rules of the functions in ``nt.interp``."""
 
+import functools
+
 from numbatex.ir.kinds import Channels, Constant, Omitted
 from numbatex.ir.program import ArrayValue, HandleValue, Program, Symbol, Value
 from numbatex.rules import arguments
 from numbatex.sampling.array_source import ArraySource, precision_of
 from numbatex.sampling.bases import Basis, BSpline, Tent
 from numbatex.sampling.sources import gathers_well
-from numbatex.sampling.stencil import Stencil, slope_orders, summed
+from numbatex.sampling.stencil import Orders, Stencil, slope_orders, summed
 from numbatex.sampling.texture_source import TextureSource
 from numbatex.spec import checks
 from numbatex.spec.geometry import LINEAR
@@ -150,15 +152,49 @@ def interpolate(
     return tuple(map(source.packed, (value, *slopes)))
 
 
+def derivatives(
+    basis: type[Basis],
+    all_orders: tuple[Orders, ...],
+    of_border: bool,
+    p: Program,
+    tex: Symbol,
+    x: Symbol,
+    y: Symbol,
+    z: Symbol,
+    layer: Symbol,
+    address: Symbol,
+    border_color: Symbol,
+    channel_axis: Symbol,
+) -> tuple[Value, ...]:
+    """For each of the orders in turn, every real channel's derivative.
+
+    With ``of_border``, it is that of the weight which the border's colour has.
+    """
+    source = _source(p, tex, address, border_color, channel_axis, x=x, y=y, z=z, layer=layer)
+    if of_border:
+        assert isinstance(source, ArraySource)
+        source.keep_only_border()
+    sums, found = source.sample(Stencil(p, basis, source.fractions, all_orders)), []
+    for start, orders in enumerate(all_orders):
+        axes = [axis for axis, order in enumerate(orders) for _ in range(order)]
+        totals = sums[start :: len(all_orders)]
+        found += [functools.reduce(source.per_coordinate, axes, total) for total in totals]
+    return tuple(found)
+
+
 def adjoint(
     basis: type[Basis],
+    orders: Orders,
     p: Program,
     array: Symbol,
     value: Symbol,
+    x: Symbol,
+    y: Symbol,
+    z: Symbol,
     address: Symbol,
     channel_axis: Symbol,
-    **given: Symbol,
 ) -> None:
+    """The transpose of one of the :func:`derivatives`, or with no orders that of the value."""
     if not isinstance(array, ArrayValue) or array.kind.dtype.kind not in "fc":
         fix = "Add into a float32 device array, and convert or copy that afterwards."
         p.refuse_argument("array", array, "a float or complex array", fix)
@@ -166,9 +202,9 @@ def adjoint(
         p.refuse("array is read-only: pass an array that the kernel can write to.")
     channels = _channels(p, channel_axis)
     parts = _each_channel(p, "value", value, array, channels)
-    coordinates = _array_coordinates(p, array, channels, given)
+    coordinates = _array_coordinates(p, array, channels, {"x": x, "y": y, "z": z})
     source = ArraySource(p, array, coordinates, _modes(p, address, len(coordinates)), (), channels)
-    source.scatter(Stencil(p, basis, source.fractions), parts)
+    source.scatter(Stencil(p, basis, source.fractions, [orders] if orders else ()), parts)
 
 
 def _reciprocal_of_product(p: Program, product: Value) -> Value:

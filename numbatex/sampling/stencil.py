@@ -91,8 +91,9 @@ class Stencil:
         ]
 
     def weights(self) -> dict[Key, Value]:
-        """Each tap's weight in the value, with x changing fastest."""
-        rows = [self.basis(self.p, t).weights() for t in reversed(self.fractions)]
+        """Each tap's weight in the first of the derivatives, with x changing fastest."""
+        axes = reversed(list(zip(self.fractions, self.derivatives[0])))
+        rows = [self.basis(self.p, t).derivative_weights(order) for t, order in axes]
         products: dict[Key, Value] = {(k,): weight for k, weight in rows[0].items()}
         for row in rows[1:]:
             products = {(k, *key): a * b for key, a in products.items() for k, b in row.items()}

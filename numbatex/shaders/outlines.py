@@ -41,10 +41,10 @@ class Outline(NamedTuple):
 _ElementFor = Callable[[int, np.dtype | None], Element]
 
 
-def _names(name: str, given: object) -> Iterator[str]:
+def leaf_names(name: str, given: object) -> Iterator[str]:
     if isinstance(given, tuple):
         for i, item in enumerate(given):
-            yield from _names(f"{name}[{i}]", item)
+            yield from leaf_names(f"{name}[{i}]", item)
     else:
         yield name
 
@@ -116,7 +116,9 @@ def outline(
         return found
 
     element, shape = found.element, found.shape
-    names = [name for pair in zip(parameters_of(kernels.source), given) for name in _names(*pair)]
+    names = [
+        name for pair in zip(parameters_of(kernels.source), given) for name in leaf_names(*pair)
+    ]
     for (place, _), use in zip(present, element.uses):
         if use.loads and found.making and place in found.making.places:
             raise TypeError(

@@ -141,7 +141,9 @@ class Specialisations(ABC):
             return None
         from numbatex.lifting.passes import bounds
 
-        return bounds.verdicts(element.program, shape, shapes, self.settings.boundscheck)
+        checked = element.original or element.program
+        found = bounds.verdicts(checked, shape, shapes, self.settings.boundscheck)
+        return bounds.repeated(element.program, checked, found) if element.original else found
 
     def parts(self, element: Element, verdicts: Verdicts) -> "Parts":
         from numbatex.lifting.passes import bounds

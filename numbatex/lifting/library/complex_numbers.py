@@ -42,7 +42,7 @@ def _by_logarithm(a: Any, b: Any) -> complex:
     return cmath.exp(b * cmath.log(a))
 
 
-def _by_squaring(z: complex, exponent: int) -> complex:
+def by_squaring(z: complex, exponent: int) -> complex:
     total, count = 1 + 0j, abs(exponent)
     while count:
         if count & 1:
@@ -51,9 +51,9 @@ def _by_squaring(z: complex, exponent: int) -> complex:
     return 1 / total if exponent < 0 else total
 
 
-def _any_power(a: Any, b: Any) -> complex:
+def any_power(a: Any, b: Any) -> complex:
     if b.imag == 0 and abs(b.real) <= _LARGEST_WHOLE and int(b.real) == b.real:
-        return _by_squaring(complex(a), int(b.real))
+        return by_squaring(complex(a), int(b.real))
     return _by_logarithm(a, b)
 
 
@@ -61,7 +61,7 @@ def _power(p: Builder, a: Thing, b: Thing) -> Thing:
     known = known_integer(b)
     if known is not None and 0 < known <= _LARGEST_WHOLE:
         return p.call(powers.plainly_by_bits, a, powers.bits_of(known))
-    return p.call(_any_power, a, b)
+    return p.call(any_power, a, b)
 
 
 OPERATORS: dict[str, Any] = {

@@ -32,7 +32,7 @@ def _rounded(pair: Pair) -> float:
     return choose(abs(low) < abs(high), high + low, high)  # An overflow makes the low part NaN.
 
 
-def _by_bits(x: float, is_negative: bool, bits: tuple[bool, ...]) -> float:
+def by_bits(x: float, is_negative: bool, bits: tuple[bool, ...]) -> float:
     total = base = _inverse(x) if is_negative else (x, None)
     for bit in bits:
         total = _times(total, total)
@@ -41,7 +41,7 @@ def _by_bits(x: float, is_negative: bool, bits: tuple[bool, ...]) -> float:
     return _rounded(total)
 
 
-def _of_float(x: float, exponent: Any) -> float:
+def of_float(x: float, exponent: Any) -> float:
     if not abs(exponent) <= _LARGEST_WHOLE or rint(exponent) != exponent:
         return pow_(x, exponent)
     count = int(abs(exponent))
@@ -80,7 +80,7 @@ def float_power(p: Builder, a: Number, b: Number) -> Thing:
     common = numbers.float_type(p, [a, b])
     x, known = numbers.cast(p, a, common), b.immediate if isinstance(b, Value) else b
     if known is None and not p.options.fastmath:
-        return p.call(_of_float, x, numbers.cast(p, b, common))
+        return p.call(of_float, x, numbers.cast(p, b, common))
     if known is None or not abs(known) <= _LARGEST_WHOLE or known != int(known):
         return numbers.alike(p, "pow", [x, b], common)
     if known == 0:
@@ -88,7 +88,7 @@ def float_power(p: Builder, a: Number, b: Number) -> Thing:
     if known in (-1, 1, 2) or p.options.fastmath:
         result = p.call(plainly_by_bits, x, bits_of(int(known)))
         return result if known > 0 else numbers.alike(p, "div", [1, result], common)
-    return p.call(_by_bits, x, known < 0, bits_of(int(known)))
+    return p.call(by_bits, x, known < 0, bits_of(int(known)))
 
 
 def power(p: Builder, a: Number, b: Number) -> Thing:

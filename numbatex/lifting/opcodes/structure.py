@@ -74,6 +74,10 @@ _define(
     "False",
 )
 
+# Only the passes that make derivatives see these two.
+_define("stop", "value -> that value, which has no derivative", "{0}")
+_define("clear", "local array -> nothing. It sets every element to zero", "{0}.fill(0)")
+
 _define("array_take", "array, index -> view; axis", "{0}[(slice(None),) * {o[0]} + ({1}, ...)]")
 _define(
     "array_slice", "array, start, count, step -> view; axis", "sliced({0}, {o[0]}, {1}, {2}, {3})"

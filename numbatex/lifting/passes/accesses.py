@@ -55,8 +55,16 @@ class _Access(NamedTuple):
     step: Step
 
 
-def _reached_by(program: Program) -> set[tuple[int, bool]]:
-    """The position of each input that a rule's program reaches, and whether it writes there."""
+def reached_by(step: Step) -> set[tuple[int, bool]]:
+    """The position of each input whose memory a step reaches, and whether it writes there."""
+    if step.opcode == "call":
+        return _reached_within(step.options[0])
+    if step.opcode == "opaque":
+        return {(i, False) for i in range(len(step.inputs))} | {(i, True) for i in step.options[1]}
+    return {(0, step.opcode in WRITES)} if step.opcode in (*_READS, *WRITES) else set()
+
+
+def _reached_within(program: Program) -> set[tuple[int, bool]]:
     inputs = {value: i for i, value in enumerate(leaves(tuple(program.arguments.values())))}
     found = set()
     for step in all_steps(program.steps):
@@ -142,22 +150,15 @@ class Accesses:
         return is_news
 
     def _made_by(self, step: Step, used: set[Value]) -> Iterator[_Access]:
-        reached, taken = set[tuple[int, bool]](), frozenset[tuple[_Index, int]]()
-        if step.opcode == "call":
-            reached = _reached_by(step.options[0])
-            if step.options[0].name in ("subscript", "assignment"):
-                index = list(leaves(step.options[0].arguments["index"]))
-                given = enumerate(step.inputs[1 : 1 + len(index)])
-                taken = frozenset((self._at[v], axis) for axis, v in given if v in self._at)
-        elif step.opcode == "opaque":
-            reached = {(i, False) for i in range(len(step.inputs))}
-            reached |= {(i, True) for i in step.options[1]}
-        elif step.opcode in (*_READS, *WRITES):
-            reached = {(0, step.opcode in WRITES)}
-            if step.opcode in _ATOMICS and not used.isdisjoint(step.outputs):
-                reached.add((0, False))
-            if step.opcode == "add_into" and step.options[0]:
-                reached.add((0, False))
+        reached, taken = reached_by(step), frozenset[tuple[_Index, int]]()
+        if step.opcode == "call" and step.options[0].name in ("subscript", "assignment"):
+            index = list(leaves(step.options[0].arguments["index"]))
+            given = enumerate(step.inputs[1 : 1 + len(index)])
+            taken = frozenset((self._at[v], axis) for axis, v in given if v in self._at)
+        if step.opcode in _ATOMICS and not used.isdisjoint(step.outputs):
+            reached.add((0, False))
+        if step.opcode == "add_into" and step.options[0]:
+            reached.add((0, False))
         is_plain = step.opcode in ("call", "array_load")
         for position, writes in reached:
             for origin in self._origins.get(step.inputs[position], ()):

@@ -280,6 +280,12 @@ def verdicts(
     return tuple(analysis.verdicts.get(step, Verdict()) for step in checks_of(program))
 
 
+def repeated(program: Program, original: Program, found: Sequence[Verdict]) -> tuple[Verdict, ...]:
+    """A derivative's checks share the verdicts of those that they repeat. Its own cannot fail."""
+    verdict_of: dict[Step | None, Verdict] = dict(zip(checks_of(original), found))
+    return tuple(verdict_of.get(step.original, Verdict()) for step in checks_of(program))
+
+
 def specialised(program: Program, found: tuple[Verdict, ...]) -> Program:
     """A copy with only the checks that may fail."""
     verdict_of = dict(zip(checks_of(program), found))
