@@ -71,13 +71,14 @@ class Call:
             self._kind, device = input._kind, input.device
             place = self._kind._replace(on_gpu=device != CPU and self._kind.on_gpu)
         else:
+            input = input.like if isinstance(input, Stored) else input
             place = self._kind = kinds.kind_of(input)
         self.space = workspace_for(place, device, stream, output, input)
 
     def __enter__(self) -> "Call":
         self.space.__enter__()
         try:
-            self._given: Any = self._input if self._is_prepared else self._source(self._input)
+            self._given: Any = self._input if self._is_prepared else self.source(self._input)
         except BaseException:
             self.space.__exit__(None, None, None)
             raise
@@ -87,7 +88,9 @@ class Call:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.space.__exit__(kind, error, traceback)
 
-    def _source(self, array: Any) -> Source:
+    def source(self, array: Any) -> Source:
+        if isinstance(array, Stored):
+            return array
         return Stored(array, self._lock) if storage.is_stored(array) else self.space.view(array)
 
     def mode(self, given: str) -> str:
@@ -98,7 +101,7 @@ class Call:
         is_sequence = isinstance(coordinates, list | tuple)
         for array in coordinates if is_sequence else [coordinates]:
             kinds.refuse_gradient(array)
-        views = tuple(map(self._source, coordinates if is_sequence else [coordinates]))
+        views = tuple(map(self.source, coordinates if is_sequence else [coordinates]))
         shape = views[0].shape if views else ()
         if is_sequence:
             count = len(views)

@@ -17,6 +17,7 @@ from numbatex.host import contexts
 from numbatex.launch.arguments import READERS
 from numbatex.ndimage import outputs
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER, Call
+from numbatex.ndimage.dispatch import general_call
 from numbatex.ndimage.prepared import Prepared
 from numbatex.ndimage.resampler import Resampler, Variant
 from numbatex.resamplers.affine import Affine
@@ -189,23 +190,6 @@ def _is_plain_prepared(prepared: Prepared) -> bool:
     if not (stored and kind.on_gpu and kind.adapter.has_streams) or kind.is_bfloat16:
         return False
     return prepared.device != CPU and cast("GpuContext", stored.context).gpu.is_current()
-
-
-def general_call(
-    input: Any,
-    output: Any,
-    device: Device,
-    stream: object,
-    max_memory: int | None,
-    chunks: object,
-    coordinates: Any = None,
-) -> Call:
-    if chunks is not None:
-        raise TypeError(
-            f"chunks={chunks!r} is for dask arrays, and the input is a {type(input).__name__}: "
-            "leave it out. max_memory= sets the size of tiles."
-        )
-    return Call(input, output, device, stream, max_memory)
 
 
 def call_for(

@@ -24,17 +24,19 @@ def is_array(output: object) -> bool:
     )
 
 
-def _dtype(output: object, given: np.dtype) -> np.dtype:
+def result_dtype(output: object, given: np.dtype, depth: int) -> np.dtype:
+    """Of a new result. The user's call is ``depth`` frames above this function's caller."""
     if output is None:
         return given if given.isnative else given.newbyteorder("=")
     dtype = kinds.as_dtype(output)
     if given.kind == "c" and dtype.kind != "c" and not isinstance(output, str):
-        warnings.warn("promoting specified output dtype to complex", stacklevel=6)
+        warnings.warn("promoting specified output dtype to complex", stacklevel=depth + 2)
         return np.promote_types(dtype, np.complex64)
+    _require_same_kind(given, dtype)
     return dtype
 
 
-def require_same_kind(given: np.dtype, result: np.dtype) -> None:
+def _require_same_kind(given: np.dtype, result: np.dtype) -> None:
     if (given.kind == "c") != (result.kind == "c"):
         wanted = "complex" if given.kind == "c" else "real"
         raise RuntimeError(f"output is {result}, and must have a {wanted} dtype as the input does.")
@@ -65,7 +67,9 @@ class Output:
         self._kind = kind
         self.is_new = not is_array(output)
         if self.is_new:
-            dtype = _dtype(output, given)
+            dtype = result_dtype(output, given, depth=4)
+            require_possible(shape)
+            self.storage, self._result = space.new_result(kind, shape, dtype)
         else:
             kinds.refuse_gradient(output)
             if storage.is_stored(output):
@@ -77,10 +81,7 @@ class Output:
                 raise RuntimeError(
                     f"output has shape {self.storage.shape}, and the result {shape}."
                 )
-        require_same_kind(given, dtype)
-        if self.is_new:
-            require_possible(shape)
-            self.storage, self._result = space.new_result(kind, shape, dtype)
+            _require_same_kind(given, dtype)
         self._temporary: View | None = None
         self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
 

@@ -50,8 +50,8 @@ class Route:
 
     def fill(self, part: Box | None) -> bool:
         """It says whether the call was made whole. See ``Tiler`` for ``part``."""
-        if self._max_memory is not None:
-            self._require_one_tile(self._max_memory)
+        if self._max_memory is not None and self._target.shape:
+            self._tiler().require_one_tile(self._max_memory)
         if part is None and self._suits_whole():
             try:
                 self._fill_whole()
@@ -83,13 +83,6 @@ class Route:
         if self._output.is_new:
             return []
         return [read for read in self._reads if aliases.may_alias(self._target, read)]
-
-    def _require_one_tile(self, max_memory: int) -> None:
-        if self._target.shape and (least := self._tiler().least_memory()) > max_memory:
-            raise ValueError(
-                f"max_memory={max_memory} is too small: the smallest tile of this call takes "
-                f"{least} bytes. Pass many times that, or None to use what is free."
-            )
 
     def _suits_whole(self) -> bool:
         space, job, target, reads = self._space, self._job, self._target, self._reads

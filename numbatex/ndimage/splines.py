@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.handle import Device
-from numbatex.ndimage.direct import general_call
+from numbatex.ndimage.dispatch import general_call
 from numbatex.ndimage.methods import checked_order
 
 

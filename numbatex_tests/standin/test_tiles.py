@@ -10,7 +10,12 @@ from numpy.testing import assert_allclose
 
 import numbatex as nt
 from numbatex import ndimage
+from numbatex.ndimage import graphs
+from numbatex.ndimage.resampler import Method
 from numbatex.ndimage.tiling import layouts
+from numbatex.ndimage.tiling.jobs import Resample
+from numbatex.ndimage.tiling.mosaics import Grid
+from numbatex.resamplers.affine import Affine
 from numbatex_tests.ndimage.stores import Sliced
 from numbatex_tests.standin.libraries import CupyArray, Tensor, settled
 
@@ -106,3 +111,16 @@ def test_a_graph_cannot_capture_tiles(driver):
     with pytest.raises(ValueError, match="cannot capture a call that works in tiles"):
         turn(given, output=given, max_memory=100_000, stream=side)
     side.graph = None
+
+
+def test_a_task_of_dasks_joins_cupy_chunks_on_the_gpu(driver):
+    grid, box = Grid(((100, 200), (150, 100, 70))), (slice(20, 120), slice(0, 200))
+    affine, method = Affine.diagonal([1.0, 1.0], [-0.5, -30.5]), Method(1, "grid-wrap", 0.0, True)
+    new_job = partial(Resample, DATA.shape, DATA.dtype, DATA.shape, method, affine)
+    indices = grid.under(new_job(DATA.dtype).region(box))
+    chunks = [CupyArray(driver, DATA[grid.box(index)].copy()) for index in indices]
+    recipe = graphs.Recipe(new_job, DATA.dtype, None, None, grid, DATA.dtype, None)
+    found = graphs._chunk(recipe, box, indices, chunks, [])
+    assert type(found) is CupyArray and not driver.calls["cuMemcpyDtoHAsync"]
+    expected = theirs.shift(DATA, (0.5, 30.5), order=1, mode="grid-wrap")[box]
+    assert_allclose(settled(driver, found), expected, atol=1e-6)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.ndimage.tiling.storage import Source, Stored, is_instance
+from numbatex.ndimage.tiling.storage import Source, Stored, is_dasks, is_instance
 from numbatex.runtime import views
 from numbatex.runtime.views import DeviceView, View
 
@@ -105,14 +105,14 @@ def _wrapped_places(wrapper: Stored) -> list[_Place | View] | None:
         if id(thing) in seen or isinstance(thing, type | ModuleType | FunctionType | int | slice):
             continue
         seen.add(id(thing))
-        if is_instance(thing, "dask.array", "Array"):  # Its tasks may read anything.
+        if is_dasks(thing):  # Its tasks may read anything.
             return None
         if (own := _own_places(thing)) is None:
             waiting += gc.get_referents(thing)
         else:
             places += own
             found += math.prod(thing.shape or ()) if thing.dtype == wrapper.dtype else 0
-    return places if found >= math.prod(wrapper.shape) else None
+    return places if not waiting and found >= math.prod(wrapper.shape) else None
 
 
 def _places(source: Source) -> list[_Place | View] | None:

@@ -140,3 +140,11 @@ class Costs:
                     return layout
                 choices.append((cost / allowance, layout))
         return min(choices)[1]
+
+
+def require_one_tile(costs: Costs, max_memory: int) -> None:
+    if (least := costs.least_memory()) > max_memory:
+        raise ValueError(
+            f"max_memory={max_memory} is too small: the smallest tile of this call takes {least} "
+            "bytes. Pass many times that, or None to use what is free."
+        )

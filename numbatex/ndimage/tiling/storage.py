@@ -28,6 +28,10 @@ def is_instance(array: object, module: str, name: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), name, ()))
 
 
+def is_dasks(array: object) -> bool:
+    return is_instance(array, "dask.array", "Array")
+
+
 def is_stored(array: Any) -> bool:
     """Whether it has a shape, a dtype and slicing, but no memory to show."""
     if adapters.of(array) is not OTHER or not hasattr(array, "shape"):
@@ -54,15 +58,18 @@ class Stored:
     """A zarr array, an h5py dataset or the like. Few can serve two threads, hence the lock."""
 
     on_gpu = False
+    #: An array of the kind that a result should have, if that is not NumPy's.
+    like: Any = None
 
     def __init__(self, array: Any, lock: AbstractContextManager, writable: bool = False) -> None:
         self.array, self.dtype = array, np.dtype(array.dtype)
         self.shape: Shape = tuple(map(int, array.shape))
+        self.ndim = len(self.shape)
         formats.require_numbers(self.dtype)
         #: A shard is written as a whole, but can be read a chunk at a time.
         self.chunks = (writable and _chunks_of(array, "shards")) or _chunks_of(array, "chunks")
         self._lock = nullcontext() if is_instance(array, "zarr", "Array") and not writable else lock
-        if writable and is_instance(array, "dask.array", "Array"):
+        if writable and is_dasks(array):
             raise TypeError("output is a dask array, which has no memory to fill: pass a dtype.")
         if writable and (getattr(array, "read_only", False) or not hasattr(array, "__setitem__")):
             raise ValueError(
@@ -79,17 +86,23 @@ class Stored:
             error.add_note(f"nt.ndimage was {verb} [{place}] of a {type(self.array).__name__}.")
             raise
 
-    def pieces(self, space: Workspace, box: Box) -> Iterator[tuple[Box, View]]:
-        """Boxes that make up this one, with their elements."""
+    def __getitem__(self, box: Box) -> np.ndarray:
         with self._access("reading", box):
             piece = OTHER.host_view(self.array[box], False)
+        self.require_form(piece, box, f"slice of a {type(self.array).__name__}")
+        return piece
+
+    def require_form(self, piece: View, box: Box, what: str) -> None:
         wanted = regions.extents_of(box)
         if piece.shape != wanted or not np.can_cast(piece.dtype, self.dtype, "equiv"):
             raise TypeError(
-                f"a slice of a {type(self.array).__name__} should be {wanted} {self.dtype}, and is "
-                f"{piece.shape} {piece.dtype}: pass an array that is sliced as NumPy's are."
+                f"a {what} should be {wanted} {self.dtype}, and is {piece.shape} {piece.dtype}: "
+                "correct the shape or the dtype that the array declares."
             )
-        yield box, piece
+
+    def pieces(self, space: Workspace, box: Box) -> Iterator[tuple[Box, View]]:
+        """Boxes that make up this one, with their elements."""
+        yield box, self[box]
 
     def write(self, box: Box, tile: np.ndarray) -> None:
         with self._access("writing", box):

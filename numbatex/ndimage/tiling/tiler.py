@@ -9,7 +9,7 @@ import numpy as np
 from numbatex.ndimage.tiling import aliases, lanes, regions, storage
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.lanes import Lanes
-from numbatex.ndimage.tiling.layouts import LANES, Costs
+from numbatex.ndimage.tiling.layouts import LANES, Costs, require_one_tile
 from numbatex.ndimage.tiling.points import Group, Points
 from numbatex.ndimage.tiling.regions import Box, Region
 from numbatex.ndimage.tiling.spool import Spool
@@ -44,11 +44,11 @@ class Tiler:
     def _costs_of(self, job: Job) -> Costs:
         return Costs(job, self._sources, self._coordinates, self._target, self._space.on_gpu)
 
-    def least_memory(self) -> int:
-        return self._costs_of(self._job.frugal()).least_memory()
+    def require_one_tile(self, max_memory: int) -> None:
+        require_one_tile(self._costs_of(self._job.frugal()), max_memory)
 
     def run(self, budget: int, is_new: bool) -> None:
-        """A budget counts as ``least_memory`` if it is less. A new target shares no storage."""
+        """A budget is raised to what one tile takes. A new target shares no storage."""
         space, target, costs = self._space, self._target, self._costs_of(self._job)
         if budget < costs.least_memory():
             self._job = self._job.frugal()

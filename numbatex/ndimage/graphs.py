@@ -1,0 +1,151 @@
+"""The graph of a call on dask arrays. Each chunk of the result is one task."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.optimization import cull
+from dask.utils import SerializableLock
+
+from numbatex.handle import Device
+from numbatex.ndimage.calls import Call
+from numbatex.ndimage.tiling import aliases, regions
+from numbatex.ndimage.tiling.jobs import Job
+from numbatex.ndimage.tiling.layouts import Costs, require_one_tile
+from numbatex.ndimage.tiling.mosaics import Grid, Index, Mosaic
+from numbatex.ndimage.tiling.points import Points
+from numbatex.ndimage.tiling.regions import Box
+from numbatex.ndimage.tiling.storage import Stored
+
+
+def _needs_cluster(array: da.Array) -> bool:
+    """Whether it has parts that a task could not compute by itself."""
+    distributed = sys.modules.get("distributed")
+    is_shuffled = any("p2p" in str(layer) for layer in array.__dask_graph__().layers)
+    return is_shuffled or bool(distributed and distributed.futures_of(array))
+
+
+class _Computing:
+    """Computes chunks within a task when they turn out to be needed."""
+
+    def __init__(self, array: da.Array) -> None:
+        (optimised,) = dask.optimize(array)
+        self._graph, self._name = dict(optimised.__dask_graph__()), optimised.name
+
+    def __call__(self, indices: list[Index]) -> Sequence[Any]:
+        keys = [(self._name, *index) for index in indices]
+        chunks: Sequence[Any] = dask.get(cull(self._graph, keys)[0], keys)
+        return chunks
+
+
+class Recipe(NamedTuple):
+    """What the tasks of one call have in common."""
+
+    new_job: Callable[..., Job]
+    result: np.dtype
+    device: Device
+    max_memory: int | None
+    #: These describe a dask input.
+    grid: Grid | None
+    dtype: np.dtype
+    like: Any
+
+
+def _chunk(recipe: Recipe, box: Box, indices: list[Index] | None, given: Any, where: Any) -> Any:
+    """``given`` is the input's chunks at those indices, or with none the input itself."""
+    if recipe.grid is not None and indices is not None:
+        chunks = dict(zip(indices, given))
+        like = given[0] if given else recipe.like
+        given = Mosaic(
+            recipe.grid, recipe.dtype, like, lambda wanted: list(map(chunks.get, wanted))
+        )
+    with Call(given, recipe.result, recipe.device, None, recipe.max_memory) as call:
+        coordinates = tuple(map(call.source, where))
+        return call.fill(recipe.new_job, regions.extents_of(box), coordinates, box)
+
+
+def _stacked_box(array: Any, box: Box) -> Box:
+    return (*(slice(0, extent) for extent in array.shape[: -len(box)]), *box)
+
+
+def _chunks_for_points(job: Job, grid: Grid, coordinates: Sequence[np.ndarray], size: int) -> Any:
+    rows = [row for array in coordinates for row in array.reshape(-1, size)]
+    points = Points(job.axes, rows, grid.largest)
+    groups = points.groups(lambda group: points.halves(group) if points.spans_chunks(group) else [])
+    return sorted({index for group in groups for index in grid.under(group.region)})
+
+
+class Graph:
+    def __init__(
+        self, name: str, recipe: Recipe, given: Any, coordinates: Sequence[Any], chunks: Any
+    ) -> None:
+        self.name, self._recipe, self._given, self._grid = name, recipe, given, Grid(chunks)
+        self._job = recipe.new_job(recipe.result.newbyteorder("="))
+        self._tasks: dict[Any, Any] = {}
+        self._coordinates = [self._chunked(array, chunks) for array in coordinates]
+        self._are_known = not any(isinstance(array, da.Array) for array in self._coordinates)
+        self._collections = [array for array in self._coordinates if isinstance(array, da.Array)]
+        #: The key of the whole input, unless each task is handed chunks of it.
+        self._whole: str | None = None
+        if recipe.grid is None:
+            self._pass_whole(given)
+        elif self._are_known or given.npartitions == 1 or _needs_cluster(given):
+            self._collections.append(given)
+        else:  # Only a task that has its coordinates can tell which chunks it needs.
+            self._pass_whole(Mosaic(recipe.grid, given.dtype, recipe.like, _Computing(given)))
+        if recipe.max_memory is not None and recipe.grid is not None and 0 not in self._grid.shape:
+            self._require_one_tile(recipe.grid, recipe.max_memory)
+
+    def _require_one_tile(self, grid: Grid, max_memory: int) -> None:
+        """Each task checks this for its own device, but a mistake should show at once."""
+        source = Mosaic(grid, self._recipe.dtype, None, list)
+        target = np.broadcast_to(self._recipe.result.type(0), self._grid.largest)
+        require_one_tile(Costs(self._job.frugal(), [source], (), target, False), max_memory)
+
+    def _pass_whole(self, given: Any) -> None:
+        self._whole = f"input-of-{self.name}"
+        self._tasks[self._whole] = given
+
+    @staticmethod
+    def _chunked(array: Any, chunks: Any) -> Any:
+        """Coordinates that are not in memory become a dask array with the result's chunks."""
+        own = (*(-1 for _ in array.shape[: -len(chunks)]), *chunks)
+        if isinstance(array, da.Array):
+            return array.rechunk(own)
+        if isinstance(array, Stored) or aliases.is_mapped(array):
+            # The wrapper keeps from_array from copying a memmap into memory.
+            stored = array if isinstance(array, Stored) else Stored(array, SerializableLock())
+            return da.from_array(stored, own, name=False, meta=np.empty(0, array.dtype))
+        return array
+
+    def _task(self, index: Index) -> tuple[Any, ...]:
+        box, grid, where = self._grid.box(index), self._recipe.grid, list[Any]()
+        for array in self._coordinates:
+            if isinstance(array, da.Array):
+                where.append((array.name, *(0,) * (array.ndim - len(index)), *index))
+            else:  # The task's needs are worked out now, so later changes must not reach it.
+                where.append(array[_stacked_box(array, box)].copy())
+        if self._whole is not None or grid is None:
+            return partial(_chunk, self._recipe, box, None), self._whole, where
+        size = math.prod(regions.extents_of(box))
+        if not size or 0 in grid.shape:
+            indices = []
+        elif not where:
+            indices = grid.under(self._job.region(box))
+        elif self._are_known:
+            indices = _chunks_for_points(self._job, grid, where, size)
+        else:
+            indices = list(grid.indices())
+        name = self._given.name
+        return partial(_chunk, self._recipe, box, indices), [(name, *i) for i in indices], where
+
+    def finished(self) -> HighLevelGraph:
+        for index in self._grid.indices():
+            self._tasks[self.name, *index] = self._task(index)
+        return HighLevelGraph.from_collections(self.name, self._tasks, self._collections)
