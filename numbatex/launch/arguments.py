@@ -5,6 +5,7 @@ the compiled kernel, and the parameters that hold shapes and strides. The second
 """
 
 import enum
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +24,7 @@ from numbatex.runtime.adapters.base import (
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.description import Description
+from numbatex.spec.formats import BFLOAT16
 from numbatex.spec.geometry import Shape
 
 
@@ -40,6 +42,13 @@ class TupleForm(NamedTuple):
     items: tuple["Form", ...]
 
 
+class ValueForm(NamedTuple):
+    """A small NumPy array, each of whose real numbers is a parameter of a shader's kernel."""
+
+    dtype: np.dtype
+    shape: Shape
+
+
 class OtherForm(NamedTuple):
     """Something that only the compiler's own launch can pass."""
 
@@ -47,7 +56,8 @@ class OtherForm(NamedTuple):
     kind: Any
 
 
-Form: TypeAlias = HandleForm | np.dtype | ArrayForm | TupleForm | OtherForm
+Form: TypeAlias = HandleForm | np.dtype | ArrayForm | TupleForm | ValueForm | OtherForm
+_MOST_BY_VALUE = 64
 
 
 def _read_handle(reading: Reading, handle: Handle[Any]) -> None:
@@ -118,6 +128,21 @@ def _read_other(reading: Reading, argument: Any) -> None:
     reading.borrowed += (view,)
 
 
+def is_passed_by_value(thing: Any) -> bool:
+    if type(thing) is not np.ndarray or thing.size > _MOST_BY_VALUE:
+        return False
+    return thing.dtype.char in "?bBhHiIlLqQefdFD" and thing.dtype.isnative
+
+
+def _read_numpys(reading: Reading, array: np.ndarray) -> None:
+    if not (reading.is_for_shader and is_passed_by_value(array)):
+        _read_other(reading, array)
+        return
+    reading.forms.append(ValueForm(array.dtype, array.shape))
+    flat = array.ravel()
+    reading.values += (flat.view(flat.real.dtype) if array.dtype.kind == "c" else flat).tolist()
+
+
 Reader = Callable[[Reading, Any], None]
 
 
@@ -141,22 +166,30 @@ class _Readers(dict[type, Reader]):
 
 
 #: By an argument's type.
-READERS = _Readers({int: _read_int, Int64s: _read_integers, DeviceView: _read_view})
+READERS = _Readers(
+    {int: _read_int, Int64s: _read_integers, DeviceView: _read_view, np.ndarray: _read_numpys}
+)
 
 
-def _array_form(raw: tuple[Any, ...], device: int) -> ArrayForm:
-    form: ArrayForm = raw[0].checked_form(raw)
+def _array_form(raw: tuple[Any, ...], device: int, is_for_shader: bool) -> ArrayForm:
+    form: ArrayForm
+    if is_for_shader and interop.is_bfloat16_dtype(raw[1]):
+        form = raw[0].checked_form((raw[0], np.dtype(np.int16), *raw[2:]))._replace(dtype=BFLOAT16)
+    else:
+        form = raw[0].checked_form(raw)
     if form.device not in (None, device) and 0 not in form.shape:
         raise wrong_device_error(form.device, device)
     return form
 
 
-def parsed(raw: Sequence[Any], device: int) -> list[Form]:
+def parsed(raw: Sequence[Any], device: int, is_for_shader: bool = False) -> list[Form]:
     """A reading's flat forms as one checked form for each argument."""
 
     def take(first: Any, rest: Iterator[Any]) -> Form:
         if isinstance(first, HandleForm):
             first.context.require_current()
+            return first
+        if isinstance(first, ValueForm):
             return first
         if isinstance(first, type):
             return np.dtype(first)
@@ -164,7 +197,9 @@ def parsed(raw: Sequence[Any], device: int) -> list[Form]:
             return TupleForm(tuple, (np.dtype(np.int64),) * first[1])
         if first[0] == "tuple":
             return TupleForm(first[1], tuple(take(next(rest), rest) for _ in range(first[2])))
-        return OtherForm(first[1]) if first[0] == "other" else _array_form(first, device)
+        if first[0] == "other":
+            return OtherForm(first[1])
+        return _array_form(first, device, is_for_shader)
 
     remaining = iter(raw)
     return [take(first, remaining) for first in remaining]
@@ -172,6 +207,8 @@ def parsed(raw: Sequence[Any], device: int) -> list[Form]:
 
 def value_count(form: Form) -> int:
     """How many of a reading's values belong to a form that is no tuple."""
+    if isinstance(form, ValueForm):
+        return math.prod(form.shape) * value_count(form.dtype)
     return 2 if isinstance(form, np.dtype) and form.kind == "c" else 1
 
 

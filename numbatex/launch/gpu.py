@@ -20,10 +20,14 @@ from numbatex.runtime.plans import Cache
 
 
 def read(items: Sequence[object], options: object = None) -> Reading:
-    """The forms start with the current context, to which a loaded kernel belongs, and options."""
+    """The forms start with the current context, to which a loaded kernel belongs.
+
+    Then come the options, which only a shader has.
+    """
     status, context = cu.cuCtxGetId(None)
     reading = Reading()
     reading.forms, reading.values = [current_gpu().identity if status else context, options], []
+    reading.is_for_shader = options is not None
     for item in items:
         READERS[type(item)](reading, item)
     return reading

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.compilers.dialect import Dialect
-from numbatex.launch.arguments import ArrayForm, Form, HandleForm, TupleForm, flattened
+from numbatex.launch.arguments import ArrayForm, Form, HandleForm, TupleForm, ValueForm, flattened
 from numbatex.runtime.launching import Parameter
 from numbatex.spec.formats import part_dtype
 
@@ -36,6 +36,8 @@ def type_of(dialect: Dialect, form: Form) -> Any:
         return dialect.types.BaseTuple.from_types(
             [type_of(dialect, f) for f in form.items], form.kind
         )
+    if isinstance(form, ValueForm):
+        return dialect.types.Array(dialect.scalar_type(form.dtype), len(form.shape), "C")
     assert isinstance(form, ArrayForm)
     layout = "C" if _is_contiguous(form, -1) else "F" if _is_contiguous(form, 1) else "A"
     element, rank = dialect.scalar_type(form.dtype), len(form.shape)
@@ -73,6 +75,8 @@ def of_kernel(
             parameters += _array_parameters(form, is_mlir)
         elif isinstance(form, HandleForm):
             parameters.append(_ADDRESS)
+        elif isinstance(form, ValueForm):
+            parameters += map(Parameter, _codes(form.dtype) * math.prod(form.shape))
         else:
             # A complex number is one parameter under numba-cuda-mlir, and two under numba-cuda.
             codes = _codes(dialect.dtype_of(kind))

@@ -47,7 +47,7 @@ def load_fresh(p: Builder, cell: ArrayValue, is_global: bool = False) -> Value:
 swap, has_same_bits, fresh = Builtin(_swap), Builtin(_has_same_bits), Builtin(load_fresh)
 
 
-def _by_swapping(cell: Any, combine: Combine, operand: Any) -> Any:
+def by_swapping(cell: Any, combine: Combine, operand: Any) -> Any:
     seen = fresh(cell)
     while True:
         new = combine(seen, operand)
@@ -100,7 +100,7 @@ def _atomically(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing) 
     if dtype.kind in "iu" and is_integer(operand):
         name = (_ON_INTEGERS | {_lesser: "min", _greater: "max"}).get(combine)
     if name is None or dtype.itemsize < 4:
-        return p.call(_by_swapping, cell, combine, operand)
+        return p.call(by_swapping, cell, combine, operand)
     return arrays.from_memory(p, cell, "atomic", arrays.to_memory(p, cell, operand), name)
 
 

@@ -42,6 +42,7 @@ from numbatex.lifting.symbols import (
     is_complex,
     is_number,
 )
+from numbatex.spec.formats import as_seen
 from numbatex.spec.geometry import Shape
 
 
@@ -82,7 +83,7 @@ def _argument(
         return getattr(kind, "instance_class", lambda *all_items: all_items)(*items)
     if isinstance(kind, types.Array):
         # The host refuses a write to a read-only array, so one program serves both sorts.
-        array = symbol_of(p, Array(dialect.dtype_of(kind.dtype), kind.ndim))
+        array = symbol_of(p, Array(as_seen(dialect.dtype_of(kind.dtype)), kind.ndim))
         assert isinstance(array, ArrayValue)
         p.roots[array.value] = array.value
         return array

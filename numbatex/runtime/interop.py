@@ -34,12 +34,12 @@ def is_read_only(view: View) -> bool:
 
 
 @cache
-def _is_bfloat16(dtype: object) -> bool:
+def is_bfloat16_dtype(dtype: object) -> bool:
     return str(dtype).endswith("bfloat16")
 
 
 def holds_bfloat16(array: object) -> bool:
-    return _is_bfloat16(getattr(array, "dtype", None))
+    return is_bfloat16_dtype(getattr(array, "dtype", None))
 
 
 def require_library_in_graph(adapter: Adapter, stream: Stream) -> None:
@@ -62,7 +62,7 @@ def as_view(array: Array, stream: Stream, *, writable: bool = False) -> View:
             f"a {type(array).__name__} is not accepted here: share a CudaArray (such as tex.array) "
             "by passing it to Texture or Surface, or copy it with copy_from."
         )
-    if _is_bfloat16(getattr(array, "dtype", None)):
+    if is_bfloat16_dtype(getattr(array, "dtype", None)):
         if writable:
             raise TypeError("out holds bfloat16, which no copy writes: pass a float32 array.")
         if adapter.is_on_gpu(array):

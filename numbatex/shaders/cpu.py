@@ -21,12 +21,16 @@ from numbatex.shaders.cpu_sweeps import CpuSweep
 from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options, flattened
-from numbatex.shaders.overlaps import Memory, Overlaps
+from numbatex.shaders.overlaps import BY_VALUE, Memory, Overlaps
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Source
 from numbatex.spec.geometry import Shape
 
 _NUMBERS = "?bBhHiIlLqQefdFD"
+
+
+class ByValue(np.ndarray):
+    """The copy of a small NumPy array that the simulator's GPU is passed."""
 
 
 def _form(given: Any) -> object:
@@ -37,6 +41,8 @@ def _form(given: Any) -> object:
         return given._description, getattr(given, "shape", ()), in_place
     if isinstance(given, tuple):
         return type(given), *map(_form, given)
+    if type(given) is ByValue:
+        return ByValue, given.dtype, given.shape
     if type(given) is Output:
         return given.dtype, given.shape
     return np.uint64 if type(given) is int and given >= 2**63 else type(given)
@@ -68,7 +74,8 @@ def _memory(given: tuple[object, ...]) -> Iterator[Memory | None]:
             in_place, shape = bool(thing._resource.reads.spans), getattr(thing, "shape", ())
             yield Memory(thing._description, shape, next(handles), in_place)
         elif isinstance(thing, np.ndarray):
-            yield Memory(host_arguments.layout(thing), thing.shape, next(arrays))
+            place, layout = next(arrays), host_arguments.layout(thing)
+            yield Memory(layout, thing.shape, BY_VALUE if type(thing) is ByValue else place)
         elif isinstance(thing, Output):
             yield Memory(DeviceView.packed(0, thing.shape, thing.dtype), thing.shape, next(arrays))
         else:
@@ -108,13 +115,18 @@ class CpuShader:
             self._copiers[channels] = self._copier(channels)
         self._copiers[channels]._call((separate,), out, Options(None, None, axis))
 
-    def _call(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
-        arguments, whole = self._taken(given), self._taken(out, writable=True)
-        key = options, _form(whole), _form(arguments)
+    def _found(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[Outline, Loop | CpuSweep | None]:
+        key = options, _form(out), _form(given)
         found = self._calls.get(key)
         if found is None or not found[0].element.is_current():
-            found = self._calls.keep(key, self._new_call(arguments, whole, options))
-        call, loop = found
+            found = self._calls.keep(key, self._new_call(given, out, options))
+        return found
+
+    def _call(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
+        arguments, whole = self._taken(given), self._taken(out, writable=True)
+        call, loop = self._found(arguments, whole, options)
         if call.making:
             adopted = self._library((out, *given)).from_host
             return call.making.results(given, out, options, self._new, self._call, adopted)

@@ -48,16 +48,18 @@ class CpuKernels(Specialisations):
         options = {"_nrt": False, "error_model": "numpy", "fastmath": self.settings.fastmath}
         return numba.njit(arguments, forceinline=True, no_cfunc_wrapper=True, **options)(function)
 
+    def loop_types(self, element: Element, outs: Types) -> Types:
+        shape = types.UniTuple(types.int64, element.rank)
+        return shape, types.int64, types.int64, *outs, *element.types
+
     def loop(self, element: Element, verdicts: Verdicts, outs: Types) -> Loop:
         """It takes its arguments for those types without asking, and runs without the GIL."""
-        shape = types.UniTuple(types.int64, element.rank)
-        everything = shape, types.int64, types.int64, *outs, *element.types
 
         def make() -> CpuCode:
             from numbatex.shaders.frame_code import cpu_frame
 
             frame = cpu_frame(self.parts(element, verdicts), len(outs))
-            return self._compiled(frame, everything, element)
+            return self._compiled(frame, self.loop_types(element, outs), element)
 
         entry: Loop = self._code_for(make, element, verdicts, outs).entry
         return entry
@@ -78,5 +80,6 @@ class CpuKernels(Specialisations):
         register_njit()
         signature = (types.Tuple(everything),)
         return self._with_frame(
-            frame, everything, lambda: compiled_entry(shader, signature, element.calls_unseen)
+            self.frame_program(frame, everything),
+            lambda: compiled_entry(shader, signature, element.calls_unseen),
         )

@@ -13,6 +13,7 @@ from numbatex.shaders.cpu_kernels import READS_PER_PIECE, CpuKernels
 from numbatex.shaders.new_arrays import replaced
 from numbatex.shaders.outlines import Outline
 from numbatex.shaders.outputs import flattened
+from numbatex.spec.formats import BFLOAT16
 
 #: Clearing a worker's totals and adding them up is worth it for this many terms to each entry.
 _TERMS_PER_ENTRY = 4
@@ -72,7 +73,12 @@ class CpuSweep:
 
             share(work, boxes := math.prod(self._sizes.counts), boxes)
         if reduction and 0 not in reduction.row:
-            reductions.finish_on_host(reduction, outs[0], out)
+            is_narrow = out.dtype == BFLOAT16
+            target = np.empty(out.shape, np.float32) if is_narrow else out
+            reductions.finish_on_host(reduction, outs[0], target)
+            if is_narrow:  # NumPy cannot round to it, and the last pass of a sum can.
+                out[...] = 0
+                finish((out, target.reshape(1, -1).astype(np.float64)), out.size)
 
     def _with_sums(
         self,

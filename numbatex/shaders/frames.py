@@ -48,7 +48,10 @@ def choose(
     shape: Shape, reads: int, stores: bool, per_thread: int | None, double: bool = False
 ) -> Frame:
     """``reads`` is about how many reads of memory one element makes."""
-    wide, tiled = max(shape) >= 2**31 - 2**16, len(shape) > 1 and shape[-1] >= 16 and shape[-2] >= 4
+    wide, tiled = (
+        max(shape) >= 2**31 - 2**16,
+        1 < len(shape) <= 4 and shape[-1] >= 16 and shape[-2] >= 4,
+    )
     # Left alone, the assembler spends so many registers on interleaving the elements that too few
     # threads remain to hide the reads. Six blocks leave 40 registers per thread, and three 80.
     resident = 0

@@ -21,6 +21,7 @@ from numbatex.launch.arguments import (
     OtherForm,
     Reading,
     TupleForm,
+    ValueForm,
     flattened,
 )
 from numbatex.launch.gpu import read
@@ -34,12 +35,12 @@ from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.shaders import frames, gpu_sweeps, new_arrays, outputs, overlaps
 from numbatex.shaders.frames import extent_count
-from numbatex.shaders.gpu_memory import GpuMaker
-from numbatex.shaders.kernels import MachineCode, ShaderKernels
+from numbatex.shaders.gpu_memory import GpuFerry, GpuMaker
+from numbatex.shaders.kernels import ByValue, MachineCode, ShaderKernels
 from numbatex.shaders.new_arrays import Making, Output
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options
-from numbatex.shaders.overlaps import Memory, Overlaps
+from numbatex.shaders.overlaps import BY_VALUE, Memory, Overlaps
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Source
 from numbatex.shaders.specialisations import Verdicts
@@ -59,6 +60,8 @@ class _Call(NamedTuple):
     #: For each array whose library counts writes: how to tell it, and the array's place among the
     #: flattened arguments, which is -1 for ``out``.
     written: tuple[tuple[Callable[[object], None], int], ...] = ()
+    #: The places of all the arguments that are written.
+    changed: tuple[int, ...] = ()
 
 
 def _read_output(reading: Reading, output: Output) -> None:
@@ -84,6 +87,8 @@ def _memory(forms: Sequence[Form]) -> Iterator[Memory | None]:
         if isinstance(form, HandleForm):
             yield Memory(form.description, form.shape, handles, form.in_place)
             handles += 1
+        elif isinstance(form, ValueForm):
+            yield Memory(DeviceView.packed(0, form.shape, form.dtype), form.shape, BY_VALUE)
         else:
             yield Memory(_layout(form), form.shape, values) if isinstance(form, ArrayForm) else None
         values += arguments.value_count(form)
@@ -119,9 +124,10 @@ class GpuShader:
         found = self._calls.get(key)
         if found is None or not found.is_current():
             found = self._new_call(key, given, out, options)
-        queue, plan, _, clashes, making, stand_in, written = found
+        queue, plan, _, clashes, making, stand_in, written, _ = found
         if making:
-            maker = GpuMaker(new_arrays.library_of(everything, on_gpu=True), queue, stream)
+            library = options.library or new_arrays.library_of(everything, on_gpu=True)
+            maker = GpuMaker(library, queue, stream)
             run = partial(self.call, stream=stream)
             return making.results(given, out, options, maker.new, run, maker.adopted)
         values = reading.values
@@ -139,12 +145,24 @@ class GpuShader:
         self, given: tuple[object, ...], out: Any, options: Options
     ) -> tuple[Plan, list[Any]]:
         """A plan and its values, for a call that orders no streams and makes no array."""
+        found, values = self._found(given, out, options)
+        return found.plan, values
+
+    def written(self, given: tuple[object, ...], out: Any, options: Options) -> tuple[int, ...]:
+        return self._found(given, out, options)[0].changed
+
+    def ferry(self, everything: tuple[object, ...], stream: object) -> GpuFerry:
+        return GpuFerry(new_arrays.library_of(everything, on_gpu=True), stream)
+
+    def _found(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[_Call, list[Any]]:
         reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
         found = self._calls.get(key)
         if found is None or not found.is_current():
             found = self._new_call(key, given, out, options)
-        return found.plan, reading.values
+        return found, reading.values
 
     def _by_copy(
         self, new: Any, given: tuple[object, ...], out: Any, options: Options, stream: int
@@ -168,7 +186,7 @@ class GpuShader:
         self, key: tuple[object, ...], given: tuple[object, ...], out: object, options: Options
     ) -> _Call:
         gpu = current_gpu()
-        forms = arguments.parsed(key[2:], gpu.ordinal)
+        forms = arguments.parsed(key[2:], gpu.ordinal, is_for_shader=True)
         queue, outs = Queue(gpu, forms), [] if out is None else [forms.pop(0)]
         forms = list(map(_as_if_made, forms))
         target = _layout(outs[0]) if outs and isinstance(outs[0], ArrayForm) else out
@@ -192,14 +210,23 @@ class GpuShader:
             if isinstance(form, ArrayForm) and form.library.counts_writes
         )
         is_current = found.element.is_current
-        made = _Call(queue, plan, is_current, found.overlaps, found.making, found.stand_in, written)
+        made = _Call(
+            queue,
+            plan,
+            is_current,
+            found.overlaps,
+            found.making,
+            found.stand_in,
+            written,
+            found.written,
+        )
         return self._calls.keep(key, made)
 
     def _launches(self, found: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:
         element, shape, verdicts = found.element, found.shape, found.verdicts
         frame, device = self._kernels.frame(element, shape), cuda.get_current_device()
         out_types, cc = _types(outs), tuple(device.compute_capability)
-        code = self._kernels.machine_code(element, verdicts, frame, out_types, cc)
+        code = self._kernels.machine_code(element, verdicts, frame, out_types, cc, _by_value(forms))
         for message in self._kernels.advice(element, out_types):
             advise(message)
         function, lead = self._loaded(code), frames.lead(frame, shape, device.MULTIPROCESSOR_COUNT)
@@ -225,16 +252,23 @@ class GpuShader:
     ) -> Launch:
         """One of the library's own shaders needs no outline."""
         element = found.element if found else self._kernels.element(len(shape), _types(forms), None)
-        function = self._sweep_function(element, found and found.verdicts, sweep, _types(outs))
+        function = self._sweep_function(
+            element, found and found.verdicts, sweep, _types(outs), _by_value(forms)
+        )
         numbers = [Parameter("q", number) for number in outputs.flattened((shape, sizes))]
         packed = PackedLaunch(function, numbers + _parameters(element, outs, forms))
         return Launch(packed, (math.prod(sizes.counts), 1, 1, frames.THREADS, 1, 1))
 
     def _sweep_function(
-        self, element: Element, verdicts: Verdicts, sweep: Sweep, outs: tuple[Any, ...]
+        self,
+        element: Element,
+        verdicts: Verdicts,
+        sweep: Sweep,
+        outs: tuple[Any, ...],
+        values: ByValue,
     ) -> Function:
         cc = tuple(cuda.get_current_device().compute_capability)
-        code = self._kernels.machine_code(element, verdicts, sweep, outs, cc)
+        code = self._kernels.machine_code(element, verdicts, sweep, outs, cc, values)
         for message in self._kernels.advice(element, ()):
             advise(message)
         return self._loaded(code)
@@ -259,6 +293,13 @@ def _parameters(element: Element, outs: Sequence[Form], forms: Sequence[Form]) -
     handles = (f for f in forms if isinstance(f, HandleForm) and extent_count(f.description))
     extents = [Parameter("i", extent) for handle in handles for extent in handle.shape]
     return extents + parameters.of_kernel(DIALECT, [*outs, *forms], _types(outs) + element.types)
+
+
+def _by_value(forms: Sequence[Form]) -> ByValue:
+    leaves = list(flattened(forms))
+    return tuple(
+        (i - len(leaves), f.shape) for i, f in enumerate(leaves) if isinstance(f, ValueForm)
+    )
 
 
 def _types(forms: Sequence[Form]) -> tuple[Any, ...]:

@@ -7,15 +7,17 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from numbatex.host.contexts import gpu_context
+from numbatex.host.gpu import pitched
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.device import Gpu
+from numbatex.host.gpu.host_copies import refuse_capture
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import driver, streams
 from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.driver import RelaxedCapture
 from numbatex.runtime.plans import Step
-from numbatex.runtime.views import address_of
+from numbatex.runtime.views import DeviceView, View, address_of
 from numbatex.spec.geometry import Shape
 
 
@@ -83,3 +85,35 @@ class GpuMaker:
     def adopted(self, array: Array) -> Array:
         library = self._library
         return array if library.has_streams else library.from_numba(array, self._on().handle)
+
+
+class GpuFerry:
+    """Carries one call's host arrays to the GPU and back."""
+
+    def __init__(self, library: Adapter | None, stream: object) -> None:
+        self._gpu, self._memory = current_gpu(), ExitStack()
+        self._on = streams.exactly(stream, library or OTHER, self._gpu.ordinal)
+        self.stream = self._on.handle if stream is None else stream
+
+    def blank(self, like: np.ndarray) -> DeviceView:
+        refuse_capture(self._on)
+        with RelaxedCapture():
+            start = self._memory.enter_context(
+                self._gpu.scratch(max(like.nbytes, 1), self._on.handle)
+            )
+        return DeviceView.packed(start, like.shape, like.dtype.newbyteorder("="))
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def upload(self, source: np.ndarray) -> DeviceView:
+        self._copy(source, target := self.blank(source))
+        return target
+
+    def download(self, source: DeviceView, target: np.ndarray) -> None:
+        self._copy(source, target)
+
+    def _copy(self, source: View, target: View) -> None:
+        if 0 not in source.shape:
+            with RelaxedCapture():
+                pitched.copy(self._gpu, source, target, self._on)

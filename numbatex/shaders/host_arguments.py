@@ -12,11 +12,12 @@ from numbatex.runtime import adapters, interop, views
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import outputs, placement
 from numbatex.shaders.outputs import Options
+from numbatex.spec.formats import BFLOAT16
 
 
 def on_cpu(given: Any, writable: bool = False) -> Any:
     """An argument of a call on the CPU, with each array in it as NumPy's view of its memory."""
-    if type(given) is np.ndarray:
+    if type(given) is np.ndarray and given.dtype.kind != "V":
         return given
     if isinstance(given, tuple):
         return like(given, map(on_cpu, given))
@@ -26,15 +27,16 @@ def on_cpu(given: Any, writable: bool = False) -> Any:
     if place not in (None, CPU):
         raise TypeError(
             f"a {type(given).__name__} on a GPU was passed beside a handle or an ndarray in host "
-            "memory, and nothing is copied behind your back. Pass cuda.to_device(array) to run on "
-            'the GPU, or make each handle with device="cpu".'
+            "memory, and nothing is copied behind your back. To run on the GPU, pass "
+            'cuda.to_device(array) or device="cuda". Or make each handle with device="cpu".'
         )
     if place is None or isinstance(given, Handle):
         return given
-    if interop.holds_bfloat16(given):
-        raise TypeError("a shader cannot take bfloat16, which NumPy lacks: convert it to float32.")
     adapter = adapters.of(given)
-    view = adapter.host_view(given, writable)
+    if interop.holds_bfloat16(given):
+        view = adapter.host_bits(given, writable).view(BFLOAT16)
+    else:
+        view = adapter.host_view(given, writable)
     if writable:
         adapter.mark_written(given)
     return view

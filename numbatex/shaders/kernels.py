@@ -11,12 +11,17 @@ from numbatex.compilers.numba_types import DIALECT
 from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba_cuda
 from numbatex.internals.numba import declared_signatures
+from numbatex.ir.program import Program
 from numbatex.lifting.results import Element, Types
 from numbatex.shaders import frames
 from numbatex.shaders.frames import Frame, extent_count
 from numbatex.shaders.specialisations import COMPILING, Specialisations, Verdicts
 from numbatex.shaders.sweeps import Sweep
 from numbatex.spec.geometry import Shape
+
+#: For each array that is passed by value: its place among the flattened arguments, counted from the
+#: end, and its shape.
+ByValue = tuple[tuple[int, Shape], ...]
 
 
 class MachineCode(NamedTuple):
@@ -39,6 +44,14 @@ def _run_frame(context: Any, arguments: Any) -> Any:
 def shader(arguments: Any) -> None:
     """Numba passes each number in a tuple as a parameter of its own."""
     _run_frame(arguments)
+
+
+def _as_passed(kind: Any, symbol: Any) -> Any:
+    """Where an array's symbol has become a tuple of numbers, so does its type."""
+    if isinstance(kind, types.BaseTuple):
+        items = list(map(_as_passed, kind, symbol))
+        return types.BaseTuple.from_types(items, getattr(kind, "instance_class", None))
+    return DIALECT.type_of(symbol) if isinstance(symbol, tuple) else kind
 
 
 def _holds_double(kind: Any) -> bool:
@@ -84,12 +97,20 @@ class ShaderKernels(Specialisations):
         ]
 
     def framed(
-        self, element: Element, verdicts: Verdicts, frame: Frame | Sweep, outs: Types
-    ) -> tuple[Callable[..., None], Types]:
-        """The kernel's code, and the types of its arguments."""
+        self,
+        element: Element,
+        verdicts: Verdicts,
+        frame: Frame | Sweep,
+        outs: Types,
+        values: ByValue,
+    ) -> tuple[Program, Types]:
+        """The kernel's program, and the types of its arguments."""
+        from numbatex.lifting.passes import by_value
         from numbatex.shaders.frame_code import gpu_frame
 
         parts, given = self.parts(element, verdicts), element.types
+        if values:
+            parts = parts._replace(element=by_value.with_arguments_anywhere(parts.element))
         if isinstance(frame, Frame):
             code, sizes = gpu_frame(frame, parts, len(outs)), types.UniTuple(types.int64, 5)
         else:
@@ -98,7 +119,12 @@ class ShaderKernels(Specialisations):
         handles = (kind for kind in given if isinstance(kind, DIALECT.HandleType))
         count = sum(extent_count(handle.description) for handle in handles)
         extents = types.BaseTuple.from_types([types.int32] * count)
-        return code, (types.UniTuple(types.int64, frame.rank), sizes, extents, *outs, *given)
+        everything = types.UniTuple(types.int64, frame.rank), sizes, extents, *outs, *given
+        program = self.frame_program(code, everything)
+        if not values:
+            return program, everything
+        program = by_value.taking_values(program, dict(values))
+        return program, tuple(map(_as_passed, everything, program.arguments.values()))
 
     def ptx(
         self,
@@ -107,9 +133,10 @@ class ShaderKernels(Specialisations):
         frame: Frame | Sweep,
         outs: Types,
         cc: tuple[int, int],
+        values: ByValue = (),
     ) -> str:
         """``outs`` is empty for a function that returns nothing."""
-        code, everything = self.framed(element, verdicts, frame, outs)
+        program, everything = self.framed(element, verdicts, frame, outs, values)
         resident = frame.resident_blocks if isinstance(frame, Frame) else 0
         # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
         resident = min(resident, 4) if cc == (7, 5) else resident
@@ -117,8 +144,7 @@ class ShaderKernels(Specialisations):
         options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds, "debug": False}
         signature = (types.Tuple(everything),)
         text: str = self._with_frame(
-            code,
-            everything,
+            program,
             lambda: cuda.compile_ptx(shader, signature, cc=cc, **options)[0],
         )
         return text.rstrip("\0")
@@ -130,9 +156,10 @@ class ShaderKernels(Specialisations):
         frame: Frame | Sweep,
         outs: Types,
         cc: tuple[int, int],
+        values: ByValue = (),
     ) -> MachineCode:
         def make() -> MachineCode:
-            ptx = self.ptx(element, verdicts, frame, outs, cc)
+            ptx = self.ptx(element, verdicts, frame, outs, cc, values)
             return MachineCode(numba_cuda.assembled(ptx, cc), re.findall(r"\.entry (\w+)", ptx)[0])
 
-        return self._code_for(make, element, verdicts, frame, outs, cc)
+        return self._code_for(make, element, verdicts, frame, outs, cc, values)

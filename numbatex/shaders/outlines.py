@@ -8,15 +8,20 @@ import numpy as np
 from numbatex.host.texture import Surface
 from numbatex.lifting.results import Element, Types, Use
 from numbatex.runtime.views import DeviceView
-from numbatex.shaders import new_arrays, outputs, reductions, sums
+from numbatex.shaders import batches, new_arrays, outputs, reductions, sums
 from numbatex.shaders.new_arrays import Making
 from numbatex.shaders.outputs import NewArray, Options
-from numbatex.shaders.overlaps import OUT, Memory, Operand, Overlaps
+from numbatex.shaders.overlaps import BY_VALUE, OUT, Memory, Operand, Overlaps
 from numbatex.shaders.reductions import Reduction
 from numbatex.shaders.sources import parameters_of
 from numbatex.shaders.specialisations import Specialisations, Verdicts
 from numbatex.shaders.sums import Summed, Sums
+from numbatex.spec.formats import as_seen
 from numbatex.spec.geometry import Shape
+
+
+class WritesByValueError(ValueError):
+    """A shader writes an array that its GPU has no memory for."""
 
 
 class Outline(NamedTuple):
@@ -37,8 +42,8 @@ class Outline(NamedTuple):
     sums: Sums | None = None
 
 
-#: From the length of ``at``, and the dtype that the result is stored as.
-_ElementFor = Callable[[int, np.dtype | None], Element]
+#: From the call's shape, and the dtype that the result is stored as.
+_ElementFor = Callable[[Shape, np.dtype | None], Element]
 
 
 def leaf_names(name: str, given: object) -> Iterator[str]:
@@ -57,14 +62,14 @@ def _of_elements(
 ) -> Outline:
     if out is None:
         shape, view, stand_in = outputs.new_shape(options), None, None
-        element = element_for(len(shape), options.dtype)
+        element = element_for(shape, options.dtype)
         making = new_arrays.making(given, outputs.new_array(shape, element.result, options))
     else:
         shape, view = outputs.checked_out(out, options)
-        element = element_for(len(shape), out.dtype)
+        element = element_for(shape, as_seen(out.dtype))
         outputs.require_fit(element.result, view or out, shape)
         making = new_arrays.making(given, None)
-        stand_in = outputs.stand_in(shape, element.result, out.dtype, options)
+        stand_in = outputs.stand_in(shape, element.result, as_seen(out.dtype), options)
     return Outline(element, shape, making, stand_in, view, 0 not in shape and not making)
 
 
@@ -76,7 +81,7 @@ def _of_reduction(
 ) -> Outline:
     shape = reductions.shape_of(options, out)
     stored = reductions.stored_as(options.dtype if out is None else out.dtype)
-    element = element_for(len(shape), stored)
+    element = element_for(shape, stored)
     reduction = reductions.reduction(options, shape, element.result, stored)
     assert element.result is not None
     if isinstance(out, DeviceView):
@@ -90,7 +95,7 @@ def _of_reduction(
 
 
 def _as_summed(place: int, memory: Memory, kind: Any) -> Summed | None:
-    if not isinstance(memory.layout, DeviceView) or memory.layout.dtype.kind not in "iufc":
+    if not isinstance(memory.layout, DeviceView) or as_seen(memory.layout.dtype).kind not in "iufc":
         return None
     return Summed(place, memory.shape, memory.layout.dtype, kind.layout == "F")
 
@@ -108,8 +113,13 @@ def outline(
     present = [(place, one) for place, one in enumerate(arguments) if one]
     shapes = [one.shape for _, one in present]
 
-    def element_for(rank: int, stored: np.dtype | None) -> Element:
-        return kernels.element(rank, types, stored, shapes)
+    def element_for(shape: Shape, stored: np.dtype | None) -> Element:
+        if (batch := options.batch) is None:
+            return kernels.element(len(shape), types, stored, shapes)
+        arrays = {i: one.shape for i, one in present if isinstance(one.layout, DeviceView)}
+        batches.require_fit(batch, shape[0], arrays)
+        own = [one.shape[i in batch.arrays :] for i, one in present if i not in batch.numbers]
+        return kernels.batched(batch, len(shape), types, stored, own)
 
     found = (_of_reduction if options.reduce else _of_elements)(element_for, given, out, options)
     if kernels.settings.is_own:
@@ -119,25 +129,37 @@ def outline(
     names = [
         name for pair in zip(parameters_of(kernels.source), given) for name in leaf_names(*pair)
     ]
-    for (place, _), use in zip(present, element.uses):
+    for (place, one), use in zip(present, element.uses):
         if use.loads and found.making and place in found.making.places:
             raise TypeError(
                 f"the shader reads {names[place]}, and an nt.Output can only be stored to or added "
                 "into. Keep the value in a variable, or pass an array of your own."
             )
+        if use.writes and options.batch is not None and place not in options.batch.arrays:
+            raise ValueError(
+                f"the shader writes {names[place]}, which all the members of a batch share. Give "
+                "each its own."
+            )
+        if use.writes and one.place == BY_VALUE:
+            raise WritesByValueError(
+                f"the shader writes {names[place]}, a NumPy array that a GPU is passed by value. "
+                'Pass an array on the GPU or an nt.Output, or pass device="cuda" to have it copied.'
+            )
+    uses = list(zip(present, element.uses))
+    found = found._replace(written=tuple(i for (i, _), use in uses if use.writes))
     if not found.has_work:
         return found
     verdicts, kinds = kernels.verdicts(element, shape, shapes), [*kernels.dialect.leaf_types(types)]
     arrays = [_as_summed(place, one, kinds[place]) for place, one in present]
     summed = sums.chosen(element, shape, arrays, options, not kernels.dialect.is_cpu)
     waiting = {array.place for array in summed.arrays} if summed else set()
-    uses = list(zip(present, element.uses))
-    operands = [Operand(names[i], use, one, i in waiting) for (i, one), use in uses]
-    written = tuple(i for (i, _), use in uses if use.writes)
+    operands = [
+        Operand(names[i], use, one, i in waiting) for (i, one), use in uses if one.place != BY_VALUE
+    ]
     # A reduction stores nothing until every element has been made.
     if out is not None and (target := memory[0]) and not found.reduction:
         every_element = Use(False, True, tuple(range(len(shape))))
         layout = found.view or target.layout
         operands.append(Operand(OUT, every_element, target._replace(layout=layout)))
     clashes = Overlaps(operands) or None
-    return found._replace(verdicts=verdicts, overlaps=clashes, written=written, sums=summed)
+    return found._replace(verdicts=verdicts, overlaps=clashes, sums=summed)

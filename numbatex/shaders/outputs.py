@@ -25,6 +25,18 @@ def flattened(given: object) -> Iterator[Any]:
         yield given
 
 
+class Batch(NamedTuple):
+    """The places, among the flattened arguments, of those whose first axis is a hidden batch's."""
+
+    arrays: tuple[int, ...] = ()
+    #: These have no other axis, and the function takes a number in their place.
+    numbers: tuple[int, ...] = ()
+
+    @property
+    def places(self) -> tuple[int, ...]:
+        return self.arrays + self.numbers
+
+
 class Options(NamedTuple):
     """A call's keywords, but for ``out``, ``device`` and ``stream``."""
 
@@ -37,15 +49,19 @@ class Options(NamedTuple):
     deterministic: bool = False
     #: Whether each addition must reach its array before the shader goes on.
     adds_at_once: bool = False
+    #: The adapter for any new arrays, where the arguments no longer show it.
+    library: Any = None
+    #: With one, ``shape`` and ``axis`` count the batch's axis as their first.
+    batch: Batch | None = None
 
 
 #: The shape and the dtype of an ``out`` that a call makes, and the options that fill it.
 NewArray = tuple[Shape, np.dtype, Options]
 
 
-def checked_shape(shape: object) -> Shape:
+def checked_shape(shape: object, options: Options) -> Shape:
     extents = checks.integers("shape", shape)
-    if not 1 <= len(extents) <= 4 or min(extents) < 0:
+    if not 1 <= len(extents) - (options.batch is not None) <= 4 or min(extents) < 0:
         raise ValueError(
             f"a shader runs over 1 to 4 axes, none negative, and got shape {extents}. If one axis "
             "of out holds channels, name it with channel_axis=."
@@ -57,7 +73,7 @@ def new_shape(options: Options) -> Shape:
     """The shape for a call with no ``out``."""
     if options.shape is None:
         raise TypeError("a shader needs to know its elements: pass out=array, or shape=(h, w).")
-    shape = checked_shape(options.shape)
+    shape = checked_shape(options.shape, options)
     if options.channel_axis not in (None, -1, len(shape)):
         raise ValueError(
             f"channel_axis={options.channel_axis!r} describes out, and a new array has its "
@@ -118,7 +134,7 @@ def _require_dtype(out: Surface | DeviceView, options: Options) -> None:
 
 def checked_array(out: DeviceView, options: Options) -> tuple[Shape, DeviceView]:
     """Its shape without any channels, and its view with those last."""
-    formats.require_numbers(out.dtype)
+    formats.require_numbers(formats.as_seen(out.dtype))
     if is_read_only(out) and 0 not in out.shape:
         raise ValueError(
             "out is read-only or repeats its elements, as a broadcast does: pass an array "
@@ -141,12 +157,12 @@ def checked_out(out: Surface | DeviceView, options: Options) -> tuple[Shape, Dev
         _require_dtype(out, options)
     else:
         shape, view = checked_array(out, options)
-    if options.shape is not None and checked_shape(options.shape) != shape:
+    if options.shape is not None and checked_shape(options.shape, options) != shape:
         raise ValueError(
             f"shape={options.shape!r} disagrees with out, whose shape is {shape} without its "
             "channels. Leave shape= out."
         )
-    return checked_shape(shape), view
+    return checked_shape(shape, options), view
 
 
 def require_fit(result: "Result | None", out: Surface | DeviceView, shape: Shape) -> None:
@@ -156,7 +172,7 @@ def require_fit(result: "Result | None", out: Surface | DeviceView, shape: Shape
             "the shader returns nothing, so there is nothing to store in out. Return a value, or "
             "pass shape= in place of out=."
         )
-    formats.require_imaginary_part_kept(result.dtype, out.dtype)
+    formats.require_imaginary_part_kept(result.dtype, formats.as_seen(out.dtype))
     if isinstance(out, Surface):
         room = out.channels
     elif out.ndim > len(shape):

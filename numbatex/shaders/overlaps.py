@@ -26,6 +26,8 @@ _MOST_WORK = 100_000
 _MOST_REMEMBERED = 256
 #: No parameter can have this name.
 OUT = "out="
+#: The place of an array that is passed by value, and so has no address.
+BY_VALUE = -1
 
 
 class Memory(NamedTuple):
@@ -54,7 +56,7 @@ class Operand:
         return replace(self.layout, pointer=address)
 
 
-def _share_an_element(first: View, second: View) -> bool:
+def share_an_element(first: View, second: View) -> bool:
     def as_array(view: View) -> np.ndarray:
         """Only its addresses are looked at, so it may be in a GPU's memory."""
         interface: dict[str, object] = {"shape": view.shape, "strides": view.strides, "version": 3}
@@ -138,7 +140,7 @@ class Overlaps:
         key = written.place, other.place, distance
         if (known := self._known.get(key)) is None:
             far = 1 << 56  # Any address will do that leaves room below it.
-            is_shared = _share_an_element(written.at(far), other.at(far + distance))
+            is_shared = share_an_element(written.at(far), other.at(far + distance))
             known = is_shared and _is_read_from(written, other, not distance)
             if len(self._known) < _MOST_REMEMBERED:
                 self._known[key] = known
@@ -159,7 +161,7 @@ class Overlaps:
             if any(low < end and start < high for low, high in resource.reads.spans):
                 members: Any = resource.members if isinstance(resource, Table) else [resource]
                 sources = [m.source for m in members if isinstance(m.source, LinearMemory)]
-                if any(_share_an_element(view, source.view) for source in sources):
+                if any(share_an_element(view, source.view) for source in sources):
                     raise _under_texture(written, other)
         return False
 

@@ -60,7 +60,7 @@ def shape_of(options: Options, out: Surface | DeviceView | None) -> Shape:
         return outputs.new_shape(options)
     if options.shape is None:
         raise TypeError("with reduce=, out has the result's shape. Pass the elements' as shape=.")
-    return outputs.checked_shape(options.shape)
+    return outputs.checked_shape(options.shape, options)
 
 
 def stored_as(dtype: np.dtype | None) -> np.dtype | None:
@@ -134,7 +134,7 @@ def checked_out(
 ) -> DeviceView:
     """Its view in the shape of a row of partial totals."""
     kept, view = outputs.checked_array(out, options)
-    _require_room(found, result, out.dtype)
+    _require_room(found, result, formats.as_seen(out.dtype))
     if result.channels is not None and view.shape == found.row and options.channel_axis is None:
         kept = view.shape  # The next check explains this mistake.
     elif kept != found.row[:-1]:

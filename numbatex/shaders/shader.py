@@ -5,17 +5,17 @@ import inspect
 import warnings
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, Literal, Protocol, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
-from numbatex.handle import CPU, SIMULATED, Device
+from numbatex.handle import CPU, SIMULATED, Closable, Device
 from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
-from numbatex.shaders import placement, reductions
+from numbatex.shaders import placement, reductions, staging
 from numbatex.shaders.new_arrays import library_of
-from numbatex.shaders.outputs import Options
+from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.overlaps import SeenWhileSummed
 from numbatex.shaders.settings import Settings, checked_settings
 from numbatex.shaders.sources import Source, function_of, parameters_of
@@ -26,23 +26,17 @@ from numbatex.spec.formats import as_dtype
 _NO_OPTIONS = Options(None, None, None)
 
 
-class _Runner(Protocol):
-    def call(
-        self, given: tuple[object, ...], out: Any, options: Options, stream: object
-    ) -> Any: ...
-
-
 class Shader:
     """What :func:`shader` returns."""
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self._source, self._function, self._settings = source, function_of(source), settings
         functools.update_wrapper(self, self._function, updated=())
-        self._runners: dict[str, _Runner] = {}
+        self._runners: dict[str, Any] = {}
         self._count = len(parameters_of(source))
 
-    def _new_runner(self, place: str) -> _Runner:
-        runner: _Runner
+    def _new_runner(self, place: str) -> Any:
+        runner: Any
         if SIMULATED:
             from numbatex.shaders.simulated import SimulatedShader
 
@@ -119,21 +113,30 @@ class Shader:
         device: Device,
         stream: object,
     ) -> Any:
-        place = placement.of_argument(out) or placement.of_arguments(arguments)
+        place = placement.of_argument(out)
+        has_host_out = place == CPU and not isinstance(out, Closable)
+        if place is None or has_host_out:
+            place = placement.of_arguments(arguments) or place
         if place and device is None:
-            return (self._runners.get(place) or self._new_runner(place)).call(
-                arguments, out, options, stream
-            )
+            runner = self._runners.get(place) or self._new_runner(place)
+            if has_host_out and place != CPU:
+                return staging.call(runner, arguments, out, options, stream, uploads=False)
+            return runner.call(arguments, out, options, stream)
         with contexts.OnDevice(device) as context:
-            named = CPU if context.device == CPU else contexts.CUDA
-            if place not in (None, named):
+            named, leaves = (
+                CPU if context.device == CPU else contexts.CUDA,
+                flattened((out, arguments)),
+            )
+            staying = [x for x in leaves if named == CPU or not staging.is_host_array(x)]
+            if (place := placement.of_arguments(staying)) not in (None, named):
                 raise ValueError(
                     f"device={device!r} disagrees with the arguments, which are on {place!r}, and "
                     "nothing is copied behind your back. Leave device= out, or move them."
                 )
-            return (self._runners.get(named) or self._new_runner(named)).call(
-                arguments, out, options, stream
-            )
+            runner = self._runners.get(named) or self._new_runner(named)
+            if named != CPU and any(map(staging.is_host_array, flattened((out, arguments)))):
+                return staging.call(runner, arguments, out, options, stream, uploads=True)
+            return runner.call(arguments, out, options, stream)
 
     def _completed(
         self, given: tuple[object, ...], keywords: dict[str, object]

@@ -1,6 +1,8 @@
 """A shader's calls under Numba's simulator, which run Python that is made from its program."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from numbatex.errors import KernelMisuseError
 from numbatex.handle import closables_in
 from numbatex.internals.numba_cuda import DeviceArray, simulated_memory
 from numbatex.ir.kinds import Kind
+from numbatex.ir.program import Program
+from numbatex.launch.arguments import is_passed_by_value
 from numbatex.launch.launcher import refuse_host_arrays
 from numbatex.lifting.cuda_names import KernelFeatureError
 from numbatex.lifting.elements import TypingError
@@ -22,8 +26,9 @@ from numbatex.lifting.symbols import like
 from numbatex.runtime import streams
 from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.shaders import debugged, host_arguments, outputs, overlaps, reductions
-from numbatex.shaders.cpu import CpuShader
+from numbatex.shaders.cpu import ByValue, CpuShader
 from numbatex.shaders.cpu_kernels import CpuKernels, Loop
+from numbatex.shaders.frame_code import Parts, cpu_frame
 from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outlines import Outline
 from numbatex.shaders.outputs import Options, flattened
@@ -86,6 +91,10 @@ class _PythonKernels(CpuKernels):
         return found
 
     def loop(self, element: Element, verdicts: Verdicts, outs: Types) -> Loop:
+        everything = self.loop_types(element, outs)
+        if any(map(self.is_narrow, self.dialect.leaf_types(everything))):
+            frame = cpu_frame(Parts(element.program), len(outs))
+            return self._in_python(self.frame_program(frame, everything), everything)
         run = self._code.get(element) or self._code.keep(
             element, as_function(element.program, **NAMES)
         )
@@ -104,9 +113,13 @@ class _PythonKernels(CpuKernels):
 
     def sweep(self, element: Element, verdicts: Verdicts, sweep: Sweep, outs: Types) -> Loop:
         everything, key = self.sweep_types(element, outs), (element, sweep, outs)
-        if (run := self._code.get(key)) is None:
+        if (program := self._code.get(key)) is None:
             frame = self.sweep_frame(element.program, sweep, len(outs), on_gpu=False)
-            run = self._code.keep(key, as_function(self.lift_own(frame, everything), **NAMES))
+            program = self._code.keep(key, self.frame_program(frame, everything))
+        return self._in_python(program, everything)
+
+    def _in_python(self, frame: Program, everything: Types) -> Loop:
+        run = as_function(frame, **NAMES)
 
         def loop(given: tuple[Any, ...]) -> None:
             with np.errstate(over="ignore"):
@@ -119,7 +132,29 @@ class _PythonKernels(CpuKernels):
 def _memory(given: Any) -> Any:
     if isinstance(given, tuple):
         return like(given, map(_memory, given))
+    if is_passed_by_value(given):
+        copy = given.copy().view(ByValue)
+        copy.flags.writeable = False
+        return copy
     return simulated_memory(given) if isinstance(given, DeviceArray) else given
+
+
+class _Ferry:
+    def __init__(self, stream: object) -> None:
+        self.stream = stream
+
+    def blank(self, like: np.ndarray) -> Any:
+        return cuda.to_device(np.zeros(like.shape, like.dtype.newbyteorder("=")))
+
+    def close(self) -> None:
+        return
+
+    def upload(self, source: np.ndarray) -> Any:
+        simulated_memory(target := self.blank(source))[...] = source
+        return target
+
+    def download(self, source: Any, target: np.ndarray) -> None:
+        target[...] = simulated_memory(source)
 
 
 class SimulatedShader(CpuShader):
@@ -144,7 +179,7 @@ class SimulatedShader(CpuShader):
             raise errors[0]
 
     def _run(self, call: Outline, loop: Loop, arguments: tuple[object, ...]) -> None:
-        self._in_kernel(lambda: loop((call.shape, 0, 0, *arguments)), arguments)
+        self._in_kernel(lambda: loop((call.shape, 0, math.prod(call.shape), *arguments)), arguments)
 
     def _share(
         self, arguments: tuple[object, ...], work: Callable[[int, int], Any], count: int, most: int
@@ -167,10 +202,21 @@ class SimulatedShader(CpuShader):
     def _copier(self, channels: int | None) -> CpuShader:
         return SimulatedShader(*overlaps.copying(channels), self._on_cpu)
 
+    def ferry(self, everything: tuple[object, ...], stream: object) -> _Ferry:
+        return _Ferry(stream)
+
+    def written(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[int, ...] | None:
+        with suppress(_NeedsOwnPythonError):
+            if not debugged.is_under_debugger():
+                return self._found(self._taken(given), self._taken(out), options)[0].written
+        return None
+
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
         streams.resolve(stream)
         if not self._on_cpu:
-            refuse_host_arrays((out, *given))
+            refuse_host_arrays([out, *(x for x in flattened(given) if not is_passed_by_value(x))])
         is_derived = isinstance(self._kernels.source, Derived)
         try:
             if is_derived or not debugged.is_under_debugger():

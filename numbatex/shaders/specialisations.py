@@ -23,11 +23,14 @@ from numbatex.ir.printer import printed
 from numbatex.ir.program import Program
 from numbatex.lifting.results import Element, Types
 from numbatex.runtime.plans import Cache
+from numbatex.shaders import batches
 from numbatex.shaders.identity import identity
+from numbatex.shaders.outputs import Batch, flattened
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Derived, Source, function_of
 from numbatex.shaders.sums import Sharing
 from numbatex.shaders.sweeps import Sizes, Sweep
+from numbatex.spec.formats import BFLOAT16
 from numbatex.spec.geometry import Shape
 
 if TYPE_CHECKING:
@@ -123,6 +126,22 @@ class Specialisations(ABC):
                 self._keep((rank, types, str(found.result.dtype)), found)
         return found
 
+    def batched(
+        self,
+        batch: Batch,
+        rank: int,
+        types: Types,
+        stored: np.dtype | None,
+        shapes: Sequence[Shape],
+    ) -> Element:
+        """The rank and the types are those of the whole batch, and the shapes those of a member."""
+        one = self.element(
+            rank - 1, batches.types_of_one(self.dialect, batch, types), stored, shapes
+        )
+        key = one, batch, types
+        found: Element | None = self._code.get(key)
+        return found or self._code.keep(key, batches.batched(self.dialect, one, batch, types))
+
     def _keep(self, key: tuple[object, ...], element: Element) -> None:
         """Those that were compiled for other extents stay."""
         known = self._elements.get(key, ())
@@ -158,6 +177,28 @@ class Specialisations(ABC):
         ]
         return Parts(element.program, *helpers)
 
+    def _type_of(self, kind: Kind) -> Any:
+        if isinstance(kind, Group):
+            return self.dialect.types.BaseTuple.from_types(list(map(self._type_of, kind.items)))
+        return self.dialect.argument_type(kind)
+
+    def _lift_for(self, function: Callable[..., Any], kinds: tuple[Kind, ...]) -> Program:
+        return self.lift_own(function, tuple(map(self._type_of, kinds)))
+
+    def is_narrow(self, kind: Any) -> bool:
+        """Whether it is an array of bfloat16."""
+        return bool(getattr(kind, "dtype", None) == self.dialect.scalar_type(BFLOAT16))
+
+    def frame_program(self, frame: Callable[..., None], types: Types) -> Program:
+        program = self.lift_own(frame, types)
+        symbols = flattened(tuple(program.arguments.values()))
+        pairs = zip(symbols, self.dialect.leaf_types(types), strict=True)
+        if roots := [x.value for x, kind in pairs if self.is_narrow(kind)]:
+            from numbatex.lifting.passes import bfloat16
+
+            return bfloat16.lowered(program, roots, self._lift_for)
+        return program
+
     def array_type(self, dtype: np.dtype, ndim: int, layout: str) -> Any:
         return self.dialect.types.Array(self.dialect.scalar_type(dtype), ndim, layout)
 
@@ -173,18 +214,10 @@ class Specialisations(ABC):
         """``array_count`` counts the arrays that come before the program's own arguments."""
         from numbatex.shaders import sum_code, sweep_code
 
-        def type_of(kind: Kind) -> Any:
-            if isinstance(kind, Group):
-                return self.dialect.types.BaseTuple.from_types(list(map(type_of, kind.items)))
-            return self.dialect.argument_type(kind)
-
-        def lift(function: Callable[..., None], kinds: tuple[Kind, ...]) -> Program:
-            return self.lift_own(function, tuple(map(type_of, kinds)))
-
         adder = sum_code.Adder()
         if sweep.adding:
             lowered = sum_code.on_gpu if on_gpu else sum_code.on_cpu
-            program, adder = lowered(program, sweep.adding, lift)
+            program, adder = lowered(program, sweep.adding, self._lift_for)
         frame = sweep_code.gpu_sweep if on_gpu else sweep_code.cpu_sweep
         return frame(sweep, program, adder, array_count - adder.temporaries)
 
@@ -212,10 +245,7 @@ class Specialisations(ABC):
                 code = self._code.get(key) or self._code.keep(key, make())
             return self._code.keep((element, verdicts, *details), code or make())
 
-    def _with_frame(
-        self, frame: Callable[..., None], types: Types, compile: Callable[[], Made]
-    ) -> Made:
-        program = self.lift_own(frame, types)
+    def _with_frame(self, program: Program, compile: Callable[[], Made]) -> Made:
         token = COMPILING.set((program, self.settings.fastmath))
         try:
             return compile()

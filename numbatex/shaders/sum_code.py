@@ -51,8 +51,8 @@ class Adder(NamedTuple):
     is_final: Callable[[Sharing], Any] = lambda sharing: True
 
 
-def _entry(site: Site) -> Callable[[int, Any], int]:
-    shift = site.dtype.itemsize.bit_length() - 1
+def _entry(site: Site, adding: Adding) -> Callable[[int, Any], int]:
+    shift = 1 if site.array in adding.narrow else site.dtype.itemsize.bit_length() - 1
     return lambda place, totals: (place - address(totals)) >> shift
 
 
@@ -62,7 +62,7 @@ def on_cpu(program: Program, adding: Adding, lift: Lift) -> tuple[Program, Adder
 
     @cache
     def deposit(site: Site) -> Program:
-        entry, is_float = _entry(site), site.dtype.kind == "f"
+        entry, is_float = _entry(site, adding), site.dtype.kind == "f"
 
         def add(place: int, term: Any, number: int, totals: Any, row: int) -> None:
             own = totals if is_float else _as_integers(totals)
@@ -282,7 +282,11 @@ def on_gpu(program: Program, adding: Adding, lift: Lift) -> tuple[Program, Adder
 
     @cache
     def deposit(site: Site) -> Program:
-        entry, hold, converted = _entry(site), _holding(holders[site]), holders[site].dtype.type
+        entry, hold, converted = (
+            _entry(site, adding),
+            _holding(holders[site]),
+            holders[site].dtype.type,
+        )
         if adding.in_integers:
             hold, converted = _in_integers(hold), np.float64
 

@@ -18,7 +18,7 @@ from numbatex.runtime import views
 from numbatex.runtime.views import AnyView, DeviceView, packed_strides
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
-from numbatex.spec.formats import part_dtype
+from numbatex.spec.formats import BFLOAT16, as_seen, part_dtype
 from numbatex.spec.geometry import Shape
 
 #: A larger array's elements get few terms each, and totals would cost more than its atomics.
@@ -49,6 +49,8 @@ class Adding(NamedTuple):
     medium: tuple[int, ...]
     #: Only the deterministic mode has any of these.
     large: tuple[int, ...]
+    #: Those of bfloat16, whose phantoms have half the bytes that the program shows.
+    narrow: tuple[int, ...]
     #: The entries in shared memory.
     capacity: int
     #: Whether floats are added as pairs of integers, after a pass that finds their magnitudes.
@@ -128,7 +130,7 @@ def chosen(
         if len(members) < len(group.arrays) or group.is_few:
             continue
         size = max(math.prod(array.shape) for array in members.values())
-        dtype = members[group.arrays[0]].dtype
+        dtype = as_seen(members[group.arrays[0]].dtype)
         if options.deterministic and dtype.kind in "fc":
             is_wanted = True
         elif dtype.kind in "iu" or part_dtype(dtype) == np.float64:  # These need only the speed.
@@ -160,7 +162,7 @@ def _laid_out(groups: Sequence[dict[int, Summed]], terms: int, in_integers: bool
         is_large = any(math.prod(array.shape) > _MOST_ELEMENTS for array in members.values())
         fits = entries(small) + entries(members) <= _CAPACITIES[-1]
         (small if fits else large if is_large else medium).update(members)
-    floats = {i: a for i, a in small.items() if a.dtype.kind in "fc" and not in_integers}
+    floats = {i: a for i, a in small.items() if a.dtype.kind not in "iu" and not in_integers}
     offset, placed = 0, []
     for array in (floats | small | medium | large).values():
         placed.append(array._replace(offset=offset))
@@ -168,8 +170,9 @@ def _laid_out(groups: Sequence[dict[int, Summed]], terms: int, in_integers: bool
     shared = entries(small)
     capacity = next(most for most in (0, *_CAPACITIES) if shared <= most)
     copies = min(1 << max(capacity // max(shared, 1), 1).bit_length() - 1, _WARP)
+    narrow = tuple(i for members in groups for i, a in members.items() if a.dtype == BFLOAT16)
     places = [tuple(sorted(tier)) for tier in (small, medium, large)]
-    adding = Adding(places[0], places[1], places[2], capacity, in_integers)
+    adding = Adding(places[0], places[1], places[2], narrow, capacity, in_integers)
     return Sums(adding, Sharing(entries(floats), shared, copies), tuple(placed), terms)
 
 
@@ -200,7 +203,7 @@ def last_passes(
     for i, part in enumerate(parts):
         first, step = array.offset + i, len(parts)
         if exponents is None:
-            dtype = np.float64 if array.dtype.kind in "fc" else np.int64
+            dtype = np.int64 if array.dtype.kind in "iu" else np.float64
             form = (len(totals) if isinstance(totals, np.ndarray) else 1, size)
             strides = totals.strides[0], step * ENTRY_BYTES
             calls.append((part, _within(totals, first * ENTRY_BYTES, form, strides, dtype)))

@@ -15,6 +15,15 @@ _NAMES = "8, 16 and 32-bit integers, float16, float32 and complex64"
 _NEAREST = {"f": "float32", "i": "int32", "u": "uint32", "b": "uint8", "c": "complex64"}
 
 
+#: NumPy has no bfloat16, so a shader's array of it is passed as these records.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)], align=True)
+
+
+def as_seen(dtype: np.dtype) -> np.dtype:
+    """The type that a shader takes an array's elements to have."""
+    return np.dtype(np.float32) if dtype == BFLOAT16 else dtype
+
+
 def refuse_bfloat16() -> NoReturn:
     raise TypeError(
         "bfloat16 is not a texel format. Pass dtype=np.float32, which holds each of its values."

@@ -231,9 +231,9 @@ def test_a_wrong_call_leaves_out_untouched(call, error, words):
 
 @pytest.mark.backend
 def test_nothing_is_copied_between_the_devices():
-    gpu, cpu = (nt.Texture(np.ones((4, 4), "f4"), device=name) for name in ("cuda", "cpu"))
-    on_gpu, in_host = cuda.to_device(np.zeros((4, 4))), np.zeros((4, 4))
-    for source, out in ((gpu, in_host), (in_host, on_gpu), (on_gpu, in_host), (cpu, on_gpu)):
+    gpu, cpu = (nt.Texture(np.ones((9, 9), "f4"), device=name) for name in ("cuda", "cpu"))
+    on_gpu, in_host = cuda.to_device(np.zeros((9, 9))), np.zeros((9, 9))
+    for source, out in ((in_host, on_gpu), (cpu, on_gpu)):
         with pytest.raises(TypeError, match=r"behind your back.*cuda\.to_device|is on the CPU"):
             copy(source, out=out)
     with pytest.raises(ValueError, match="disagrees with the arguments"):

@@ -1,6 +1,7 @@
 """What reductions and sums compile to on a GPU, which needs no GPU."""
 
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import pytest
 import numbatex as nt
 from numbatex.shaders import reductions, sums, sweeps
 from numbatex.shaders.outputs import Options
+from numbatex.spec.formats import BFLOAT16
 from numbatex_tests.compile.support import ARCHITECTURES, pretend_device
 from numbatex_tests.shaders.support import COMPILES_SHADERS, function_from
+from numbatex_tests.shaders.test_bfloat16 import BFLOAT16_BODIES
 from numbatex_tests.shaders.test_sums import COUNT, STATEMENTS
 
 pytestmark = COMPILES_SHADERS
@@ -39,6 +42,8 @@ def assembled_ptx(body, shape, arrays, cc=(9, 0), divides=False, **options):
             outs.append(kernels.array_type(reduction.dtype, 1 + len(reduction.row), "C"))
         if summed:
             outs += [kernels.array_type(np.dtype(code), 1, "C") for code in ("f8", "i4")]
+        if element.result and not reduction:
+            outs.insert(0, types[0].copy(ndim=len(shape)))
         ptx = kernels.ptx(element, kernels.verdicts(element, shape, shapes), sweep, tuple(outs), cc)
     assert assembled(ptx, cc) and ".local" not in ptx
     return ptx
@@ -84,3 +89,34 @@ def test_every_statement_assembles(name, deterministic):
     body, *forms = STATEMENTS[name]
     arrays = {"v": ((COUNT,), "f4"), "k": ((COUNT,), "i8"), "a": forms[:2], "b": forms[2:]}
     assert assembled_ptx(f"i = at[0]\n {body}", (COUNT,), arrays, deterministic=deterministic)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("dtype", ["f4", "f2", "c16", "?", "i1"])
+def test_an_array_by_value_takes_no_memory_and_fits_the_launchs_parameters(dtype):
+    from numbatex.internals.numba_cuda import assembled
+    from numbatex.launch.arguments import ArrayForm, TupleForm, ValueForm
+    from numbatex.shaders import gpu
+    from numbatex.shaders.kernels import ShaderKernels
+
+    function = function_from("t[1][1, 2] * t[0] + t[1][0, 0] * a[at]", "t, a")
+    kernels, cc = ShaderKernels(function, nt.shader(function)._settings), (8, 0)
+    array = ArrayForm(None, np.dtype("c16"), (999,), (16,), 0, None, False)
+    forms = [TupleForm(tuple, (np.dtype("i4"), ValueForm(np.dtype(dtype), (2, 3)))), array]
+    with pretend_device(cc):
+        element = kernels.element(1, gpu._types(forms), array.dtype, [(2, 3), (999,)])
+        verdicts = kernels.verdicts(element, (999,), [(2, 3), (999,)])
+        frame, outs = kernels.frame(element, (999,)), gpu._types([array])
+        ptx = kernels.ptx(element, verdicts, frame, outs, cc, gpu._by_value(forms))
+    assert assembled(ptx, cc) and ".local" not in ptx
+    bits = re.findall(r"\.param \.\w(\d+) ", ptx[ptx.index(".entry") :].partition(")")[0])
+    codes = "q" * 6 + "".join(p.code for p in gpu._parameters(element, [array], forms))
+    assert list(map(int, bits)) == [8 * struct.calcsize(code) for code in codes]
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("body", BFLOAT16_BODIES)
+def test_bfloat16_assembles(body):
+    arrays = {"a": ((5, 8), BFLOAT16), "b": ((5, 8), BFLOAT16)}
+    ptx = assembled_ptx(body, (5,), arrays)
+    assert not re.search(r"\b(ld|st|atom|red)\.(?!param)\S*f32", ptx)

@@ -30,7 +30,18 @@ def expected(shape):
 
 @pytest.mark.sampled(8)
 @pytest.mark.parametrize(
-    "shape", [(1,), (700,), (7, 5), (3, 1, 33), (2, 3, 4, 5), (37, 33), (2, 19, 17), (2, 25, 9, 17)]
+    "shape",
+    [
+        (1,),
+        (700,),
+        (7, 5),
+        (3, 1, 33),
+        (2, 3, 4, 5),
+        (37, 33),
+        (2, 19, 17),
+        (2, 25, 9, 17),
+        (2, 1, 3, 4, 17),
+    ],
 )
 @pytest.mark.parametrize("per_thread", [1, 3])
 @pytest.mark.parametrize("in_rows", [False, True])

@@ -17,7 +17,14 @@ from numbatex.compilers.numba_types import DIALECT
 from numbatex.host.gpu.launch import Kernels
 from numbatex.kernels import copies, gathers
 from numbatex.launch import kernels as users_kernels
-from numbatex.launch.arguments import ArrayForm, HandleForm, TupleForm, flattened
+from numbatex.launch.arguments import (
+    ArrayForm,
+    HandleForm,
+    TupleForm,
+    ValueForm,
+    flattened,
+    value_count,
+)
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Launch
 from numbatex.runtime.views import DeviceView, byte_bounds
@@ -30,8 +37,10 @@ from numbatex_tests.shaders.threads import run_grid
 _on_cpu = {}
 
 
-def _code(form):
-    return form.char if isinstance(form, np.dtype) else "Q"
+def _codes(form):
+    if isinstance(form, ValueForm):
+        return [np.empty(0, form.dtype).real.dtype.char] * value_count(form)
+    return [form.char if isinstance(form, np.dtype) else "Q"]
 
 
 def _function(driver, codes, run):
@@ -57,6 +66,11 @@ def _strided(driver, device, address, dtype, shape, strides):
 def _argument(driver, device, form, values):
     if isinstance(form, TupleForm):
         return tuple(_argument(driver, device, item, values) for item in form.items)
+    if isinstance(form, ValueForm):
+        parts = [next(values) for _ in _codes(form)]
+        return (
+            np.array(parts, np.empty(0, form.dtype).real.dtype).view(form.dtype).reshape(form.shape)
+        )
     value = next(values)
     if isinstance(form, ArrayForm):
         return _strided(driver, device, value, form.dtype, form.shape, form.strides)
@@ -113,7 +127,7 @@ def _gather(driver, address, x, *handles):
 
 def install(driver, monkeypatch):
     def packed(forms, run):
-        device, codes = driver.device, list(map(_code, flattened(forms)))
+        device, codes = driver.device, [code for form in flattened(forms) for code in _codes(form)]
 
         def with_arguments(values):
             run(*_argument(driver, device, TupleForm(tuple, tuple(forms)), iter(values)))
@@ -134,9 +148,9 @@ def install(driver, monkeypatch):
 
         return [Launch(packed(target + forms, run), (1,) * 6)]
 
-    def sweep_function(self, element, verdicts, sweep, outs):
-        code, types = self._kernels.framed(element, verdicts, sweep, outs)
-        program, device = self._kernels.lift_own(code, types), driver.device
+    def sweep_function(self, element, verdicts, sweep, outs, values):
+        program, types = self._kernels.framed(element, verdicts, sweep, outs, values)
+        device = driver.device
 
         def launched(table):
             addresses = iter(ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p)))

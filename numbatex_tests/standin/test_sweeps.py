@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbatex as nt
 from numbatex.shaders import sums, sweeps
 from numbatex.shaders.outputs import Options
+from numbatex_tests.shaders import test_batches as batches
 from numbatex_tests.shaders import test_reductions as reductions
 from numbatex_tests.shaders import test_sums as adding
 from numbatex_tests.shaders.support import function_from
-from numbatex_tests.standin.libraries import MAKERS, CupyArray, settled
+from numbatex_tests.standin.libraries import MAKERS, CupyArray, Tensor, settled
 
 
 @pytest.fixture
@@ -110,3 +111,22 @@ def test_the_deterministic_mode_ignores_the_order_and_repeats_no_effect(driver, 
         found.add(totals.tobytes())
     assert len(found) == 1
     assert (abs(totals[:40] - np.bincount(k, v)) <= 1e-14 * np.bincount(k, abs(v))).all()
+
+
+@pytest.mark.sampled(0)
+def test_bfloat16_is_read_summed_and_stored(driver):
+    class Narrow(Tensor):
+        dtype = "torch.bfloat16"
+
+    driver.push(0)
+    ones, total, out = (Narrow(driver, np.full(n, 0x3F80, np.int16)) for n in (1000, 1, ()))
+    shader = nt.shader(function_from("b[0] += a[at]\n return 2 * a[at]", "a, b"))
+    shader(ones, total, shape=1000, reduce="sum", out=out)
+    found = [(settled(driver, x).astype("i4") << 16).view("f4").item() for x in (total, out)]
+    assert found == [1000, 2000]  # The nearest to 1001 has only 8 bits.
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize("reduce", [None, "sum"])
+def test_a_hidden_batch_axis(driver, place, reduce):
+    batches.check(place, partial(settled, driver), (2, 3, 4, 17), reduce)

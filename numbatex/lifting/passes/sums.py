@@ -13,8 +13,6 @@ import numpy as np
 
 from numbatex.ir.program import (
     I64,
-    U32,
-    WHOLE_ARRAY,
     Block,
     Program,
     Step,
@@ -24,6 +22,7 @@ from numbatex.ir.program import (
     leaves,
     rewritten,
 )
+from numbatex.lifting.passes import inlining
 from numbatex.lifting.passes.accesses import ADDS, WRITES, Accesses
 
 #: A loop is taken to run this many times.
@@ -118,58 +117,6 @@ def cannot_repeat_at(program: Program) -> Step | None:
     return next((step for step in all_steps(program.steps) if step.opcode == "opaque"), None)
 
 
-def _copy(source: Value, target: Value, like: Step) -> Step:
-    return Step("plain", (source,), (target,), ("cast",), like.place)
-
-
-def _inlined(call: Step, program: Program) -> list[Step]:
-    """A rule's steps, with new values. Its vector atomics are ruled out."""
-    rule, made = call.options[0], []
-    names: dict[Value, Value] = {}
-
-    def name(value: Value) -> Value:
-        if value.immediate is not None:
-            return value
-        return names.setdefault(value, Value(program, value.dtype))
-
-    for parameter, given in zip(leaves(tuple(rule.arguments.values())), call.inputs):
-        if given.immediate is None:
-            names[parameter] = given
-        else:  # Not every instruction takes an immediate.
-            made.append(_copy(given, name(parameter), call))
-
-    def renamed(step: Step) -> list[Step]:
-        if step.opcode == "has_vector_atomics":
-            return [_copy(Value(program, U32, 0), name(step.outputs[0]), call)]
-        if step.opcode == "array_atomic_add_run":
-            return []
-        options = tuple(
-            Block(o.steps, tuple(map(name, o.results))) if isinstance(o, Block) else o
-            for o in step.options
-        )
-        inputs, outputs = tuple(map(name, step.inputs)), tuple(map(name, step.outputs))
-        return [Step(step.opcode, inputs, outputs, options, call.place)]
-
-    made += rewritten(rule.steps, renamed)
-    return made + [_copy(name(a), b, call) for a, b in zip(leaves(rule.result), call.outputs)]
-
-
-def _through_views(step: Step, program: Program) -> Step:
-    """An ``array_atomic_add`` as an ``add_into`` for each part of its number."""
-    (offsets,), p = step.options, Program("", place=step.place)
-    cell, (flag, *parts) = step.inputs[0], step.inputs[1 + len(offsets) :]
-    for index, offset in zip(step.inputs[1:], offsets):
-        (wide,) = p.emit("plain", [index], [I64], "cast")
-        (moved,) = p.emit("plain", [wide, Value(program, I64, offset)], [I64], "add")
-        (cell,) = p.emit("array_take", [cell, moved], [WHOLE_ARRAY], 0)
-    for i, part in enumerate(parts):
-        view, dtype = cell, part.dtype
-        if len(parts) > 1:
-            (view,) = p.emit("array_part", [cell], [WHOLE_ARRAY], dtype, i * dtype.itemsize)
-        p.emit("add_into", [view, part], [], False, dtype)
-    return Step("branch", (flag,), (), (Block(p.steps), Block([])), step.place)
-
-
 def _uniform_values(program: Program) -> set[Value]:
     """Those that are the same for every element, and in every round of a loop."""
     found = set(leaves(tuple(program.arguments.values())[1:]))
@@ -187,12 +134,7 @@ class Redirection:
         calls = {step for step, _ in self._writes(program, summed) if step.opcode == "call"}
 
         def opened(step: Step) -> list[Step]:
-            if step not in calls:
-                return [step]
-            return rewritten(
-                _inlined(step, program),
-                lambda s: [_through_views(s, program) if s.opcode == "array_atomic_add" else s],
-            )
+            return inlining.opened(step, program) if step in calls else [step]
 
         steps = rewritten(program.steps, opened)
         self._program = Program(program.name, program.arguments, steps, program.result)

@@ -34,6 +34,8 @@ class Reading:
     streams: tuple[int, ...] = ()
     #: Arrays of a library whose allocator knows nothing of the launch's stream.
     borrowed: tuple[DeviceView, ...] = ()
+    #: Whether a small NumPy array may be passed by value.
+    is_for_shader = False
 
 
 class ArrayForm(NamedTuple):
@@ -203,6 +205,10 @@ class Adapter:
     def to_host(self, array: Array) -> Any:
         """Something that NumPy can read. This waits for an array that is on a GPU."""
         return array
+
+    def host_bits(self, array: Array, writable: bool) -> np.ndarray:
+        """The memory of an array of bfloat16, as integers."""
+        return self.host_view(array, writable).view(np.int16)
 
     def converted(self, array: Array, dtype: str) -> Array:
         """The library's own conversion to or from bfloat16, which NumPy lacks."""

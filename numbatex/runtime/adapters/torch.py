@@ -163,6 +163,9 @@ class _Torch(Adapter):
         tensor = _resolved(array, writable=False).detach().cpu()
         return (tensor.float() if tensor.dtype == self.module.bfloat16 else tensor).numpy()
 
+    def host_bits(self, array: Array, writable: bool) -> np.ndarray:
+        return self.host_view(_resolved(array, writable).detach().view(self.module.int16), writable)
+
     def converted(self, array: Array, dtype: str) -> Array:
         return array.detach().to(getattr(self.module, dtype))
 

@@ -1,0 +1,84 @@
+"""A hidden batch axis, with which one launch makes many calls of a shader.
+
+The call's shape gains a first axis that the function never sees. Each batched argument has that
+axis too, and an element gets its own slice of it.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from numbatex.compilers.dialect import Dialect
+from numbatex.ir.kinds import Array
+from numbatex.ir.program import BOOL, I64, WHOLE_ARRAY, ArrayValue, Program, Step, Value, leaves
+from numbatex.lifting.results import Element, Types
+from numbatex.lifting.symbols import like
+from numbatex.rules import arrays
+from numbatex.shaders.outputs import Batch
+from numbatex.spec.formats import as_seen
+
+
+def _changed(dialect: Dialect, types: Types, change: Callable[[int, Any], Any]) -> Types:
+    places = itertools.count()
+
+    def item(kind: Any) -> Any:
+        if not isinstance(kind, dialect.types.BaseTuple):
+            return change(next(places), kind)
+        items = [item(one) for one in kind]
+        return dialect.types.BaseTuple.from_types(items, getattr(kind, "instance_class", None))
+
+    return tuple(map(item, types))
+
+
+def types_of_one(dialect: Dialect, batch: Batch, types: Types) -> Types:
+    """Those of one of the calls."""
+
+    def sliced(place: int, kind: Any) -> Any:
+        if place in batch.numbers:
+            return dialect.scalar_type(as_seen(dialect.dtype_of(kind.dtype)))
+        return kind.copy(ndim=kind.ndim - 1, layout="A") if place in batch.arrays else kind
+
+    return _changed(dialect, types, sliced)
+
+
+def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Element:
+    """``one`` is the element of one call, and ``types`` are those of the whole batch."""
+    from numbatex.lifting.elements import element_of
+
+    inner, kinds, places = one.program, list(dialect.leaf_types(types)), itertools.count()
+    p = Program(inner.name, result=inner.result, is_lifted=True)
+    index = Value(p, I64)
+
+    def whole(symbol: Any) -> Any:
+        if isinstance(symbol, tuple):
+            return like(symbol, [whole(item) for item in symbol])
+        if (place := next(places)) not in batch.places:
+            return symbol
+        value = Value(p, WHOLE_ARRAY)
+        if place in batch.arrays:
+            p.steps.append(Step("array_take", (value, index), (symbol.value,), (0,)))
+            return ArrayValue(replace(symbol.kind, ndim=symbol.kind.ndim + 1), value)
+        numbers = ArrayValue(Array(as_seen(dialect.dtype_of(kinds[place].dtype)), 1), value)
+        for loaded, number in zip(arrays.load(p, numbers, [index]), leaves(symbol)):
+            is_flag = number.dtype == BOOL
+            inputs = (loaded, Value(p, loaded.dtype, 0)) if is_flag else (loaded,)
+            p.steps.append(Step("plain", inputs, (number,), ("ne" if is_flag else "cast",)))
+        return numbers
+
+    (name, at), *rest = inner.arguments.items()
+    p.arguments = {name: (index, *leaves(at))} | {key: whole(symbol) for key, symbol in rest}
+    p.steps += inner.steps
+    settled = _changed(dialect, one.types, lambda i, kind: kinds[i] if i in batch.places else kind)
+    return element_of(p, one.result, settled, one.is_current, ())
+
+
+def require_fit(batch: Batch, count: int, shapes: dict[int, Sequence[int]]) -> None:
+    """``shapes`` has those of the array arguments, by place."""
+    for place in batch.places:
+        shape = tuple(shapes.get(place, ()))
+        if (shape if place in batch.numbers else shape[:1]) != (count,):
+            raise ValueError(
+                f"a batch of {count} needs an array with that many along its first axis, and "
+                f"argument {place} has shape {shape}."
+            )
