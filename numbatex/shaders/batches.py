@@ -5,7 +5,7 @@ axis too, and an element gets its own slice of it.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,7 +73,7 @@ def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Eleme
     return element_of(p, one.result, settled, one.is_current, ())
 
 
-def require_fit(batch: Batch, count: int, shapes: dict[int, Sequence[int]]) -> None:
+def require_fit(batch: Batch, count: int, shapes: Mapping[int, Sequence[int]]) -> None:
     """``shapes`` has those of the array arguments, by place."""
     for place in batch.places:
         shape = tuple(shapes.get(place, ()))

@@ -132,11 +132,16 @@ class _PythonKernels(CpuKernels):
 def _memory(given: Any) -> Any:
     if isinstance(given, tuple):
         return like(given, map(_memory, given))
-    if is_passed_by_value(given):
-        copy = given.copy().view(ByValue)
-        copy.flags.writeable = False
-        return copy
     return simulated_memory(given) if isinstance(given, DeviceArray) else given
+
+
+def _with_values(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return like(given, map(_with_values, given))
+    if is_passed_by_value(given):
+        given = given.copy().view(ByValue)
+        given.flags.writeable = False
+    return given
 
 
 class _Ferry:
@@ -210,13 +215,16 @@ class SimulatedShader(CpuShader):
     ) -> tuple[int, ...] | None:
         with suppress(_NeedsOwnPythonError):
             if not debugged.is_under_debugger():
-                return self._found(self._taken(given), self._taken(out), options)[0].written
+                return self._found(self._taken(_with_values(given)), self._taken(out), options)[
+                    0
+                ].written
         return None
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
         streams.resolve(stream)
         if not self._on_cpu:
             refuse_host_arrays([out, *(x for x in flattened(given) if not is_passed_by_value(x))])
+            given = _with_values(given)
         is_derived = isinstance(self._kernels.source, Derived)
         try:
             if is_derived or not debugged.is_under_debugger():

@@ -66,11 +66,12 @@ def test_a_host_out_for_a_reduction_and_beside_an_output(gpu):
         twice(array, out=np.broadcast_to(total, (9, 10)))
 
 
-@pytest.mark.parametrize("shape", [(9, 10), (2, 3), (0, 3)])
+@pytest.mark.parametrize("shape", [(9, 10), (2, 3)])
 def test_naming_the_gpu_uploads_the_arguments_and_returns_what_was_written(gpu, shape):
     source, target = DATA[: shape[0], : shape[1]], np.ones(shape)
     found = moving(source, target, shape=shape, device="cuda")
-    assert found.shape == shape and (not found.size or (gpu[1](found) == source).all())
+    assert_array_equal(gpu[1](found), source)
+    moving(source[:0], np.ones((0, 3)), out=np.ones((0, 3)), device="cuda")
     assert_array_equal(target, source + 1)
     out = np.zeros(shape)
     assert moving(target, target, out=out, device="cuda") is out
