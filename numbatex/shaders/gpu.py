@@ -1,46 +1,40 @@
 """A shader's calls on a GPU."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 from numba import cuda
 
-from numbatex.compilers.numba_types import DIALECT
 from numbatex.device.advice import advise
 from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.reaper import Owned
 from numbatex.host.texture import Surface
-from numbatex.launch import arguments, parameters
+from numbatex.launch import arguments
 from numbatex.launch.arguments import (
     ArrayForm,
     Form,
-    HandleForm,
-    OtherForm,
-    Reading,
-    TupleForm,
-    ValueForm,
     flattened,
 )
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
 from numbatex.lifting.results import Element
 from numbatex.runtime import streams
-from numbatex.runtime.adapters import OTHER
+from numbatex.runtime.adapters import Adapter
+from numbatex.runtime.adapters.base import Allocate
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
-from numbatex.runtime.views import DeviceView, packed_strides
-from numbatex.shaders import frames, gpu_sweeps, new_arrays, outputs, overlaps
-from numbatex.shaders.frames import extent_count
+from numbatex.runtime.views import DeviceView
+from numbatex.shaders import frames, gpu_forms, gpu_sweeps, new_arrays, outputs, overlaps
 from numbatex.shaders.gpu_memory import GpuFerry, GpuMaker
 from numbatex.shaders.kernels import ByValue, MachineCode, ShaderKernels
-from numbatex.shaders.new_arrays import Making, Output
+from numbatex.shaders.new_arrays import Making
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options
-from numbatex.shaders.overlaps import BY_VALUE, Memory, Overlaps
+from numbatex.shaders.overlaps import Overlaps
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Source
 from numbatex.shaders.specialisations import Verdicts
@@ -62,50 +56,32 @@ class _Call(NamedTuple):
     written: tuple[tuple[Callable[[object], None], int], ...] = ()
     #: The places of all the arguments that are written.
     changed: tuple[int, ...] = ()
+    #: For a call that makes all its results, by their library.
+    shortcuts: "dict[Adapter, _Shortcut] | None" = None
 
 
-def _read_output(reading: Reading, output: Output) -> None:
-    reading.forms.append(("other", (output.dtype, output.shape)))
+class _Shortcut(NamedTuple):
+    """A call that makes its results on the current stream, and does not read its arguments again."""
 
+    #: For each result: how to make it, its address's place among the values, and the bytes to clear.
+    arrays: tuple[tuple[Allocate, int, int], ...]
+    then: _Call
 
-arguments.READERS[Output] = _read_output
-
-
-def _as_if_made(form: Form) -> Form:
-    """An ``Output`` has the form of the array that will be made for it."""
-    if isinstance(form, TupleForm):
-        return form._replace(items=tuple(map(_as_if_made, form.items)))
-    if isinstance(form, OtherForm) and isinstance(form.kind, tuple):
-        dtype, shape = form.kind
-        return ArrayForm(OTHER, dtype, shape, packed_strides(shape, dtype.itemsize), 0, None, False)
-    return form
-
-
-def _memory(forms: Sequence[Form]) -> Iterator[Memory | None]:
-    values = handles = 0
-    for form in flattened(forms):
-        if isinstance(form, HandleForm):
-            yield Memory(form.description, form.shape, handles, form.in_place)
-            handles += 1
-        elif isinstance(form, ValueForm):
-            yield Memory(DeviceView.packed(0, form.shape, form.dtype), form.shape, BY_VALUE)
-        else:
-            yield Memory(_layout(form), form.shape, values) if isinstance(form, ArrayForm) else None
-        values += arguments.value_count(form)
-
-
-def _layout(form: ArrayForm) -> DeviceView:
-    return DeviceView(0, form.shape, form.strides, form.dtype, readonly=form.readonly)
-
-
-def _require_usable(forms: Sequence[Form]) -> None:
-    for form in flattened(forms):
-        if isinstance(form, OtherForm):
-            raise outputs.not_an_argument(form.kind)
-        if isinstance(form, ArrayForm):
-            outputs.require_readable(form.dtype)
-            if not parameters.is_aligned(form, form.dtype.alignment):
-                raise ValueError(f"an array is not aligned for {form.dtype}: pass one that is.")
+    def run(self, values: list[Any], given: tuple[object, ...]) -> Any:
+        then, made = self.then, []
+        stream = streams.current(then.queue.library, then.queue.device)
+        for allocate, place, zeroed in self.arrays:
+            array, address = allocate()
+            made.append(array)
+            values.insert(place, address)
+            if zeroed:
+                call(cu.cuMemsetD8Async, address, 0, zeroed, stream)
+        if then.overlaps is not None:  # A new array overlaps nothing, but this raises for the rest.
+            then.overlaps.out_needs_copy(values, given)
+        then.plan.play(values, stream)
+        for mark_written, place in then.written:
+            mark_written(tuple(outputs.flattened(given))[place])
+        return tuple(made) if len(made) > 1 else made[0]
 
 
 class GpuShader:
@@ -124,11 +100,18 @@ class GpuShader:
         found = self._calls.get(key)
         if found is None or not found.is_current():
             found = self._new_call(key, given, out, options)
-        queue, plan, _, clashes, making, stand_in, written, _ = found
+        queue, plan, _, clashes, making, stand_in, written, _, shortcuts = found
         if making:
             library = options.library or new_arrays.library_of(everything, on_gpu=True)
+            if shortcuts and stream is None and not reading.streams and library in shortcuts:
+                return shortcuts[library].run(reading.values, given)
             maker = GpuMaker(library, queue, stream)
-            run = partial(self.call, stream=stream)
+
+            def run(*made: Any) -> None:
+                self.call(*made, stream=stream)  # type: ignore[misc]
+                if shortcuts is not None and library and library.has_streams:
+                    shortcuts.update(self._shortcut(making, library, queue.device, *made))
+
             return making.results(given, out, options, maker.new, run, maker.adopted)
         values = reading.values
         if clashes is not None and clashes.out_needs_copy(values, everything):
@@ -140,6 +123,30 @@ class GpuShader:
         for mark_written, place in written:
             mark_written(everything[0] if place < 0 else tuple(outputs.flattened(given))[place])
         return out
+
+    def _shortcut(
+        self,
+        making: Making,
+        library: Adapter,
+        device: int,
+        given: tuple[object, ...],
+        out: Any,
+        options: Options,
+    ) -> dict[Adapter, _Shortcut]:
+        """From a call that has its arrays. There is none if two libraries' streams take part."""
+        then, leaves = self._found(given, out, options)[0], tuple(outputs.flattened(given))
+        if not then.queue.has_one_library:
+            return {}
+        arrays, first = [], []
+        if making.result:
+            arrays, first = [(library.allocator(*making.result[:2], device), 0, 0)], [out]
+        for place in making.places:
+            form = library.checked_form(read([leaves[place]]).forms[-1])  # type: ignore[arg-type]
+            before = len(read([*first, *leaves[:place]], options).values)
+            nbytes = math.prod(form.shape) * form.dtype.itemsize
+            arrays.append((library.allocator(form.shape, form.dtype, device), before, nbytes))
+        written = tuple(one for one in then.written if one[1] not in (-1, *making.places))
+        return {library: _Shortcut(tuple(arrays), then._replace(written=written))}
 
     def planned(
         self, given: tuple[object, ...], out: Any, options: Options
@@ -188,14 +195,16 @@ class GpuShader:
         gpu = current_gpu()
         forms = arguments.parsed(key[2:], gpu.ordinal, is_for_shader=True)
         queue, outs = Queue(gpu, forms), [] if out is None else [forms.pop(0)]
-        forms = list(map(_as_if_made, forms))
-        target = _layout(outs[0]) if outs and isinstance(outs[0], ArrayForm) else out
+        forms = list(map(gpu_forms.as_if_made, forms))
+        target = gpu_forms.layout_of(outs[0]) if outs and isinstance(outs[0], ArrayForm) else out
         if not isinstance(target, Surface | DeviceView | None):
             raise outputs.not_an_output(out)
-        _require_usable(outs + forms)
-        memory = list(_memory(outs + forms))
+        gpu_forms.require_usable(outs + forms)
+        memory = list(gpu_forms.memory_of(outs + forms))
         with RelaxedCapture():
-            found = outline(self._kernels, given, _types(forms), target, memory, options)
+            found = outline(
+                self._kernels, given, gpu_forms.types_of(forms), target, memory, options
+            )
             if found.view and isinstance(outs[0], ArrayForm):
                 outs = [outs[0]._replace(shape=found.view.shape, strides=found.view.strides)]
             if found.reduction or found.sums:
@@ -220,17 +229,21 @@ class GpuShader:
             written,
             found.written,
         )
+        if found.making and out is None:
+            made = made._replace(shortcuts={})
         return self._calls.keep(key, made)
 
     def _launches(self, found: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:
         element, shape, verdicts = found.element, found.shape, found.verdicts
         frame, device = self._kernels.frame(element, shape), cuda.get_current_device()
-        out_types, cc = _types(outs), tuple(device.compute_capability)
-        code = self._kernels.machine_code(element, verdicts, frame, out_types, cc, _by_value(forms))
+        out_types, cc = gpu_forms.types_of(outs), tuple(device.compute_capability)
+        code = self._kernels.machine_code(
+            element, verdicts, frame, out_types, cc, gpu_forms.by_value(forms)
+        )
         for message in self._kernels.advice(element, out_types):
             advise(message)
         function, lead = self._loaded(code), frames.lead(frame, shape, device.MULTIPROCESSOR_COUNT)
-        rest = _parameters(element, outs, forms)
+        rest = gpu_forms.parameters_of(element, outs, forms)
         return [
             Launch(
                 PackedLaunch(
@@ -251,12 +264,20 @@ class GpuShader:
         forms: Sequence[Form],
     ) -> Launch:
         """One of the library's own shaders needs no outline."""
-        element = found.element if found else self._kernels.element(len(shape), _types(forms), None)
+        element = (
+            found.element
+            if found
+            else self._kernels.element(len(shape), gpu_forms.types_of(forms), None)
+        )
         function = self._sweep_function(
-            element, found and found.verdicts, sweep, _types(outs), _by_value(forms)
+            element,
+            found and found.verdicts,
+            sweep,
+            gpu_forms.types_of(outs),
+            gpu_forms.by_value(forms),
         )
         numbers = [Parameter("q", number) for number in outputs.flattened((shape, sizes))]
-        packed = PackedLaunch(function, numbers + _parameters(element, outs, forms))
+        packed = PackedLaunch(function, numbers + gpu_forms.parameters_of(element, outs, forms))
         return Launch(packed, (math.prod(sizes.counts), 1, 1, frames.THREADS, 1, 1))
 
     def _sweep_function(
@@ -286,21 +307,3 @@ class GpuShader:
 
 #: One of the library's own shaders, which every call shares.
 _helper = cache(GpuShader)
-
-
-def _parameters(element: Element, outs: Sequence[Form], forms: Sequence[Form]) -> list[Parameter]:
-    """Those that follow a frame's own numbers."""
-    handles = (f for f in forms if isinstance(f, HandleForm) and extent_count(f.description))
-    extents = [Parameter("i", extent) for handle in handles for extent in handle.shape]
-    return extents + parameters.of_kernel(DIALECT, [*outs, *forms], _types(outs) + element.types)
-
-
-def _by_value(forms: Sequence[Form]) -> ByValue:
-    leaves = list(flattened(forms))
-    return tuple(
-        (i - len(leaves), f.shape) for i, f in enumerate(leaves) if isinstance(f, ValueForm)
-    )
-
-
-def _types(forms: Sequence[Form]) -> tuple[Any, ...]:
-    return tuple(parameters.type_of(DIALECT, form) for form in forms)

@@ -8,7 +8,6 @@ import numpy as np
 
 from numbatex.handle import Closable
 from numbatex.host.array import Integers
-from numbatex.lifting.symbols import like
 from numbatex.runtime.adapters import BY_TYPE, Adapter
 from numbatex.runtime.adapters.base import Array
 from numbatex.shaders.outputs import NewArray, Options, flattened, require_readable
@@ -42,7 +41,8 @@ def replaced(given: tuple[object, ...], by_place: Mapping[int, object]) -> tuple
 
     def item(thing: object) -> object:
         if isinstance(thing, tuple):
-            return like(thing, [item(one) for one in thing])
+            items = [item(one) for one in thing]
+            return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
         return by_place.get(next(places), thing)
 
     return tuple(map(item, given))

@@ -9,6 +9,7 @@ from numbatex.host.texture import Surface
 from numbatex.lifting.results import Element, Types, Use
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import batches, new_arrays, outputs, reductions, sums
+from numbatex.shaders.errors import WritesByValueError
 from numbatex.shaders.new_arrays import Making
 from numbatex.shaders.outputs import NewArray, Options
 from numbatex.shaders.overlaps import BY_VALUE, OUT, Memory, Operand, Overlaps
@@ -18,10 +19,6 @@ from numbatex.shaders.specialisations import Specialisations, Verdicts
 from numbatex.shaders.sums import Summed, Sums
 from numbatex.spec.formats import as_seen
 from numbatex.spec.geometry import Shape
-
-
-class WritesByValueError(ValueError):
-    """A shader writes an array that its GPU has no memory for."""
 
 
 class Outline(NamedTuple):

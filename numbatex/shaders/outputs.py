@@ -59,14 +59,23 @@ class Options(NamedTuple):
 NewArray = tuple[Shape, np.dtype, Options]
 
 
-def checked_shape(shape: object, options: Options) -> Shape:
+def checked_shape(shape: object, options: Options | None = None) -> Shape:
     extents = checks.integers("shape", shape)
-    if not 1 <= len(extents) - (options.batch is not None) <= 4 or min(extents) < 0:
+    hidden = options is not None and options.batch is not None
+    if not 1 <= len(extents) - hidden <= 4 or min(extents) < 0:
         raise ValueError(
             f"a shader runs over 1 to 4 axes, none negative, and got shape {extents}. If one axis "
             "of out holds channels, name it with channel_axis=."
         )
     return extents
+
+
+def checked_operation(reduce: object, axis: object) -> str | None:
+    if reduce is None and axis is not None:
+        raise TypeError(f'axis={axis!r} names the axes to reduce: pass reduce="sum" or its like.')
+    if reduce is None or (isinstance(reduce, str) and reduce in ("sum", "mean", "min", "max")):
+        return reduce
+    raise ValueError(f'reduce={reduce!r} is not known: pass "sum", "mean", "min" or "max".')
 
 
 def new_shape(options: Options) -> Shape:

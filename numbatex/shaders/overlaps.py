@@ -17,6 +17,7 @@ from numbatex.lifting.results import Use
 from numbatex.runtime import views
 from numbatex.runtime.interop import is_read_only
 from numbatex.runtime.views import DeviceView, View
+from numbatex.shaders.errors import SeenWhileSummed
 from numbatex.shaders.settings import Settings
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import Shape
@@ -40,10 +41,6 @@ class Memory(NamedTuple):
     place: int
     #: Whether it is a texture that reads an ordinary array.
     in_place: bool = False
-
-
-class SeenWhileSummed(Exception):
-    """An array's additions would wait in totals, while the shader reaches it by another name."""
 
 
 class Operand:

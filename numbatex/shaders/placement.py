@@ -66,3 +66,7 @@ def of_arguments(given: Sequence[object]) -> str | None:
     """The first decides. Each back end then refuses any that is not its own."""
     place = _of_all(given)
     return CPU if place is _EITHER else place
+
+
+def is_host_array(thing: object) -> bool:
+    return not isinstance(thing, Closable) and of_argument(thing) == CPU

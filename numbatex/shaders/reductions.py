@@ -45,14 +45,6 @@ def identity(operation: str, dtype: np.dtype) -> Any:
     return dtype.type(np.iinfo(dtype).max if operation == "min" else np.iinfo(dtype).min)
 
 
-def checked_operation(reduce: object, axis: object) -> str | None:
-    if reduce is None and axis is not None:
-        raise TypeError(f'axis={axis!r} names the axes to reduce: pass reduce="sum" or its like.')
-    if reduce is None or (isinstance(reduce, str) and reduce in _UFUNCS):
-        return reduce
-    raise ValueError(f'reduce={reduce!r} is not known: pass "sum", "mean", "min" or "max".')
-
-
 def shape_of(options: Options, out: Surface | DeviceView | None) -> Shape:
     if isinstance(out, Surface):
         raise TypeError("reduce= cannot fill a Surface: pass an array as out, or leave out= out.")

@@ -13,17 +13,22 @@ from numbatex.handle import CPU, SIMULATED, Closable, Device
 from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
-from numbatex.shaders import placement, reductions, staging
+from numbatex.shaders import placement
+from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.new_arrays import library_of
-from numbatex.shaders.outputs import Options, flattened
-from numbatex.shaders.overlaps import SeenWhileSummed
+from numbatex.shaders.outputs import Options, checked_operation, flattened
 from numbatex.shaders.settings import Settings, checked_settings
 from numbatex.shaders.sources import Source, function_of, parameters_of
-from numbatex.shaders.sums import NotDeterministicError
 from numbatex.spec import checks
 from numbatex.spec.formats import as_dtype
 
 _NO_OPTIONS = Options(None, None, None)
+
+
+def _staged(*call: Any, uploads: bool) -> Any:
+    from numbatex.shaders import staging
+
+    return staging.call(*call, uploads=uploads)  # type: ignore[misc]
 
 
 class Shader:
@@ -73,7 +78,7 @@ class Shader:
                 None if shape is None else checks.integers("shape", shape),
                 None if dtype is None else as_dtype(dtype),
                 None if channel_axis is None else checks.integer("channel_axis", channel_axis),
-                None if reduce is axis is None else reductions.checked_operation(reduce, axis),
+                None if reduce is axis is None else checked_operation(reduce, axis),
                 None if axis is None else checks.integers("axis", axis),
             )
         return self.run(arguments, out, options, device, stream)
@@ -120,22 +125,22 @@ class Shader:
         if place and device is None:
             runner = self._runners.get(place) or self._new_runner(place)
             if has_host_out and place != CPU:
-                return staging.call(runner, arguments, out, options, stream, uploads=False)
+                return _staged(runner, arguments, out, options, stream, uploads=False)
             return runner.call(arguments, out, options, stream)
         with contexts.OnDevice(device) as context:
             named, leaves = (
                 CPU if context.device == CPU else contexts.CUDA,
                 flattened((out, arguments)),
             )
-            staying = [x for x in leaves if named == CPU or not staging.is_host_array(x)]
+            staying = [x for x in leaves if named == CPU or not placement.is_host_array(x)]
             if (place := placement.of_arguments(staying)) not in (None, named):
                 raise ValueError(
                     f"device={device!r} disagrees with the arguments, which are on {place!r}, and "
                     "nothing is copied behind your back. Leave device= out, or move them."
                 )
             runner = self._runners.get(named) or self._new_runner(named)
-            if named != CPU and any(map(staging.is_host_array, flattened((out, arguments)))):
-                return staging.call(runner, arguments, out, options, stream, uploads=True)
+            if named != CPU and any(map(placement.is_host_array, flattened((out, arguments)))):
+                return _staged(runner, arguments, out, options, stream, uploads=True)
             return runner.call(arguments, out, options, stream)
 
     def _completed(

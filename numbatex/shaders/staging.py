@@ -5,14 +5,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from numbatex.handle import CPU, Closable
 from numbatex.launch.arguments import is_passed_by_value
 from numbatex.runtime import interop, views
 from numbatex.runtime.adapters.base import Array
-from numbatex.shaders import host_arguments, outputs, overlaps, placement
+from numbatex.shaders import host_arguments, outputs, overlaps
+from numbatex.shaders.errors import WritesByValueError
 from numbatex.shaders.new_arrays import library_of, replaced
-from numbatex.shaders.outlines import WritesByValueError
 from numbatex.shaders.outputs import Options
+from numbatex.shaders.placement import is_host_array
 
 
 class Ferry(Protocol):
@@ -42,10 +42,6 @@ class Runner(Protocol):
         self, given: tuple[object, ...], out: Any, options: Options
     ) -> tuple[int, ...] | None:
         """The places of those that a call writes, among the flattened arguments, if it can tell."""
-
-
-def is_host_array(thing: object) -> bool:
-    return not isinstance(thing, Closable) and placement.of_argument(thing) == CPU
 
 
 def _same_view(view: np.ndarray) -> object:

@@ -16,6 +16,7 @@ from numba import cuda
 from numbatex.lifting.results import Element
 from numbatex.runtime import views
 from numbatex.runtime.views import AnyView, DeviceView, packed_strides
+from numbatex.shaders.errors import NotDeterministicError
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
 from numbatex.spec.formats import BFLOAT16, as_seen, part_dtype
@@ -35,10 +36,6 @@ BIAS = 1100
 #: It is noted for an element with an infinite term or a NaN. Its two integers then count the terms
 #: that are infinity and those that are its negative, and a NaN counts in both.
 NOT_FINITE = 4000
-
-
-class NotDeterministicError(RuntimeError):
-    """A shader cannot be made to give the same bits on every run."""
 
 
 class Adding(NamedTuple):

@@ -96,7 +96,7 @@ def test_every_statement_assembles(name, deterministic):
 def test_an_array_by_value_takes_no_memory_and_fits_the_launchs_parameters(dtype):
     from numbatex.internals.numba_cuda import assembled
     from numbatex.launch.arguments import ArrayForm, TupleForm, ValueForm
-    from numbatex.shaders import gpu
+    from numbatex.shaders import gpu_forms
     from numbatex.shaders.kernels import ShaderKernels
 
     function = function_from("t[1][1, 2] * t[0] + t[1][0, 0] * a[at]", "t, a")
@@ -104,13 +104,13 @@ def test_an_array_by_value_takes_no_memory_and_fits_the_launchs_parameters(dtype
     array = ArrayForm(None, np.dtype("c16"), (999,), (16,), 0, None, False)
     forms = [TupleForm(tuple, (np.dtype("i4"), ValueForm(np.dtype(dtype), (2, 3)))), array]
     with pretend_device(cc):
-        element = kernels.element(1, gpu._types(forms), array.dtype, [(2, 3), (999,)])
+        element = kernels.element(1, gpu_forms.types_of(forms), array.dtype, [(2, 3), (999,)])
         verdicts = kernels.verdicts(element, (999,), [(2, 3), (999,)])
-        frame, outs = kernels.frame(element, (999,)), gpu._types([array])
-        ptx = kernels.ptx(element, verdicts, frame, outs, cc, gpu._by_value(forms))
+        frame, outs = kernels.frame(element, (999,)), gpu_forms.types_of([array])
+        ptx = kernels.ptx(element, verdicts, frame, outs, cc, gpu_forms.by_value(forms))
     assert assembled(ptx, cc) and ".local" not in ptx
     bits = re.findall(r"\.param \.\w(\d+) ", ptx[ptx.index(".entry") :].partition(")")[0])
-    codes = "q" * 6 + "".join(p.code for p in gpu._parameters(element, [array], forms))
+    codes = "q" * 6 + "".join(p.code for p in gpu_forms.parameters_of(element, [array], forms))
     assert list(map(int, bits)) == [8 * struct.calcsize(code) for code in codes]
 
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import numbatex as nt
 from numbatex.runtime import threads
+from numbatex.shaders.errors import NotDeterministicError
 from numbatex.shaders.outputs import Options
-from numbatex.shaders.sums import NotDeterministicError
 from numbatex_tests.shaders.support import function_from
 from numbatex_tests.support import MLIR, on_host, placed
 
