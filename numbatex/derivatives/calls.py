@@ -19,9 +19,7 @@ from numbatex.derivatives.request import (
 )
 from numbatex.host.texture import Texture
 from numbatex.shaders.new_arrays import Output, replaced
-from numbatex.shaders.outlines import leaf_names
-from numbatex.shaders.outputs import checked_shape, flattened
-from numbatex.shaders.reductions import checked_operation
+from numbatex.shaders.outputs import checked_operation, checked_shape, flattened, leaf_names
 from numbatex.shaders.shader import Shader
 from numbatex.shaders.sources import Derived, parameters_of
 from numbatex.spec import checks, formats

@@ -1,9 +1,9 @@
 """A shader's calls on a GPU."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from cuda.bindings import driver as cu
 from numba import cuda
@@ -13,28 +13,22 @@ from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.reaper import Owned
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments
-from numbatex.launch.arguments import (
-    ArrayForm,
-    Form,
-    flattened,
-)
+from numbatex.launch.arguments import ArrayForm, Form, flattened
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
 from numbatex.lifting.results import Element
 from numbatex.runtime import streams
 from numbatex.runtime.adapters import Adapter
-from numbatex.runtime.adapters.base import Allocate
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, gpu_forms, gpu_sweeps, new_arrays, outputs, overlaps
+from numbatex.shaders.gpu_calls import Call, shortcut
 from numbatex.shaders.gpu_memory import GpuFerry, GpuMaker
 from numbatex.shaders.kernels import ByValue, MachineCode, ShaderKernels
-from numbatex.shaders.new_arrays import Making
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options
-from numbatex.shaders.overlaps import Overlaps
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Source
 from numbatex.shaders.specialisations import Verdicts
@@ -42,52 +36,10 @@ from numbatex.shaders.sweeps import Sizes, Sweep
 from numbatex.spec.geometry import Shape
 
 
-class _Call(NamedTuple):
-    """All that the calls with one form of arguments have in common."""
-
-    queue: Queue
-    plan: Plan
-    is_current: Callable[[], bool]
-    overlaps: Overlaps | None = None
-    making: Making | None = None
-    stand_in: outputs.NewArray | None = None
-    #: For each array whose library counts writes: how to tell it, and the array's place among the
-    #: flattened arguments, which is -1 for ``out``.
-    written: tuple[tuple[Callable[[object], None], int], ...] = ()
-    #: The places of all the arguments that are written.
-    changed: tuple[int, ...] = ()
-    #: For a call that makes all its results, by their library.
-    shortcuts: "dict[Adapter, _Shortcut] | None" = None
-
-
-class _Shortcut(NamedTuple):
-    """A call that makes its results on the current stream, and does not read its arguments again."""
-
-    #: For each result: how to make it, its address's place among the values, and the bytes to clear.
-    arrays: tuple[tuple[Allocate, int, int], ...]
-    then: _Call
-
-    def run(self, values: list[Any], given: tuple[object, ...]) -> Any:
-        then, made = self.then, []
-        stream = streams.current(then.queue.library, then.queue.device)
-        for allocate, place, zeroed in self.arrays:
-            array, address = allocate()
-            made.append(array)
-            values.insert(place, address)
-            if zeroed:
-                call(cu.cuMemsetD8Async, address, 0, zeroed, stream)
-        if then.overlaps is not None:  # A new array overlaps nothing, but this raises for the rest.
-            then.overlaps.out_needs_copy(values, given)
-        then.plan.play(values, stream)
-        for mark_written, place in then.written:
-            mark_written(tuple(outputs.flattened(given))[place])
-        return tuple(made) if len(made) > 1 else made[0]
-
-
 class GpuShader:
     def __init__(self, source: Source, settings: Settings) -> None:
         self._kernels, self._settings = ShaderKernels(source, settings), settings
-        self._calls = Cache[_Call]()
+        self._calls = Cache[Call]()
         #: These stay loaded, as a CUDA graph may have captured any of them.
         self._functions: dict[tuple[object, ...], Function] = {}
         self._copiers: dict[int | None, GpuShader] = {}
@@ -105,14 +57,7 @@ class GpuShader:
             library = options.library or new_arrays.library_of(everything, on_gpu=True)
             if shortcuts and stream is None and not reading.streams and library in shortcuts:
                 return shortcuts[library].run(reading.values, given)
-            maker = GpuMaker(library, queue, stream)
-
-            def run(*made: Any) -> None:
-                self.call(*made, stream=stream)  # type: ignore[misc]
-                if shortcuts is not None and library and library.has_streams:
-                    shortcuts.update(self._shortcut(making, library, queue.device, *made))
-
-            return making.results(given, out, options, maker.new, run, maker.adopted)
+            return self._making(found, library, given, out, options, stream)
         values = reading.values
         if clashes is not None and clashes.out_needs_copy(values, everything):
             queue.run(reading, stream, partial(self._by_copy, stand_in, given, out, options))
@@ -124,29 +69,27 @@ class GpuShader:
             mark_written(everything[0] if place < 0 else tuple(outputs.flattened(given))[place])
         return out
 
-    def _shortcut(
+    def _making(
         self,
-        making: Making,
-        library: Adapter,
-        device: int,
+        found: Call,
+        library: Adapter | None,
         given: tuple[object, ...],
         out: Any,
         options: Options,
-    ) -> dict[Adapter, _Shortcut]:
-        """From a call that has its arrays. There is none if two libraries' streams take part."""
-        then, leaves = self._found(given, out, options)[0], tuple(outputs.flattened(given))
-        if not then.queue.has_one_library:
-            return {}
-        arrays, first = [], []
-        if making.result:
-            arrays, first = [(library.allocator(*making.result[:2], device), 0, 0)], [out]
-        for place in making.places:
-            form = library.checked_form(read([leaves[place]]).forms[-1])  # type: ignore[arg-type]
-            before = len(read([*first, *leaves[:place]], options).values)
-            nbytes = math.prod(form.shape) * form.dtype.itemsize
-            arrays.append((library.allocator(form.shape, form.dtype, device), before, nbytes))
-        written = tuple(one for one in then.written if one[1] not in (-1, *making.places))
-        return {library: _Shortcut(tuple(arrays), then._replace(written=written))}
+        stream: object,
+    ) -> Any:
+        making, maker = found.making, GpuMaker(library, found.queue, stream)
+        assert making is not None
+
+        def run(given: tuple[object, ...], out: Any, options: Options) -> None:
+            self.call(given, out, options, stream)
+            known = found.shortcuts
+            if known is not None and library and library.has_streams and library not in known:
+                then = self._found(given, out, options)[0]
+                if then.queue.has_one_library:
+                    known[library] = shortcut(then, making, library, given, out, options)
+
+        return making.results(given, out, options, maker.new, run, maker.adopted)
 
     def planned(
         self, given: tuple[object, ...], out: Any, options: Options
@@ -163,7 +106,7 @@ class GpuShader:
 
     def _found(
         self, given: tuple[object, ...], out: Any, options: Options
-    ) -> tuple[_Call, list[Any]]:
+    ) -> tuple[Call, list[Any]]:
         reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
         found = self._calls.get(key)
@@ -191,7 +134,7 @@ class GpuShader:
 
     def _new_call(
         self, key: tuple[object, ...], given: tuple[object, ...], out: object, options: Options
-    ) -> _Call:
+    ) -> Call:
         gpu = current_gpu()
         forms = arguments.parsed(key[2:], gpu.ordinal, is_for_shader=True)
         queue, outs = Queue(gpu, forms), [] if out is None else [forms.pop(0)]
@@ -219,7 +162,7 @@ class GpuShader:
             if isinstance(form, ArrayForm) and form.library.counts_writes
         )
         is_current = found.element.is_current
-        made = _Call(
+        made = Call(
             queue,
             plan,
             is_current,

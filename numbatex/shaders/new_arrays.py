@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -41,8 +41,8 @@ def replaced(given: tuple[object, ...], by_place: Mapping[int, object]) -> tuple
 
     def item(thing: object) -> object:
         if isinstance(thing, tuple):
-            items = [item(one) for one in thing]
-            return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
+            kind, items = cast(Any, type(thing)), [item(one) for one in thing]
+            return kind(*items) if hasattr(thing, "_fields") else tuple(items)
         return by_place.get(next(places), thing)
 
     return tuple(map(item, given))

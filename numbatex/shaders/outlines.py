@@ -1,6 +1,6 @@
 """What a call's forms decide on any device: its shape, its program, its checks and its writes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from numbatex.runtime.views import DeviceView
 from numbatex.shaders import batches, new_arrays, outputs, reductions, sums
 from numbatex.shaders.errors import WritesByValueError
 from numbatex.shaders.new_arrays import Making
-from numbatex.shaders.outputs import NewArray, Options
+from numbatex.shaders.outputs import NewArray, Options, leaf_names
 from numbatex.shaders.overlaps import BY_VALUE, OUT, Memory, Operand, Overlaps
 from numbatex.shaders.reductions import Reduction
 from numbatex.shaders.sources import parameters_of
@@ -41,14 +41,6 @@ class Outline(NamedTuple):
 
 #: From the call's shape, and the dtype that the result is stored as.
 _ElementFor = Callable[[Shape, np.dtype | None], Element]
-
-
-def leaf_names(name: str, given: object) -> Iterator[str]:
-    if isinstance(given, tuple):
-        for i, item in enumerate(given):
-            yield from leaf_names(f"{name}[{i}]", item)
-    else:
-        yield name
 
 
 def _of_elements(

@@ -25,6 +25,14 @@ def flattened(given: object) -> Iterator[Any]:
         yield given
 
 
+def leaf_names(name: str, given: object) -> Iterator[str]:
+    if isinstance(given, tuple):
+        for i, item in enumerate(given):
+            yield from leaf_names(f"{name}[{i}]", item)
+    else:
+        yield name
+
+
 class Batch(NamedTuple):
     """The places, among the flattened arguments, of those whose first axis is a hidden batch's."""
 

@@ -40,6 +40,8 @@ _on_cpu = {}
 def _codes(form):
     if isinstance(form, ValueForm):
         return [np.empty(0, form.dtype).real.dtype.char] * value_count(form)
+    if isinstance(form, np.dtype) and form.kind == "c":
+        return [form.char.lower()] * 2
     return [form.char if isinstance(form, np.dtype) else "Q"]
 
 
@@ -75,7 +77,7 @@ def _argument(driver, device, form, values):
     if isinstance(form, ArrayForm):
         return _strided(driver, device, value, form.dtype, form.shape, form.strides)
     if not isinstance(form, HandleForm):
-        return form.type(value)
+        return form.type(complex(value, next(values)) if form.kind == "c" else value)
     assert value in driver.objects, "a kernel used a texture that had been destroyed"
     texture, dtype = driver.objects[value], form.description.dtype
     if texture.kind == "PITCH2D":
