@@ -117,6 +117,8 @@ class Route:
         needed = sum(map(_nbytes, copied)) + job.scratch(job.given)
         if space.on_gpu and self._max_memory is not None:  # Otherwise it is made if there is room.
             needed += job.texture_memory()
+        elif self._max_memory is not None:
+            needed += job.table_memory(job.given, job.shape)
         return needed
 
     def _needs_little(self) -> bool:

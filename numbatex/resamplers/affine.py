@@ -48,6 +48,14 @@ class Affine(NamedTuple):
                     found.append(axis)
         return found
 
+    def is_diagonal(self) -> bool:
+        rank = len(self.rows)
+        return len(self.before) == rank and all(map(self.is_alone, range(rank)))
+
+    def is_alone(self, axis: int) -> bool:
+        """Whether the index along that axis of the result moves no other axis's position."""
+        return not any(row[axis] for other, row in enumerate(self.rows) if other != axis)
+
     def rows_crossed(self) -> float:
         """How many of the source's rows a step along one of the result's rows passes."""
         return sum(abs(row[-1]) for row in self.rows[:-1])
@@ -76,6 +84,15 @@ def in_fixed_point(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
     except (OverflowError, ValueError):  # A number is infinite or NaN.
         pass
     return in_double(affine, shape)
+
+
+def along(kind: str, numbers: Sequence[int], axis: int, rank: int) -> tuple[int, ...]:
+    """From the numbers of a diagonal map, those that give the same positions on one axis alone."""
+    if kind in FRACTION_BITS:
+        offset, *row = numbers[1 + axis * (rank + 1) :][: rank + 1]
+        return numbers[0], offset, row[axis]
+    tolerance, offset, *row = numbers[axis * (rank + 2) :][: rank + 2]
+    return tolerance, offset, row[axis], numbers[axis - rank]
 
 
 class _ScaledRow(NamedTuple):

@@ -42,6 +42,47 @@ def _resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
     return resample
 
 
+@cache
+def sharing(plan: Resampling, axis: int, count: int) -> OwnShader:
+    """For the CPU. Each position serves several indices along an axis that stays.
+
+    It takes the source, ``where``, ``edges``, the target, and how many indices one element makes.
+    ``at`` counts those groups, and then the other axes. With a ``count``, there is one such group.
+    """
+    rules = maps.locate, maps.bound, maps.unclamped, maps.constant, maps.finish
+    locate, bound, unclamped, constant, finish = (operation_of(rule, plan) for rule in rules)
+    add_inside, add_at_edge = (operation_of(maps.add_part, plan, e) for e in (False, True))
+    on_plane, inner_parts = operation_of(maps.on_plane, plan.leading + axis), plan.parts(False)
+    edge_parts, unrolled = plan.parts(True), tuple(range(count))
+
+    def resample_planes(at: Any, source: Any, where: Any, edges: Any, out: Any, size: Any) -> None:
+        before, first, after = at[1 : axis + 1], at[0] * size, at[axis + 1 :]
+        index, fractions, is_interior, nothing = locate(
+            (*before, first, *after), source, where, edges
+        )
+        planes = count or min(size, out.shape[axis] - first)
+        if is_interior:
+            for plane in unrolled or range(planes):
+                floors, total = on_plane(index, plane), nothing
+                for part in range(inner_parts):
+                    total = add_inside(total, source, edges, floors, fractions, part)
+                out[(*before, np.uint64(first + plane), *after)] = finish(total)
+            return
+        wide, _, _, is_undefined = unclamped((*before, first, *after), where, edges, index)
+        wide, is_cut = bound(source, edges, wide, fractions)
+        for plane in range(planes):
+            moved, total = on_plane(wide, plane), nothing
+            if is_cut:
+                total = constant(edges, is_undefined)
+            else:
+                for part in range(edge_parts):
+                    total = add_at_edge(total, source, edges, moved, fractions, part)
+            out[(*before, np.uint64(first + plane), *after)] = finish(total)
+
+    reads = (plan.order + 1) ** len(plan.axes) * (count or 8)
+    return OwnShader(resample_planes, reads, plan.work == np.float64 or plan.positions == DOUBLE)
+
+
 def _calling(rule: Callable[..., Any], plan: Resampling) -> Callable[..., Any]:
     whole = operation_of(rule, plan)
 

@@ -94,7 +94,7 @@ def prefetch(
         arrays.prefetch(p, *element)
 
 
-def _carried(plan: Resampling, p: Program, value: Value) -> Value:
+def carried(plan: Resampling, p: Program, value: Value) -> Value:
     """A tap in the type of a sum. At order 0 that is the result's, so labels stay exact."""
     return value.to(plan.work) if plan.order else _stored(plan, p, value)
 
@@ -123,7 +123,7 @@ def constant(plan: Resampling, p: Program, edges: Values, is_undefined: Value) -
     value = Edges.of(edges, plan.work).constant
     if plan.result.kind == "f":
         value = p.where(is_undefined, "ne", 0, math.nan, value)
-    return _carried(plan, p, value)
+    return carried(plan, p, value)
 
 
 def locate(
@@ -141,7 +141,7 @@ def locate(
         room = p.compute("max", sizes[axis] - reach, 0).to(dtype)
         tests.append((floors[axis] - below, "below", room))
     is_interior = p.all_hold(tests) if tests else p.constant(1, U32)
-    nothing = _carried(plan, p, p.constant(0, plan.work))
+    nothing = carried(plan, p, p.constant(0, plan.work))
     return tuple(floors), tuple(fractions), is_interior, nothing
 
 
@@ -215,21 +215,19 @@ def edge_parts(plan: Resampling, p: Program, edges: Values) -> Value:
     return p.compute("max", flag.to(U32), plan.parts(at_edge=True))
 
 
-def add_part(
+def taps_of(
     plan: Resampling,
     at_edge: bool,
     p: Program,
-    total: Value,
     source: Storage,
     edges: Values,
     floors: Values,
     fractions: Values,
-    part: Value,
-) -> Value:
-    """Add the taps along the last moving axes, at the place on the others that ``part`` counts."""
-    boundary, outside, _, parts = Edges.of(edges, plan.work)
+) -> tuple[list[Value], list[Value], dict[int, dict[int, Landing]]]:
+    """For each axis: tap 0, the distance past it, and at an edge where each tap lands."""
+    boundary, _, _, parts = Edges.of(edges, plan.work)
     sizes = _sizes(plan, p, source, edges)
-    basis, looped = SPLINES[plan.order], plan.looped(at_edge)
+    basis = SPLINES[plan.order]
     centres, past = list(floors), list(fractions)
     for axis in plan.axes:
         floor, t = floors[axis], fractions[axis]
@@ -252,6 +250,24 @@ def add_part(
         else:
             taps = basis.offsets if plan.moving[axis] else range(1)
             centres[axis] = move(centres[axis], taps=taps)
+    return centres, past, landings
+
+
+def add_part(
+    plan: Resampling,
+    at_edge: bool,
+    p: Program,
+    total: Value,
+    source: Storage,
+    edges: Values,
+    floors: Values,
+    fractions: Values,
+    part: Value,
+) -> Value:
+    """Add the taps along the last moving axes, at the place on the others that ``part`` counts."""
+    outside = Edges.of(edges, plan.work).constant
+    basis, looped = SPLINES[plan.order], plan.looped(at_edge)
+    centres, past, landings = taps_of(plan, at_edge, p, source, edges, floors, fractions)
     index = list(map(Landing, centres))
 
     weight, rest = p.constant(1, plan.work), part.to(U32)
@@ -269,14 +285,20 @@ def add_part(
             centres[axis] += digit.to(centres[axis].dtype) + basis.offsets[0]
 
     axes = [axis for axis in reversed(plan.axes) if axis not in looped]
-    elements = Elements(p, source, axes, partial(_carried, plan, p))
+    elements = Elements(p, source, axes, partial(carried, plan, p))
     stencil = Stencil(p, basis, [past[axis] for axis in axes])
     if at_edge:
         rows = [landings[axis] for axis in axes]
-        (value,) = Bounded(elements, index, rows, [_carried(plan, p, outside)]).sample(stencil)
+        (value,) = Bounded(elements, index, rows, [carried(plan, p, outside)]).sample(stencil)
     else:
         (value,) = Interior(elements, centres).sample(stencil)
     return p.where(weight, "eq", 0, total, p.fma(value, weight, total)) if looped else value
+
+
+def on_plane(axis: int, p: Program, floors: Values, index: Value) -> Values:
+    """The floors, moved that far along an axis that stays."""
+    moved = floors[axis] + index.to(floors[axis].dtype)
+    return (*floors[:axis], moved, *floors[axis + 1 :])
 
 
 def shortcut(
@@ -301,5 +323,5 @@ def shortcut(
     value = add_part(
         plan, False, p, total, source, edges, tuple(safe), fractions, p.constant(0, U32)
     )
-    value = p.where(is_interior, "ne", 0, value, _carried(plan, p, outside))
+    value = p.where(is_interior, "ne", 0, value, carried(plan, p, outside))
     return finish(plan, p, value), p.compute("or", is_interior, is_cut)

@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from numbatex.ndimage.resampler import Method, Part, Resampler, Tile, convert, extension_of
+from numbatex.ndimage.resampler import Method, Part, Resampler, Reuse, Tile, convert, extension_of
 from numbatex.ndimage.tiling import regions
 from numbatex.ndimage.tiling.regions import SLACK, Axis, Bounds, Box, Region
-from numbatex.resamplers import prefilter
+from numbatex.resamplers import prefilter, rows
 from numbatex.resamplers.affine import Affine
 from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import views
@@ -79,6 +79,10 @@ class Job(ABC):
         target: View,
     ) -> None:
         """``where`` is the target's box in the result, or else its coordinates."""
+
+    def table_memory(self, block: Shape, tile: Shape) -> int:
+        """What the CPU takes beside the scratch, to fill a tile from a block."""
+        return 0
 
     def texture_memory(self) -> int:
         """What a whole call on a GPU may take for a copy that is quicker to sample."""
@@ -174,6 +178,14 @@ class Resample(Job):
         # The samples may have to be converted or packed first.
         return (math.prod(block) + math.prod(padded)) * work.itemsize + buffers
 
+    @cached_property
+    def _reuse(self) -> Reuse:
+        return self.resampler.reuse(self._affine, self._variant)
+
+    def table_memory(self, block: Shape, tile: Shape) -> int:
+        axis = self._reuse.row_axis
+        return rows.memory_for(axis, block, tile, self._method.order) if axis else 0
+
     def texture_memory(self) -> int:
         if not self.resampler.may_slice or (self._prepared and not self.filters):
             return 0
@@ -187,7 +199,7 @@ class Resample(Job):
         if not parts:
             parts = views.parts_of(blocks[0])
             reads = reads if self.resampler.copies_input(self._variant) else (*blocks, *reads)
-        self.resampler.run(space, parts, coordinates, self._variant, self._numbers, target(*reads))
+        self._run(space, parts, coordinates, target(*reads), None)
 
     def fill_tile(
         self,
@@ -201,7 +213,17 @@ class Resample(Job):
         corner = tuple(part.start for part in where if isinstance(part, slice))
         windows = tuple(map(regions.window_of, region, self.given)) if blocks else ()
         parts = [part for block in blocks for part in views.parts_of(block)] or self._prepared
-        how = self._variant, self._numbers, target, Tile(corner, windows)
+        self._run(space, parts, coordinates, target, Tile(corner, windows))
+
+    def _run(
+        self,
+        space: Workspace,
+        parts: Sequence[Part],
+        coordinates: tuple[View, ...],
+        target: View,
+        tile: Tile | None,
+    ) -> None:
+        how = self._variant, self._numbers, target, tile, Reuse() if space.on_gpu else self._reuse
         self.resampler.run(space, parts, coordinates, *how)
 
 

@@ -73,7 +73,9 @@ class Costs:
         return math.prod(tile) * each + _OBJECT_BYTES
 
     def memory(self, tile: Shape) -> int:
-        own, block = self._tile_memory(tile), self.block_memory(self._job.most_read(tile))
+        read = self._job.most_read(tile)
+        own, block = self._tile_memory(tile), self.block_memory(read)
+        own += 0 if self._on_gpu else self._job.table_memory(read, tile)
         # Nothing is known yet of where points lie, so half of the memory is kept for their blocks.
         return own + (max(block, own) if self._job.takes_points else block)
 
