@@ -15,6 +15,7 @@ from numbatex.resamplers import affine as affines
 from numbatex.resamplers import map_shaders, prefilter, rows
 from numbatex.resamplers.affine import Affine
 from numbatex.resamplers.prefilter import Prefilter
+from numbatex.resamplers.reuse import NO_REUSE, Reuse, reuse_for, run_sharing
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling.boundaries import MODES, Edges
@@ -33,10 +34,6 @@ _PADDING = 12
 _WORTH_A_TEXTURE = 1 << 21
 #: Past this many rows of the input per step, linear loads take longer than a copy and gathers do.
 _OBLIQUE = 0.9
-#: Below this many elements, tables take longer to make than they save.
-_WORTH_REUSE = 1 << 16
-#: Planes that are far apart in memory compete for the cache, so only a few share their weights.
-_PLANES_AT_ONCE = 4
 #: One real part of an input: an array, or a prepared input's texture.
 Part = View | Handle
 
@@ -90,15 +87,6 @@ class Variant(NamedTuple):
     is_oblique: bool = False
 
 
-class Reuse(NamedTuple):
-    """What the CPU need not work out again for each element. It depends on no tile's shape."""
-
-    #: For a map that moves each axis on its own, the first axis of a row; or else 0.
-    row_axis: int = 0
-    #: An axis that stays, along which no other position changes.
-    shared_axis: int | None = None
-
-
 class Tile(NamedTuple):
     """Where a target lies in the whole result, and a source in the whole input."""
 
@@ -107,7 +95,6 @@ class Tile(NamedTuple):
     windows: tuple[Window[int], ...] = ()
 
 
-_NO_REUSE = Reuse()
 #: Finding one takes a third of the time that making it does.
 _variant = cache(Variant)
 
@@ -157,18 +144,9 @@ class Resampler:
         return _variant(positions, moving, is_oblique), numbers
 
     def reuse(self, affine: Affine | None, variant: Variant) -> Reuse:
-        given, shape, moving = self._given, self._shape, variant.moving
-        if affine is None or math.prod(shape) < _WORTH_REUSE:
-            return Reuse()
-        if variant.positions == FAR_DOUBLE or not self._narrow or self._is_empty:
-            return Reuse()
-        row_axis = 0
-        if affine.is_diagonal():
-            steps = [row[axis] for axis, row in enumerate(affine.rows)]
-            row_axis = rows.row_axis(moving, given, shape, steps)
-        inner = range(len(given))[-MOST_AXES:] if len(given) == len(shape) and any(moving) else ()
-        shared = [axis for axis in inner if not moving[axis] and shape[axis] > 1]
-        return Reuse(row_axis, max(filter(affine.is_alone, shared), default=None))
+        if affine is None or variant.positions == FAR_DOUBLE or not self._narrow or self._is_empty:
+            return NO_REUSE
+        return reuse_for(affine, variant.moving, self._given, self._shape)
 
     def uses_prepared(self, variant: Variant) -> bool:
         return self._may_use_prepared and all(variant.moving)
@@ -190,13 +168,13 @@ class Resampler:
         numbers: Sequence[int],
         target: View,
         tile: Tile | None = None,
-        reuse: Reuse = _NO_REUSE,
+        reuse: Reuse = NO_REUSE,
     ) -> None:
         """``coordinates`` has an array for each axis, or one that stacks those."""
         launch = partial(self._launch, space, coordinates, variant, numbers, tile, reuse)
         samples = parts[-self._part_count :]
         are_arrays = not isinstance(samples[0], Handle)
-        if self._part_count == 2 and self._method.order <= 1 and are_arrays and reuse == _NO_REUSE:
+        if self._part_count == 2 and self._method.order <= 1 and are_arrays and reuse == NO_REUSE:
             # A pass for each part would move all of the memory twice.
             pairs = views.as_parts(views.channels_last(target, None))
             launch(dict(enumerate(samples)), pairs)
@@ -270,7 +248,7 @@ class Resampler:
             if reuse.shared_axis is None:
                 space.run(shader, given, target, None, -1 if is_paired else None)
             else:
-                _run_sharing(space, plan, reuse.shared_axis - len(index), given, target)
+                run_sharing(space, plan, reuse.shared_axis - len(index), given, target)
 
     def _edges(self, part: int, windows: Sequence[Window[int]]) -> Int64s:
         method, work = self._method, self._work
@@ -278,16 +256,6 @@ class Resampler:
         # Padding moves no window's start, and no mode with padding has a second run.
         numbers = Edges.numbers(boundary, method.constant(part), method.padding(part, work), work)
         return Int64s(itertools.chain(numbers, *windows))
-
-
-def _run_sharing(
-    space: Workspace, plan: Resampling, axis: int, given: tuple[object, ...], out: View
-) -> None:
-    extent, is_last = out.shape[axis], axis == out.ndim - 1
-    size = extent if is_last else _PLANES_AT_ONCE
-    shader = map_shaders.sharing(plan, axis, extent if is_last and extent <= 4 else 0)
-    shape = -(-extent // size), *out.shape[:axis], *out.shape[axis + 1 :]
-    space.run(shader, (*given, out, size), None, shape)
 
 
 def _at(coordinates: tuple[View, ...], index: Shape, shape: Shape) -> tuple[View, ...]:

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from numbatex.ndimage.outputs import Output
-from numbatex.ndimage.tiling import aliases, regions, storage
+from numbatex.ndimage.tiling import aliases, regions, slabs, storage
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.regions import Box
 from numbatex.ndimage.tiling.storage import Source, Stored
@@ -70,6 +70,10 @@ class Route:
         return Tiler(self._space, self._job, self._sources, self._coordinates, self._target, part)
 
     def _fill_whole(self) -> None:
+        arrays = self._sources, self._target
+        if (step := slabs.step_for(self._space, self._job, *arrays)) and not self._overlapping():
+            slabs.fill(self._space, self._job, *arrays, step)
+            return
         usable = self._space.usable
         coordinates = tuple(map(usable, cast(Sequence[View], self._coordinates)))
         blocks = list(map(usable, cast(Sequence[View], self._sources)))

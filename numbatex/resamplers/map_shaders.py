@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from numbatex.rules.operations import operation_of
-from numbatex.sampling import maps
+from numbatex.sampling import far, maps
 from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
 from numbatex.shaders.own import OwnShader
 
 
 def _resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
-    rules = maps.locate, maps.unclamped, maps.doubled, maps.bound, maps.constant, maps.finish
+    rules = maps.locate, far.unclamped, far.doubled, maps.bound, maps.constant, maps.finish
     locate, unclamped, doubled, bound, constant, finish = (operation_of(r, plan) for r in rules)
     add_inside, add_at_edge = (operation_of(maps.add_part, plan, e) for e in (False, True))
     inner_parts, edge_parts = plan.parts(at_edge=False), operation_of(maps.edge_parts, plan)
@@ -49,7 +49,7 @@ def sharing(plan: Resampling, axis: int, count: int) -> OwnShader:
     It takes the source, ``where``, ``edges``, the target, and how many indices one element makes.
     ``at`` counts those groups, and then the other axes. With a ``count``, there is one such group.
     """
-    rules = maps.locate, maps.bound, maps.unclamped, maps.constant, maps.finish
+    rules = maps.locate, maps.bound, far.unclamped, maps.constant, maps.finish
     locate, bound, unclamped, constant, finish = (operation_of(rule, plan) for rule in rules)
     add_inside, add_at_edge = (operation_of(maps.add_part, plan, e) for e in (False, True))
     on_plane, inner_parts = operation_of(maps.on_plane, plan.leading + axis), plan.parts(False)

@@ -37,7 +37,7 @@ def row_axis(moving: Sequence[bool], given: Shape, shape: Shape, steps: Sequence
     is_worthwhile = math.prod(shape[:axis]) >= _FEWEST_ROWS and abs(steps[axis]) <= _LONGEST_STEP
     # Every tap of the other axes has its own code.
     is_small = sum(moving[:axis]) <= 2 and math.prod(given[axis:]) < 2**31 - 1
-    return axis if any(moving) and is_worthwhile and is_small else 0
+    return axis if is_worthwhile and is_small else 0
 
 
 def memory_for(axis: int, block: Shape, tile: Shape, order: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.ir.program import F32, I32, I64, U8, U32, ArrayValue, Comparison, Program, Value
+from numbatex.ir.program import F32, U8, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import arrays
 from numbatex.sampling import boundaries, positions, windows
 from numbatex.sampling.bases import SPLINES
@@ -61,7 +61,7 @@ def _index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values,
     return (*where[end:], *at), where[:end]
 
 
-def _in_double(plan: Resampling, at: Values, where: Values) -> list[tuple[Value, Value]]:
+def exact_positions(plan: Resampling, at: Values, where: Values) -> list[tuple[Value, Value]]:
     return positions.in_double(*_index_and_map(plan, at, where), len(plan.moving))
 
 
@@ -70,7 +70,7 @@ def _position(plan: Resampling, p: Program, at: Values, where: Any) -> list[tupl
         bits = FRACTION_BITS[plan.positions]
         return positions.in_fixed_point(p, *_index_and_map(plan, at, where), len(plan.moving), bits)
     if plan.positions != GIVEN:
-        pairs = _in_double(plan, at, where)
+        pairs = exact_positions(plan, at, where)
         return [positions.snapped(p, *pair, plan.may_be_far) for pair in pairs]
     pairs = []
     for value in positions.given(p, at, where, len(plan.moving)):
@@ -81,7 +81,7 @@ def _position(plan: Resampling, p: Program, at: Values, where: Any) -> list[tupl
     return pairs
 
 
-def _sizes(plan: Resampling, p: Program, source: Storage, edges: Values) -> list[Value]:
+def whole_extents(plan: Resampling, p: Program, source: Storage, edges: Values) -> list[Value]:
     """The extents of the whole input, with its padding."""
     sizes, parts = extents(p, source), Edges.of(edges, plan.work).windows
     return [size + part.omitted for size, part in zip(sizes, parts)] or sizes
@@ -132,7 +132,7 @@ def locate(
     """The position's floors and fractions, whether no tap is outside, and a sum of nothing."""
     floors, fractions = map(list, zip(*_position(plan, p, at, where)))
     below, reach = plan.order // 2, plan.order // 2 * 2 + 1
-    sizes = _sizes(plan, p, source, edges)
+    sizes = whole_extents(plan, p, source, edges)
     tests: list[Comparison] = []
     for axis in plan.axes:
         dtype = floors[axis].dtype
@@ -145,58 +145,11 @@ def locate(
     return tuple(floors), tuple(fractions), is_interior, nothing
 
 
-def unclamped(
-    plan: Resampling, p: Program, at: Values, where: Any, edges: Values, floors: Values
-) -> tuple[Values, Values, Value, Value]:
-    """Undo what ``locate`` did to a far position, where the boundary tells such positions apart.
-
-    It gives the floors, the doublings that each lacks and the most of those, and a flag that is
-    set if the position is undefined. Under "constant", whatever is not inside is cut off instead.
-    """
-    wide, zero = [floor.to(I64) for floor in floors], p.constant(0, I32)
-    lacking, is_undefined = [zero] * len(wide), p.constant(0, U32)
-    if not plan.may_be_far:
-        return tuple(wide), tuple(lacking), zero, is_undefined
-    if plan.positions == GIVEN:
-        exact = positions.given(p, at, where, len(plan.moving))
-    else:
-        exact = [position for position, _ in _in_double(plan, at, where)]
-    boundary = Edges.of(edges, plan.work).boundary
-    repeats = p.where(boundary.outside, "eq", CUT, 0, boundary.laps).to(U32)
-    for axis in plan.axes:
-        value, size = exact[axis], p.compute("abs", exact[axis])
-        floor, doublings = positions.far_floor(p, value)
-        clamped_at = 2.0**30 if value.dtype == F32 else 2.0**60
-        is_far = p.all_hold([(size, "ge", clamped_at), (size, "lt", math.inf), (repeats, "ne", 0)])
-        wide[axis] = p.where(is_far, "ne", 0, floor, wide[axis])
-        lacking[axis] = p.where(is_far, "ne", 0, doublings, 0)
-        is_lost = p.where(value, "ne", value, 1, p.where(size, "eq", math.inf, repeats, 0))
-        is_undefined = p.compute("or", is_undefined, is_lost)
-    is_undefined = p.where(boundary.outside, "eq", CUT, 0, is_undefined)
-    return tuple(wide), tuple(lacking), reduce(partial(p.compute, "max"), lacking), is_undefined
-
-
-def doubled(
-    plan: Resampling, p: Program, source: Storage, edges: Values, floors: Values, lacking: Values
-) -> tuple[Values, Values, Value]:
-    """Double each floor that lacks a doubling, and move it by whole periods to keep it small."""
-    boundary, results = Edges.of(edges, plan.work).boundary, []
-    for floor, count, size in zip(floors, lacking, _sizes(plan, p, source, edges)):
-        period = boundaries.period(p, boundary, size)
-        # It stays outside the array and on its own side, because "wrap" tells the sides apart.
-        side = p.where(floor, "lt", 0, period * -2, period * 2)
-        results.append(
-            p.where(count, "gt", 0, p.compute("modulo", floor, period) * 2 + side, floor)
-        )
-    left = tuple(count - 1 for count in lacking)
-    return tuple(results), left, reduce(partial(p.compute, "max"), left)
-
-
 def bound(
     plan: Resampling, p: Program, source: Storage, edges: Values, floors: Values, fractions: Values
 ) -> tuple[Values, Value]:
     """The floors after any wrapping, and whether the position is cut off."""
-    boundary, sizes = Edges.of(edges, plan.work).boundary, _sizes(plan, p, source, edges)
+    boundary, sizes = Edges.of(edges, plan.work).boundary, whole_extents(plan, p, source, edges)
     moved, is_cut = list(floors), p.constant(0, U32)
     for axis in plan.axes:
         moved[axis], flag = boundaries.bounded(
@@ -226,7 +179,7 @@ def taps_of(
 ) -> tuple[list[Value], list[Value], dict[int, dict[int, Landing]]]:
     """For each axis: tap 0, the distance past it, and at an edge where each tap lands."""
     boundary, _, _, parts = Edges.of(edges, plan.work)
-    sizes = _sizes(plan, p, source, edges)
+    sizes = whole_extents(plan, p, source, edges)
     basis = SPLINES[plan.order]
     centres, past = list(floors), list(fractions)
     for axis in plan.axes:
@@ -311,7 +264,7 @@ def shortcut(
     """
     floors, fractions, is_interior, total = locate(plan, p, at, source, where, edges)
     boundary, outside, *_ = Edges.of(edges, plan.work)
-    sizes, safe = _sizes(plan, p, source, edges), list(floors)
+    sizes, safe = whole_extents(plan, p, source, edges), list(floors)
     if isinstance(source, ArrayValue):
         for axis in plan.axes:
             safe[axis] = p.where(is_interior, "ne", 0, floors[axis], 0)

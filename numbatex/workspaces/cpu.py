@@ -46,6 +46,9 @@ class Workspace:
     def wait(self) -> None:
         """Until all that has been queued has run."""
 
+    def is_pinned(self, array: np.ndarray) -> bool:
+        return False
+
     def free_memory(self) -> int:
         return memory.free_on_host()
 

@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from numbatex.errors import OutOfMemoryError
 from numbatex.host import contexts
-from numbatex.host.gpu import pitched
+from numbatex.host.gpu import host_copies, pitched
 from numbatex.host.gpu.context import GpuContext
 from numbatex.host.gpu.device import Gpu, allocation_of
 from numbatex.host.gpu.reaper import Owned
@@ -97,6 +97,9 @@ class GpuWorkspace(Workspace):
     def wait(self) -> None:
         with RelaxedCapture():
             call(cu.cuStreamSynchronize, self.stream)
+
+    def is_pinned(self, array: np.ndarray) -> bool:
+        return host_copies.is_pinned(array)
 
     def free_memory(self) -> int:
         with RelaxedCapture():

@@ -6,8 +6,7 @@ import scipy.ndimage as theirs
 from numpy.testing import assert_array_equal
 
 from numbatex import ndimage as ours
-from numbatex.ndimage import resampler
-from numbatex.resamplers import map_shaders, rows
+from numbatex.resamplers import map_shaders, reuse, rows
 from numbatex.sampling.boundaries import MODES
 from numbatex_tests.ndimage.test_against_scipy import noise
 from numbatex_tests.ndimage.test_sweep import check, exact_result
@@ -24,7 +23,7 @@ pytestmark = [
 def used(monkeypatch):
     """The names of the ways that the test's calls have taken, however small they are."""
     monkeypatch.setenv("NUMBATEX_DEVICE", "cpu")
-    monkeypatch.setattr(resampler, "_WORTH_REUSE", 0)
+    monkeypatch.setattr(reuse, "_WORTH_REUSE", 0)
     names = set()
     for module, name in (rows, "_by_rows"), (map_shaders, "sharing"):
         make = getattr(module, name)

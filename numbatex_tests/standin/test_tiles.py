@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 
 import numbatex as nt
 from numbatex import ndimage
+from numbatex.host.gpu import device, staging
 from numbatex.ndimage import graphs
 from numbatex.ndimage.resampler import Method
-from numbatex.ndimage.tiling import layouts
+from numbatex.ndimage.tiling import layouts, slabs
 from numbatex.ndimage.tiling.jobs import Resample
 from numbatex.ndimage.tiling.mosaics import Grid
 from numbatex.resamplers.affine import Affine
@@ -124,3 +125,55 @@ def test_a_task_of_dasks_joins_cupy_chunks_on_the_gpu(driver):
     assert type(found) is CupyArray and not driver.calls["cuMemcpyDtoHAsync"]
     expected = theirs.shift(DATA, (0.5, 30.5), order=1, mode="grid-wrap")[box]
     assert_allclose(settled(driver, found), expected, atol=1e-6)
+
+
+@pytest.fixture
+def with_slabs(monkeypatch):
+    monkeypatch.setattr(slabs, "_PINNED_BYTES", DATA.nbytes // 10)
+    monkeypatch.setattr(slabs, "_PAGEABLE_BYTES", DATA.nbytes // 6)
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 16_384)
+    for module in staging, device:
+        monkeypatch.setattr(module, "TOTAL_BYTES", 2 * staging._AHEAD * 16_384)
+
+
+def pinned(driver, data):
+    array = driver.pinned[driver.cuMemAllocHost(data.nbytes)].view(data.dtype).reshape(data.shape)
+    array[...] = data
+    return array
+
+
+@pytest.fixture
+def copies(driver):
+    """The direction, the host's address and the bytes of each copy, as it is queued."""
+    noted, up, down = [], driver.cuMemcpyHtoDAsync, driver.cuMemcpyDtoHAsync
+    driver.cuMemcpyHtoDAsync = lambda *c: noted.append(("up", c[1], c[2])) or up(*c)
+    driver.cuMemcpyDtoHAsync = lambda *c: noted.append(("down", c[0], c[2])) or down(*c)
+    return noted
+
+
+@pytest.mark.parametrize("is_pinned", [True, False])
+@pytest.mark.parametrize(("angle", "mode"), [(3.0, "constant"), (170.0, "grid-wrap")])
+def test_the_download_begins_before_the_upload_ends(
+    driver, with_slabs, copies, is_pinned, angle, mode
+):
+    given, out = (pinned(driver, a) if is_pinned else a for a in (DATA, DATA * 0))
+    turn(given, angle=angle, mode=mode, output=out)
+    assert_allclose(out, theirs.rotate(DATA, angle, reshape=False, order=1, mode=mode), atol=1e-5)
+    ways = [way for way, *_ in copies]
+    assert "up" in ways[ways.index("down") :]
+    assert sum(nbytes for way, _, nbytes in copies if way == "up") == DATA.nbytes
+    starts = {"up": given.ctypes.data, "down": out.ctypes.data}
+    assert {0 <= at - starts[way] < DATA.nbytes for way, at, _ in copies} == {is_pinned}
+    assert len(driver.pinned) == 2  # They are the two arrays, or else the two rings.
+
+
+def test_slabs_wait_for_what_the_callers_stream_writes_into_pinned_memory(driver, with_slabs):
+    given, out, side = pinned(driver, DATA * 0), pinned(driver, DATA * 0), driver.stream()
+    side.add(lambda: np.copyto(given, DATA))
+    assert_allclose(turn(given, output=out, stream=side), TURNED, atol=1e-5)
+    assert len(driver.launches) == 10
+
+
+def test_a_host_array_that_is_turned_in_place_goes_up_whole(driver, with_slabs):
+    both = DATA.copy()
+    assert_allclose(turn(both, output=both), TURNED, atol=1e-5)

@@ -85,6 +85,7 @@ class Gpu:
         #: For work that must neither wait for the user's kernels nor make them wait.
         self.own_stream = _new_stream()
         self._side_streams: dict[int, int] = {}
+        self._rings: dict[bool, Staging] = {}
         self._making_staging = threading.Lock()
 
     def is_current(self) -> bool:
@@ -162,15 +163,14 @@ class Gpu:
         if ordinal not in (None, self.ordinal):
             raise wrong_device_error(ordinal, self.ordinal)
 
-    @property
-    def staging(self) -> Staging:
+    def staging(self, stream: int, uploads: bool) -> Staging:
+        """Downloads on the side streams have a ring of their own, so that they overlap uploads."""
+        is_second = not uploads and stream in list(self._side_streams.values())
         with self._making_staging:  # Pinned memory is never freed, so it must be made only once.
-            return self._staging
-
-    @cached_property
-    def _staging(self) -> Staging:
-        what = "pinned staging memory"
-        return Staging(int(self.allocate(what, TOTAL_BYTES, cu.cuMemAllocHost, TOTAL_BYTES)))
+            if is_second not in self._rings:
+                request = "pinned staging memory", TOTAL_BYTES, cu.cuMemAllocHost, TOTAL_BYTES
+                self._rings[is_second] = Staging(int(self.allocate(*request)))
+            return self._rings[is_second]
 
     @cached_property
     def srgb_table(self) -> Owned:

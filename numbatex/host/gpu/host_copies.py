@@ -100,6 +100,6 @@ class HostCopy(ABC):
         def move(slab: staging.Slab, buffer: np.ndarray) -> None:
             self.direct(shifted(origin, slab), buffer)
 
-        ring = self.gpu.staging
+        ring = self.gpu.staging(self.queue.handle, self.writes)
         run = ring.upload if self.writes else ring.download
         run(view, self.dtype, self.channels, move, self.queue.handle)

@@ -50,7 +50,10 @@ class Staging:
     def _buffers(
         self, host: np.ndarray, dtype: np.dtype, channels: int
     ) -> Iterator[tuple[Slab, np.ndarray, Any]]:
-        for slab in slabs(host.shape[:-1], channels * dtype.itemsize, BUFFER_BYTES):
+        # Whole buffers of a copy that fills only a few would leave most of the threads idle.
+        share = math.prod(host.shape[:-1]) * channels * dtype.itemsize // _AHEAD
+        piece = min(max(share, BUFFER_BYTES // 4), BUFFER_BYTES)
+        for slab in slabs(host.shape[:-1], channels * dtype.itemsize, piece):
             buffer, event = next(self._ring)
             call(cu.cuEventSynchronize, event)
             shape = (*host[slab].shape[:-1], channels)

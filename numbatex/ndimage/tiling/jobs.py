@@ -9,12 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from numbatex.ndimage.resampler import Method, Part, Resampler, Reuse, Tile, convert, extension_of
+from numbatex.ndimage.resampler import Method, Part, Resampler, Tile, convert, extension_of
 from numbatex.ndimage.tiling import regions
 from numbatex.ndimage.tiling.regions import SLACK, Axis, Bounds, Box, Region
 from numbatex.resamplers import prefilter, rows
 from numbatex.resamplers.affine import Affine
 from numbatex.resamplers.prefilter import Prefilter
+from numbatex.resamplers.reuse import NO_REUSE, Reuse
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling.boundaries import MODES
@@ -223,7 +224,7 @@ class Resample(Job):
         target: View,
         tile: Tile | None,
     ) -> None:
-        how = self._variant, self._numbers, target, tile, Reuse() if space.on_gpu else self._reuse
+        how = self._variant, self._numbers, target, tile, NO_REUSE if space.on_gpu else self._reuse
         self.resampler.run(space, parts, coordinates, *how)
 
 
