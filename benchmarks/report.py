@@ -14,6 +14,7 @@ GROUPS = {
     "interp": "Shaders with exact interpolation",
     "adjoint": "Shaders with exact interpolation",
     "vectors": "Small arrays and random numbers in shaders",
+    "results": "Reductions, sums and new arrays",
     "derivatives": "Derivatives",
     "checks": "What a shader's checks cost",
     "calls": "Small calls",

@@ -46,7 +46,7 @@ from numbatex.lifting.results import Types
 from numbatex.lifting.symbols import Thing, like
 from numbatex.shaders.outputs import flattened
 from numbatex.shaders.specialisations import Specialisations
-from numbatex.spec.formats import part_dtype
+from numbatex.spec.formats import as_seen, part_dtype
 
 
 def channels_of(result: Thing) -> tuple[Thing, ...]:
@@ -79,7 +79,9 @@ class Derivation:
         """The next of the further arguments. If it is a number, it gets that dtype."""
         kind = next(self._further)
         if isinstance(kind, self._dialect.types.Array):
-            symbol = symbol_of(self.p, Array(self._dialect.dtype_of(kind.dtype), kind.ndim))
+            symbol = symbol_of(
+                self.p, Array(as_seen(self._dialect.dtype_of(kind.dtype)), kind.ndim)
+            )
         else:
             symbol, kind = symbol_of(self.p, dtype), self._dialect.scalar_type(dtype)
         self.types.append(kind)

@@ -219,6 +219,10 @@ class GpuShader:
             gpu_forms.types_of(outs),
             gpu_forms.by_value(forms),
         )
+        # The totals hold float64 whatever the user meant.
+        own = (self._kernels.array_type(found.view.dtype, 1, "C"),) if found and found.view else ()
+        for message in self._kernels.advice(element, own):
+            advise(message)
         numbers = [Parameter("q", number) for number in outputs.flattened((shape, sizes))]
         packed = PackedLaunch(function, numbers + gpu_forms.parameters_of(element, outs, forms))
         return Launch(packed, (math.prod(sizes.counts), 1, 1, frames.THREADS, 1, 1))
@@ -232,10 +236,7 @@ class GpuShader:
         values: ByValue,
     ) -> Function:
         cc = tuple(cuda.get_current_device().compute_capability)
-        code = self._kernels.machine_code(element, verdicts, sweep, outs, cc, values)
-        for message in self._kernels.advice(element, ()):
-            advise(message)
-        return self._loaded(code)
+        return self._loaded(self._kernels.machine_code(element, verdicts, sweep, outs, cc, values))
 
     def _loaded(self, code: MachineCode) -> Function:
         gpu = current_gpu()

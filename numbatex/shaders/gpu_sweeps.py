@@ -111,8 +111,8 @@ def planned(
     recorder = Recorder(len(outs) + sum(map(value_count, leaves)))
     slots = iter(recorder.given[len(outs) :])
     values: list[list[Any]] = [list(itertools.islice(slots, value_count(f))) for f in leaves]
-    adding = summed.adding if summed else None
-    sweep, sizes = sweeps.on_gpu(found.shape, found.element.reads, reduction, adding)
+    adding, terms = (summed.adding, summed.terms) if summed else (None, 0)
+    sweep, sizes = sweeps.on_gpu(found.shape, max(found.element.reads, terms), reduction, adding)
     rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
     row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))
     totals, exponents, partials = _temporaries(recorder, queue, summed, (rows, *row), dtype)

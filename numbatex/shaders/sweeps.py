@@ -14,6 +14,8 @@ from numbatex.spec.geometry import Shape
 
 #: These fill any GPU about twice. Being the same for all, they give a sum the same order on all.
 _MOST_BLOCKS = 2048
+#: Until there are this many, each thread makes one element.
+_FEWEST_BLOCKS = 256
 _BLOCK_BITS, _WARP_BITS = THREADS.bit_length() - 1, 5
 _MOST_BOXES = 256
 #: The CPU cuts a reduced axis only while the partial totals stay within about this many.
@@ -91,13 +93,17 @@ def on_gpu(
     adding: Adding | None,
     most_blocks: int = _MOST_BLOCKS,
 ) -> tuple[Sweep, Sizes]:
-    """A thread has one place on each axis that is kept, and strides along the others."""
+    """A thread has one place on each axis that is kept, and strides along the others.
+
+    ``reads`` is about how many times an element reaches memory.
+    """
     axes, bits = reduction.axes if reduction else range(len(shape)), _tile(shape)
     tiles = [-(-extent // (1 << span)) for extent, span in zip(shape, bits)]
     counts = [1 if axis in axes else count for axis, count in enumerate(tiles)]
     if math.prod(counts) >= 2**31:
         raise ValueError(f"shape {shape} has too many totals for one call: reduce it in parts.")
-    per_thread = 8 if reads <= 8 else 1
+    # Combining a block's totals costs as much as several light elements.
+    per_thread = min(8 if reads <= 8 else 1, max(math.prod(tiles) // _FEWEST_BLOCKS, 1))
     room = min(most_blocks // math.prod(counts), math.prod(tiles[a] for a in axes) // per_thread)
     for axis in reversed(axes):
         counts[axis] = max(min(tiles[axis], room), 1)

@@ -71,3 +71,11 @@ def test_jaxs_arrays():
     array = jax.numpy.arange(5, dtype="bfloat16") / 2
     assert copy(array, shape=5).tolist() == [0, 0.5, 1, 1.5, 2]
     assert copy(np.asarray(array), shape=5).tolist() == [0, 0.5, 1, 1.5, 2]
+
+
+@pytest.mark.sampled(0)
+def test_its_gradient_is_float32(torch):
+    shader = nt.shader(lambda at, a: a[at] ** 2 + nt.interp.linear(a, at[0] + 0.5))
+    a = torch.arange(5).to(torch.bfloat16)
+    found = nt.vjp(shader, wrt="a")(a, cotangent=torch.ones(5, dtype=torch.bfloat16))
+    torch.testing.assert_close(found, 2 * a.float() + 1)

@@ -17,7 +17,8 @@ from numbatex_tests.standin.libraries import MAKERS, CupyArray, Tensor, settled
 
 
 @pytest.fixture
-def place(driver):
+def place(driver, monkeypatch):
+    monkeypatch.setattr(sweeps, "_FEWEST_BLOCKS", 1)  # Each thread then makes several elements.
     driver.push(0)
     driver.current.cupy = driver.stream()
 
