@@ -22,11 +22,11 @@ DARK, LIGHT = np.array([0.006, 0.02, 0.07]), np.array([0.9, 0.8, 0.6])
 def look(at, floor, side):
     """The horizon is the picture's top edge, and the focal length is its side."""
     drop = at[0] + 0.5
-    x, z = (at[1] + 0.5 - side / 2) / drop, side / drop
-    u, v = x * COS - z * SIN, x * SIN + z * COS
-    # These say how u and v change from this pixel to the next, rightward and downward.
-    rightward, downward = (COS / drop, SIN / drop), (-u / drop, -v / drop)
-    return nt.tex2DGrad(floor, u, v, rightward, downward)
+    turn = np.array([[COS, -SIN], [SIN, COS]]) / drop
+    p = turn @ (at[1] + 0.5 - side / 2, side)
+    # These say how the position changes from this pixel to the next, rightward and downward.
+    rightward, downward = turn[:, 0], -p / drop
+    return nt.tex2DGrad(floor, p, rightward, downward)
 
 
 def supersampled(side: int, samples: int = 12) -> np.ndarray:

@@ -11,29 +11,26 @@ from scipy.spatial.transform import Rotation
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import SIMULATED, by_device, on_device, on_host, timed
+from examples.support.launch import SIMULATED, by_device, timed
 from examples.support.result import Check, Result
 
 
 @nt.shader(cache=True)
 def extract(at, spectrum, rotations):
-    x, y, z = frequency(at, rotations, spectrum.shape[0])
-    return nt.interp.linear(spectrum, x, y, z)
+    return nt.interp.linear(spectrum, frequency(at, rotations, spectrum.shape[0]))
 
 
 @nt.shader(cache=True)
 def insert(at, slices, rotations, sums, weights):
-    x, y, z = frequency(at, rotations, len(sums))
-    nt.interp.linear_adjoint(sums, slices[at], x, y, z, address="border")
-    nt.interp.linear_adjoint(weights, 1, x, y, z, address="border")
+    p = frequency(at, rotations, len(sums))
+    nt.interp.linear_adjoint(sums, slices[at], p, address="border")
+    nt.interp.linear_adjoint(weights, 1, p, address="border")
 
 
 def frequency(at, rotations, side):
     """Where a slice's element lies in the spectrum, whose zero is the centre of texel side // 2."""
-    (number, row, column), zero = at, side // 2 + 0.5
-    matrix, u, v = rotations[number], column - side // 2, row - side // 2
-    x, y = matrix[0, 0] * u + matrix[0, 1] * v, matrix[1, 0] * u + matrix[1, 1] * v
-    return zero + x, zero + y, zero + matrix[2, 0] * u + matrix[2, 1] * v
+    number, row, column = at
+    return rotations[number, :, :2] @ (np.array([column, row]) - side // 2) + (side // 2 + 0.5)
 
 
 def atoms() -> np.ndarray:
@@ -65,17 +62,20 @@ def run() -> Result:
     spectrum = centred(fft.fftn, (density / (x * y * z)).astype(np.float32))
     texture = nt.Texture(spectrum, sliced=True, address="border")
     matrices = Rotation.random(count, random_state=0).as_matrix()
-    rotations = on_device(matrices.astype(np.float32))
+    rotations, shape = matrices.astype(np.float32), (count, side, side)
+    totals = nt.Output(spectrum.shape, np.complex64), nt.Output(spectrum.shape)
+    made = {}
 
-    slices = on_device(np.empty((count, side, side), np.complex64))
-    sums, weights = (on_device(np.zeros(spectrum.shape, dtype)) for dtype in ("c8", "f4"))
-    seconds = timed(lambda: extract(texture, rotations, out=slices))
-    # Timing inserts every slice twice, which doubles the weights too.
-    seconds += timed(lambda: insert(slices, rotations, sums, weights, shape=slices.shape))
-    mean = on_host(sums) / np.maximum(on_host(weights), 1e-3)
+    def there_and_back() -> None:  # With device=, a GPU's call uploads the rotations.
+        slices = made["slices"] = extract(texture, rotations, shape=shape, device=texture.device)
+        made["totals"] = insert(slices, rotations, *totals, shape=shape, device=texture.device)
+
+    seconds = timed(there_and_back)
+    sums, weights = map(np.asarray, made["totals"])
+    mean = sums / np.maximum(weights, 1e-3)
     volume = centred(fft.ifftn, mean).real / (x * y * z)
 
-    inner, first = slice(box // 2, -box // 2), on_host(slices[0])
+    inner, first = slice(box // 2, -box // 2), np.asarray(made["slices"][0])
     projection = centred(fft.ifftn, first).real[inner, inner]
     exact = gaussians(centres @ matrices[0, :, :2], side, width)[inner, inner]
     volume, density = volume[inner, inner, inner], density[inner, inner, inner]

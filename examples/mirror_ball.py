@@ -22,16 +22,15 @@ BALL = 0.75, 0.1, 3.0
 
 @nt.shader(cache=True)
 def reflect(at, sky, height, width):
-    x, y = (at[1] + 0.5 - width / 2) / height, 0.5 - (at[0] + 0.5) / height
-    z = 1 / math.sqrt(x * x + y * y + 1)
-    (x, y), (a, b, c) = (x * z, y * z), BALL
-    closest = x * a + y * b + z * c
-    inside = 1 + closest**2 - (a * a + b * b + c * c)
+    ray = np.array([at[1] + 0.5 - width / 2, height / 2 - (at[0] + 0.5), height])
+    ray /= np.linalg.norm(ray)
+    closest = ray @ BALL
+    inside = 1 + closest**2 - np.dot(BALL, BALL)
     if inside > 0:  # The ray hits the ball, and is reflected about the normal there.
         cosine = math.sqrt(inside)
-        t, push = closest - cosine, 2 * cosine
-        x, y, z = x + push * (t * x - a), y + push * (t * y - b), z + push * (t * z - c)
-    return nt.texCubemap(sky, x, y, z)
+        normal = (closest - cosine) * ray - BALL
+        ray += 2 * cosine * normal
+    return nt.texCubemap(sky, ray)
 
 
 def step(values: np.ndarray, width: float) -> np.ndarray:

@@ -21,46 +21,38 @@ LEVELS = 256
 @nt.shader(cache=True)
 def render(at, volume, table, camera, side, step, extinction):
     """The light that one ray gathers, with its opacity in the fourth channel."""
-    eye, ray = camera[0], ray_through(at, camera, side)
+    eye, ray = np.array(camera[0]), ray_through(at, camera, side)
     near, far = crossing(eye, ray)
     total, t = nt.texel(0, 0, 0, 0), near + step / 2
     while t < far and total.w < 0.995:
-        x, y, z = along(eye, ray, t)
-        density = nt.tex3D(volume, x, y, z)
+        p = eye + t * ray
+        density = nt.tex3D(volume, p)
         t += step
         if density == 0:
             continue
         r, g, b, a = nt.tex1D(table, density * (LEVELS - 1) + 0.5)
         if a > 0:
             # One more fetch shades it: a surface faces the light if density falls that way.
-            fall = density - nt.tex3D(volume, x + LIGHT[0], y + LIGHT[1], z + LIGHT[2])
+            fall = density - nt.tex3D(volume, p + LIGHT)
             lit = min(max(0.4 + 9 * fall / density, 0.1), 1.6)
             share = (1 - total.w) * (1 - math.exp(-a * extinction * step))
             total += nt.texel(r * lit, g * lit, b * lit, 1) * share
     return total
 
 
-def along(start, direction, t):
-    return start[0] + t * direction[0], start[1] + t * direction[1], start[2] + t * direction[2]
-
-
 def ray_through(at, camera, side):
     """A pixel's direction, as the change of normalized coordinates per unit of distance."""
     _, forward, right, below, stretch = camera
-    u, v = (at[1] + 0.5) / side - 0.5, (at[0] + 0.5) / side - 0.5
-    x, y, z = along(along(forward, right, u), below, v)
-    unit = 1 / math.sqrt(x * x + y * y + z * z)
-    return x * unit * stretch[0], y * unit * stretch[1], z * unit * stretch[2]
+    v, u = (np.array(at) + 0.5) / side - 0.5
+    ray = forward + u * right + v * below
+    return ray / np.linalg.norm(ray) * stretch
 
 
 def crossing(eye, ray):
     """The distances at which a ray enters and leaves the unit cube."""
-    near, far = 0.0, 1e9
-    for axis in range(3):
-        inverse = 1 / (ray[axis] if ray[axis] != 0 else 1e-9)
-        a, b = -eye[axis] * inverse, (1 - eye[axis]) * inverse
-        near, far = max(near, min(a, b)), min(far, max(a, b))
-    return near, far
+    inverse = 1 / np.where(ray != 0, ray, 1e-9)
+    a, b = -eye * inverse, (1 - eye) * inverse
+    return max(np.minimum(a, b).max(), 0), np.maximum(a, b).min()
 
 
 def draw_orbital(side: int) -> np.ndarray:
@@ -104,7 +96,7 @@ def photograph(
     stretch = max(volume.shape) / np.array(volume.shape[::-1], np.float32)
     vectors = camera_vectors(distance)
     vectors[0] = 0.5 + vectors[0] * stretch
-    camera = tuple(map(tuple, [*vectors.tolist(), stretch.tolist()]))
+    camera = np.float32([*vectors, stretch])
     how = camera, side, 1 / steps, float(extinction)
     out = nt.Surface(nt.CudaArray((side, side), np.float16, channels=4))
     seconds = timed(lambda: render(tex, colours, *how, out=out))

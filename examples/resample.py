@@ -10,22 +10,18 @@ from scipy.spatial.transform import Rotation
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import by_device, on_device, on_host, timed
+from examples.support.launch import by_device, timed
 from examples.support.result import Check, Result
 
 
 @nt.shader(cache=True)
-def by_spline(at, tex, to_x, to_y, to_z):
-    return nt.interp.cubic(tex, dot(to_x, at), dot(to_y, at), dot(to_z, at))
+def by_spline(at, tex, pose):
+    return nt.interp.cubic(tex, pose @ (*at, 1))
 
 
 @nt.shader(cache=True)
-def by_hardware(at, tex, to_x, to_y, to_z):
-    return nt.tex3D(tex, dot(to_x, at), dot(to_y, at), dot(to_z, at))
-
-
-def dot(row, at):
-    return row[0] * at[0] + row[1] * at[1] + row[2] * at[2] + row[3]
+def by_hardware(at, tex, pose):
+    return nt.tex3D(tex, pose @ (*at, 1))
 
 
 def draw_volume(side: int = 48) -> np.ndarray:
@@ -58,7 +54,7 @@ def run(volume: np.ndarray | None = None) -> Result:
     view = tilted_view(volume.shape, shape, zoom)
     # Texel centres are at i + 0.5, and mirroring needs coordinates from 0 to 1.
     rows = (view + [0, 0, 0, 0.5]) / np.array(volume.shape)[:, None]
-    to_z, to_y, to_x = map(tuple, rows.tolist())
+    pose = rows[::-1].astype(np.float32)  # A position has x first.
 
     samples = nt.to_cuda_array(volume)
     coefficients = nt.interp.prefilter(samples, address="mirror")
@@ -68,12 +64,11 @@ def run(volume: np.ndarray | None = None) -> Result:
         ("linear", by_hardware, nt.Texture(samples, filter="linear", **options), 1, 0.015),
         ("cubic", by_spline, nt.Texture(coefficients, sliced=True, **options), 3, 0.001),
     ]
-    out = on_device(np.empty(shape, np.float32))
+    result = np.empty(shape, np.float32)  # A shader on a GPU can fill a host array too.
 
     images, checks, seconds = {}, [], 0.0
     for name, shader, tex, order, limit in methods:
-        seconds += timed(lambda shader=shader, tex=tex: shader(tex, to_x, to_y, to_z, out=out))
-        result = on_host(out)
+        seconds += timed(lambda shader=shader, tex=tex: shader(tex, pose, out=result))
         images[name] = pictures.false_colour(result[shape[0] // 2], "magma")
         error = error_from_scipy(volume, view, result, order)
         checks.append(Check(f"{name}, largest difference from SciPy", error, limit))

@@ -21,12 +21,11 @@ MODES = {"border": "grid-constant", "clamp": "nearest", "wrap": "grid-wrap", "mi
 
 @nt.shader(cache=True)
 def warp(at, tex, angle, swirl, scale):
-    (row, column), (height, width) = at, tex.shape
-    x, y = column + 0.5 - width / 2, row + 0.5 - height / 2
-    radius = math.hypot(x, y) / min(width, height)
-    angle += swirl * math.exp(-12 * radius**2)
+    size = np.array(tex.shape[::-1])  # Positions have x first.
+    p = np.array(at[::-1]) + 0.5 - size / 2
+    angle += swirl * math.exp(-12 * (p @ p) / size.min() ** 2)
     cos, sin = scale * math.cos(angle), scale * math.sin(angle)
-    return nt.tex2D(tex, (x * cos - y * sin) / width + 0.5, (x * sin + y * cos) / height + 0.5)
+    return nt.tex2D(tex, np.array([[cos, -sin], [sin, cos]]) @ p / size + 0.5)
 
 
 def error_from_scipy(

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numba import config, cuda
 
 import numbatex as nt
@@ -41,14 +40,6 @@ def covering(height: float, width: float, depth: float = 1) -> tuple[tuple[int, 
 def by_device(gpu: Any, cpu: Any, simulator: Any) -> Any:
     """The size that suits where this runs."""
     return simulator if SIMULATED else cpu if ON_CPU else gpu
-
-
-def on_device(array: np.ndarray) -> Any:
-    return array if ON_CPU else cuda.to_device(array)
-
-
-def on_host(array: Any) -> np.ndarray:
-    return array if ON_CPU else array.copy_to_host()
 
 
 def timed(work: Callable[[], object]) -> float:

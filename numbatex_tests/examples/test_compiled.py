@@ -55,21 +55,19 @@ def test_shaders_compile_without_float64():
 
     real, whole = types.float32, types.int64
     colours = texture("2d", "uint8", 3, read="normalized", address="wrap")
-    rows, rotations = [types.UniTuple(real, 4)] * 3, real[:, :, ::1]
+    matrix, rotations = real[:, ::1], real[:, :, ::1]
     bytes_ = [texture(g, "uint8", n, read="normalized") for g, n in (("3d", 1), ("1d", 4))]
     spectrum, waves = nt.texture_type("3d", "c8", sliced=True), types.complex64[:, :, ::1]
-    for shader, rank, arguments in [
-        (floor.look, 2, (colours, whole)),
-        (fourier_slices.extract, 3, (spectrum, rotations)),
-        (fourier_slices.insert, 3, (waves, rotations, waves, rotations)),
-        (mirror_ball.reflect, 2, (texture("cubemap", "float16", 3), whole, whole)),
-        (
-            render.render,
-            2,
-            (*bytes_, types.UniTuple(types.UniTuple(real, 3), 5), whole, real, real),
-        ),
-        (resample.by_hardware, 3, (texture("3d", "float32", address="mirror"), *rows)),
-        (resample.by_spline, 3, (texture("3d", "float32", address="mirror", sliced=True), *rows)),
-        (rotate.warp, 2, (colours, real, real, real)),
+    cube, turns, pose = (64, 64, 64), (64, 3, 3), (3, 4)
+    for shader, rank, arguments, shapes in [
+        (floor.look, 2, (colours, whole), None),
+        (fourier_slices.extract, 3, (spectrum, rotations), [cube, turns]),
+        (fourier_slices.insert, 3, (waves, rotations, waves, rotations), [cube, turns, cube, cube]),
+        (mirror_ball.reflect, 2, (texture("cubemap", "float16", 3), whole, whole), None),
+        (render.render, 2, (*bytes_, matrix, whole, real, real), [cube, (256,), (5, 3)]),
+        (resample.by_hardware, 3, (texture("3d", "float32"), matrix), [cube, pose]),
+        (resample.by_spline, 3, (texture("3d", "float32", sliced=True), matrix), [cube, pose]),
+        (rotate.warp, 2, (colours, real, real, real), None),
     ]:
-        assert ".f64" not in compiled(shader._function, arguments, (64,) * rank).ptx, shader
+        code = compiled(shader._function, arguments, (64,) * rank, shapes=shapes)
+        assert ".f64" not in code.ptx, shader
