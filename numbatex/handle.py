@@ -69,6 +69,10 @@ class Closable(Generic[HeldResource]):
     _device: Place
     #: The adapter of the array that it was made from, whose library a shader's new arrays follow.
     _library: Any = None
+    #: The ``host.history.History`` of each level that its texels are, or were made from.
+    _histories: tuple[Any, ...] = ()
+    #: The arrays that it reads in place.
+    _in_place: tuple[Any, ...] = ()
 
     def _hold(self, resource: HeldResource) -> None:
         self._held, self._device = resource, resource.context.device
@@ -100,7 +104,11 @@ class Closable(Generic[HeldResource]):
         The memory is freed once no open array, level, texture, surface or set uses it. This call
         waits for the device only if too much memory is already waiting to be freed.
         """
-        self._held = None
+        self._held, self._histories, self._in_place = None, (), ()
+
+    def _origins(self) -> tuple[Any, ...]:
+        """The arrays that a gradient for its texels would have to reach."""
+        return *self._in_place, *[h.origin for h in self._histories if h.origin is not None]
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # Copies are by value, like a NumPy array's.

@@ -69,10 +69,11 @@ class Activity:
         """Where an argument's slope is lost, if that happens on every way to the results."""
         if not self.active.isdisjoint(argument):
             return None
-        varied = _closure(argument, self._later)
+        varied, line = _closure(argument, self._later), None
         for step, form in self._forms.items():
+            line = step.place or line  # The conversion of the result has no line of its own.
             passed = {node for term in form.terms for node in self._nodes(term.source)}
             is_meant = step.opcode == "stop" or step.options[:1] == ("like",)
             if step.outputs and not is_meant and varied & set(step.inputs) - passed:
-                return step.place
+                return line
         return None

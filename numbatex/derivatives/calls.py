@@ -1,14 +1,16 @@
-"""A derivative's call on the host: what it asks for, and the shader calls that it is made of."""
+"""A shader's call on the host, and the calls that give its derivatives."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from numbatex.derivatives import operands
+from numbatex.derivatives.family import Family
+from numbatex.derivatives.members import launched
 from numbatex.derivatives.request import (
     CotangentIsWrittenError,
     Gradients,
@@ -19,89 +21,42 @@ from numbatex.derivatives.request import (
 )
 from numbatex.host.texture import Texture
 from numbatex.shaders.new_arrays import Output, replaced
-from numbatex.shaders.outputs import checked_operation, checked_shape, flattened, leaf_names
-from numbatex.shaders.shader import Shader
-from numbatex.shaders.sources import Derived, parameters_of
-from numbatex.spec import checks, formats
+from numbatex.shaders.outputs import Options, checked_shape, flattened, leaf_names
 from numbatex.spec.geometry import Shape
 
-_KEYWORDS = "out", "shape", "dtype", "channel_axis", "reduce", "axis", "device", "stream"
+#: A tangent for each of some places.
+Direction = Mapping[int, Any]
 
 
-def _element(*arguments: Any) -> Any:
-    """The lifter is imported only once a derivative has to be compiled."""
-    from numbatex.derivatives.elements import derived
+def kept_axes(options: Options, rank: int) -> tuple[int, ...]:
+    """The axes of the elements that the result has too."""
+    if options.reduce is None or options.axis is None:
+        return () if options.reduce else tuple(range(rank))
+    reduced = np.lib.array_utils.normalize_axis_tuple(options.axis, rank, "axis")
+    return tuple(axis for axis in range(rank) if axis not in reduced)
 
-    return derived(*arguments)
 
-
-class Derivative:
-    def __init__(self, shader: Shader, wrt: str | Sequence[str]) -> None:
-        if not isinstance(shader, Shader):
-            raise TypeError(
-                f"a derivative is taken of a shader, and got a {type(shader).__name__}. Pass a "
-                "function under @nt.shader."
-            )
-        self.shader, self.parameters = shader, parameters_of(shader._source)
-        self.is_tuple = isinstance(wrt, tuple | list)
-        self.wrt: tuple[str, ...] = tuple(wrt) if self.is_tuple else (wrt,)  # type: ignore[assignment]
-        for name in self.wrt:
-            checks.choice("wrt", name, self.parameters)
-        if not self.wrt or len(set(self.wrt)) < len(self.wrt):
-            raise ValueError(f"wrt={wrt!r} must name at least one parameter, and each only once.")
-        self._shaders: dict[Request, Shader] = {}
-        #: Whether a call has shown that the cotangents of outputs have to be copied.
-        self.copies_cotangents = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.shader, self.wrt if self.is_tuple else self.wrt[0])
-
-    def described(self, arguments: tuple[object, ...], keywords: dict[str, Any]) -> "Call":
-        others = {name: given for name, given in keywords.items() if name not in _KEYWORDS}
-        if others or len(arguments) != len(self.parameters):
-            arguments = self.shader._completed(arguments, others)
-        leaves = tuple(flattened(arguments))
-        places = replaced(arguments, {i: i for i in range(len(leaves))})
-        chosen = tuple(places[self.parameters.index(name)] for name in self.wrt)
-        checked_operation(keywords.get("reduce"), keywords.get("axis"))
-        call = Call(self, arguments, leaves, chosen, **keywords)
-        for place in call.places:
-            operands.require_differentiable(call.leaves[place], partial(call.name_at, place))
-        return call
-
-    def shader_for(self, request: Request, call: "Call", further: Sequence[str]) -> Shader:
-        if request not in self._shaders:
-            make = partial(_element, request, [*call.names(), *further])
-            source = Derived(self.shader._function, (*self.parameters, *further), make)
-            settings = self.shader._settings
-            # A loop that is run again must end in the same round, so nothing may be reordered.
-            is_reversed = any(isinstance(stage, Gradients) for stage in request.stages)
-            settings = settings._replace(fastmath=settings.fastmath and not is_reversed)
-            self._shaders[request] = Shader(source, settings)
-        return self._shaders[request]
+def stored_as(dtype: np.dtype | None, reduce: str | None) -> np.dtype | None:
+    """The dtype that each element is converted to, if the call asks for one."""
+    return dtype if dtype is None or not reduce or dtype in (np.float64, np.complex128) else None
 
 
 @dataclass(frozen=True)
 class Call:
-    derivative: Derivative
+    family: Family
     arguments: tuple[object, ...]
-    leaves: tuple[Any, ...]
-    #: For each name in ``wrt``, its place, or tuples of places that are nested as its argument is.
-    chosen: tuple[Any, ...]
+    options: Options
     out: Any = None
-    shape: Any = None
-    dtype: Any = None
-    channel_axis: int | None = None
-    reduce: Any = None
-    axis: Any = None
     device: Any = None
     stream: object = None
+    #: How many members a batch has, if it is one.
+    count: int | None = None
 
-    @property
-    def places(self) -> Places:
-        return tuple(flattened(self.chosen))
+    @cached_property
+    def leaves(self) -> tuple[Any, ...]:
+        return tuple(flattened(self.arguments))
 
-    @property
+    @cached_property
     def outputs(self) -> Places:
         return tuple(i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Output))
 
@@ -109,115 +64,134 @@ class Call:
     def where(self) -> dict[str, Any]:
         return {"device": self.device, "stream": self.stream}
 
-    @property
+    @cached_property
     def extents(self) -> Shape:
-        if self.shape is None:
+        shape = self.options.shape
+        if shape is None and self.out is not None and not self.options.reduce:
+            shape = operands.without_axis(tuple(self.out.shape), self.options.channel_axis)
+        if shape is None:
             raise TypeError("this call needs to know the shader's elements: pass shape=(h, w).")
-        return checked_shape(self.shape)
+        return checked_shape(shape)
+
+    @cached_property
+    def kept(self) -> tuple[int, ...]:
+        return kept_axes(self.options, len(self.extents))
 
     @property
-    def kept(self) -> tuple[int, ...]:
-        """The axes of the elements that the result has too."""
-        axes = range(len(self.extents))
-        if self.reduce is None or self.axis is None:
-            return () if self.reduce else tuple(axes)
-        given = checks.integers("axis", self.axis)
-        reduced = np.lib.array_utils.normalize_axis_tuple(given, len(axes), "axis")
-        return tuple(axis for axis in axes if axis not in reduced)
+    def stored(self) -> np.dtype | None:
+        dtype = self.options.dtype if self.out is None else operands.dtype_of(self.out)
+        return stored_as(dtype, self.options.reduce)
 
     def names(self) -> Iterator[str]:
-        for pair in zip(self.derivative.parameters, self.arguments):
+        for pair in zip(self.family.parameters, self.arguments):
             yield from leaf_names(*pair)
 
     def name_at(self, place: int) -> str:
         return list(self.names())[place]
 
-    def conformed(self, what: str, given: Any, argument: Any, copies: bool = False) -> Any:
-        arrays = (x for x in self.leaves if operands.is_array(x) and not isinstance(x, Output))
-        return operands.conformed(what, given, argument, copies, next(arrays, None), **self.where)
+    def unreduced(self) -> "Call":
+        return replace(self, options=Options(self.extents, self.stored, None), out=None)
 
-    def run(
+    def _conformed(self, what: str, given: Any, argument: Any, copies: bool = False) -> Any:
+        arrays = (x for x in self.leaves if operands.is_array(x) and not isinstance(x, Output))
+        beside = next(arrays, 0.0)
+        return operands.conformed(what, given, argument, copies, beside, self.count, **self.where)
+
+    def _run(
         self,
-        stages: tuple[Tangents | Gradients, ...],
+        stages: Sequence[Gradients],
+        directions: Sequence[Direction],
         by_place: Mapping[int, object],
         further: dict[str, object],
-        **keywords: Any,
+        options: Options,
+        out: Any = None,
     ) -> Any:
-        """``by_place`` replaces some arguments, and ``further`` follows them."""
+        """``by_place`` replaces some arguments. ``further`` follows them, and then the tangents."""
+        for number, direction in enumerate(directions):
+            for place, given in direction.items():
+                what = f"the tangent of {self.name_at(place)}"
+                further[f"{what} ({number + 1})"] = self._conformed(what, given, self.leaves[place])
         textures = ((i, leaf) for i, leaf in enumerate(self.leaves) if isinstance(leaf, Texture))
         request = Request(
             len(self.arguments),
             tuple((place, self.leaves[place].dtype) for place in self.outputs),
             tuple((i, odd) for i, texture in textures if any(odd := operands.oddity(texture))),
-            self.stored,
-            stages,
+            None if (stored := self.stored) is None else stored.str,
+            (*stages, *(Tangents(tuple(direction)) for direction in directions)),
         )
-        shader = self.derivative.shader_for(request, self, list(further))
-        arguments = replaced(self.arguments, by_place) if by_place else self.arguments
-        return shader(*arguments, *further.values(), **self.where, **keywords)
-
-    @property
-    def stored(self) -> str | None:
-        """The name of the dtype that each element is converted to, if the call asks for one."""
-        if self.dtype is None and self.out is None:
-            return None
-        dtype = formats.as_dtype(self.dtype) if self.out is None else operands.dtype_of(self.out)
-        is_exact = dtype in (np.float64, np.complex128)
-        return dtype.name if is_exact or not self.reduce else None
-
-    def _keywords(self, *names: str) -> dict[str, Any]:
-        return {name: given for name in names if (given := getattr(self, name)) is not None}
+        shader = self.family.member(request, self.names, list(further))
+        own = replaced(self.arguments, by_place) if by_place else self.arguments
+        return launched(shader, (*own, *further.values()), options, self.count, out, **self.where)
 
     def value(self) -> Any:
         """What the shader gives, without any of its effects."""
-        return self.run((), {}, {}, **self._keywords(*_KEYWORDS[:-2]))
+        return self._run((), (), {}, {}, self.options, self.out)
 
-    def tangents(self, given: Sequence[object]) -> Any:
+    def tangents(self, directions: Sequence[Direction]) -> Any:
+        """The derivative of the results along each of the directions in turn."""
         outputs = {place: operands.shadow_of(self.leaves[place]) for place in self.outputs}
-        further = {f"tangent {i}": tangent for i, tangent in enumerate(given)}
-        shape = self.shape
-        if shape is None:
-            shape = operands.without_axis(tuple(self.out.shape), self.channel_axis)
-        keywords = self._keywords("reduce", "axis")
-        return self.run((Tangents(self.places),), outputs, further, shape=shape, **keywords)
+        options = self.options._replace(shape=self.extents, dtype=None, channel_axis=None)
+        return self._run((), directions, outputs, {}, options)
 
     def gradients(
-        self, seed: Seed | None, cotangent: object, others: Sequence[Any] = (), **options: Any
-    ) -> tuple[Any, Any]:
-        """The value, if ``options`` ask for a total, and the gradients as ``wrt`` nests them."""
-        copies = self.derivative.copies_cotangents
+        self,
+        stage: Gradients,
+        cotangent: object,
+        others: Sequence[Any] = (),
+        directions: Sequence[Direction] = (),
+    ) -> tuple[Any, Sequence[Any]]:
+        """The value if the stage asks for it, and the gradients or their derivative.
+
+        ``others`` has the cotangents of the outputs, and None where there is none.
+        """
+        copies = self.family.copies_cotangents
         passed = {
-            place: self.conformed("the cotangent", given, self.leaves[place], copies)
+            place: self._conformed("the cotangent", given, self.leaves[place], copies)
             for place, given in zip(self.outputs, others)
             if given is not None
         }
-        stage = Gradients(self.places, seed, seeded=tuple(passed), has_copies=copies, **options)
-        count = math.prod(n for axis, n in enumerate(self.extents) if axis not in self.kept)
-        is_double = self._is_double(cotangent)
+        stages = [stage._replace(seeded=tuple(passed), has_copies=copies)]
+        terms = math.prod(n for axis, n in enumerate(self.extents) if axis not in self.kept)
+        is_double = self._is_double(stage.places, cotangent)
         further = {
-            "cotangent": 0.0 if seed is None else cotangent,
-            "factor": 1 / max(count, 1) if self.reduce == "mean" else 1.0,
-            **{f"gradient {i}": operands.shadow_of(self.leaves[i], is_double) for i in self.places},
+            "cotangent": 0.0 if stage.seed is None else cotangent,
+            "factor": 1 / max(terms, 1) if self.options.reduce == "mean" else 1.0,
+            **{
+                f"gradient {i}": operands.shadow_of(self.leaves[i], is_double) for i in stage.places
+            },
         }
-        keywords = self._keywords(*_KEYWORDS[:-2]) if stage.total else {"shape": self.extents}
+        value = (self.options, self.out) if stage.total else (Options(self.extents, None, None),)
         try:
-            results = self.run((stage,), passed, further, **keywords)
+            results = self._run(stages, directions, passed, further, *value)
         except CotangentIsWrittenError:
-            self.derivative.copies_cotangents = True
-            return self.gradients(seed, cotangent, others, **options)
+            self.family.copies_cotangents = True
+            return self.gradients(stage, cotangent, others, directions)
         results = results if isinstance(results, tuple) else (results,)
-        nested = replaced(self.chosen, dict(enumerate(results[-len(self.places) :])))
-        return results[0], nested if self.derivative.is_tuple else nested[0]
+        return results[0], results[-len(stage.places) :]
 
-    def _is_double(self, cotangent: object) -> bool:
+    def _is_double(self, places: Places, cotangent: object) -> bool:
         """Whether the gradient of a Python float gets 64 bits."""
-        if not any(isinstance(self.leaves[place], float | complex) for place in self.places):
+        if not any(isinstance(self.leaves[place], float | complex) for place in places):
             return False
         arrays = [x for x in (*self.leaves, cotangent) if operands.is_array(x)]
         dtypes = [*map(operands.dtype_of, arrays), self.stored]
-        return self.derivative.shader._settings.double or any(
-            dtype in ("float64", "complex128") for dtype in dtypes if dtype
-        )
+        has_double = any(x is not None and x in (np.float64, np.complex128) for x in dtypes)
+        return has_double or self.family.shader._settings.double
 
-    def unreduced(self) -> "Call":
-        return replace(self, out=None, dtype=self.stored, reduce=None, axis=None)
+    def seed(self, cotangent: Any) -> Seed:
+        """How the cotangent of the function's own result is laid out."""
+        if not (isinstance(cotangent, operands.NUMBER) or operands.is_array(cotangent)):
+            raise TypeError(f"a cotangent is an array or a number, and got {cotangent!r:.80}.")
+        given, axes = tuple(getattr(cotangent, "shape", ())), list[int | None](self.kept)
+        wanted, channels = tuple(self.extents[axis] for axis in self.kept), None
+        channel_axis = -1 if self.options.channel_axis is None else self.options.channel_axis
+        has_channels = len(given) > len(wanted)
+        if (operands.without_axis(given, channel_axis) if has_channels else given) != wanted:
+            raise ValueError(
+                f"the cotangent has shape {given}, and the result has shape {wanted}, apart from "
+                "any channels. Give it the result's shape."
+            )
+        if has_channels:
+            axes.insert(channel_axis % len(given), None)
+            channels = given[channel_axis]
+        return Seed(tuple(axes), channels, operands.dtype_of(cotangent).kind == "c")

@@ -1,7 +1,7 @@
 """From a request and the types of a call to the element that computes a derivative."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from numbatex.derivatives.stand_ins import Reader
 from numbatex.ir.program import (
     ArrayValue,
     HandleValue,
+    Program,
 )
 from numbatex.lifting import elements, language
 from numbatex.lifting.results import Element, Result, Types, Use
@@ -41,16 +42,21 @@ def _with_dtypes(dialect: Any, types: Types, dtypes: dict[int, np.dtype]) -> Typ
     return tuple(map(changed, types))
 
 
-def _with_arrays_of(dialect: Any, settled: Iterable[Any], given: Iterable[Any]) -> Types:
-    """The settled types of the numbers, and the given types of the arrays."""
+def settled_types(dialect: Any, program: Program, given: Types) -> Types:
+    """The given types, with each of the program's numbers in the precision that it needs."""
+    symbols = tuple(program.arguments.values())[1:]
+    return tuple(elements.settled(dialect, *pair) for pair in zip(given, symbols))
 
-    def either(kind: Any, passed: Any) -> Any:
-        if not isinstance(kind, dialect.types.BaseTuple):
-            return passed if isinstance(kind, dialect.types.Array) else kind
-        items = _with_arrays_of(dialect, kind, passed)
-        return dialect.types.BaseTuple.from_types(items, getattr(kind, "instance_class", None))
 
-    return tuple(map(either, settled, given))
+def lift_for_derivatives(
+    kernels: Specialisations,
+    rank: int,
+    types: Types,
+    stored: np.dtype | None,
+    shapes: Sequence[Shape],
+) -> Element:
+    call = rank, types, stored, None, shapes, Reader()
+    return elements.lift(kernels.function, kernels.options, kernels.dialect, *call)
 
 
 def _with_dropped_writes(request: Request, primal: Element, made: Element) -> list[Use]:
@@ -73,15 +79,16 @@ def _check_result(request: Request, result: Result | None) -> None:
     stage = request.stages[0] if request.stages else None
     if not isinstance(stage, Gradients):
         return
+    is_complex = result and np.dtype(request.dtype or result.dtype).kind == "c"
     count = len(request.outputs) + (result is not None)
     if stage.has_result != (result is not None):
         raise TypeError(
             f"the shader has {count} result{'s' if count > 1 else ''}, and cotangent needs one "
             "item for each, in their order. Pass None for one that does not matter."
         )
-    if result and stage.total and result.dtype.kind == "c":
+    if result and stage.total and is_complex:
         raise TypeError("value_and_grad needs a real result. Return its real part, or use nt.vjp.")
-    if result and stage.seed and stage.seed.is_complex and result.dtype.kind != "c":
+    if result and stage.seed and stage.seed.is_complex and not is_complex:
         raise TypeError("the cotangent is complex, and the result is real. Pass its real part.")
     if result and stage.seed and not stage.total and stage.seed.channels != result.channels:
         has = "one number" if result.channels is None else f"{result.channels} channels"
@@ -96,6 +103,7 @@ def _check_result(request: Request, result: Result | None) -> None:
 def derived(
     request: Request,
     names: Sequence[str],
+    pinned: Element | None,
     kernels: Specialisations,
     rank: int,
     types: Types,
@@ -106,8 +114,7 @@ def derived(
     dialect, function = kernels.dialect, kernels.function
     own_types = _with_dtypes(dialect, types[: request.arity], dict(request.outputs))
     dtype = np.dtype(request.dtype) if request.dtype else None if request.stages else stored
-    call = rank, own_types, dtype, None, shapes, Reader()
-    primal = elements.lift(function, kernels.options, dialect, *call)
+    primal = pinned or lift_for_derivatives(kernels, rank, own_types, dtype, shapes)
     _check_result(request, primal.result)
     derivation = Derivation(kernels, request, names, types)
     with elements.readable_errors(function):
@@ -125,8 +132,9 @@ def derived(
         elif request.stages:
             result = None
         program = finishing.finished(p, program, derivation.outputs)
-    all_types = *_with_arrays_of(dialect, primal.types, types), *derivation.types
-    made = elements.element_of(program, result, all_types, primal.is_current, primal.fixed_extents)
+    all_types = *settled_types(dialect, primal.program, types), *derivation.types
+    is_current = (lambda: True) if pinned else primal.is_current
+    made = elements.element_of(program, result, all_types, is_current, primal.fixed_extents)
     return replace(
         made,
         original=primal.program,

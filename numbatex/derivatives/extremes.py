@@ -52,8 +52,9 @@ class Extreme:
         self._call, self._shaders = call, _shaders(call.kept)
         self._keywords: dict[str, Any] = {"shape": call.extents, **call.where}
         values = _own(call.unreduced().value())
-        reducing = self._keywords | {"axis": call.axis}
-        self.best = self._shaders.element(values, reduce=call.reduce, **reducing)
+        reducing: dict[str, Any] = self._keywords | {"axis": call.options.axis}
+        operation: Any = call.options.reduce
+        self.best = self._shaders.element(values, reduce=operation, **reducing)
         counts = self._shaders.ties(values, self.best, reduce="sum", **reducing)
         self._found = values, self.best, counts
         self.channels = next(iter(tuple(values.shape)[len(call.extents) :]), None)
@@ -67,7 +68,10 @@ class Extreme:
 
     def tangent(self, of_elements: Any) -> Any:
         """Any tangents of outputs follow that of the elements, and stay as they are."""
-        keywords: dict[str, Any] = self._keywords | {"reduce": "sum", "axis": self._call.axis}
+        keywords: dict[str, Any] = self._keywords | {
+            "reduce": "sum",
+            "axis": self._call.options.axis,
+        }
         found = self._shaders.shared_tangent(*self._found, _own(of_elements), **keywords)
         return (found, *of_elements[1:]) if isinstance(of_elements, tuple) else found
 

@@ -17,7 +17,7 @@ from numbatex.derivatives.steps import (
     with_blocks,
     with_steps,
 )
-from numbatex.ir.program import Program, Step, Value, all_steps, leaves, rewritten
+from numbatex.ir.program import U32, Program, Step, Value, all_steps, leaves, rewritten
 from numbatex.lifting import arrays, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import rows
@@ -37,6 +37,9 @@ def _lowered(p: Builder, program: Program, outputs: set[Value]) -> list[Step]:
 
     def add(step: Step) -> None:
         (view, term), roots = step.inputs, memory.roots(step.inputs[0])
+        if roots & memory.locals.keys() and roots & outputs:  # Only this step serves both.
+            p.emit("array_atomic_add", [view, p.constant(1, U32), term], [], ())
+            return
         cell, is_owned = memory.array(view), accesses.is_owned(view, step.place, False)
         if roots <= memory.locals.keys() or (is_owned and all(map(starts_at_zero, roots))):
             before = 0 if roots <= outputs else arrays.load(p, cell)

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from numbatex.derivatives.members import Batched, launched
 from numbatex.derivatives.request import LONGEST_KNOWN_SIDE, Oddity, slope_dtype
 from numbatex.handle import Handle
 from numbatex.host.texture import Texture
 from numbatex.runtime import adapters, interop
 from numbatex.shaders.new_arrays import Output
+from numbatex.shaders.outputs import Options
 from numbatex.shaders.shader import shader
 from numbatex.spec.geometry import Shape
 
@@ -21,6 +23,7 @@ def is_array(given: object) -> bool:
 
 
 def dtype_of(given: Any) -> np.dtype:
+    given = given.array if isinstance(given, Batched) else given
     if isinstance(given, NUMBER):
         return np.asarray(given).dtype
     if isinstance(given, Handle | Output):
@@ -28,6 +31,20 @@ def dtype_of(given: Any) -> np.dtype:
     if interop.holds_bfloat16(given):
         return np.dtype(np.float16)
     return adapters.of(given).numpy_dtype(given.dtype)
+
+
+def seen_dtype(given: Any) -> np.dtype:
+    """That of an array's elements, as a shader reads them."""
+    return np.dtype(np.float32) if interop.holds_bfloat16(given) else dtype_of(given)
+
+
+def shape_of(given: Any) -> Shape:
+    """That of an argument's derivatives."""
+    return (
+        given._layout.host_shape
+        if isinstance(given, Texture)
+        else tuple(getattr(given, "shape", ()))
+    )
 
 
 def require_differentiable(given: Any, name: Callable[[], str]) -> None:
@@ -52,11 +69,8 @@ def oddity(texture: Texture) -> Oddity:
 
 def shadow_of(given: Any, is_double: bool = False) -> Output:
     """Stands for the array that holds the gradient, or the tangent, of an argument."""
-    if isinstance(given, Texture):
-        channels = (given.channels,) if given.channels > 1 else ()
-        return Output((*given.shape, *channels), slope_dtype(given.dtype))
-    if hasattr(given, "dtype") and not isinstance(given, float | complex):
-        return Output(tuple(given.shape), slope_dtype(dtype_of(given)))
+    if not isinstance(given, float | complex):
+        return Output(shape_of(given), slope_dtype(dtype_of(given)))
     single = np.complex64 if isinstance(given, complex) else np.float32
     return Output((), np.result_type(single, np.float64 if is_double else np.float32))
 
@@ -73,7 +87,9 @@ def _fill(at: Shape, number: Any, target: Any, beside: Any) -> None:
     target[()] = number
 
 
-def conformed(what: str, given: Any, argument: Any, copies: bool, beside: Any, **where: Any) -> Any:
+def conformed(
+    what: str, given: Any, argument: Any, copies: bool, beside: Any, count: int | None, **where: Any
+) -> Any:
     """A tangent or a cotangent for the argument, in the dtype of its derivatives.
 
     ``beside`` is any array of the call, and ``where`` has its device and its stream.
@@ -88,10 +104,11 @@ def conformed(what: str, given: Any, argument: Any, copies: bool, beside: Any, *
     if not hasattr(argument, "shape") or isinstance(argument, np.generic):
         return (complex if wanted.dtype.kind == "c" else float)(given) if is_number else given
     if is_number:
-        return _fill(given, wanted, beside, shape=1, **where)
+        return launched(_fill, (given, wanted, beside), Options((1,), None, None), None, **where)
     if dtype == wanted.dtype and not copies:
         return given
-    return _copy(given, wanted, shape=wanted.shape[:4] or 1, **where)
+    options = Options(wanted.shape[:4] or (1,), None, None)
+    return launched(_copy, (given, wanted), options, count, **where)
 
 
 def without_axis(shape: Shape, channel_axis: int | None) -> Shape:

@@ -110,18 +110,27 @@ def normalised(program: Program) -> Program:
     return Program(program.name, arguments, hoisted(steps), result, is_lifted=True)
 
 
+def _may_have_state(call: Step, memory: Memory) -> bool:
+    """On the CPU, Numba's own generators need no argument, but their state shows in the code."""
+    if any(memory.ndim(value) is not None for value in call.inputs):
+        return True
+    return any(
+        "random_state" in text for text in call.options[0].value.compiled.inspect_llvm().values()
+    )
+
+
 def _first_effect(steps: Sequence[Step], memory: Memory, outputs: set[Value]) -> Refusal | None:
     for step in all_steps(steps):
         read, written = (
             {root for view in memory.touched(step, writing) for root in memory.roots(view)}
             for writing in (False, True)
         )
-        if step.opcode == "opaque" and any(memory.ndim(v) is not None for v in step.inputs):
+        if step.opcode == "opaque" and _may_have_state(step, memory):
             return refuse(
                 step,
-                f"the result depends on {step.options[0].text}, which takes an array and which "
-                f"numbatex cannot see into. {_AGAIN} it might then give other numbers. For random "
-                "numbers, use nt.uniform.",
+                f"the result depends on {step.options[0].text}, which numbatex cannot see into, "
+                f"and which takes an array or draws random numbers. {_AGAIN} it might then give "
+                "other numbers. For random numbers, use nt.uniform.",
             )
         if step.opcode in ("atomic", "swap") and step.outputs[0] in _inputs(steps):
             return refuse(

@@ -1,7 +1,7 @@
 """Summing in a register what a loop adds to an element's own place, such as a ray's gradient."""
 
 from numbatex.derivatives.memory import VIEWS, Memory
-from numbatex.derivatives.steps import assign, plain, recall, steps_in_loops, with_steps
+from numbatex.derivatives.steps import add_to_total, assign, recall, steps_in_loops, with_steps
 from numbatex.ir.program import BOOL, Block, Program, Step, Value, all_steps, leaves, rewritten
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.passes.accesses import Accesses
@@ -32,13 +32,14 @@ def with_sums_in_registers(p: Builder, program: Program, outputs: set[Value]) ->
         )
         if not is_fixed or not accesses.is_owned(cell, step.place, False):
             return [step]
-        total, was_reached = Value(p, term.dtype), Value(p, BOOL)
+        total, excess, was_reached = (Value(p, dtype) for dtype in (term.dtype, term.dtype, BOOL))
         made, adding, p.place = list[Step](), list[Step](), step.place
         with p.inside(first):
             assign(p, total, 0.0)
+            assign(p, excess, 0.0)
             assign(p, was_reached, False)
         with p.inside(made):
-            assign(p, total, plain(p, "add", recall(p, total), term))
+            add_to_total(p, total, excess, term)
             assign(p, was_reached, True)
         with p.inside(adding):
             p.emit("add_into", [cell, recall(p, total)], [], *step.options)

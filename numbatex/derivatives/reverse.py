@@ -11,9 +11,9 @@ from functools import partial
 from numbatex.derivatives import checkpoints
 from numbatex.derivatives.modes import Mode
 from numbatex.derivatives.request import slope_dtype
-from numbatex.derivatives.steps import assign, cast, exits, recall, with_blocks
+from numbatex.derivatives.steps import add_to_total, assign, cast, exits, recall, with_blocks
 from numbatex.derivatives.terms import InMemory, Linear, Port, Variable
-from numbatex.ir.program import BOOL, Block, Step, Value, all_steps
+from numbatex.ir.program import BOOL, F32, Block, Step, Value, all_steps
 
 #: Records the reverse of some steps.
 Undo = Callable[[], None]
@@ -35,10 +35,12 @@ class Reverse(Mode):
         p, self._overwritten = self.p, overwritten | set(self.memory.locals)
         #: The cotangents that the block which is being recorded has added up so far.
         self._pending: dict[Value, Value] = {}
-        #: Those that pass from one block to another.
+        #: Those that pass from one block to another. A long sum has one for its rounding too.
         self._variables: dict[Value, Value] = {}
         #: The variables and local arrays that serve the derivative, and are no part of any state.
         self._own = set(self.shadows.locals)
+        #: What the innermost loop that is being undone sets. Any other cotangent is a long sum.
+        self._in_round: set[Value] | None = None
         self._order = [step for step in all_steps(self.steps) if not step.blocks]
         start = len(p.steps)
         undo = self._block(self.steps)
@@ -61,6 +63,10 @@ class Reverse(Mode):
 
     def _add_to_variable(self, value: Value, change: Value) -> None:
         variable = self._variable(value)
+        if self._in_round is not None and value not in self._in_round and variable.dtype == F32:
+            excess = self._variable(variable)
+            add_to_total(self.p, variable, excess, cast(self.p, change, F32))
+            return
         total = self.sum(recall(self.p, variable), change)
         assign(self.p, variable, cast(self.p, total, variable.dtype))
 
@@ -79,6 +85,8 @@ class Reverse(Mode):
         if value in self._variables:
             total = self.sum(total, recall(self.p, self._variables[value]))
             assign(self.p, self._variables[value], _NOTHING)
+            if self._variables[value] in self._variables:
+                assign(self.p, self._variables[self._variables[value]], _NOTHING)
         return total
 
     def _cotangent(self, port: Port) -> Value | None:
@@ -112,10 +120,14 @@ class Reverse(Mode):
                 self._add_to_variable(value, total)
         self._pending = outer
 
-    def _recorded(self, undo: Undo, within: Sequence[Step]) -> list[Step]:
+    def _flush(self, within: Sequence[Step]) -> None:
+        """Those steps will be undone in a block of their own."""
         made = (value for step in all_steps(within) for value in step.outputs)
         for value in [value for value in made if value in self._pending]:
             self._add_to_variable(value, self._pending.pop(value))
+
+    def _recorded(self, undo: Undo, within: Sequence[Step]) -> list[Step]:
+        self._flush(within)
         with self._nested() as steps:
             undo()
         return steps
@@ -178,7 +190,10 @@ class Reverse(Mode):
         p.emit("branch", [cast(p, True, BOOL)], [], first_run, Block([]))
 
         def undo_loop() -> None:
-            back = self._recorded(undo, [loop])
+            outer = self._in_round
+            self._flush([loop])
+            self._in_round = {value for step in all_steps([loop]) for value in step.outputs}
+            back, self._in_round = self._recorded(undo, ()), outer
             last = [step for step in all_steps([loop]) if not step.blocks][-1:]
             later = self._order[self._order.index(last[0]) + 1 :]
             (bare,) = self.without_outputs([loop])

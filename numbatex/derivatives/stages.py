@@ -70,7 +70,11 @@ class Derivation:
         self.p = Builder(program.name, self._options, References(), calls.call)
         self.outputs = {self._at(place).value for place, _ in self._request.outputs}
         self._oddities = {self._at(place).value: odd for place, odd in self._request.oddities}
-        self.program = preparing.without_effects(self.program, self.outputs)
+        first, wanted = next(iter(self._request.stages), None), self.outputs
+        if isinstance(first, Gradients):  # A result with no cotangent is one more effect.
+            wanted = {self._at(place).value for place in first.seeded}
+            self.program.result = self.program.result if first.seed else None
+        self.program = preparing.without_effects(self.program, wanted)
 
     def _at(self, place: int) -> Any:
         return list(flattened(tuple(self.program.arguments.values())[1:]))[place]
@@ -148,8 +152,9 @@ class Derivation:
             if is_store and not accesses.is_owned(step.inputs[0], step.place, False):
                 raise refuse(
                     step,
-                    "several elements may store to this place of an nt.Output, and which of them "
-                    "wins has no derivative. Index it by all of `at`, or add into it with +=.",
+                    "numbatex cannot prove that no two elements store to this place of an "
+                    "nt.Output, and which one wins would have no derivative. Add into it with +=, "
+                    "or index every store to it by the same items of `at`.",
                 )
 
     def forward(self, stage: Tangents) -> None:

@@ -36,6 +36,7 @@ _STAND_INS: dict[object, Callable[..., Any]] = {
     powers.by_bits: _whole_power,
     floats.modulo: lambda a, b: a - b * floats.floor_divide(a, b),
     floats.round_float: lambda x, digits, ten: 0.0,
+    floats.sign: lambda x: 0,
     floats.modf: lambda x: (x, 0.0),
     complex_numbers.FUNCTIONS["exp"]: lambda z: cmath.rect(math.exp(z.real), z.imag),
     complex_numbers.FUNCTIONS["sqrt"]: lambda z: cmath.rect(math.sqrt(abs(z)), cmath.phase(z) / 2),
@@ -60,7 +61,11 @@ def _stopped(p: Builder, thing: Thing) -> Thing:
             return value
         if value.dtype.kind == "f":  # A weak float's precision passes only through arithmetic.
             return numbers.alike(p, "like", [value, 0], numbers.type_of(value))
-        return p.record("stop", [value], type(value)(p, value.dtype))
+        stopped = p.record("stop", [value], type(value)(p, value.dtype))
+        for known in (p.shapes, p.lengths, p.roots):
+            if value in known:
+                known[stopped] = known[value]  # type: ignore[assignment]
+        return stopped
 
     return merging.mapped(thing, stop)
 

@@ -4,6 +4,7 @@ Until ``finishing`` repairs it, a program may use a value wherever its step has 
 if another path could skip that step.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -46,6 +47,16 @@ def assign(p: Builder, variable: Value, number: Number, ndim: int | None = None)
 
 def recall(p: Builder, variable: Value, ndim: int | None = None) -> Value:
     return p.record("recall", [variable], Value(p, variable.dtype), ndim)
+
+
+def add_to_total(p: Builder, total: Value, excess: Value, term: Value) -> None:
+    """Kahan's sum, in two variables, so that a loop of any length keeps float32's digits."""
+    before, corrected = recall(p, total), plain(p, "sub", term, recall(p, excess))
+    after = plain(p, "add", before, corrected)
+    error = plain(p, "sub", plain(p, "sub", after, before), corrected)
+    is_finite = numbers.compare(p, "lt", plain(p, "abs", error), math.inf)
+    assign(p, total, after)
+    assign(p, excess, numbers.choose(p, is_finite, error, 0.0))
 
 
 def name_of(step: Step) -> str:

@@ -100,7 +100,9 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
 
     def _show(self, level: AnyLevel) -> "CudaArray":
         self._hold(level)
-        self._layout = level.layout
+        self._layout, histories = level.layout, level.storage.histories
+        # A lower level may have been generated from level 0.
+        self._histories = (histories[level.first], histories[0]) if level.first else (*histories,)
         return self
 
     @property
@@ -143,6 +145,8 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
             )
         if self.levels > 1:
             level.context.generate_mipmaps(level.storage, srgb, queue)
+            for history in level.storage.histories[1:]:
+                history.note_write()
 
     def copy_from(
         self,
@@ -183,11 +187,27 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         self, writes: bool, given: object, channel_axis: object, origin: object, stream: object
     ) -> None:
         level, queue = self._resource, streams.resolve(stream, [given])
+        adapters.of(given).refuse_transformed(given)
         other, start = self._other_side(given, channel_axis, origin, queue, not writes)
+        if writes:
+            self._note_copy(given, channel_axis, tuple(other.shape[:-1]) == self.shape)
+        elif isinstance(given, CudaArray):
+            given._note_copy(self, None, given.shape == self.shape)
         if isinstance(other, Level) and other.context is not level.context:
             _copy_across(level, writes, start, other, queue)
         else:
             level.context.transfer(level, writes, start, other, queue)
+
+    def _note_copy(self, source: Any, channel_axis: object, is_whole: bool) -> None:
+        if not isinstance(source, CudaArray):
+            origin = adapters.of(source).origin(source, channel_axis, self._layout, is_whole)
+        elif (origin := source._histories[0].origin) is not None:
+            is_whole = is_whole and source._histories[0].is_as_copied
+            origin = adapters.of(origin).origin(origin, None, self._layout, is_whole)
+        if is_whole:
+            self._histories[0].note_copy(origin)
+        else:
+            self._histories[0].note_write()
 
     def _other_side(
         self, other: object, channel_axis: object, origin: object, stream: Stream, writable: bool
@@ -328,13 +348,16 @@ class Upload:
         if dtype is None and interop.holds_bfloat16(data):
             formats.refuse_bfloat16()
         self.stream, self._library = streams.resolve(stream, [data]), adapters.of(data)
+        self._library.refuse_transformed(data)
         source = self.source = channels_last(interop.as_view(data, self.stream), channel_axis)
         self.layout = _layout_for((source.shape, source.dtype), dtype, layered, cubemap, levels)
+        self._origin = self._library.origin(data, channel_axis, self.layout, True)
 
     def run(self, context: AnyContext, srgb: bool = False) -> CudaArray:
         source = as_parts(self.source)
         array = array_of(context.filled(self.layout, source, srgb, self.stream))
         array._library = self._library
+        array._histories[0].note_copy(self._origin)
         return array
 
 

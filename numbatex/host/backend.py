@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from numbatex.handle import Place, reduce
+from numbatex.host.history import History
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, byte_bounds
 from numbatex.spec.geometry import Shape
@@ -36,6 +37,10 @@ class Storage(Memory, ABC):
 
     #: Whether it has the driver's flag for surfaces.
     takes_surfaces = True
+
+    @cached_property
+    def histories(self) -> list[History]:
+        return [History() for _ in range(self.layout.levels)]
 
     @abstractmethod
     def driver_handle(self, level: int | None) -> int: ...

@@ -7,6 +7,7 @@ from numbatex.handle import CPU, Device
 from numbatex.host.array import Integers
 from numbatex.host.backend import AnyContext, LinearMemory
 from numbatex.host.contexts import OnDevice
+from numbatex.runtime import adapters
 from numbatex.runtime.views import DeviceView, as_parts, channels_last, is_packed
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import GEOMETRIES, LINEAR, Geometry, Shape, require_texels
@@ -64,6 +65,7 @@ def _checked_form(form: tuple[Any, ...], channel_axis: object) -> tuple[Layout, 
 def linear_memory(
     context: AnyContext, caller: str, geometry: Geometry, array: Any, channel_axis: object
 ) -> LinearMemory:
+    adapters.of(array).refuse_transformed(array)
     found, limits = context.linear_view(array), context.limits
     if found is None:
         on_cpu = context.device == CPU

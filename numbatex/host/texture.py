@@ -193,7 +193,10 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         kind = kind if texture.may_gather else kind._replace(may_gather=False)
         self = cls._from_resource(texture, kind)
         self._layout, self._array, self._sampler = memory.layout, array, sampler
-        self._library = array._library if isinstance(array, CudaArray) else adapters.of(array)
+        if isinstance(array, CudaArray):
+            self._library, self._histories = array._library, array._histories
+        else:
+            self._library, self._in_place = adapters.of(array), (array,)
         return self
 
     def _option(self, name: str) -> Any:
@@ -270,6 +273,8 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
             surf[y, x] = surf[y, x] * 2  # Outside, this reads zero and writes nothing.
     """
 
+    _notes_writes = True
+
     @checks.suggesting_keywords
     def __new__(
         cls,
@@ -305,10 +310,28 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
         kind = description.of_surface(layout.geometry, layout.user_dtype, layout.user_channels)
         self = cls._from_resource(level.context.surface(level), kind)
         self._layout, self._array, self._library = layout, array, array._library
+        self._histories = array._histories
         return self
+
+    @property
+    def _held(self) -> SurfaceObject | None:
+        """Whatever takes the resource may write through it."""
+        if self._notes_writes and self._histories:
+            self._histories[0].note_write()
+        return self._open
+
+    @_held.setter
+    def _held(self, resource: SurfaceObject | None) -> None:
+        self._open = resource
+
+    @property
+    def closed(self) -> bool:
+        """Whether :meth:`close` has been called."""
+        return self._open is None
 
     @property
     def array(self) -> CudaArray:
         """The :class:`CudaArray` under this surface."""
-        _ = self._resource
+        if self.closed:
+            _ = self._resource
         return self._array

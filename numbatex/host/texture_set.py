@@ -85,6 +85,8 @@ class TextureSet(Handle[Table]):
         may_gather = all(resource.may_gather for resource in resources)
         self = cls._from_resource(table, kind._replace(role="texture set", may_gather=may_gather))
         self._count, self._library = len(members), members[0]._library
+        self._histories = tuple(history for member in members for history in member._histories)
+        self._in_place = tuple(array for member in members for array in member._in_place)
         return self
 
     def __len__(self) -> int:

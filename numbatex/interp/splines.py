@@ -12,6 +12,7 @@ from numbatex.runtime import interop, streams, views
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import View
 from numbatex.sampling.precision import working_precision
+from numbatex.shaders.frameworks import refuse_tracked
 from numbatex.spec.geometry import Shape
 from numbatex.spec.sampler import Address, Color
 
@@ -91,6 +92,7 @@ def prefilter(
     """
     from numbatex.interp.plans import plan_for  # Most programs never need what this imports.
 
+    refuse_tracked("prefilter", (data, out if not isinstance(out, CudaArray) else None))
     for array in (data, out):
         if isinstance(array, CudaArray):
             require_agreement(device, array.device, "a CudaArray")
@@ -120,4 +122,6 @@ def prefilter(
             from numbatex.interp import on_gpu
 
             on_gpu.run(cast("GpuContext", context).gpu, source, target, shape, plan, queue)
+    if isinstance(out, CudaArray):
+        out._histories[0].note_copy(None)
     return out

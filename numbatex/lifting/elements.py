@@ -95,11 +95,11 @@ def _argument(
     )
 
 
-def _settled(dialect: Dialect, kind: Any, symbol: Thing) -> Any:
+def settled(dialect: Dialect, kind: Any, symbol: Thing) -> Any:
     if isinstance(symbol, ComplexValue):
         return dialect.scalar_type(symbol.dtype)
     if isinstance(symbol, tuple):
-        items = [_settled(dialect, *pair) for pair in zip(kind, symbol)]
+        items = [settled(dialect, *pair) for pair in zip(kind, symbol)]
         return dialect.types.BaseTuple.from_types(items, getattr(kind, "instance_class", None))
     return dialect.scalar_type(symbol.dtype) if isinstance(symbol, Value) else kind
 
@@ -170,8 +170,8 @@ def lift(
             is_lossy = stored is None or (result.dtype.kind == "c" and stored.kind != "c")
             p.result = _converted(p, returned, result.dtype if is_lossy else stored)  # type: ignore[arg-type]
         _finish(p)
-    settled = tuple(_settled(dialect, *pair) for pair in zip(types, arguments))
-    return element_of(p, result, settled, references.test(), tuple(p.fixed_extents.items()))
+    kinds = tuple(settled(dialect, *pair) for pair in zip(types, arguments))
+    return element_of(p, result, kinds, references.test(), tuple(p.fixed_extents.items()))
 
 
 def element_of(

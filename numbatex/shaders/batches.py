@@ -42,11 +42,8 @@ def types_of_one(dialect: Dialect, batch: Batch, types: Types) -> Types:
     return _changed(dialect, types, sliced)
 
 
-def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Element:
-    """``one`` is the element of one call, and ``types`` are those of the whole batch."""
-    from numbatex.lifting.elements import element_of
-
-    inner, kinds, places = one.program, list(dialect.leaf_types(types)), itertools.count()
+def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[Any]) -> Program:
+    places = itertools.count()
     p = Program(inner.name, result=inner.result, is_lifted=True)
     index = Value(p, I64)
 
@@ -69,8 +66,18 @@ def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Eleme
     (name, at), *rest = inner.arguments.items()
     p.arguments = {name: (index, *leaves(at))} | {key: whole(symbol) for key, symbol in rest}
     p.steps += inner.steps
+    return p
+
+
+def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Element:
+    """``one`` is the element of one call, and ``types`` are those of the whole batch."""
+    from numbatex.lifting.elements import element_of
+
+    kinds = list(dialect.leaf_types(types))
+    program = _for_batch(dialect, one.program, batch, kinds)
+    original = one.original and _for_batch(dialect, one.original, batch, kinds)
     settled = _changed(dialect, one.types, lambda i, kind: kinds[i] if i in batch.places else kind)
-    return element_of(p, one.result, settled, one.is_current, ())
+    return replace(element_of(program, one.result, settled, one.is_current, ()), original=original)
 
 
 def require_fit(batch: Batch, count: int, shapes: Mapping[int, Sequence[int]]) -> None:

@@ -10,6 +10,7 @@ from numbatex.handle import Closable
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import BY_TYPE, Adapter
 from numbatex.runtime.adapters.base import Array
+from numbatex.shaders.frameworks import for_torch, is_being_compiled
 from numbatex.shaders.outputs import NewArray, Options, flattened, require_readable
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape
@@ -25,11 +26,25 @@ class Output:
     __slots__ = ("dtype", "shape")
 
     def __init__(self, shape: Integers, dtype: Any = np.float32) -> None:
+        if is_being_compiled():  # The call that takes it makes the checks.
+            self.shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+            self.dtype = for_torch().constant_dtype(dtype)
+            return
         self.shape, self.dtype = checks.integers("shape", shape), formats.as_dtype(dtype)
         if min(self.shape, default=0) < 0:
             raise ValueError(f"shape={shape!r} has a negative extent: pass 0 or more for each.")
         formats.require_numbers(self.dtype)
         require_readable(self.dtype)
+
+    @classmethod
+    def unchecked(cls, shape: Shape, dtype: np.dtype) -> "Output":
+        """Its extents may be a compiler's symbols.
+
+        :meta private:
+        """
+        made = object.__new__(cls)
+        made.shape, made.dtype = shape, dtype
+        return made
 
     def __repr__(self) -> str:
         return f"Output({self.shape}, dtype={self.dtype})"

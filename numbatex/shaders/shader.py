@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import itertools
 import warnings
+import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, Literal, overload
@@ -13,7 +15,8 @@ from numbatex.handle import CPU, SIMULATED, Closable, Device
 from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
-from numbatex.shaders import placement
+from numbatex.runtime.plans import Cache
+from numbatex.shaders import frameworks, placement
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.new_arrays import library_of
 from numbatex.shaders.outputs import Options, checked_operation, flattened
@@ -23,6 +26,19 @@ from numbatex.spec import checks
 from numbatex.spec.formats import as_dtype
 
 _NO_OPTIONS = Options(None, None, None)
+#: A compiled graph can hold a name, but no object.
+BY_NAME = weakref.WeakValueDictionary[str, "Shader"]()
+_numbers = itertools.count()
+
+
+def checked_options(shape: Any, dtype: Any, channel_axis: Any, reduce: Any, axis: Any) -> Options:
+    return Options(
+        None if shape is None else checks.integers("shape", shape),
+        None if dtype is None else as_dtype(dtype),
+        None if channel_axis is None else checks.integer("channel_axis", channel_axis),
+        None if reduce is axis is None else checked_operation(reduce, axis),
+        None if axis is None else checks.integers("axis", axis),
+    )
 
 
 def _staged(*call: Any, uploads: bool) -> Any:
@@ -39,6 +55,10 @@ class Shader:
         functools.update_wrapper(self, self._function, updated=())
         self._runners: dict[str, Any] = {}
         self._count = len(parameters_of(source))
+        #: What ``derivatives.forms`` has kept for the calls that a framework has seen.
+        self._forms = Cache[Any]()
+        self._name = f"{self._function.__name__} {next(_numbers)}"
+        BY_NAME[self._name] = self
 
     def _new_runner(self, place: str) -> Any:
         runner: Any
@@ -72,15 +92,15 @@ class Shader:
         """Run the function once for each element of ``out``, or of a new array of ``shape``."""
         if others or len(arguments) != self._count:
             arguments = self._completed(arguments, others)
+        if frameworks.is_being_compiled():
+            keywords = {"shape": shape, "dtype": dtype, "channel_axis": channel_axis}
+            keywords |= {"reduce": reduce, "axis": axis, "device": device, "stream": stream}
+            return frameworks.for_torch().compiled_call(self, arguments, out=out, **keywords)
         options = _NO_OPTIONS
         if not (shape is dtype is channel_axis is reduce is axis is None):
-            options = Options(
-                None if shape is None else checks.integers("shape", shape),
-                None if dtype is None else as_dtype(dtype),
-                None if channel_axis is None else checks.integer("channel_axis", channel_axis),
-                None if reduce is axis is None else checked_operation(reduce, axis),
-                None if axis is None else checks.integers("axis", axis),
-            )
+            options = checked_options(shape, dtype, channel_axis, reduce, axis)
+        if frameworks.is_watched(arguments, out):
+            return frameworks.for_torch().call(self, arguments, out, options, device, stream)
         return self.run(arguments, out, options, device, stream)
 
     def run(

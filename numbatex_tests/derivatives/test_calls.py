@@ -147,6 +147,19 @@ def test_a_jvp_takes_out_and_any_real_tangent(device):
     np.testing.assert_array_equal(fetched((value, change)), [2 * A, 2 + A])
 
 
+def test_out_may_be_an_argument(device):
+    square, a = nt.shader(lambda at, a: a[at] ** 2), moved(A[0].copy())
+    changes = nt.jvp(square, "a")(a, tangent=moved(A[1]), out=a)
+    assert [x.tolist() for x in fetched(changes)] == [[1, 25, 25], [4, 20, 70]]
+
+
+def test_a_stopped_view_is_still_a_vector(device):
+    def function(at, a):
+        return (nt.stop_gradient(a[at]) * nt.stop_gradient(a)[1]) @ a[at]
+
+    assert gradient(function, "a", A).tolist() == [[2, 10, 35], [0, 0, 0]]
+
+
 def test_a_changed_global_changes_the_derivative(device):
     gain = 2.0
     back = nt.vjp(nt.shader(lambda at, a: a[at] * gain), "a")

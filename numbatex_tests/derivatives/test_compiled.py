@@ -28,7 +28,7 @@ def compiled(function, stage, arguments, shapes, cc=(9, 0)):
     """The last of the arguments are the derivative's own."""
     names = tuple(map(str, range(len(arguments))))
     request = Request(function.__code__.co_argcount - 1, (), (), None, (stage,))
-    source = Derived(function, names, partial(elements.derived, request, names))
+    source = Derived(function, names, partial(elements.derived, request, names, None))
     return Compiled(
         source, Settings(False, None, False, False), arguments, (64,), cc, shapes=shapes
     )

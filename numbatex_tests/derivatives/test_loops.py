@@ -93,6 +93,18 @@ def test_a_product_of_a_million(device):
     np.testing.assert_allclose(found, -np.prod(1 - a) / (1 - a), 1e-10)
 
 
+@pytest.mark.compiler
+def test_a_gradient_that_every_round_adds_to_keeps_its_digits(device):
+    def function(at, own, shared, count):
+        total = np.float64(0)
+        for _ in range(count):
+            total += np.float32(0.1) * own[at] + np.float32(0.1) * shared
+        return np.float32(total)
+
+    found = gradient(function, ("own", "shared"), A[:1], 1.0, 3 * 10**7)
+    np.testing.assert_allclose([x.item() for x in found], 3e6, 1e-6)
+
+
 def until_dark(at, a, b):
     light, colour, i = 1.0, 0.0, at[0]
     while light > 0.05:
@@ -238,7 +250,15 @@ def at_its_own_index(at, a, b):
     return b
 
 
+def with_a_local_array_or_an_argument(at, a, b):
+    scratch = cuda.local.array(8, np.float64)
+    scratch[0] = a[1] * b
+    chosen = scratch if at[0] % 2 else a
+    return chosen[0] ** 2
+
+
 FUNCTIONS = [
+    with_a_local_array_or_an_argument,
     at_its_own_index,
     until_dark,
     nested_with_return,

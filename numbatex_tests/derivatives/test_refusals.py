@@ -24,8 +24,14 @@ def draw(state):
     return state[0]
 
 
+@numba.njit(locals={"x": numba.float32})
+def noise():
+    x = np.random.random()
+    return x
+
+
 def gradient(body, wrt="a", **others):
-    function = function_from(body, ", ".join(["a", *others]), hidden=hidden, draw=draw)
+    function = function_from(body, ", ".join(["a", *others]), hidden=hidden, draw=draw, noise=noise)
     outputs = sum(isinstance(given, nt.Output) for given in others.values())
     back = nt.vjp(nt.shader(function), wrt)
     return back(A, *others.values(), cotangent=(A,) * (outputs + 1), shape=3)
@@ -38,11 +44,12 @@ def texture(shape, **options):
 MIPMAPPED = {"filter": "linear", "normalized_coords": True, "levels": 2}
 REFUSED = [
     ("hidden(a[at])", {}, "hidden, which numbatex cannot see into"),
+    ("a[at] * noise()", {}, "use nt.uniform"),
     ("a[at] * draw(s)", {"s": A.copy()}, "use nt.uniform"),
     ("a[at] * cuda.atomic.add(s, 0, 1)", {"s": A.copy()}, "what an atomic operation gives"),
     ("s[at] = 1\n return a[at] if s[at] else 0", {"s": A.copy()}, "memory that the shader writes"),
     ("(a[at].view(np.int32) + 1 >> 1) * 1.0", {}, "a number's bits"),
-    ("o[0] = a[at]\n return 0.0", {"o": nt.Output(3)}, "several elements may store"),
+    ("o[0] = a[at]\n return 0.0", {"o": nt.Output(3)}, "no two elements store"),
     ("o[at] *= a[at]\n return 0.0", {"o": nt.Output(3)}, "memory that the shader writes"),
     ("s[at] = a[at]\n return s[at]", {"s": A.copy()}, "memory that the shader writes"),
     (
@@ -75,7 +82,8 @@ def test_nothing_is_refused_that_the_gradient_does_not_need():
 
 @pytest.mark.compiler
 @pytest.mark.parametrize(
-    "body", ["nt.tex1D(t, a[at])", "int(a[at]) * 1.0", "1.0 if a[at] > 2 else 0.0"]
+    "body",
+    ["nt.tex1D(t, a[at])", "int(a[at]) * 1.0", "np.sign(a[at])", "1.0 if a[at] > 2 else 0.0"],
 )
 def test_a_gradient_that_is_truly_zero_warns_of_its_line(body):
     with pytest.warns(UserWarning, match="derivative by a is zero") as caught:
@@ -88,6 +96,24 @@ def test_a_gradient_that_is_truly_zero_warns_of_its_line(body):
 @pytest.mark.parametrize("body", ["nt.stop_gradient(a[at]) + len(a)", "a[at] + int(a[at])"])
 def test_no_warning_where_a_zero_is_meant_or_there_is_a_slope(body):
     assert gradient(body).tolist() == ([0, 0, 0] if "stop" in body else [1, 2, 3])
+
+
+def test_a_result_that_is_stored_as_integers_warns():
+    with pytest.warns(UserWarning, match="derivative by a is zero"):
+        nt.vjp(plain, "a")(A, 2, cotangent=A, dtype=np.uint8)
+
+
+def test_an_output_with_no_cotangent_is_never_refused():
+    function = function_from("cuda.atomic.max(o, 0, a[at])\n return a[at]", "a, o")
+    found = nt.vjp(nt.shader(function), "a")(A, nt.Output(1), cotangent=(A, None))
+    assert found.tolist() == [1, 2, 3]
+
+
+def test_a_cotangent_whose_channels_are_taken_for_an_axis_says_so():
+    with pytest.raises(TypeError, match="pass shape= or channel_axis="):
+        nt.vjp(nt.shader(function_from("(i,) = at\n return a[i], 1", "a")), "a")(
+            A, cotangent=A[:, None]
+        )
 
 
 def test_checks_still_raise():
@@ -123,6 +149,11 @@ def plain(at, a, n):
         (lambda: nt.vjp(plain, "a")(A, 2, cotangent=1.0), TypeError, "pass shape="),
         (lambda: nt.vjp(plain, "a")(A, 2, cotangent=1.0, shape=3, reduce="add"), ValueError, "add"),
         (lambda: nt.vjp(plain, "a")(A, 2, cotangent=A, axis=0), TypeError, "reduce"),
+        (
+            lambda: nt.jvp(plain, "a")(A, 2, tangent=A, out=A[None], channel_axis=0),
+            ValueError,
+            "last",
+        ),
         (lambda: nt.jvp(plain, "a")(A, 2, tangent=A[:2], shape=3), ValueError, r"shape \(3,\)"),
         (lambda: nt.jvp(plain, "a")(A, 2, tangent=A * 1j, shape=3), TypeError, "is complex"),
         (lambda: nt.jvp(plain, ("a",))(A, 2, tangent=A, shape=3), TypeError, "a tuple of 1"),

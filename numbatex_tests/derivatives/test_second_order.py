@@ -8,7 +8,10 @@ import pytest
 from numba import cuda
 
 import numbatex as nt
+from numbatex.derivatives.calls import Call
+from numbatex.derivatives.family import Family
 from numbatex.derivatives.request import Gradients, Seed, Tangents
+from numbatex.shaders.outputs import Options
 from numbatex_tests.derivatives.support import differences, fetched, inner, moved, random_like
 
 
@@ -62,6 +65,8 @@ def test_a_hessian_between_two_directions(function, modes, device):
             u,
         ),
     }[modes]
-    call = back.described(moved(tuple(arguments.values())), {})
-    found = call.run(stages, {}, {str(i): x for i, x in enumerate(moved(further))}, shape=3)
+    call = Call(Family(shader), moved(tuple(arguments.values())), Options((3,), None, None))
+    found = call._run(
+        stages, (), {}, {str(i): x for i, x in enumerate(moved(further))}, call.options
+    )
     np.testing.assert_allclose(inner(tuple(fetched(found)), other), expected, 1e-6)

@@ -62,7 +62,7 @@ class Exported(Array):
 
 
 class Tensor(Array):
-    is_cuda, requires_grad, version = True, False, 0
+    is_cuda, is_meta, requires_grad, version = True, False, False, 0
     itemsize = property(lambda self: self.values.itemsize)
 
     def is_neg(self):
@@ -189,7 +189,12 @@ def install(driver, monkeypatch):
             _cuda_getCurrentRawStream=lambda device: handle(state.torch, device),
             _increment_version=increment_versions,
             _dynamo=SimpleNamespace(guards=guards),
+            _are_functorch_transforms_active=lambda: False,
+            _len_torch_dispatch_stack=lambda: 0,
+            _has_storage=lambda tensor: True,
         ),
+        autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
+        nn=SimpleNamespace(Parameter=Bfloat16),
         **{name: np.dtype(name) for name in ("uint8", "float32", "float64", "complex64")},
     )
     cupy = SimpleNamespace(

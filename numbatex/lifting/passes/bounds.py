@@ -153,6 +153,8 @@ class _Analysis:
         elif shape and step.opcode in ("array_take", "array_slice"):
             axis, count = step.options[0], list(map(self._number, step.inputs[2:3]))
             self._shapes[output] = shape[:axis] + count + shape[axis + 1 :]
+        elif shape and step.opcode == "stop":
+            self._shapes[output] = shape
         elif shape and step.opcode == "array_transpose":
             self._shapes[output] = shape[::-1]
         elif shape is not None and step.opcode == "array_part":

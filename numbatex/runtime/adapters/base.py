@@ -9,6 +9,7 @@ import numpy as np
 from numbatex.runtime import driver
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.spec.geometry import Shape
+from numbatex.spec.layout import Layout
 
 #: An array of any library.
 Array: TypeAlias = Any
@@ -177,6 +178,12 @@ class Adapter:
         return np.dtype(dtype)
 
     # Autograd.
+
+    def refuse_transformed(self, array: Array) -> None:
+        """Before an array's memory is taken for texels."""
+
+    def origin(self, array: Array, channel_axis: Any, layout: Layout, is_whole: bool) -> Array:
+        """What passes the gradient of texels back to the array that they are a copy of, or None."""
 
     def requires_grad(self, array: Array) -> bool:
         """Whether a gradient would be lost if the array were read as plain memory."""

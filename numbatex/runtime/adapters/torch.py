@@ -1,6 +1,7 @@
 """PyTorch's tensors."""
 
 from functools import cache, lru_cache
+from importlib import import_module
 from sys import modules
 from typing import Any
 
@@ -19,6 +20,7 @@ from numbatex.runtime.adapters.base import (
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.spec.geometry import Shape
+from numbatex.spec.layout import Layout
 
 
 @cache
@@ -121,6 +123,36 @@ class _Torch(Adapter):
 
     def requires_grad(self, array: Array) -> bool:
         return bool(array.requires_grad and self.module.is_grad_enabled())
+
+    def is_plain(self, array: Array) -> bool:
+        """Whether it is an ordinary tensor, with memory of its own."""
+        is_ordinary = type(array) in (self.module.Tensor, self.module.nn.Parameter)
+        return is_ordinary and internals.has_storage(array) and not array.is_meta
+
+    def is_transformed(self, array: Array) -> bool:
+        """Whether ``torch.func`` has wrapped it, or it has a tangent."""
+        torch = self.module
+        if internals.in_transform() and torch.func.debug_unwrap(array) is not array:
+            return True
+        may_be_dual = internals.forward_level() >= 0
+        return may_be_dual and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+
+    def refuse_transformed(self, array: Array) -> None:
+        if self.is_transformed(array):
+            raise RuntimeError(
+                "texels cannot be made from a tensor within torch.func, or from one with a "
+                "tangent. Pass the tensor itself to the shader, and read it with nt.interp."
+            )
+
+    def origin(self, array: Array, channel_axis: Any, layout: Layout, is_whole: bool) -> Array:
+        if not self.requires_grad(array) or layout.user_dtype.kind not in "fc":
+            return None
+        if not is_whole:
+            raise RuntimeError(
+                "only a copy of a whole array passes a gradient back, and this is a part of one, "
+                "from a tensor that requires grad. Pass tensor.detach()."
+            )
+        return import_module("numbatex.torch.links").link(array, channel_axis, layout)
 
     def wants_determinism(self) -> bool:
         torch = modules.get("torch")

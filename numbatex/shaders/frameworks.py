@@ -1,0 +1,73 @@
+"""Whether a framework has to see a shader's call, in order to differentiate, map or compile it."""
+
+from collections.abc import Callable
+from sys import modules
+from typing import Any
+
+import numpy as np
+
+from numbatex.handle import Closable
+from numbatex.runtime.adapters import BY_TYPE, TORCH
+from numbatex.runtime.adapters.torch_internals import internals
+
+_HOLDERS = tuple, Closable
+_USUAL = {int, float, type(None), np.ndarray}
+
+
+def is_being_compiled() -> bool:
+    """Whether ``torch.compile`` is reading the caller, and not running it."""
+    return "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling()
+
+
+def _any_tensor(given: tuple[Any, ...], test: Callable[[Any], bool]) -> bool:
+    """It looks within tuples, and at what each texture was made from."""
+    for item in given:
+        if BY_TYPE[type(item)] is TORCH:
+            is_found = test(item)
+        elif isinstance(item, _HOLDERS):
+            is_found = _any_tensor(item if isinstance(item, tuple) else item._origins(), test)
+        else:
+            continue
+        if is_found:
+            return True
+    return False
+
+
+def _has_derivatives(tensor: Any) -> bool:
+    return TORCH.requires_grad(tensor) or TORCH.is_transformed(tensor)
+
+
+def _is_watched(tensor: Any) -> bool:
+    return _has_derivatives(tensor) or not TORCH.is_plain(tensor) or internals.dispatch_modes() > 0
+
+
+def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:
+    """Whether PyTorch would lose track of something, if these were read as plain memory."""
+    tensor = getattr(modules.get("torch"), "Tensor", None)
+    if tensor is None:
+        return False
+    if internals.in_transform() or internals.dispatch_modes() or internals.forward_level() >= 0:
+        return _any_tensor((arguments, out), _is_watched)
+    # Every call comes here, so the usual arguments are ruled out with as little as possible.
+    for item in (*arguments, out):
+        kind = type(item)
+        is_usual = not item.requires_grad if kind is tensor else kind in _USUAL
+        if not is_usual and _any_tensor((item,), _is_watched):
+            return True
+    return False
+
+
+def refuse_tracked(caller: str, given: tuple[Any, ...]) -> None:
+    if "torch" in modules and _any_tensor(given, _has_derivatives):
+        raise RuntimeError(
+            f"{caller} is given a tensor that requires grad or is being transformed, or texels "
+            "from one, and its result would have no gradient. Pass tensor.detach(), or make the "
+            "call under torch.no_grad()."
+        )
+
+
+def for_torch() -> Any:
+    """It imports PyTorch. The compiler can follow this statement, and not ``import_module``."""
+    import numbatex.torch.shaders
+
+    return numbatex.torch.shaders

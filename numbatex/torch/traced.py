@@ -1,0 +1,105 @@
+"""One operator of PyTorch's dispatcher that runs any shader, for the compiler and for tracers.
+
+A graph holds only tensors and numbers. So it is given a number for all the rest of the call.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from numbatex.shaders.new_arrays import Output
+
+#: Those that a graph has recorded are never dropped, as it may run at any later time.
+_calls: dict[int, tuple[Any, list[Any]]] = {}
+_numbers = itertools.count()
+
+
+class _Given:
+    """Stands for an operand that each run of the graph supplies."""
+
+
+_TENSOR, _INTEGER = _Given(), _Given()
+
+
+def _shapes(extents: Sequence[int], ranks: Sequence[int]) -> list[list[int]]:
+    given = iter(extents)
+    return [[next(given) for _ in range(rank)] for rank in ranks]
+
+
+@torch.library.custom_op("numbatex::shader", mutates_args=())
+def _shader(
+    number: int,
+    tensors: Sequence[Tensor],
+    integers: Sequence[int],
+    extents: Sequence[int],
+    ranks: Sequence[int],
+    dtypes: str,
+    device: torch.device,
+) -> list[Tensor]:
+    """The last four describe the results, and so keep apart two graphs in the compiler's cache."""
+    (node, blanks), arrays, numbers = _calls[number], iter(tensors), iter(integers)
+
+    def filled(blank: Any) -> Any:
+        if isinstance(blank, Output):
+            return Output([next(numbers) for _ in blank.shape], blank.dtype)
+        return next(arrays) if blank is _TENSOR else next(numbers) if blank is _INTEGER else blank
+
+    operands, shape = list(map(filled, blanks)), tuple(next(numbers) for _ in node.shape)
+    return list(replace(node, shape=shape, count=next(numbers, None)).computed(operands))
+
+
+@_shader.register_fake
+def _blank_results(number: int, tensors: Any, integers: Any, *results: Any) -> list[Tensor]:
+    extents, ranks, dtypes, device = results
+    pairs = zip(_shapes(extents, ranks), dtypes.split())
+    return [torch.empty(shape, dtype=getattr(torch, name), device=device) for shape, name in pairs]
+
+
+def _blank(operand: Any) -> Any:
+    if isinstance(operand, Output):
+        return Output((0,) * len(operand.shape), operand.dtype)
+    if isinstance(operand, Tensor):
+        return _TENSOR
+    if isinstance(operand, torch.SymFloat):
+        return float(operand)
+    return _INTEGER if type(operand) in (int, torch.SymInt) else operand
+
+
+def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]:
+    """``node`` is one of ``autograd``'s, which calls this."""
+    blanks, batch = list(map(_blank, operands)), () if node.count is None else (node.count,)
+    integers = [
+        number
+        for operand, blank in zip(operands, blanks)
+        for number in (
+            operand.shape if isinstance(blank, Output) else [operand][: blank is _INTEGER]
+        )
+    ]
+    own = node.operation.results(node.wrapped(operands), node.shape)
+    results = [((*batch, *shape), dtype.name) for shape, dtype in own]
+    written = (operands[i] for i in node.operation.form.written if i not in node.handles)
+    results += [
+        (x.shape, str(x.dtype).removeprefix("torch.")) for x in written if isinstance(x, Tensor)
+    ]
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    number = next(_numbers)
+    _calls[number] = replace(node, shape=(0,) * len(node.shape), count=None), blanks
+    try:
+        found = _shader(
+            number,
+            tensors,
+            [*integers, *node.shape, *batch],
+            [extent for shape, _ in results for extent in shape],
+            [len(shape) for shape, _ in results],
+            " ".join(name for _, name in results),
+            tensors[0].device if node.device is None else torch.device(node.device),
+        )
+    finally:
+        if get_proxy_mode() is None:
+            del _calls[number]
+    return tuple(found)

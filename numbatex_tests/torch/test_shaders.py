@@ -1,0 +1,248 @@
+"""Shaders as operators of PyTorch, against the same work in PyTorch's own functions."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.func import grad, hessian, jacrev, jvp, vmap
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import numbatex as nt
+from numbatex_tests.support import run_python
+
+
+@nt.shader
+def render(at, volume, sources, targets, steps):
+    start, ray = sources[at], targets[at] - sources[at]
+    colour, light, dt = 0.0, 1.0, np.linalg.norm(ray) / steps
+    for i in range(steps):
+        density = nt.interp.linear(volume, start + ray * (i + 0.5) / steps, address="border")
+        through = math.exp(-density * dt)
+        colour += light * (1 - through) * density
+        light *= through
+        if light < 1e-3:
+            break
+    return colour
+
+
+def render_in_pytorch(volume, sources, targets, steps):
+    shares = (torch.arange(steps).to(volume) + 0.5) / steps
+    points = sources + (targets - sources) * shares[:, None, None, None]
+    grid = points * 2 / volume.new_tensor(volume.shape[::-1]) - 1
+    density = torch.nn.functional.grid_sample(volume[None, None], grid[None], align_corners=False)[
+        0, 0
+    ]
+    depth = density * (targets - sources).norm(dim=-1) / steps
+    return ((depth - depth.cumsum(0)).exp() * (1 - (-depth).exp()) * density).sum(0)
+
+
+@nt.shader
+def wave(at, a, b, gain):
+    return math.sin(a[at] * b[at[-1]]) * gain
+
+
+def ours(a, b, gain=2.0):
+    return wave(a, b, gain, shape=a.shape)
+
+
+def theirs(a, b, gain=2.0):
+    return (a * b).sin() * gain
+
+
+@pytest.fixture
+def rand(place):
+    def made(*shape, dtype=torch.float64):
+        return torch.rand(shape, dtype=dtype, device=place).requires_grad_()
+
+    return made
+
+
+def gradients(function, *tensors):
+    result = function(*tensors)
+    return result, torch.autograd.grad((result * result).sum().real, tensors)
+
+
+def test_a_renderer_fills_every_grad(rand):
+    tensors = rand(3, 4, 5), rand(2, 2, 3), rand(2, 2, 3)
+    found = gradients(lambda v, s, t: render(v, s, 4 * t, 16, shape=(2, 2)), *tensors)
+    assert_close(found, gradients(lambda v, s, t: render_in_pytorch(v, s, 4 * t, 16), *tensors))
+
+
+@nt.shader
+def with_everything(at, a, z, sums, counts):
+    counts[at[0] % 2] += 1
+    sums[at[0] % 2] += a[at] ** 3 * z[0].imag
+    return a[at] * z[0] * z[1], a[at] ** 2
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize("reduce", [None, "mean"])
+def test_gradcheck_and_gradgradcheck(reduce, rand):
+    def function(a, z):
+        outputs = nt.Output(2, torch.float64), nt.Output(2, torch.int32)
+        return with_everything(a, z, *outputs, shape=3, reduce=reduce)
+
+    tensors, options = (rand(3), rand(2, dtype=torch.complex128)), {"nondet_tol": 1e-12}
+    assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(function, tensors, check_fwd_over_rev=True, **options)
+
+
+def penalty(function, a, b):
+    (slopes,) = torch.autograd.grad(function(a, b).sum(), a, create_graph=True)
+    return torch.autograd.grad(slopes.square().sum(), (a, b))
+
+
+def dual(function, a, b):
+    with forward_ad.dual_level():
+        return tuple(forward_ad.unpack_dual(function(forward_ad.make_dual(a, a), b)))
+
+
+def total(function):
+    return lambda *tensors: function(*tensors).square().sum()
+
+
+USES = {
+    "create_graph": penalty,
+    "forward mode": dual,
+    "checkpoint": lambda f, *x: gradients(lambda *y: checkpoint(f, *y, use_reentrant=False), *x),
+    "grad": lambda f, *x: grad(total(f), (0, 1))(*x),
+    "jvp": lambda f, *x: jvp(f, x, x),
+    "jvp of jvp": lambda f, *x: jvp(lambda *y: jvp(f, y, y)[1], x, x),
+    "grad of jvp": lambda f, *x: grad(total(lambda *y: jvp(f, y, y)[1]), (0, 1))(*x),
+    "jacrev": lambda f, *x: jacrev(f, (0, 1))(*x),
+    "hessian": lambda f, *x: hessian(total(f), (0, 1))(*x),
+    "jacrev of jacrev": lambda f, *x: jacrev(jacrev(total(f)), 1)(*x),
+    "vmap": lambda f, a, b: vmap(f, (1, None))(a.T, b),
+    "vmap of vmap": lambda f, a, b: vmap(vmap(f, (0, None)), (None, 0))(a, a + b),
+    "backward of vmap": lambda f, *x: gradients(vmap(f, (0, None)), *x),
+    "vmap of grad": lambda f, *x: vmap(grad(total(f), 1), (0, None))(*x),
+}
+
+
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("use", USES)
+def test_a_use_of_autograd_or_torch_func(use, rand):
+    tensors = rand(2, 3), rand(3)
+    assert_close(USES[use](ours, *tensors), USES[use](theirs, *tensors))
+
+
+def test_a_third_derivative_is_refused(rand):
+    with pytest.raises(NotImplementedError, match="a third"):
+        grad(total(grad(total(grad(total(ours))))))(rand(3), rand(3))
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_reductions(reduce, rand):
+    def reduced(a, b):
+        return vmap(lambda a: wave(a, b, 2.0, shape=a.shape, reduce=reduce, axis=-1))(a)
+
+    tensors, name = (rand(4, 2, 3), rand(3)), {"max": "amax"}.get(reduce, reduce)
+    expected = gradients(lambda a, b: getattr(theirs(a, b), name)(-1), *tensors)
+    assert_close(gradients(reduced, *tensors), expected)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_tensors_under_autocast(dtype, rand, place):
+    a, b = rand(3, dtype=dtype), rand(3, dtype=torch.float32)
+    with torch.autocast(place, dtype):
+        found = gradients(ours, a, b)
+    assert_close(found, gradients(lambda a, b: theirs(a.float(), b), a, b))
+
+
+def test_a_backward_pass_uses_its_forward_passes_globals(rand):
+    a, gain, results = rand(3), None, []
+    shader = nt.shader(lambda at, a: a[at] * gain)
+    for value in (2.0, 3.0):
+        gain = value
+        results.append(shader(a, shape=3).sum())
+    gain = 100.0
+    assert [torch.autograd.grad(x, a)[0].tolist() for x in results] == [[2] * 3, [3] * 3]
+
+
+def test_a_tensor_that_changes_before_backward_raises(rand):
+    a = rand(3) + 1
+    result = ours(a, a)
+    a += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+@nt.shader
+def spread(at, values, target):
+    nt.interp.linear_adjoint(target, values[at], at[0] + 0.5)
+
+
+def test_no_gradient_is_dropped_silently(rand):
+    a, plain = rand(3), rand(3).detach()
+    calls = [
+        lambda: wave(a, a, 1.0, out=plain),
+        lambda: wave(plain, plain, 1.0, out=a),
+        lambda: spread(a, plain, shape=3),
+        lambda: nt.vjp(wave, "a")(a, a, 1.0, cotangent=plain),
+        lambda: nt.interp.prefilter(a, device=a.device.type),
+    ]
+    for call in calls:
+        with pytest.raises(RuntimeError, match=r"\.detach\(\)"):
+            call()
+    with torch.no_grad():
+        assert_close(wave(a, a, 2.0, out=plain), theirs(a, a))
+
+
+def test_vmap_writes_to_each_members_own_arguments(rand):
+    a, out, sums = (rand(2, 3).detach() for _ in range(3))
+    expected = theirs(a, a), sums + a
+    vmap(lambda a, out: wave(a, a, 2.0, out=out))(a, out)
+    vmap(lambda a, sums: (spread(a, sums, shape=3), a)[1])(a, sums)
+    assert_close((out, sums), expected)
+
+
+def test_deterministic_gradients_are_right(rand):
+    tensors = rand(50, 3), rand(3)
+    torch.use_deterministic_algorithms(True)
+    assert_close(gradients(ours, *tensors), gradients(theirs, *tensors))
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_whole_graph_compiles_for_any_size(backend, rand):
+    @nt.shader
+    def binned(at, a, pair, sums):
+        sums[at[0] % len(sums)] += a[at] ** 2 * pair[0] * pair[1]
+        return a[at]
+
+    def function(a, b, count):
+        mean, sums = binned(a, (count, 0.5), nt.Output(count, a.dtype), shape=len(a), reduce="mean")
+        filled = wave(a.detach(), b.detach(), 1.0, out=torch.empty_like(a))
+        return ours(a, b).sum() * mean + sums * filled.sum()
+
+    compiled = torch.compile(function, fullgraph=True, backend=backend)
+    for size, count in (4, 2), (6, 3), (8, 4):
+        tensors = rand(size), rand(size)
+        expected = gradients(lambda a, b: function(a, b, count), *tensors)  # noqa: B023
+        assert_close(gradients(lambda a, b: compiled(a, b, count), *tensors), expected)  # noqa: B023
+
+
+@pytest.mark.sampled(0)
+def test_the_compiler_may_make_the_first_call_of_a_process():
+    program = """
+        import torch, numbatex as nt
+        square = nt.shader(lambda at, a: a[at] ** 2)
+        a = torch.arange(3.0, requires_grad=True)
+        loss = lambda a: square(a, shape=3).sum()
+        torch.compile(loss, fullgraph=True, backend="aot_eager")(a).backward()
+        assert a.grad.tolist() == [0, 2, 4]
+    """
+    run_python(program)
+
+
+@pytest.mark.gpu
+def test_a_training_step_in_a_cuda_graph(no_garbage):
+    a, b = (torch.rand(3, device="cuda", requires_grad=True) for _ in range(2))
+    graphed = torch.cuda.make_graphed_callables(lambda a, b: ours(a, b), (a, b))
+    others = [torch.rand(3, device="cuda", requires_grad=True) for _ in range(2)]
+    assert_close(gradients(graphed, *others), gradients(theirs, *others))
