@@ -9,6 +9,7 @@ from benchmarks.harness import Row
 #: Each group's module, and the heading that its rows go under.
 GROUPS = {
     "ndimage": "`nt.ndimage`",
+    "large": "`nt.ndimage` on host arrays and files",
     "grid_sample": "`numbatex.torch.grid_sample`",
     "rotation": "Shaders with the hardware's filter",
     "interp": "Shaders with exact interpolation",
@@ -31,10 +32,11 @@ GROUPS = {
     "dropping": "Memory that dropped shaders keep",
     "overheads": "Imports, compiles and the compilers' own launches",
     "cpu": "On the CPU",
+    "large_cpu": "`nt.ndimage` on pictures, files and dask arrays, on the CPU",
     "long_loop": "A long loop's gradient, on the CPU",
 }
 #: These run on a machine with no GPU.
-CPU_GROUPS = "cpu", "long_loop"
+CPU_GROUPS = "cpu", "large_cpu", "long_loop"
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 START, END = "<!-- The benchmarks write what follows. -->", "<!-- The benchmarks end here. -->"
 OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#8a8f98"

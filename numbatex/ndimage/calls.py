@@ -17,8 +17,10 @@ from numbatex.ndimage.prepared import Prepared
 from numbatex.ndimage.resampler import Method, Resampler
 from numbatex.ndimage.routes import Route
 from numbatex.ndimage.tiling import storage
-from numbatex.ndimage.tiling.jobs import Filter, Job, Resample
+from numbatex.ndimage.tiling.filtering import Filter
+from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.regions import Box
+from numbatex.ndimage.tiling.resampling import Resample
 from numbatex.ndimage.tiling.storage import Source, Stored
 from numbatex.resamplers.affine import Affine
 from numbatex.spec.geometry import Shape

@@ -10,6 +10,7 @@ import numpy as np
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.tiling import aliases, regions, slabs, storage
 from numbatex.ndimage.tiling.jobs import Job
+from numbatex.ndimage.tiling.layouts import SMALL_BYTES
 from numbatex.ndimage.tiling.regions import Box
 from numbatex.ndimage.tiling.storage import Source, Stored
 from numbatex.ndimage.tiling.tiler import Tiler
@@ -52,6 +53,7 @@ class Route:
         """It says whether the call was made whole. See ``Tiler`` for ``part``."""
         if self._max_memory is not None and self._target.shape:
             self._tiler().require_one_tile(self._max_memory)
+        has_run_out = False
         if part is None and self._suits_whole():
             try:
                 self._fill_whole()
@@ -62,8 +64,13 @@ class Route:
                     raise
                 clear_frames(error.__traceback__)  # They hold the temporaries.
             self._output.drop_target()
-        budget = self._max_memory or min(memory.free_on_host(), self._space.free_memory()) // 2
-        self._tiler(part).run(budget, self._output.is_new)
+            has_run_out = True
+        tiler, budget = self._tiler(part), self._max_memory
+        if budget is None and not has_run_out and tiler.is_small():
+            budget = SMALL_BYTES  # Asking what is free would take a good part of the call.
+        elif budget is None:
+            budget = min(memory.free_on_host(), self._space.free_memory()) // 2
+        tiler.run(budget, self._output.is_new)
         return False
 
     def _tiler(self, part: Box | None = None) -> Tiler:

@@ -14,8 +14,8 @@ from numbatex.host.gpu import device, staging
 from numbatex.ndimage import graphs
 from numbatex.ndimage.resampler import Method
 from numbatex.ndimage.tiling import layouts, slabs
-from numbatex.ndimage.tiling.jobs import Resample
 from numbatex.ndimage.tiling.mosaics import Grid
+from numbatex.ndimage.tiling.resampling import Resample
 from numbatex.resamplers.affine import Affine
 from numbatex_tests.ndimage.stores import Sliced
 from numbatex_tests.standin.libraries import CupyArray, Tensor, settled

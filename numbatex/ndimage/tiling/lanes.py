@@ -49,11 +49,17 @@ class Lanes:
     def __init__(self, space: Workspace, count: int) -> None:
         self._space, self._count = space, count
         self._errors: list[BaseException] = []
+        #: It stays set, as a second interrupt may end the wait for the threads.
+        self._has_failed = False
         self._taking, self._computing = threading.Lock(), threading.Lock()
 
     def stop_if_failed(self) -> None:
-        if self._errors:
+        if self._has_failed:
             raise _Stopped
+
+    def _fail(self, error: BaseException) -> None:
+        self._errors.append(error)
+        self._has_failed = True
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -72,7 +78,7 @@ class Lanes:
         remaining, cores = iter(items), threads.thread_count()
 
         def take_items(space: Workspace) -> None:
-            while not self._errors:
+            while not self._has_failed:
                 with self._taking:
                     item = next(remaining, None)
                 if item is None:
@@ -87,7 +93,7 @@ class Lanes:
                 with self._space.lane(index) as space:
                     take_items(space)
             except BaseException as error:
-                self._errors.append(error)
+                self._fail(error)
 
         try:
             if self._count == 1:
@@ -96,7 +102,7 @@ class Lanes:
                 self._space.wait()  # The stream may still be filling pinned memory.
                 self._run_threads(lane)
         except BaseException as error:
-            self._errors.append(error)
+            self._fail(error)
         if self._errors:
             for failure in self._errors:
                 clear_frames(failure.__traceback__)  # They hold the tiles.
@@ -121,7 +127,7 @@ class Lanes:
                 while not ended.wait(0.1):  # On Windows, a wait with no limit ignores Ctrl-C.
                     pass
         except BaseException as error:
-            self._errors.append(error)
+            self._fail(error)
         for thread, _ in started:
             if thread.ident is not None:
                 thread.join()

@@ -17,6 +17,9 @@ OVERHEAD_BYTES = 1 << 20
 _REWRITING = 4
 #: Its objects for one.
 _OBJECT_BYTES = 2 << 10
+#: Up to this size, a block crosses the bus through a copy of its own, and not the pinned buffers.
+_UNSTAGED_BYTES = 8 << 20
+SMALL_BYTES = 16 << 20
 #: Larger tiles gain little, and fewer of them overlap less and answer an interrupt later.
 _AMPLE_BYTES = 512 << 20
 _MOST_TAPS_ON_CPU = 1 << 29
@@ -38,7 +41,7 @@ def moved_bytes(source: Source, grain: Shape, block: Shape) -> float:
 
 
 class Costs:
-    """Memory on the host and on the GPU is added together, so each is within the total."""
+    """Each figure for memory is a bound for the host and for the GPU alike."""
 
     def __init__(
         self,
@@ -57,20 +60,23 @@ class Costs:
         rank = len(target.shape)
         self._steps = next((c[-rank:] for c in alike if c and len(c) >= rank), (1,) * rank)
 
-    def _copies(self, array: Source) -> int:
-        """Beside the one that is computed with, a store has its own, and a GPU's host another."""
-        return 1 + isinstance(array, Stored) + (self._on_gpu and not storage.is_on_gpu(array))
+    def _held(self, array: Source, shape: Shape) -> int:
+        """Beside the block that is computed with, a store has its own copy of it."""
+        nbytes = math.prod(shape) * array.dtype.itemsize
+        crosses_bus = self._on_gpu and not storage.is_on_gpu(array)
+        return nbytes * (1 + isinstance(array, Stored)) + crosses_bus * min(nbytes, _UNSTAGED_BYTES)
+
+    def _scratch(self, block: Shape) -> int:
+        return self._job.scratch(block, not any(map(storage.is_on_gpu, self._sources)))
 
     def block_memory(self, block: Shape) -> int:
-        each = sum(source.dtype.itemsize * self._copies(source) for source in self._sources)
-        return math.prod(block) * each + self._job.scratch(block)
+        return sum(self._held(source, block) for source in self._sources) + self._scratch(block)
 
     def _tile_memory(self, tile: Shape) -> int:
-        job = self._job
-        each = job.result.itemsize * self._copies(self._target)
+        job, each = self._job, 0
         if job.takes_points:
-            each += 2 * job.result.itemsize + _POINT_BYTES + len(job.given) * _COORDINATE_BYTES
-        return math.prod(tile) * each + _OBJECT_BYTES
+            each = 2 * job.result.itemsize + _POINT_BYTES + len(job.given) * _COORDINATE_BYTES
+        return self._held(self._target, tile) + math.prod(tile) * each + _OBJECT_BYTES
 
     def memory(self, tile: Shape) -> int:
         read = self._job.most_read(tile)
@@ -90,7 +96,7 @@ class Costs:
         """Of the whole call, in bytes moved. A part of a chunk is written at the price of all."""
         target, block = self._target, self._job.most_read(tile)
         written = math.prod(-(-n // unit) * unit for n, unit in zip(tile, self._target_grain))
-        each = self.read_cost(block) + written * target.dtype.itemsize + self._job.scratch(block)
+        each = self.read_cost(block) + written * target.dtype.itemsize + self._scratch(block)
         sizes = zip(tile, storage.chunks_of(target) or (), target.shape)
         splits_chunks = any(n < min(chunk, extent) for n, chunk, extent in sizes)
         return self.count(tile) * each * (_REWRITING if splits_chunks else 1)
@@ -110,23 +116,46 @@ class Costs:
             cost, _, tile = min((self.cost(half), sum(half), half) for half in halves)
             yield cost, tile
 
+    def _grown(self, tile: Shape) -> Iterator[Shape]:
+        """Half as long again along one axis, in tiles of even size."""
+        for axis, (n, step, extent) in enumerate(zip(tile, self._steps, self._target.shape)):
+            count = math.ceil(extent / (n * 1.5))
+            longer = min(-(-extent // (count * step)) * step, extent)
+            if longer > n:
+                yield (*tile[:axis], longer, *tile[axis + 1 :])
+
     def _cheapest(self, budget: int, most_elements: float) -> tuple[float, Shape] | None:
+        def fits(tile: Shape) -> bool:
+            return self.memory(tile) <= budget and math.prod(tile) <= most_elements
+
         best = None
         for cost, tile in self.shrinking():
-            fits = self.memory(tile) <= budget and math.prod(tile) <= most_elements
-            if fits and (best is None or cost < best[0]):
+            if fits(tile) and (best is None or cost < best[0]):
                 best = cost, tile
             elif best is not None:  # Smaller tiles only cost more from here on.
                 break
-        return best
+        if best is None:
+            return None
+        # Halving may have left nearly half of the budget unused.
+        return min(
+            [best, *((self.cost(tile), tile) for tile in filter(fits, self._grown(best[1])))]
+        )
 
     def least_memory(self) -> int:
         """A tile that is much smaller than its margins would read them again without end."""
         whole, one = self._target.shape, (1,) * len(self._target.shape)
         return min(2 * self.memory(one), self.memory(whole))
 
+    def is_small(self, budget: int) -> bool:
+        """Whether the result is one tile, and so little that a search would not pay."""
+        return not self._job.takes_points and self.memory(self._target.shape) <= min(
+            budget, SMALL_BYTES
+        )
+
     def layout(self, budget: int, lanes: int) -> Layout:
         """The budget is at least ``least_memory``."""
+        if self.is_small(budget):
+            return Layout(self._target.shape, 1, budget)
         most_elements = math.inf if self._on_gpu else max(_MOST_TAPS_ON_CPU // self._job.taps, 1)
         choices = []
         # Each may cost so much more than the next and still be taken, for the sake of overlapping.

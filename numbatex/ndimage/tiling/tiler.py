@@ -9,7 +9,7 @@ import numpy as np
 from numbatex.ndimage.tiling import aliases, lanes, regions, storage
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.lanes import Lanes
-from numbatex.ndimage.tiling.layouts import LANES, Costs, require_one_tile
+from numbatex.ndimage.tiling.layouts import LANES, SMALL_BYTES, Costs, require_one_tile
 from numbatex.ndimage.tiling.points import Group, Points
 from numbatex.ndimage.tiling.regions import Box, Region
 from numbatex.ndimage.tiling.spool import Spool
@@ -46,6 +46,9 @@ class Tiler:
 
     def require_one_tile(self, max_memory: int) -> None:
         require_one_tile(self._costs_of(self._job.frugal()), max_memory)
+
+    def is_small(self) -> bool:
+        return self._costs_of(self._job).is_small(SMALL_BYTES)
 
     def run(self, budget: int, is_new: bool) -> None:
         """A budget is raised to what one tile takes. A new target shares no storage."""

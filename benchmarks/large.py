@@ -1,0 +1,83 @@
+"""`nt.ndimage` on a GPU, for data in the host's memory or in files."""
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numba
+import numpy as np
+from numba import cuda
+
+import numbatex as nt
+from benchmarks import large_cpu
+from benchmarks.harness import Row
+from benchmarks.host_timing import wall_times
+from benchmarks.ndimage import cupys, row, timed
+from benchmarks.workloads import cupy, fixed_rotation, noise, optional
+
+
+def pinned(data: np.ndarray) -> np.ndarray:
+    array = cuda.pinned_array(data.shape, data.dtype)
+    array[...] = data
+    return array
+
+
+def there_and_back(work: str, data: np.ndarray, linear: np.ndarray, error: float) -> Iterator[Row]:
+    centre = (np.array(data.shape) - 1) / 2
+    matrix = np.column_stack([linear, centre - linear @ centre])
+    on_device = cupy().asarray(matrix, np.float32)
+
+    def theirs(given: np.ndarray, out: np.ndarray | None, **mode: str) -> np.ndarray:
+        # CuPy's asarray would copy even pinned memory into a buffer of its own.
+        (uploaded := cupy().empty(given.shape, given.dtype)).set(given)
+        return cupys("affine_transform")(uploaded, on_device, order=1, **mode).get(out=out)
+
+    ours = partial(nt.ndimage.affine_transform, matrix=matrix, order=1)
+    times = timed(work, partial(ours, data), partial(theirs, data, None), error)
+    yield row(f"{work}, NumPy in and out", times)
+    given, mine, other = (pinned(data) for _ in range(3))
+    times = timed(work, partial(ours, given, output=mine), partial(theirs, given, other), error)
+    yield row(f"{work}, from pinned memory into pinned memory", times)
+
+
+def picture() -> Row:
+    data, work = noise((large_cpu.SIDE,) * 2).get(), "`rotate`, 4096², order 1, NumPy in and out"
+    optional("cv2", "OpenCV").setNumThreads(numba.config.NUMBA_NUM_THREADS)
+    ours = partial(nt.ndimage.rotate, data, 30, reshape=False, order=1)
+    theirs = large_cpu.rotation_by_opencv(data)
+    large_cpu.require_same_picture(work, ours(), theirs(), 0.05)
+    mine, other = wall_times(ours, theirs)
+    return Row(work, mine, "OpenCV", other)
+
+
+def both_memories(work: str, call: Callable[[], object], bound: int) -> Iterator[Row]:
+    """A thread asks for the GPU's free memory every millisecond."""
+    nt.free_unused()
+    free, is_done = [cuda.current_context().get_memory_info().free], threading.Event()
+
+    def watch() -> None:
+        while not is_done.wait(0.001):
+            free.append(cuda.current_context().get_memory_info().free)
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        rows = list(large_cpu.host_memory(work, call, bound))
+    finally:
+        is_done.set()
+        watcher.join()
+    yield from rows
+    used = (free[0] - min(free)) / 2**20
+    yield Row(f"{work}: the GPU's temporaries", used, "`max_memory`", bound / 2**20, "MiB")
+
+
+def run() -> Iterator[Row]:
+    volume = noise((512,) * 3).get()
+    yield from there_and_back("`affine_transform`, 512³, order 1", volume, fixed_rotation(3), 0.02)
+    stack = np.random.default_rng(0).integers(0, 1000, (512, 1024, 1024), np.uint16)
+    shear = np.array([[1, 0, 0], [0.6, 1, 0], [0, 0, 1]])
+    yield from there_and_back("A shear of (512, 1024, 1024) uint16, order 1", stack, shear, 1.5)
+    del volume, stack
+    yield from large_cpu.small_regions("cuda")
+    yield picture()
+    yield from large_cpu.file_to_file("cuda", (1024, 2048, 2048), 1 << 30, both_memories)
+    yield from large_cpu.against_dask_image("cuda")
