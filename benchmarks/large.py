@@ -78,6 +78,6 @@ def run() -> Iterator[Row]:
     yield from there_and_back("A shear of (512, 1024, 1024) uint16, order 1", stack, shear, 1.5)
     del volume, stack
     yield from large_cpu.small_regions("cuda")
-    yield picture()
     yield from large_cpu.file_to_file("cuda", (1024, 2048, 2048), 1 << 30, both_memories)
+    yield picture()
     yield from large_cpu.against_dask_image("cuda")

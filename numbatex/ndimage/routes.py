@@ -21,6 +21,8 @@ from numbatex.workspaces.cpu import Workspace
 
 #: With fewer elements than this in the input and in the result, planning costs more than it saves.
 _FEW = 1 << 21
+#: Temporaries of this size are taken without asking whether there is room.
+_FEW_BYTES = 1 << 20
 #: From this size, a file is written a tile at a time, so that what it needs stays in the cache.
 _LARGE_FILE_BYTES = 256 << 20
 
@@ -64,14 +66,20 @@ class Route:
                     raise
                 clear_frames(error.__traceback__)  # They hold the temporaries.
             self._output.drop_target()
+            self._space.wait()  # Only then are the temporaries free.
             has_run_out = True
-        tiler, budget = self._tiler(part), self._max_memory
-        if budget is None and not has_run_out and tiler.is_small():
-            budget = SMALL_BYTES  # Asking what is free would take a good part of the call.
-        elif budget is None:
-            budget = min(memory.free_on_host(), self._space.free_memory()) // 2
-        tiler.run(budget, self._output.is_new)
+        tiler = self._tiler(part)
+        # For a small call, asking what is free would take a good part of the time.
+        free = SMALL_BYTES if tiler.is_small() and not has_run_out else self._free_memory() // 2
+        tiler.run(min(free, self._max_memory or free), self._output.is_new)
         return False
+
+    def _free_memory(self) -> int:
+        """On both sides. A new result takes the host's memory only as it is written."""
+        on_host = memory.free_on_host()
+        if self._output.is_new and isinstance(self._target, np.ndarray):
+            on_host = max(on_host - self._target.nbytes, on_host // 8)
+        return min(on_host, self._space.free_memory()) if self._space.on_gpu else on_host
 
     def _tiler(self, part: Box | None = None) -> Tiler:
         return Tiler(self._space, self._job, self._sources, self._coordinates, self._target, part)
@@ -109,7 +117,9 @@ class Route:
             if is_small or all(map(storage.is_on_gpu, [*reads, target])):
                 return True
         needed = self._whole_memory()
-        if needed > (self._max_memory or space.free_memory() * 3 // 4 if needed else 0):
+        if needed > (self._max_memory or needed):
+            return False
+        if needed > _FEW_BYTES and needed > self._free_memory() * 3 // 4:
             return False
         on_host = [source for source in self._sources if isinstance(source, np.ndarray)]
         is_copied = any(not space.is_usable(s) or job.scratch(job.given) for s in on_host)

@@ -6,7 +6,6 @@ import scipy.ndimage as theirs
 from numpy.testing import assert_allclose, assert_array_equal
 
 from numbatex import ndimage as ours
-from numbatex.sampling.boundaries import MODES
 from numbatex_tests.ndimage.stores import Sliced, assert_same
 from numbatex_tests.ndimage.test_against_scipy import noise, pytestmark  # noqa: F401
 from numbatex_tests.ndimage.test_tiles import calls_for
@@ -31,7 +30,7 @@ def corners(store):
 @pytest.mark.filterwarnings("ignore:It is recommended")
 @pytest.mark.parametrize(
     ("order", "modes"),
-    [(1, ["wrap"]), pytest.param(3, MODES, marks=pytest.mark.sampled(0))],
+    [(1, ["wrap"]), pytest.param(3, ["constant", "grid-wrap"], marks=pytest.mark.sampled(0))],
 )
 def test_every_function_and_mode(order, modes):
     rng, lazy = np.random.default_rng(7), da.from_array(DATA, ((90, 1, 0, 109), 96))

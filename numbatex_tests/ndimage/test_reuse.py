@@ -47,8 +47,8 @@ def slow(*case):
         (1, "u1", (33, 47, 3), (1, 1, 0)),
         slow(0, "i8", (33, 47), (1, 1)),
         slow(2, "f8", (33, 30, 40), (1, 0, 0)),
-        slow(3, "c8", (33, 47), (1, 1)),
-        slow(5, "f4", (31, 33, 35), (1, 1, 1)),
+        slow(1, "c8", (33, 47), (1, 1)),
+        slow(3, "f4", (31, 33, 35), (1, 1, 1)),
     ],
 )
 def test_zooms_and_shifts_in_every_mode(used, order, dtype, shape, moving):

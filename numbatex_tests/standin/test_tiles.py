@@ -63,7 +63,7 @@ def test_a_small_region_of_a_large_array_is_all_that_is_uploaded(driver, peaks):
     assert max(peaks) < 40_000
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("kind", [CupyArray, Tensor])
 def test_coefficients_that_do_not_fit_beside_an_array_on_the_gpu(driver, kind):
     data = np.tile(DATA, (2, 2))
