@@ -1,9 +1,10 @@
 """The graph of a call on dask arrays. Each chunk of the result is one task."""
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import dask
@@ -124,6 +125,25 @@ class Graph:
             return da.from_array(stored, own, name=False, meta=np.empty(0, array.dtype))
         return array
 
+    @cached_property
+    def _readers(self) -> np.ndarray | None:
+        """``Job.mapped_back`` of the input's chunks, with the greatest indices negated."""
+        grid = self._recipe.grid
+        assert grid is not None
+        found = None if grid.has_empty_chunks else self._job.mapped_back(*grid.corners())
+        return None if found is None else found * np.repeat([1, -1], len(grid.shape))
+
+    def _chunks_for_box(self, grid: Grid, box: Box) -> list[Index]:
+        """A turned box does without the chunks in the corners of its bounds."""
+        axes, bounds = self._job.axes, self._job.bounds(box)
+        indices = grid.under(regions.region_of(axes, bounds))
+        is_near = all(axis.stays_near(*pair) for axis, pair in zip(axes, bounds))
+        if len(indices) < 4 or not is_near or self._readers is None:
+            return indices
+        readers = self._readers[tuple([slice(a, b + 1) for a, b in zip(indices[0], indices[-1])])]
+        limits = [part.stop - 1 for part in box] + [-part.start for part in box]
+        return list(itertools.compress(indices, (readers <= limits).all(axis=-1).ravel().tolist()))
+
     def _task(self, index: Index) -> tuple[Any, ...]:
         box, grid, where = self._grid.box(index), self._recipe.grid, list[Any]()
         for array in self._coordinates:
@@ -137,7 +157,7 @@ class Graph:
         if not size or 0 in grid.shape:
             indices = []
         elif not where:
-            indices = grid.under(self._job.region(box))
+            indices = self._chunks_for_box(grid, box)
         elif self._are_known:
             indices = _chunks_for_points(self._job, grid, where, size)
         else:

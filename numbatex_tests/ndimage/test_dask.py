@@ -59,6 +59,19 @@ def test_nothing_is_read_until_a_chunk_needs_it():
     assert corners(store) == [(40, 0), (40, 200), (80, 0), (80, 200)]
 
 
+def test_a_turned_chunk_does_without_the_corners_of_its_bounds():
+    (lazy, store), turn = watched(chunks=20), np.array([[1, 1], [-1, 1]]) * 0.7
+    found = ours.affine_transform(lazy, turn, (30.1, 120.1), (100, 100), order=1, chunks=100)
+    assert_allclose(
+        found, theirs.affine_transform(DATA, turn, (30.1, 120.1), (100, 100), order=1), atol=1e-5
+    )
+    floors = np.floor(turn @ np.indices((100, 100)).reshape(2, -1) + [[30.1], [120.1]]).T
+    near = {
+        tuple(c) for k in np.ndindex(6, 6) for c in np.unique((floors + k - 2) // 20 * 20, axis=0)
+    }
+    assert set(corners(store)) <= near and len(near) < 0.75 * 8 * 8
+
+
 @pytest.mark.parametrize("kind", ["numpy", "dask", "list", "store"])
 def test_coordinates_of_each_kind_read_only_the_chunks_they_reach(kind):
     (lazy, store), (lazy_field, field_store) = watched(), watched(FIELD, (1, 40, 40))
@@ -134,7 +147,7 @@ def test_arrays_that_misdescribe_their_chunks():
 def test_the_graph_grows_linearly():
     turned = ours.rotate(da.zeros((6400, 6400), chunks=64), 30, reshape=False, order=1)
     tasks = turned.dask.layers[turned.name]
-    assert len(tasks) == 10_000 and max(len(task[1]) for task in tasks.values()) == 9
+    assert len(tasks) == 10_000 and max(len(task[1]) for task in tasks.values()) <= 9
 
 
 @pytest.mark.sampled(0)

@@ -120,10 +120,13 @@ def test_a_task_of_dasks_joins_cupy_chunks_on_the_gpu(driver):
     new_job = partial(Resample, DATA.shape, DATA.dtype, DATA.shape, method, affine)
     indices = grid.under(new_job(DATA.dtype).region(box))
     chunks = [CupyArray(driver, DATA[grid.box(index)].copy()) for index in indices]
+    chunks[-1] = None  # It is as if no tap reached this one, and so it reads as zeros.
+    data = DATA.copy()
+    data[grid.box(indices[-1])] = 0
     recipe = graphs.Recipe(new_job, DATA.dtype, None, None, grid, DATA.dtype, None)
     found = graphs._chunk(recipe, box, indices, chunks, [])
     assert type(found) is CupyArray and not driver.calls["cuMemcpyDtoHAsync"]
-    expected = theirs.shift(DATA, (0.5, 30.5), order=1, mode="grid-wrap")[box]
+    expected = theirs.shift(data, (0.5, 30.5), order=1, mode="grid-wrap")[box]
     assert_allclose(settled(driver, found), expected, atol=1e-6)
 
 

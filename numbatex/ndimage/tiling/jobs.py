@@ -83,5 +83,13 @@ class Job(ABC):
     def region(self, box: Box) -> Region | None:
         return regions.region_of(self.axes, self.bounds(box))
 
+    def mapped_back(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray | None:
+        """For boxes of the input, the least and the greatest index of the result that reads each.
+
+        Those lie side by side on the last axis. They hold where ``Axis.stays_near`` does. None
+        means that the bounds of a box of the result tell all there is to know.
+        """
+        return None
+
     def most_read(self, tile: Shape) -> Shape:
         return tuple(axis.most_read(span) for axis, span in zip(self.axes, self.spans(tile)))

@@ -27,6 +27,7 @@ class Grid:
     def __init__(self, chunks: Sequence[Sequence[int]]) -> None:
         self._edges = [[0, *itertools.accumulate(map(int, sizes))] for sizes in chunks]
         self.shape: Shape = tuple(edges[-1] for edges in self._edges)
+        self.has_empty_chunks = any(0 in sizes for sizes in chunks)
         self.largest: Shape = tuple(max(*sizes, 1) for sizes in chunks)
 
     def indices(self) -> Iterator[Index]:
@@ -34,6 +35,11 @@ class Grid:
 
     def box(self, index: Index) -> Box:
         return tuple([slice(edges[i], edges[i + 1]) for edges, i in zip(self._edges, index)])
+
+    def corners(self) -> list[np.ndarray]:
+        """The starts and the stops of every chunk, with one more axis for their numbers."""
+        sides = [edges[:-1] for edges in self._edges], [edges[1:] for edges in self._edges]
+        return [np.stack(np.meshgrid(*side, indexing="ij"), axis=-1) for side in sides]
 
     def under(self, region: Region | None) -> list[Index]:
         """The chunks that hold any of it."""
@@ -68,7 +74,7 @@ class Mosaic(Stored):
             shared = tuple(
                 slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, own)
             )
-            if chunk is None:  # It lies between points that are far apart, and no tap reaches it.
+            if chunk is None:  # It is within the bounds of the positions, but no tap reaches it.
                 yield shared, np.broadcast_to(self.dtype.type(0), regions.extents_of(shared))
                 continue
             view = space.view(chunk)

@@ -64,6 +64,17 @@ class Axis(NamedTuple):
         reach = self.padding + self.above + 1 if self.boundary.has_constant else math.inf
         return -reach, self.extent - 1 + reach
 
+    @property
+    def reach(self) -> int:
+        """No element that is read is further than this from its position."""
+        return self.above + self.margin + 1
+
+    def stays_near(self, low: float, high: float) -> bool:
+        """Whether the boundary takes none of those positions elsewhere."""
+        if self.boundary.outside == CUT or not self.above:
+            return True
+        return self.reach <= low <= high < self.extent - self.reach
+
     def most_read(self, span: float) -> int:
         """A bound on the elements in the runs, for positions that are at most that far apart."""
         if not span < self.extent:

@@ -90,6 +90,17 @@ class Resample(Job):
             bounds.append((low, high))
         return bounds
 
+    def mapped_back(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray | None:
+        if self._affine is None or len(self.given) != len(self.shape) or self._affine.is_diagonal():
+            return None
+        matrix, is_near = np.array(self._affine.rows), all(s < 2 * SLACK for _, s, _ in self._rows)
+        if not (is_near and np.linalg.cond(matrix) < 1e3):  # Rounding could mislead.
+            return None
+        inverse = np.linalg.inv(matrix).T
+        centres = ((starts + stops - 1) / 2 - [first for first, *_ in self._rows]) @ inverse
+        radii = ((stops - starts - 1) / 2 + [axis.reach for axis in self.axes]) @ abs(inverse)
+        return np.concatenate([centres - radii, centres + radii], axis=-1)
+
     def spans(self, tile: Shape) -> list[float]:
         if self._affine is None:  # Points are grouped until their blocks fit.
             return [1.0] * len(self.given)
