@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbatex.derivatives.calls import Call
+from numbatex.derivatives.members import launched
 from numbatex.derivatives.request import Seed
+from numbatex.shaders.outputs import Options
 from numbatex.shaders.shader import Shader, shader
 from numbatex.spec.geometry import Shape
 
@@ -50,29 +52,27 @@ def _shaders(kept: tuple[int, ...]) -> _Shaders:
 class Extreme:
     def __init__(self, call: Call) -> None:
         self._call, self._shaders = call, _shaders(call.kept)
-        self._keywords: dict[str, Any] = {"shape": call.extents, **call.where}
         values = _own(call.unreduced().value())
-        reducing: dict[str, Any] = self._keywords | {"axis": call.options.axis}
-        operation: Any = call.options.reduce
-        self.best = self._shaders.element(values, reduce=operation, **reducing)
-        counts = self._shaders.ties(values, self.best, reduce="sum", **reducing)
-        self._found = values, self.best, counts
+        self.best = self._run(self._shaders.element, call.options.reduce, values)
+        self._found = values, self.best, self._run(self._shaders.ties, "sum", values, self.best)
         self.channels = next(iter(tuple(values.shape)[len(call.extents) :]), None)
+
+    def _run(self, shader: Shader, reduce: str | None, *arguments: object) -> Any:
+        call = self._call
+        options = Options(call.extents, None, None, reduce, call.options.axis if reduce else None)
+        return launched(shader, arguments, options, None, **call.where)
 
     def cotangents(self, cotangent: Any) -> tuple[Seed, Any]:
         """Those of the elements, from that of the extreme."""
-        axes = *range(len(self._call.extents)), *[None][: self.channels is not None]
-        return Seed(axes, self.channels), self._shaders.share(
-            *self._found, cotangent, **self._keywords
-        )
+        axes: list[int | None] = list(range(len(self._call.extents)))
+        if self.channels is not None:
+            axes.append(None)
+        shares = self._run(self._shaders.share, None, *self._found, cotangent)
+        return Seed(tuple(axes), self.channels), shares
 
     def tangent(self, of_elements: Any) -> Any:
         """Any tangents of outputs follow that of the elements, and stay as they are."""
-        keywords: dict[str, Any] = self._keywords | {
-            "reduce": "sum",
-            "axis": self._call.options.axis,
-        }
-        found = self._shaders.shared_tangent(*self._found, _own(of_elements), **keywords)
+        found = self._run(self._shaders.shared_tangent, "sum", *self._found, _own(of_elements))
         return (found, *of_elements[1:]) if isinstance(of_elements, tuple) else found
 
 

@@ -1,9 +1,14 @@
-"""One launch for all the members of a batch, whose arguments are described as one member's are."""
+"""A derivative's launches. One serves all the members of a batch, described as one of them is."""
 
 from typing import Any
 
 import numpy as np
 
+from numbatex.handle import SIMULATED, Closable
+from numbatex.host.contexts import CUDA, OnDevice
+from numbatex.runtime import interop, streams
+from numbatex.runtime.driver import RelaxedCapture
+from numbatex.shaders import placement
 from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Batch, Options, flattened
 from numbatex.shaders.shader import Shader
@@ -20,6 +25,35 @@ class Batched:
         return self.array.dtype
 
 
+def _keep_until_done(arrays: tuple[object, ...], device: Any, stream: object) -> None:
+    """A library may reuse a dropped array's memory at once, as it knows only its own stream."""
+    from numbatex.host.gpu.current import current_gpu
+
+    with OnDevice(device), RelaxedCapture():
+        queue = streams.resolve(stream)
+        for array in () if queue.capturing else arrays:
+            if view := interop.device_view(array, queue):
+                current_gpu().keep_until_done(view, queue.handle)
+
+
+def _run(
+    shader: Shader,
+    arguments: tuple[object, ...],
+    out: Any,
+    options: Options,
+    device: Any = None,
+    stream: object = None,
+) -> Any:
+    """Some of the arguments and results are temporaries, which go when the call returns."""
+    results = shader.run(arguments, out, options, device, stream)
+    if stream is not None and not SIMULATED:
+        leaves = (x for x in flattened((arguments, results)) if not isinstance(x, Closable))
+        arrays = (x for x in leaves if placement.of_argument(x) == CUDA)
+        if held := tuple(x for x in arrays if not interop.holds_bfloat16(x)):
+            _keep_until_done(held, device, stream)
+    return results
+
+
 def launched(
     shader: Shader,
     arguments: tuple[object, ...],
@@ -30,7 +64,7 @@ def launched(
 ) -> Any:
     """If there is a ``count`` of members, each has its own of every result."""
     if count is None:
-        return shader.run(arguments, out, options, **where)
+        return _run(shader, arguments, out, options, **where)
     whole = {
         place: leaf.array if isinstance(leaf, Batched) else Output((count, *leaf.shape), leaf.dtype)
         for place, leaf in enumerate(flattened(arguments))
@@ -41,7 +75,7 @@ def launched(
         own = range(rank) if options.axis is None else options.axis
         axes = tuple(axis + 1 for axis in np.lib.array_utils.normalize_axis_tuple(own, rank))
     options = options._replace(shape=(count, *options.shape), axis=axes, batch=Batch(tuple(whole)))
-    results = shader.run(replaced(arguments, whole), None, options, **where)
+    results = _run(shader, replaced(arguments, whole), None, options, **where)
     if isinstance(results, tuple):
         return tuple(map(Batched, results))
     return None if results is None else Batched(results)

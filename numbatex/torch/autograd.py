@@ -24,7 +24,6 @@ class Node:
     #: The handle at each of these places. Its operand is its stand-in, or None.
     handles: Mapping[int, Held]
     device: Any = None
-    stream: object = None
     #: Under ``vmap``, how many members there are, and which operands have an axis for them.
     count: Any = None
     mapped: frozenset[int] = frozenset()
@@ -33,9 +32,9 @@ class Node:
         return [Batched(x) if i in self.mapped else x for i, x in enumerate(operands)]
 
     def applied(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Tensor]:
-        """Another operation of the same call, on the stream that autograd has chosen."""
+        """Another operation of the same call."""
         mapped = frozenset(i for i, x in enumerate(operands) if isinstance(x, Batched))
-        node = replace(self, operation=operation, mapped=mapped, stream=None)
+        node = replace(self, operation=operation, mapped=mapped)
         return apply(node, [x.array if isinstance(x, Batched) else x for x in operands])
 
     def computed(self, operands: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -48,8 +47,7 @@ class Node:
         given = self.wrapped(given)
         for place, held in self.handles.items():
             given[place] = held.unchanged()
-        where = {"device": self.device, "stream": self.stream}
-        results = self.operation.run(given, self.shape, self.count, **where)
+        results = self.operation.run(given, self.shape, self.count, device=self.device)
         arrays = (x.array if isinstance(x, Batched) else x for x in results)
         return *(x if isinstance(x, Tensor) else torch.from_dlpack(x) for x in arrays), *copies
 

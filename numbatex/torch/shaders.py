@@ -11,7 +11,8 @@ from numbatex.derivatives.calls import kept_axes
 from numbatex.derivatives.forms import form_of
 from numbatex.handle import CPU, Handle
 from numbatex.lifting.symbols import like
-from numbatex.runtime import interop
+from numbatex.runtime import interop, streams
+from numbatex.runtime.adapters import TORCH
 from numbatex.shaders import placement
 from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Options, checked_shape, flattened
@@ -45,7 +46,7 @@ def _operand(leaf: Any) -> Any:
 
 
 def _results(
-    shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any, stream: object
+    shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any
 ) -> list[Tensor]:
     leaves = tuple(flattened(arguments))
     examples = {i: _EXAMPLES[type(x)] for i, x in enumerate(leaves) if type(x) in _EXAMPLES}
@@ -59,7 +60,7 @@ def _results(
     given = [
         x if i in form.written and i not in handles else _operand(x) for i, x in enumerate(leaves)
     ]
-    found = autograd.apply(autograd.Node(operation, options.shape, handles, device, stream), given)
+    found = autograd.apply(autograd.Node(operation, options.shape, handles, device), given)
     count, written = len(operation.keys[0]), (leaves[place] for place in form.written)
     for tensor, copy in zip((x for x in written if isinstance(x, Tensor)), found[count:]):
         tensor.copy_(copy)
@@ -85,6 +86,12 @@ def call(
     device: Any = None,
     stream: object = None,
 ) -> Any:
+    if stream is not None and streams.handle_of(stream) != TORCH.current_stream():
+        raise ValueError(
+            "stream= is not PyTorch's current stream, and autograd and torch.func order their work "
+            "by that one. Make the call within `with torch.cuda.stream(...)`, or pass "
+            "tensor.detach()."
+        )
     if out is not None:
         given = [_operand(x) if isinstance(x, Handle) else x for x in flattened((arguments, out))]
         if autograd.requires_grad(given) or not isinstance(out, Tensor):
@@ -93,14 +100,14 @@ def call(
     if new.reduce in ("min", "max"):
         # PyTorch's own share the gradient among ties, as ours do.
         unreduced = new._replace(dtype=None, reduce=None, axis=None)
-        own, *rest = _results(shader, arguments, unreduced, device, stream)
+        own, *rest = _results(shader, arguments, unreduced, device)
         axes = tuple(
             axis for axis in range(len(new.shape)) if axis not in kept_axes(new, len(new.shape))
         )
         own = getattr(own, f"a{new.reduce}")(axes) if axes else own
         results = [own if new.dtype is None else own.to(getattr(torch, new.dtype.name)), *rest]
     else:
-        results = _results(shader, arguments, new, device, stream)
+        results = _results(shader, arguments, new, device)
     if out is not None:
         results[0] = _into(out, results[0], options.channel_axis)
     return tuple(results) if len(results) > 1 else next(iter(results), None)
