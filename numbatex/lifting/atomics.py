@@ -108,13 +108,13 @@ def _is_owned(p: Builder, cell: ArrayValue, only_if_local: bool) -> Value:
     return p.emit("is_owned", [cell.value], [BOOL], only_if_local)[0]
 
 
-def _is_addable(cell: ArrayValue, combine: Combine, operand: Thing) -> bool:
+def _is_addable(cell: ArrayValue, combine: Combine, operand: Thing, is_owned: bool = False) -> bool:
     """Whether ``add_into`` can make this change. A GPU has no atomics on narrow integers."""
     dtype = cell.kind.dtype
     if combine not in (operator.add, operator.sub):
         return False
     if dtype.kind in "iu":
-        return is_integer(operand) and dtype.itemsize >= 4
+        return is_integer(operand) and (is_owned or dtype.itemsize >= 4)
     return is_number(operand) if dtype.kind == "c" else dtype.kind == "f" and is_real(operand)
 
 
@@ -151,13 +151,18 @@ def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: 
             )
             p.require(Value(p, BOOL, False), TypeError, problem)
 
+    def added(is_owned: bool) -> None:
+        if _is_addable(cell, combine, operand, is_owned):
+            _add(p, cell, combine, operand, is_owned)
+        else:  # A plain update would count as a read, which an Output must not have.
+            atomically()
+
     def by_adding() -> None:
-        sides = (partial(_add, p, cell, combine, operand, is_owned) for is_owned in (True, False))
-        p.branch(_is_owned(p, cell, False), *sides)
+        p.branch(_is_owned(p, cell, False), partial(added, True), partial(added, False))
 
     if p.options.is_own:
         plainly()
-    elif _is_addable(cell, combine, operand):
+    elif combine in (operator.add, operator.sub):
         p.branch(_is_owned(p, cell, True), plainly, by_adding)
     else:
         p.branch(_is_owned(p, cell, False), plainly, atomically)

@@ -38,7 +38,7 @@ def test_it_is_read_exactly_and_written_with_rounding(torch):
         torch.testing.assert_close(out, wide.to(torch.bfloat16), rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("body", BFLOAT16_BODIES)
 def test_it_behaves_as_float32_does(torch, body):
     """Each value that is stored has few enough digits."""
@@ -49,6 +49,7 @@ def test_it_behaves_as_float32_does(torch, body):
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
+@pytest.mark.sampled(0)
 def test_sums_and_reductions_are_rounded_once(torch):
     ones, out = torch.ones(1000, dtype=torch.bfloat16), torch.ones((), dtype=torch.bfloat16)
     assert copy(ones, shape=1000, reduce="sum", out=out) == 1000

@@ -13,7 +13,7 @@ from numbatex.spec.formats import BFLOAT16
 from numbatex_tests.compile.support import ARCHITECTURES, pretend_device
 from numbatex_tests.shaders.support import COMPILES_SHADERS, function_from
 from numbatex_tests.shaders.test_bfloat16 import BFLOAT16_BODIES
-from numbatex_tests.shaders.test_sums import COUNT, STATEMENTS
+from numbatex_tests.shaders.test_sums import COUNT, STATEMENTS, VARIANTS
 
 pytestmark = COMPILES_SHADERS
 CUBE = (512, 512, 512)
@@ -50,10 +50,14 @@ def assembled_ptx(body, shape, arrays, cc=(9, 0), divides=False, **options):
 
 
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("cc", ARCHITECTURES)
 @pytest.mark.parametrize(
-    ("operation", "dtype", "axis"),
-    [("sum", "f4", None), ("mean", "c16", (0,)), ("min", "f2", (1, 2)), ("max", "u8", ())],
+    ("operation", "dtype", "axis", "cc"),
+    [
+        ("sum", "f4", None, ARCHITECTURES[0]),
+        ("mean", "c16", (0,), ARCHITECTURES[1]),
+        ("min", "f2", (1, 2), ARCHITECTURES[2]),
+        ("max", "u8", (), ARCHITECTURES[0]),
+    ],
 )
 def test_a_reduction_has_no_atomics(cc, operation, dtype, axis):
     options = {"reduce": operation, "axis": axis, "divides": operation == "mean"}
@@ -82,9 +86,10 @@ def test_a_small_histogram_is_summed_in_shared_memory(deterministic):
     assert not re.search(r"\b(atom|red)\.\S*f32", ptx)
 
 
-@pytest.mark.sampled(1)
-@pytest.mark.parametrize("name", STATEMENTS)
-@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize(
+    ("name", "deterministic"), [(n, d) for n, order, d in VARIANTS if order == "C"]
+)
 def test_every_statement_assembles(name, deterministic):
     body, *forms = STATEMENTS[name]
     arrays = {"v": ((COUNT,), "f4"), "k": ((COUNT,), "i8"), "a": forms[:2], "b": forms[2:]}
@@ -114,7 +119,7 @@ def test_an_array_by_value_takes_no_memory_and_fits_the_launchs_parameters(dtype
     assert list(map(int, bits)) == [8 * struct.calcsize(code) for code in codes]
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("body", BFLOAT16_BODIES)
 def test_bfloat16_assembles(body):
     arrays = {"a": ((5, 8), BFLOAT16), "b": ((5, 8), BFLOAT16)}

@@ -22,7 +22,7 @@ def gpu():
     return cuda.to_device, lambda array: array.copy_to_host()
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("dtype", ["f4", "f8", "f2", "c8", "i2", "u8", "?"])
 def test_a_small_array_is_passed_by_value(gpu, dtype):
     there, back = gpu

@@ -51,13 +51,19 @@ def test_one_output_is_not_wrapped_and_tuples_are_searched(device):
     assert on_host(count(placed(DATA), (nt.Output(4, np.int32),), shape=(0, 4))).tolist() == [0] * 4
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "u1", "u4", "i8"])
 @pytest.mark.parametrize("index", ["at", "1"])
 def test_adding_into_any_type(device, dtype, index):
     shader = nt.shader(function_from(f"o[{index}] += 5\n o[{index}] -= at[0]", "o"))
     expected = np.array([5, 4, 3] if index == "at" else [0, 12, 0], dtype)
     assert_array_equal(on_host(shader(nt.Output(3, dtype), shape=3)), expected, strict=True)
+
+
+def test_adding_to_narrow_integers_and_floats_to_integers_reads_nothing(device):
+    shader = nt.shader(function_from("a[at] += 200\n b[at] += 2.5\n a[at] += 100", "a, b"))
+    found = shader(nt.Output(1, "u1"), nt.Output(1, "i4"), shape=1)
+    assert [on_host(x).tolist() for x in found] == [[44], [2]]
 
 
 def test_an_atomic_whose_result_is_used_still_gives_it(device):

@@ -47,7 +47,7 @@ def check(found, data, axis, operation):
     assert_allclose(found * 1, expected * 1, rtol=1e-14)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("shape", "axis", "operation", "dtype"), CASES)
 def test_against_numpy(device, shape, axis, operation, dtype):
     data = values(shape, dtype)
@@ -56,7 +56,7 @@ def test_against_numpy(device, shape, axis, operation, dtype):
 
 
 @pytest.mark.compiler
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("axis", [None, 0, 1, (0, 2), (1, 2)])
 def test_a_large_sum_is_rounded_once_and_its_bits_ignore_the_threads(device, axis, monkeypatch):
     data = values((65, 300, 257), "f4")

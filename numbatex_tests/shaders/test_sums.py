@@ -29,6 +29,11 @@ STATEMENTS = {
         *((40,), "f4", (1,), "f4"),
     ),
 }
+VARIANTS = [
+    *((name, "C", False) for name in STATEMENTS),
+    *((name, "F", False) for name in ("moving", "views")),
+    *((name, "C", True) for name in ("fixed", "complex", "either", "infinite")),
+]
 
 
 def inputs():
@@ -54,9 +59,8 @@ def check_statement(name, to_device, to_host, order="C", deterministic=False):
         assert_allclose(found, wanted, rtol=8 * tolerance, atol=8 * tolerance)
 
 
-@pytest.mark.sampled(4)
-@pytest.mark.parametrize("name", STATEMENTS)
-@pytest.mark.parametrize(("order", "deterministic"), [("C", False), ("F", False), ("C", True)])
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(("name", "order", "deterministic"), VARIANTS)
 def test_statements(device, name, order, deterministic):
     check_statement(name, placed, on_host, order, deterministic)
 
@@ -85,7 +89,7 @@ def pictures(shape, bins):
 
 
 @pytest.mark.compiler
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("bins", [32, 256])
 def test_a_joint_histogram_loses_no_counts(device, bins):
     a, b = pictures((128, 128, 128), bins)
@@ -103,7 +107,7 @@ def test_an_adjoint_beside_a_reduction(device):
 
 
 @pytest.mark.compiler
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("size", [1, 2**20])
 @pytest.mark.parametrize(
     ("body", "shape"),

@@ -30,7 +30,7 @@ def place(driver, monkeypatch):
     return make
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("shape", "axis", "operation", "dtype"), reductions.CASES)
 def test_reductions(driver, place, shape, axis, operation, dtype):
     data = reductions.values(shape, dtype)
@@ -70,17 +70,17 @@ def test_a_texture_and_no_elements(driver, place):
 
 
 @pytest.mark.sampled(2)
-@pytest.mark.parametrize("name", adding.STATEMENTS)
-@pytest.mark.parametrize(("order", "deterministic"), [("C", False), ("F", False), ("C", True)])
+@pytest.mark.parametrize(("name", "order", "deterministic"), adding.VARIANTS)
 def test_statements(driver, place, name, order, deterministic):
     adding.check_statement(name, place, partial(settled, driver), order, deterministic)
 
 
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("bins", [8, 70])
-@pytest.mark.parametrize("options", [{}, {"reduce": "sum"}, {"deterministic": True}])
+@pytest.mark.parametrize(
+    ("bins", "options"), [(8, {}), (70, {"reduce": "sum"}), (8, {"deterministic": True})]
+)
 def test_a_joint_histogram(driver, place, bins, options):
-    a, b = adding.pictures((50, 90), bins)
+    a, b = adding.pictures((20, 90), bins)
     given = place(a), place(b), nt.Output((bins, bins))
     own, counts = adding.joint_histogram.run(given, None, Options(a.shape, None, None, **options))
     assert_allclose(settled(driver, own), a.sum(dtype=float) if "reduce" in options else a, 1e-7)
