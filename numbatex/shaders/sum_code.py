@@ -184,7 +184,7 @@ def _letting_go(holder: _Holder) -> Callable[[_State, int], None]:
     def let_go(state: _State, number: int) -> None:
         entry, total, bit = np.int32(state.keys[number, 0]), take(state, number), 1
         while bit < _WARP:
-            their_entry = cuda.shfl_xor_sync(-1, entry, bit)
+            their_entry = cuda.shfl_xor_sync(-1, np.int32(entry), bit)
             theirs = cuda.shfl_xor_sync(-1, total, bit)
             # A branch on the lane between shuffles would meet a fault in CUDA 13's assembler.
             is_upper = cuda.threadIdx.x & bit != 0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from traceback import clear_frames
 from typing import Any, cast
 
@@ -13,7 +13,7 @@ from numbatex.errors import OutOfMemoryError
 from numbatex.host import contexts
 from numbatex.host.gpu import host_copies, pitched
 from numbatex.host.gpu.context import GpuContext
-from numbatex.host.gpu.device import Gpu, allocation_of
+from numbatex.host.gpu.device import allocation_of
 from numbatex.host.gpu.reaper import Owned
 from numbatex.runtime import driver, interop, streams, views
 from numbatex.runtime.adapters import OTHER, Adapter
@@ -21,21 +21,10 @@ from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import DeviceView, View
+from numbatex.shaders.gpu_memory import Scratch
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces import textures
 from numbatex.workspaces.cpu import Workspace
-
-
-class _Scratch:
-    """Device memory that goes back to the pool, in its stream's order, when it is dropped."""
-
-    def __init__(self, gpu: Gpu, nbytes: int, stream: int) -> None:
-        self._stack = ExitStack()
-        with RelaxedCapture():
-            self.pointer = self._stack.enter_context(gpu.scratch(max(nbytes, 1), stream))
-
-    def __del__(self) -> None:
-        self._stack.close()
 
 
 class GpuWorkspace(Workspace):
@@ -123,7 +112,7 @@ class GpuWorkspace(Workspace):
             # The library's allocator keeps its memory, where the driver's pool maps it anew.
             owner, pointer = library.allocator(shape, dtype, device)()
         else:
-            owner = _Scratch(self.context.gpu, math.prod(shape) * dtype.itemsize, self.stream)
+            owner = Scratch(self.context.gpu, math.prod(shape) * dtype.itemsize, self.stream)
             pointer = owner.pointer
         return DeviceView.packed(pointer, shape, dtype, owner)
 

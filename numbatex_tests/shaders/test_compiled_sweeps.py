@@ -13,6 +13,7 @@ from numbatex.spec.formats import BFLOAT16
 from numbatex_tests.compile.support import ARCHITECTURES, pretend_device
 from numbatex_tests.shaders.support import COMPILES_SHADERS, function_from
 from numbatex_tests.shaders.test_bfloat16 import BFLOAT16_BODIES
+from numbatex_tests.shaders.test_compiled import compiled
 from numbatex_tests.shaders.test_sums import COUNT, STATEMENTS, VARIANTS
 
 pytestmark = COMPILES_SHADERS
@@ -125,3 +126,16 @@ def test_bfloat16_assembles(body):
     arrays = {"a": ((5, 8), BFLOAT16), "b": ((5, 8), BFLOAT16)}
     ptx = assembled_ptx(body, (5,), arrays)
     assert not re.search(r"\b(ld|st|atom|red)\.(?!param)\S*f32", ptx)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(
+    ("dtype", "atomic"), [("f2", "add.noftz.f16"), ("f4", "add.f32"), ("i8", "add.u64")]
+)
+def test_with_no_totals_a_shared_addition_is_one_atomic_and_an_owned_one_is_none(dtype, atomic):
+    from numbatex.compilers.numba_types import DIALECT
+
+    kind = DIALECT.types.Array(DIALECT.scalar_type(np.dtype(dtype)), 1, "C")
+    found = compiled(function_from("a[0] -= at[0]\n b[at] += 3", "a, b"), [kind] * 2, (64,))
+    atomics = re.findall(r"\b(?:atom|red)\.\S+", found.ptx)
+    assert found.cubin and len(atomics) == 1 and atomics[0].endswith(atomic)

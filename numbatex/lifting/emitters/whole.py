@@ -11,10 +11,6 @@ from llvmlite import ir
 from numbatex.compilers.emitter import ArrayParts
 from numbatex.compilers.llvm_emitter import BYTE, INT64, memory_type, register_type
 from numbatex.ir.program import (
-    BOOL,
-    F16,
-    F32,
-    U32,
     WHOLE_ARRAY,
     ArrayValue,
     ComplexValue,
@@ -26,7 +22,8 @@ from numbatex.ir.program import (
     kind_of,
     leaves,
 )
-from numbatex.lifting.emitters.arithmetic import BIT, ArithmeticEmitter, constant_of, flat, unflat
+from numbatex.lifting.emitters.arithmetic import BIT, constant_of, flat, unflat
+from numbatex.lifting.emitters.atomics import AtomicsEmitter
 from numbatex.lifting.unseen import Unseen
 from numbatex.spec.limits import WIDEST_ACCESS
 
@@ -43,7 +40,7 @@ def contiguous(pointer: Any, shape: Sequence[int], dtype: np.dtype) -> ArrayPart
     return ArrayParts(pointer, list(map(INT64, shape)), list(map(INT64, strides)))
 
 
-class WholeEmitter(ArithmeticEmitter):
+class WholeEmitter(AtomicsEmitter):
     """Writes one LLVM function."""
 
     def __init__(self, context: Any, builder: Any, program: Program, fastmath: bool) -> None:
@@ -59,17 +56,6 @@ class WholeEmitter(ArithmeticEmitter):
 
     @abstractmethod
     def check(self, holds: Any, error: type[BaseException], message: str) -> None: ...
-
-    @abstractmethod
-    def add_float(self, pointer: Any, number: Any) -> Any:
-        """Add atomically, and give what was there."""
-
-    @abstractmethod
-    def compare_and_swap(self, pointer: Any, expected: Any, new: Any) -> Any:
-        """Of integers. It gives what was there."""
-
-    @abstractmethod
-    def load_fresh(self, pointer: Any, is_global: bool = False) -> Any: ...
 
     @abstractmethod
     def call_unseen(self, unseen: Unseen, compiled: Any, values: list[Any]) -> Any: ...
@@ -241,58 +227,6 @@ class WholeEmitter(ArithmeticEmitter):
     def _constant_array(self, step: Step) -> list[Any]:
         array = step.options[0].value
         return [contiguous(self.table(array), array.shape, array.dtype)]
-
-    def _cell(self, array: Value, kind: Any) -> Any:
-        return self.builder.bitcast(self._registers[array].pointer, kind.as_pointer())
-
-    def _bits(self, value: Value) -> Any:
-        return self.builder.bitcast(self.number(value), ir.IntType(8 * value.dtype.itemsize))
-
-    def _from_bits(self, bits: Any, dtype: np.dtype) -> Any:
-        return self.to_register(dtype, self.builder.bitcast(bits, memory_type(dtype)))
-
-    def _load_fresh(self, step: Step) -> list[Any]:
-        dtype = step.outputs[0].dtype
-        pointer = self._cell(step.inputs[0], ir.IntType(8 * dtype.itemsize))
-        return [self._from_bits(self.load_fresh(pointer, *step.options), dtype)]
-
-    def _atomic(self, step: Step) -> list[Any]:
-        (array, operand), (name,), dtype = step.inputs, step.options, step.outputs[0].dtype
-        if name == "add" and dtype.kind == "f":
-            return [self.add_float(self._cell(array, memory_type(dtype)), self.number(operand))]
-        name, bits = (
-            f"u{name}" if dtype.kind == "u" and name in ("min", "max") else name,
-            self._bits(operand),
-        )
-        before = self.builder.atomic_rmw(name, self._cell(array, bits.type), bits, "monotonic")
-        return [self._from_bits(before, dtype)]
-
-    def _add_into(self, step: Step) -> list[Any]:
-        (cell, term), (is_owned, dtype) = step.inputs, step.options
-        pointer, number = self._cell(cell, memory_type(dtype)), self.number(term)
-        if is_owned and dtype.kind == "f":
-            wide = np.result_type(dtype, term.dtype, F32)
-            old = self._converted(self.builder.load(pointer), dtype, wide)
-            total = self._on_floats("add", [old, self._converted(number, term.dtype, wide)], wide)
-            self.builder.store(self._converted(total, wide, dtype), pointer)
-        elif is_owned:
-            self.builder.store(self.builder.add(self.builder.load(pointer), number), pointer)
-        elif dtype.kind != "f":
-            self.builder.atomic_rmw("add", pointer, number, "monotonic")
-        elif dtype == F16:
-            flag, half = Value(self._program, U32), Value(self._program, F16)
-            self._registers[flag] = self.flag(True)
-            self._registers[half] = self._converted(number, term.dtype, F16)
-            self._step(Step("array_atomic_add", (cell, flag, half), (), ((),)))
-        else:
-            self.add_float(pointer, self._converted(number, term.dtype, dtype))
-        return []
-
-    def _swap(self, step: Step) -> list[Any]:
-        expected, new = map(self._bits, step.inputs[1:])
-        before = self.compare_and_swap(self._cell(step.inputs[0], new.type), expected, new)
-        is_done = self.to_register(BOOL, self.builder.icmp_unsigned("==", before, expected))
-        return [self._from_bits(before, step.outputs[0].dtype), is_done]
 
     def handle_value(self, kind: Any, register: Any) -> Any:
         return register
