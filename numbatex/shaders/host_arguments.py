@@ -1,6 +1,5 @@
 """A shader's arguments where they are in host memory: on the CPU, and under the simulator."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numbatex.lifting.symbols import like
 from numbatex.runtime import adapters, interop, views
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import outputs, placement
+from numbatex.shaders.new_arrays import with_leaves
 from numbatex.shaders.outputs import Options
 from numbatex.spec.formats import BFLOAT16
 
@@ -44,14 +44,8 @@ def on_cpu(given: Any, writable: bool = False) -> Any:
 
 def on_cpu_for_writing(given: tuple[object, ...], places: tuple[int, ...]) -> Any:
     """The same, where the arguments at those places are written once tuples are flattened."""
-    counter = itertools.count()
-
-    def taken(thing: Any) -> Any:
-        if isinstance(thing, tuple):
-            return like(thing, [taken(item) for item in thing])
-        return on_cpu(thing, next(counter) in places)
-
-    return taken(given)
+    leaves = enumerate(outputs.flattened(given))
+    return with_leaves(given, (on_cpu(leaf, place in places) for place, leaf in leaves))
 
 
 def channels_last(out: Any, options: Options) -> Any:

@@ -1,7 +1,6 @@
 """The arrays that a call makes and returns: its own result, and one for each ``Output``."""
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -50,17 +49,18 @@ class Output:
         return f"Output({self.shape}, dtype={self.dtype})"
 
 
-def replaced(given: tuple[object, ...], by_place: Mapping[int, object]) -> tuple[Any, ...]:
+def with_leaves(thing: Any, leaves: Iterator[object]) -> Any:
+    """The same tuples, around other items. A nested function would keep those in a cycle."""
+    if not isinstance(thing, tuple):
+        return next(leaves)
+    kind, items = cast(Any, type(thing)), [with_leaves(item, leaves) for item in thing]
+    return kind(*items) if hasattr(thing, "_fields") else tuple(items)
+
+
+def replaced(given: tuple[object, ...], by_place: Mapping[int, object]) -> Any:
     """The places count the arguments once their tuples have been flattened."""
-    places = itertools.count()
-
-    def item(thing: object) -> object:
-        if isinstance(thing, tuple):
-            kind, items = cast(Any, type(thing)), [item(one) for one in thing]
-            return kind(*items) if hasattr(thing, "_fields") else tuple(items)
-        return by_place.get(next(places), thing)
-
-    return tuple(map(item, given))
+    leaves = [by_place.get(place, leaf) for place, leaf in enumerate(flattened(given))]
+    return with_leaves(given, iter(leaves))
 
 
 def library_of(given: Iterable[object], on_gpu: bool) -> Adapter | None:

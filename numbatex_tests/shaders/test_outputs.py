@@ -1,5 +1,8 @@
 """Several results, and the library that a new array belongs to."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -121,3 +124,15 @@ def test_a_derived_program_is_called_like_a_function(device):
     assert on_host(shader(placed(DATA), nt.Output((3, 4)), shape=(3, 4))[1]).sum() == 36
     with pytest.raises(TypeError, match="reads values"):
         shader(nt.Output((3, 4)), nt.Output((3, 4)), shape=(3, 4))
+
+
+def test_a_call_keeps_no_array_in_a_cycle():
+    shader, a = nt.shader(lambda at, a, o: cuda.atomic.add(o, 0, a[at])), np.ones(3)
+    shader(a, nt.Output(1), shape=3)
+    gc.disable()
+    try:
+        held = [weakref.ref(array) for array in (a, *shader(a, nt.Output(1), shape=3))]
+        del a
+        assert [reference() for reference in held] == [None] * 3
+    finally:
+        gc.enable()

@@ -195,7 +195,7 @@ def install(driver, monkeypatch):
         ),
         autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
         nn=SimpleNamespace(Parameter=Bfloat16),
-        **{name: np.dtype(name) for name in ("uint8", "float32", "float64", "complex64")},
+        **{name: np.dtype(name) for name in ("uint8", "int64", "float32", "float64", "complex64")},
     )
     cupy = SimpleNamespace(
         ndarray=NewCupyArray("ndarray", (), {}),
