@@ -5,7 +5,7 @@ A backward pass or a compiled graph runs later, by which time a global may have 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from numbatex.derivatives.calls import kept_axes, stored_as
 from numbatex.derivatives.elements import lift_for_derivatives, settled_types
 from numbatex.derivatives.family import Family
 from numbatex.handle import SIMULATED, Closable, Handle, not_an_argument
+from numbatex.ir.printer import printed
 from numbatex.lifting.results import Element, Types
 from numbatex.shaders import outputs, reductions
 from numbatex.shaders.new_arrays import Output, replaced
@@ -52,7 +53,8 @@ def _kind(given: Any) -> Any:
 
 def _type(dialect: Any, given: Any) -> Any:
     if isinstance(given, tuple):
-        return dialect.types.BaseTuple.from_types([_type(dialect, x) for x in given], type(given))
+        named = type(given) if hasattr(given, "_fields") else None
+        return dialect.types.BaseTuple.from_types([_type(dialect, x) for x in given], named)
     if isinstance(given, Handle):
         return dialect.handle_type(given._description)
     if operands.is_array(given):
@@ -83,7 +85,8 @@ class Form:
         memory, rank = dict(_in_memory(leaves)), len(options.shape)
         call = rank, types, stored_as(options.dtype, options.reduce), list(memory.values())
         self._element = element = kernels.lifted(*call)
-        self.family = Family(shader, lift_for_derivatives(kernels, *call))
+        self._marked = lift_for_derivatives(kernels, *call)
+        self.family = Family(shader, self._marked)
         source = Derived(shader._function, self.family.parameters, partial(_as_kept, element))
         #: It has the function's effects too.
         self.shader = Shader(source, shader._settings)
@@ -102,6 +105,14 @@ class Form:
             new = outputs.new_array(outputs.new_shape(ones), result, ones)
         #: The last axes and the dtype of the function's own result.
         self.result = (new[0][len(self.kept) :], np.dtype(new[1])) if new else None
+
+    @cached_property
+    def text(self) -> str | None:
+        """All that decides its results and their derivatives, unless some of that is unseen."""
+        if self._marked.calls_unseen:
+            return None
+        programs = [printed(one.program, with_lines=False) for one in (self._element, self._marked)]
+        return repr((programs, self._marked.fixed_extents, self.options, self.shader._settings))
 
     def serves(self, leaves: Sequence[Any]) -> bool:
         element = self._element

@@ -9,6 +9,7 @@ import numpy as np
 from numbatex.handle import CPU, Closable, Device
 from numbatex.host.backend import AnyContext, AnyLevel, Level
 from numbatex.host.contexts import OnDevice, Switch, gpu_context
+from numbatex.host.history import refuse_to_drop_gradient
 from numbatex.runtime import adapters, interop, streams
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
@@ -175,6 +176,8 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
 
         A copy to host memory is complete when the call returns.
         """
+        if adapters.of(out) is adapters.TORCH:
+            refuse_to_drop_gradient("the tensor that copy_to fills", self._origins())
         self._copy(False, out, channel_axis, origin, stream)
         return out
 

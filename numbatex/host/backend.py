@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from numbatex.handle import Place, reduce
-from numbatex.host.history import History
+from numbatex.host.history import History, refuse_to_drop_gradient
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.views import DeviceView, View, byte_bounds
 from numbatex.spec.geometry import Shape
@@ -23,11 +23,16 @@ class Memory:
     context: "AnyContext"
     layout: Layout
 
+    def origins(self) -> list[Any]:
+        """The arrays that a gradient for the texels would have to reach."""
+        return []
+
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce(self)
 
     def __deepcopy__(self, memo: object) -> Any:
         """Unlike a pickle, a copy stays on its device whatever the environment says."""
+        refuse_to_drop_gradient("a copy of a texture or of its array", self.origins())
         load, arguments = reduce(self)
         return load(*arguments, self.context.device)
 
@@ -42,6 +47,9 @@ class Storage(Memory, ABC):
     def histories(self) -> list[History]:
         return [History() for _ in range(self.layout.levels)]
 
+    def origins(self) -> list[Any]:
+        return [history.origin for history in self.histories]
+
     @abstractmethod
     def driver_handle(self, level: int | None) -> int: ...
 
@@ -55,6 +63,9 @@ class LinearMemory(Memory):
 
     def __init__(self, context: "AnyContext", layout: Layout, view: DeviceView, array: Any) -> None:
         self.context, self.layout, self.view, self.array = context, layout, view, array
+
+    def origins(self) -> list[Any]:
+        return [self.array]
 
     @property
     def pitch(self) -> int:

@@ -38,7 +38,8 @@ def _has_derivatives(tensor: Any) -> bool:
 
 
 def _is_watched(tensor: Any) -> bool:
-    return _has_derivatives(tensor) or not TORCH.is_plain(tensor) or internals.dispatch_modes() > 0
+    is_all_watched = internals.in_transform() or internals.dispatch_modes() > 0
+    return is_all_watched or _has_derivatives(tensor) or not TORCH.is_plain(tensor)
 
 
 def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:

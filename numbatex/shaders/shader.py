@@ -92,15 +92,16 @@ class Shader:
         """Run the function once for each element of ``out``, or of a new array of ``shape``."""
         if others or len(arguments) != self._count:
             arguments = self._completed(arguments, others)
-        if frameworks.is_being_compiled():
-            keywords = {"shape": shape, "dtype": dtype, "channel_axis": channel_axis}
-            keywords |= {"reduce": reduce, "axis": axis, "device": device, "stream": stream}
-            return frameworks.for_torch().compiled_call(self, arguments, out=out, **keywords)
+        is_compiled = frameworks.is_being_compiled()
+        if is_compiled or frameworks.is_watched(arguments, out):
+            torch = frameworks.for_torch()
+            call = torch.compiled_call if is_compiled else torch.call
+            return call(
+                self, arguments, out, device, stream, shape, dtype, channel_axis, reduce, axis
+            )
         options = _NO_OPTIONS
         if not (shape is dtype is channel_axis is reduce is axis is None):
             options = checked_options(shape, dtype, channel_axis, reduce, axis)
-        if frameworks.is_watched(arguments, out):
-            return frameworks.for_torch().call(self, arguments, out, options, device, stream)
         return self.run(arguments, out, options, device, stream)
 
     def run(

@@ -15,6 +15,31 @@ from numbatex.torch import traced
 from numbatex.torch.links import Held
 
 
+def _in_memory(tensor: Tensor) -> Tensor:
+    """Autograd makes cotangents whose memory does not simply hold their values."""
+    if tensor.layout != torch.strided:
+        return tensor.to_dense()
+    if internals.is_zero(tensor):
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
+def _span(tensor: Tensor) -> range:
+    last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride()))
+    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + length)
+
+
+def _require_own_memory(operands: Sequence[Any], place: int) -> None:
+    own = _span(operands[place])
+    others = (_span(x) for i, x in enumerate(operands) if isinstance(x, Tensor) and i != place)
+    if any(max(own.start, other.start) < min(own.stop, other.stop) for other in others):
+        raise ValueError(
+            "a shader writes an argument that lies in the same memory as another. While it is "
+            "compiled, traced or mapped, it writes to a copy. Pass separate tensors."
+        )
+
+
 @dataclass(frozen=True)
 class Node:
     """All of a call but its operands."""
@@ -39,9 +64,10 @@ class Node:
 
     def computed(self, operands: Sequence[Any]) -> tuple[Tensor, ...]:
         """A tensor that the shader writes is copied, and the copy follows the results."""
-        given, copies = list(operands), []
+        given, copies = [_in_memory(x) if isinstance(x, Tensor) else x for x in operands], []
         for place in self.operation.form.written:
             if isinstance(given[place], Tensor) and place not in self.handles:
+                _require_own_memory(operands, place)
                 copies.append(given[place].clone(memory_format=torch.contiguous_format))
                 given[place] = copies[-1]
         given = self.wrapped(given)
@@ -88,7 +114,7 @@ def _operands(ctx: Any) -> list[Any]:
 
 
 def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-    node, operands = ctx.node, _operands(ctx)
+    operands, node = _operands(ctx), ctx.node
     given = {
         i: c if node.count is None else Batched(c)
         for i, c in enumerate(cotangents)
@@ -101,6 +127,8 @@ def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]
         gradient = gradient.sum(0) if is_shared else gradient
         gradient = gradient if operands[i].is_complex() else gradient.real
         found[i] = gradient.to(operands[i].device, operands[i].dtype)
+    if node.handles and not internals.keeps_graph():
+        ctx.node = None  # Autograd frees only the tensors that it has saved.
     return None, *(found.get(i) for i in range(len(operands)))
 
 

@@ -1,6 +1,7 @@
 """How a texture stands in autograd's graph for the tensor that it was made from."""
 
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -33,8 +34,8 @@ def link(tensor: Tensor, channel_axis: int | None, layout: Layout) -> Tensor:
 
 def _dropped(what: str) -> RuntimeError:
     return RuntimeError(
-        f"{what} was made from a tensor that requires grad, and can pass no gradient back to it. "
-        "Make it from tensor.detach(), or call the shader under torch.no_grad()."
+        f"these texels come from a tensor that requires grad, but {what} passes no gradient back. "
+        "Make them from tensor.detach(), or call the shader under torch.no_grad()."
     )
 
 
@@ -51,24 +52,27 @@ def stand_in(handle: Handle[Any]) -> Tensor | None:
         raise _dropped("a surface, a set or a cubemap")
     history = handle._histories[0]
     if history.origin is None or not history.is_as_copied:
-        raise _dropped("this texture is a mipmap or may have been written since, but its array")
+        raise _dropped("a lower mip level, or an array that may have been written since,")
     origin: Tensor = history.origin
     return origin
 
 
 class Held:
-    """A handle as it was at a call. It stays open, and tells if its texels may have changed."""
+    """A handle as it was at a call. It stays open until its texels change or are not needed."""
 
     def __init__(self, handle: Handle[Any], is_written: bool) -> None:
-        self._handle = object.__new__(type(handle))
+        self._handle: Handle[Any] | None = object.__new__(type(handle))
         vars(self._handle).update(vars(handle), _notes_writes=is_written)
-        self._versions = None if is_written else self._now()
+        for history in () if is_written else handle._histories:
+            history.holders = history.holders or WeakSet()
+            history.holders.add(self)
 
-    def _now(self) -> list[int]:
-        return [history.version for history in self._handle._histories]
+    def note_write(self) -> None:
+        """The array may now hold the graph that holds this, and nothing collects such a cycle."""
+        self._handle = None
 
     def unchanged(self) -> Handle[Any]:
-        if self._versions not in (None, self._now()):
+        if self._handle is None:
             raise RuntimeError(
                 "texels that a shader read may have been written since, by a copy or through a "
                 "surface, and its gradient needs them as they were. Make a new texture for each "

@@ -1,9 +1,11 @@
 """One operator of PyTorch's dispatcher that runs any shader, for the compiler and for tracers.
 
-A graph holds only tensors and numbers. So it is given a number for all the rest of the call.
+A graph holds only tensors and numbers. So it is given a key for all the rest of the call.
 """
 
-import itertools
+import enum
+import hashlib
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,15 +17,17 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from numbatex.shaders.new_arrays import Output
 
 #: Those that a graph has recorded are never dropped, as it may run at any later time.
-_calls: dict[int, tuple[Any, list[Any]]] = {}
-_numbers = itertools.count()
+_calls: dict[str, tuple[Any, list[Any]]] = {}
 
 
-class _Given:
+class _Given(enum.Enum):
     """Stands for an operand that each run of the graph supplies."""
 
+    TENSOR = enum.auto()
+    INTEGER = enum.auto()
 
-_TENSOR, _INTEGER = _Given(), _Given()
+
+_TENSOR, _INTEGER = _Given
 
 
 def _shapes(extents: Sequence[int], ranks: Sequence[int]) -> list[list[int]]:
@@ -33,7 +37,7 @@ def _shapes(extents: Sequence[int], ranks: Sequence[int]) -> list[list[int]]:
 
 @torch.library.custom_op("numbatex::shader", mutates_args=())
 def _shader(
-    number: int,
+    key: str,
     tensors: Sequence[Tensor],
     integers: Sequence[int],
     extents: Sequence[int],
@@ -42,7 +46,12 @@ def _shader(
     device: torch.device,
 ) -> list[Tensor]:
     """The last four describe the results, and so keep apart two graphs in the compiler's cache."""
-    (node, blanks), arrays, numbers = _calls[number], iter(tensors), iter(integers)
+    if key not in _calls:
+        raise RuntimeError(
+            "this graph calls a shader that was traced in another process, and a shader cannot be "
+            "saved with a graph. Trace the model again here."
+        )
+    (node, blanks), arrays, numbers = _calls[key], iter(tensors), iter(integers)
 
     def filled(blank: Any) -> Any:
         if isinstance(blank, Output):
@@ -54,7 +63,7 @@ def _shader(
 
 
 @_shader.register_fake
-def _blank_results(number: int, tensors: Any, integers: Any, *results: Any) -> list[Tensor]:
+def _blank_results(key: str, tensors: Any, integers: Any, *results: Any) -> list[Tensor]:
     extents, ranks, dtypes, device = results
     pairs = zip(_shapes(extents, ranks), dtypes.split())
     return [torch.empty(shape, dtype=getattr(torch, name), device=device) for shape, name in pairs]
@@ -65,9 +74,20 @@ def _blank(operand: Any) -> Any:
         return Output((0,) * len(operand.shape), operand.dtype)
     if isinstance(operand, Tensor):
         return _TENSOR
-    if isinstance(operand, torch.SymFloat):
-        return float(operand)
+    if isinstance(operand, torch.SymFloat | torch.SymBool):
+        return float(operand) if isinstance(operand, torch.SymFloat) else bool(operand)
     return _INTEGER if type(operand) in (int, torch.SymInt) else operand
+
+
+def _key(node: Any, blanks: Sequence[Any]) -> str:
+    """Equal keys mean the same work, in any process, so the compiler's cache serves again."""
+    operation = node.operation
+    is_plain = all(isinstance(x, _Given | Output | int | float | complex) for x in blanks)
+    if node.handles or not is_plain or operation.form.text is None:
+        return uuid.uuid4().hex
+    slots = operation.keys, operation.open, sorted(node.mapped), node.count is None
+    everything = operation.form.text, slots, len(node.shape), node.device, blanks
+    return hashlib.sha256(repr(everything).encode()).hexdigest()
 
 
 def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -87,11 +107,12 @@ def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]
         (x.shape, str(x.dtype).removeprefix("torch.")) for x in written if isinstance(x, Tensor)
     ]
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    number = next(_numbers)
-    _calls[number] = replace(node, shape=(0,) * len(node.shape), count=None), blanks
+    key = _key(node, blanks)
+    is_new = key not in _calls
+    _calls.setdefault(key, (replace(node, shape=(0,) * len(node.shape), count=None), blanks))
     try:
         found = _shader(
-            number,
+            key,
             tensors,
             [*integers, *node.shape, *batch],
             [extent for shape, _ in results for extent in shape],
@@ -100,6 +121,6 @@ def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]
             tensors[0].device if node.device is None else torch.device(node.device),
         )
     finally:
-        if get_proxy_mode() is None:
-            del _calls[number]
+        if is_new and get_proxy_mode() is None:
+            del _calls[key]
     return tuple(found)

@@ -5,10 +5,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from numba import cuda
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacrev, jvp, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import numbatex as nt
 from numbatex_tests.support import run_python
@@ -246,3 +249,50 @@ def test_a_training_step_in_a_cuda_graph(no_garbage):
     graphed = torch.cuda.make_graphed_callables(lambda a, b: ours(a, b), (a, b))
     others = [torch.rand(3, device="cuda", requires_grad=True) for _ in range(2)]
     assert_close(gradients(graphed, *others), gradients(theirs, *others))
+
+
+def test_cotangents_that_are_not_plain_memory(rand):
+    tensors = rand(2, 3), rand(3)
+    assert_close(*(penalty(lambda *x, f=f: f(*x).abs(), *tensors) for f in (ours, theirs)))
+    rows = torch.tensor([1])
+    found, expected = (
+        gradients(lambda *x, f=f: torch.embedding(f(*x), rows, sparse=True), *tensors)
+        for f in (ours, theirs)
+    )
+    assert_close(found, expected, check_layout=False)
+
+
+def test_a_numpy_argument_may_change_before_backward(place):
+    a, weights = torch.zeros(65, dtype=torch.float64, requires_grad=True), np.ones(65)
+    result = wave(a, weights, 1.0, shape=65, device=place)
+    weights[:] = 7
+    assert torch.autograd.grad(result.sum(), a)[0].tolist() == [1] * 65
+
+
+def test_constants_within_a_transform_and_a_size_as_an_argument(rand):
+    a, constant = rand(3), rand(3).detach()
+    assert_close(
+        grad(lambda a: (a * ours(constant, constant)).sum())(a), theirs(constant, constant)
+    )
+    mean = nt.shader(lambda at, a, size: a[at] / size[0])
+    assert_close(mean(a, a.shape, shape=3), a / 3)
+
+
+def test_a_mode_or_a_tracer_sees_the_call(rand):
+    a, b = rand(3).detach(), rand(5).detach()
+    graph = make_fx(lambda a: ours(a, a), tracing_mode="symbolic")(a)
+    assert_close(graph(b), theirs(b, b))
+    with FlopCounterMode(display=False), pytest.raises(ValueError, match="the same memory"):
+        nt.shader(lambda at, x, y: (cuda.atomic.add(x, 0, 1), cuda.atomic.add(y, 0, 1)))(
+            a, a, shape=1
+        )
+
+
+def test_an_extreme_has_the_checks_of_a_plain_call(rand):
+    a = rand(3)
+    with pytest.raises(TypeError, match="returns nothing"):
+        spread(a, nt.Output(3), shape=3, reduce="max")
+    with pytest.raises(TypeError, match="truncate"):
+        wave(a, a, 1.0, shape=3, reduce="max", dtype=np.uint8)
+    with pytest.raises(ValueError, match="no elements"):
+        wave(a, a, 1.0, shape=0, reduce="max")

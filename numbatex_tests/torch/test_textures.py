@@ -1,7 +1,12 @@
 """A texture is a differentiable copy of the tensor that it was made from."""
 
+import copy
+import gc
+import weakref
+
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import numbatex as nt
@@ -106,6 +111,9 @@ def test_no_gradient_is_dropped_silently(image):
         lambda: square(nt.Surface(image), shape=image.shape),
         lambda: square(nt.Texture(nt.to_cuda_array(image, levels=2).level(1)), shape=(1, 64)),
         lambda: nt.shader(lambda at, t: t[0][at])(nt.TextureSet([nt.Texture(image)]), shape=(1, 1)),
+        lambda: copy.deepcopy(nt.Texture(image)),
+        lambda: copy.deepcopy(nt.Texture.from_pitched(image)),
+        lambda: nt.to_cuda_array(image).copy_to(torch.empty_like(image)),
         lambda: changed.array.copy_from(image[:1], origin=(0, 0)),
     ]
     for call in calls:
@@ -116,3 +124,16 @@ def test_no_gradient_is_dropped_silently(image):
 def test_a_texture_cannot_be_made_within_torch_func(image):
     with pytest.raises(RuntimeError, match=r"within torch\.func"):
         torch.func.grad(lambda a: square(nt.Texture(a), shape=a.shape).sum())(image)
+    with pytest.raises(RuntimeError, match="or a trace"):
+        make_fx(lambda a: square(nt.Texture(a), shape=a.shape))(image.detach())
+
+
+def test_a_graph_frees_its_texels_once_they_are_of_no_more_use(image):
+    used, overwritten = nt.Texture(image), nt.Texture(image)
+    result = square(used, shape=image.shape).sum()
+    result.backward()
+    overwritten.array.copy_from(square(overwritten, shape=image.shape))
+    storages = [weakref.ref(tex.array._resource.storage) for tex in (used, overwritten)]
+    del used, overwritten
+    gc.collect()
+    assert [storage() for storage in storages] == [None, None]

@@ -138,10 +138,14 @@ class _Torch(Adapter):
         return may_be_dual and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
 
     def refuse_transformed(self, array: Array) -> None:
-        if self.is_transformed(array):
+        tracer = modules.get("torch.fx.experimental.proxy_tensor")
+        is_traced = tracer and internals.dispatch_modes() and tracer.get_proxy_mode()
+        # Within a transform, even a constant is wrapped by whatever is done to it.
+        is_wrapped = internals.in_transform() and self.is_transformed(array.detach())
+        if is_traced or is_wrapped or self.is_transformed(array):
             raise RuntimeError(
-                "texels cannot be made from a tensor within torch.func, or from one with a "
-                "tangent. Pass the tensor itself to the shader, and read it with nt.interp."
+                "texels cannot be made from a tensor within torch.func or a trace, or from one "
+                "with a tangent. Pass the tensor itself to the shader, and read it with nt.interp."
             )
 
     def origin(self, array: Array, channel_axis: Any, layout: Layout, is_whole: bool) -> Array:

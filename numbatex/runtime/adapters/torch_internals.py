@@ -1,6 +1,6 @@
 """Every private name of PyTorch's that numbatex uses, and the public route that replaces it.
 
-Each only saves time. A name is looked up when it is first used, and any of them may be missing.
+Each only saves time or memory. A name is looked up when it is first used, and any may be missing.
 """
 
 import sys
@@ -38,6 +38,10 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "Guards": ("_C._dynamo.guards.TensorGuards", None),
     # The Python half of `Function.apply` serves only function transforms.
     "FunctionBase": ("_C._FunctionBase", None),
+    # Without this, a graph keeps its textures for as long as it lives.
+    "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
+    # A zero tensor of this kind has no memory.
+    "is_zero": ("Tensor._is_zerotensor", lambda tensor: not tensor.data_ptr()),
     # These questions have no public form. Each answer here sends a call through the dispatcher.
     "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
     "has_storage": ("_C._has_storage", lambda tensor: False),
