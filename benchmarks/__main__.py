@@ -29,7 +29,8 @@ def release_memory() -> None:
 
 def processor() -> str:
     model = f"{platform.machine()} CPU ({binding.get_host_cpu_name()})"
-    return f"{model}, {config.NUMBA_NUM_THREADS} threads"
+    count = config.NUMBA_NUM_THREADS
+    return f"{model}, {count} threads" if count > 1 else f"{model}, one thread"
 
 
 def run_group(name: str) -> dict:

@@ -1,11 +1,13 @@
 """`nt.ndimage` on a GPU, for data in the host's memory or in files."""
 
 import threading
+import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import numba
 import numpy as np
+import scipy.ndimage
 from numba import cuda
 
 import numbatex as nt
@@ -13,7 +15,7 @@ from benchmarks import large_cpu
 from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.ndimage import cupys, row, timed
-from benchmarks.workloads import cupy, fixed_rotation, noise, optional
+from benchmarks.workloads import cupy, fixed_rotation, noise, optional, require_agreement
 
 
 def pinned(data: np.ndarray) -> np.ndarray:
@@ -50,8 +52,9 @@ def picture() -> Row:
     return Row(work, mine, "OpenCV", other)
 
 
-def both_memories(work: str, call: Callable[[], object], bound: int) -> Iterator[Row]:
+def memory_rows(work: str, call: Callable[[], object], bound: int) -> Iterator[Row]:
     """A thread asks for the GPU's free memory every millisecond."""
+    call()  # Compiling takes memory too.
     nt.free_unused()
     free, is_done = [cuda.current_context().get_memory_info().free], threading.Event()
 
@@ -60,14 +63,41 @@ def both_memories(work: str, call: Callable[[], object], bound: int) -> Iterator
             free.append(cuda.current_context().get_memory_info().free)
 
     (watcher := threading.Thread(target=watch)).start()
+    tracemalloc.start()
     try:
-        rows = list(large_cpu.host_memory(work, call, bound))
+        call()
+        on_host = tracemalloc.get_traced_memory()[1]
     finally:
+        tracemalloc.stop()
         is_done.set()
         watcher.join()
-    yield from rows
-    used = (free[0] - min(free)) / 2**20
-    yield Row(f"{work}: the GPU's temporaries", used, "`max_memory`", bound / 2**20, "MiB")
+    for side, used in ("host", on_host), ("GPU", free[0] - min(free)):
+        label = f"{work}: the {side}'s temporaries"
+        yield Row(label, used / 2**20, "`max_memory`", bound / 2**20, "MiB")
+
+
+def file_to_file(shape: tuple[int, ...], max_memory: int) -> Iterator[Row]:
+    turn, centre = fixed_rotation(3), (np.array(shape) - 1) / 2
+    with large_cpu.folder_with_room(9 * np.prod(shape)) as folder:
+        source, target = (np.memmap(folder / name, np.float32, "w+", shape=shape) for name in "ab")
+        plane = np.random.default_rng(0).random(shape[1:], np.float32)
+        for z in range(len(source)):
+            source[z] = np.roll(plane, z)
+        copy, offset = partial(np.copyto, target, source), centre - turn @ centre
+        for order in (1, 3):
+            work = f"A {source.nbytes / 2**30:g} GiB memmap rotated into another, order {order}"
+            options = {"output": target, "order": order, "max_memory": max_memory}
+            ours = partial(nt.ndimage.affine_transform, source, turn, offset, **options)
+            yield from memory_rows(work, ours, max_memory)
+            # Around the centre, SciPy needs only a small part of the file.
+            near = tuple(slice(n // 2 - 48, n // 2 + 48) for n in shape)
+            part = scipy.ndimage.affine_transform(
+                source[near], turn, 47.5 - turn @ np.full(3, 47.5), order=order
+            )
+            middle = (slice(32, 64),) * 3
+            require_agreement(work, target[near][middle], part[middle], 1e-4)
+            mine, other = wall_times(ours, copy, rounds=1)
+            yield Row(work, mine / 1e3, "A copy", other / 1e3, "s")
 
 
 def run() -> Iterator[Row]:
@@ -78,6 +108,6 @@ def run() -> Iterator[Row]:
     yield from there_and_back("A shear of (512, 1024, 1024) uint16, order 1", stack, shear, 1.5)
     del volume, stack
     yield from large_cpu.small_regions("cuda")
-    yield from large_cpu.file_to_file("cuda", (1024, 2048, 2048), 1 << 30, both_memories)
+    yield from file_to_file((1024, 2048, 2048), 1 << 30)
     yield picture()
     yield from large_cpu.against_dask_image("cuda")

@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -74,43 +73,6 @@ def small_regions(device: str) -> Iterator[Row]:
             yield Row(f"A 64³ region of a {scan.nbytes >> 30} GiB memmap", mine, "SciPy", other)
 
 
-def file_to_file(
-    device: str, shape: tuple[int, ...], max_memory: int, watch: Callable[..., Iterator[Row]]
-) -> Iterator[Row]:
-    """``watch`` makes the call once more, and gives rows for its memory."""
-    turn, centre = fixed_rotation(3), (np.array(shape) - 1) / 2
-    with folder_with_room(9 * np.prod(shape)) as folder:
-        source, target = (np.memmap(folder / name, np.float32, "w+", shape=shape) for name in "ab")
-        plane = np.random.default_rng(0).random(shape[1:], np.float32)
-        for z in range(len(source)):
-            source[z] = np.roll(plane, z)
-        copy, offset = partial(np.copyto, target, source), centre - turn @ centre
-        for order in (1, 3):
-            work = f"A {source.nbytes / 2**30:g} GiB memmap rotated into another, order {order}"
-            options = {"output": target, "order": order, "max_memory": max_memory, "device": device}
-            ours = partial(ndimage.affine_transform, source, turn, offset, **options)
-            yield from watch(work, ours, max_memory)
-            # Around the centre, SciPy needs only a small part of the file.
-            near = tuple(slice(n // 2 - 48, n // 2 + 48) for n in shape)
-            part = scipy.ndimage.affine_transform(
-                source[near], turn, 47.5 - turn @ np.full(3, 47.5), order=order
-            )
-            middle = (slice(32, 64),) * 3
-            require_agreement(work, target[near][middle], part[middle], 1e-4)
-            mine, other = cpu_times(ours, copy, rounds=1)
-            yield Row(work, mine / 1e3, "A copy", other / 1e3, "s")
-
-
-def host_memory(work: str, call: Callable[[], object], bound: int) -> Iterator[Row]:
-    tracemalloc.start()
-    try:
-        call()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    yield Row(f"{work}: the host's temporaries", peak / 2**20, "`max_memory`", bound / 2**20, "MiB")
-
-
 def graphs() -> Iterator[Row]:
     da, turn = optional("dask.array", "dask"), fixed_rotation(3)
     for chunks in (10, 25, 40), (40, 25, 40):
@@ -142,7 +104,6 @@ def against_dask_image(device: str) -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     yield from small_regions("cpu")
-    yield from file_to_file("cpu", (256, 512, 512), 1 << 26, host_memory)
     yield from graphs()
     yield from pictures()
     yield from against_dask_image("cpu")
