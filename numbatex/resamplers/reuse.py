@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from numbatex.resamplers import map_shaders, rows
 from numbatex.resamplers.affine import Affine
@@ -45,6 +45,7 @@ def run_sharing(
 ) -> None:
     extent, is_last = out.shape[axis], axis == out.ndim - 1
     size = extent if is_last else _PLANES_AT_ONCE
+    plan = plan._replace(is_finite=cast(View, given[0]).dtype.kind != "f")
     shader = map_shaders.sharing(plan, axis, extent if is_last and extent <= 4 else 0)
     shape = -(-extent // size), *out.shape[:axis], *out.shape[axis + 1 :]
     space.run(shader, (*given, out, size), None, shape)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.ir.program import F32, U8, U32, ArrayValue, Comparison, Program, Value
+from numbatex.ir.program import F32, I64, U8, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import arrays
 from numbatex.sampling import boundaries, positions, windows
-from numbatex.sampling.bases import SPLINES
+from numbatex.sampling.bases import SPLINES, Tent
 from numbatex.sampling.boundaries import CUT, Edges
 from numbatex.sampling.positions import FAR_DOUBLE, FRACTION_BITS, GIVEN, Values
 from numbatex.sampling.sources import Bounded, Elements, Interior, Landing, Storage, extents
@@ -35,6 +35,8 @@ class Resampling(NamedTuple):
     leading: int = 0
     #: Whether it fills a tile of the result. A map then ends with the index of the tile's corner.
     has_corner: bool = False
+    #: Whether the code may count on every element of the source being finite.
+    is_finite: bool = False
 
     @property
     def axes(self) -> list[int]:
@@ -51,6 +53,13 @@ class Resampling(NamedTuple):
 
     def parts(self, at_edge: bool) -> int:
         return int((self.order + 1) ** len(self.looped(at_edge)))
+
+
+class _FiniteTent(Tent):
+    """A finite tap of zero weight adds nothing, with no test."""
+
+    def _unless_at_centre(self, total: Value, before: Value | float) -> Value:
+        return total
 
 
 def _index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values, Values]:
@@ -220,6 +229,8 @@ def add_part(
     """Add the taps along the last moving axes, at the place on the others that ``part`` counts."""
     outside = Edges.of(edges, plan.work).constant
     basis, looped = SPLINES[plan.order], plan.looped(at_edge)
+    if plan.is_finite and basis is Tent and not at_edge:
+        basis = _FiniteTent
     centres, past, landings = taps_of(plan, at_edge, p, source, edges, floors, fractions)
     index = list(map(Landing, centres))
 
@@ -250,7 +261,7 @@ def add_part(
 
 def on_plane(axis: int, p: Program, floors: Values, index: Value) -> Values:
     """The floors, moved that far along an axis that stays."""
-    moved = floors[axis] + index.to(floors[axis].dtype)
+    moved = floors[axis].to(I64) + index.to(I64)  # In 64 bits, the planes can share an address.
     return (*floors[:axis], moved, *floors[axis + 1 :])
 
 
