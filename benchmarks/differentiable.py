@@ -22,9 +22,11 @@ def warp_error(at, moving, fixed, field):
 
 @nt.shader
 def warp_error_by_hand(at, moving, fixed, field, gradient):
-    value, *slopes = nt.interp.linear_and_gradient(moving, displaced(at, field), address="border")
+    value, dx, dy, dz = nt.interp.linear_and_gradient(
+        moving, displaced(at, field), address="border"
+    )
     error = value - fixed[at]
-    gradient[(slice(None), *at)] = 2 * error * np.array(slopes)
+    gradient[(slice(None), *at)] = 2 * error * np.array([dx, dy, dz])
     return error**2
 
 
@@ -35,10 +37,10 @@ def pose_error(at, moving, fixed, pose):
 
 @nt.shader
 def pose_error_by_hand(at, moving, fixed, pose, gradient):
-    value, *slopes = nt.interp.linear_and_gradient(moving, posed(at, pose), address="border")
+    value, dx, dy, dz = nt.interp.linear_and_gradient(moving, posed(at, pose), address="border")
     error, (z, y, x) = value - fixed[at], at
     gradient[:, :] += np.outer(
-        2 * error * np.array(slopes), np.array([x + 0.5, y + 0.5, z + 0.5, 1])
+        2 * error * np.array([dx, dy, dz]), np.array([x + 0.5, y + 0.5, z + 0.5, 1])
     )
     return error**2
 
@@ -80,9 +82,9 @@ def rays_by_hand(at, volume, starts, ends, steps, image, cotangent):
     light, behind, total = 1.0, image[at], np.zeros(3)
     for i in range(steps):
         point = along(at, starts, ends, i, steps)
-        density, *slopes = nt.interp.linear_and_gradient(volume, point, address="border")
+        density, dx, dy, dz = nt.interp.linear_and_gradient(volume, point, address="border")
         slope, light, behind = by_density(density, light, behind, 2 / steps)
-        total = total + np.array(slopes) * (slope * (i + 0.5) / steps)
+        total = total + np.array([dx, dy, dz]) * (slope * (i + 0.5) / steps)
     return total * cotangent[at]
 
 

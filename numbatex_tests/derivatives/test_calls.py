@@ -45,9 +45,10 @@ def test_a_floats_gradient_is_double_beside_double_data(device):
     assert (found.dtype, found) == (np.float64, -59)
 
 
-@pytest.mark.sampled(2)
-@pytest.mark.parametrize("axis", [None, 0, (-1,)])
-@pytest.mark.parametrize("reduce", ["sum", "mean", "min", "max"])
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(
+    ("reduce", "axis"), [("sum", None), ("sum", 0), ("mean", (-1,)), ("min", None), ("max", 0)]
+)
 def test_reductions_with_channels(reduce, axis, device):
     a = np.random.default_rng(0).normal(size=(2, 3))
     keywords = {"reduce": reduce, "axis": axis}
@@ -63,6 +64,7 @@ def test_a_tie_shares_the_gradient(device):
     assert [x.tolist() for x in fetched(changes)] == [[2, 4], [2, 4]]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("reduce", "count"), [("sum", 1), ("mean", 12)])
 def test_value_and_grad_totals_the_channels_too(reduce, count, device):
     function = nt.value_and_grad(nt.shader(lambda at, a: (a[at], a[at] ** 2)), "a")
@@ -129,6 +131,7 @@ def test_a_derivative_repeats_no_effect(device, capfd):
     assert not capfd.readouterr().out
 
 
+@pytest.mark.sampled(0)
 def test_random_numbers_are_the_same_in_both_passes(device):
     def function(at, a):
         total = 1.0

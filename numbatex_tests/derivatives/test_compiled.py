@@ -61,7 +61,7 @@ def test_a_march_assembles_in_float32_with_a_small_stack(cc):
     assert 0 < sum(map(int, re.findall(r"\.local .*depot\d*\[(\d+)\]", code.ptx))) <= 1024
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("read", [nt.tex2D, nt.tex2Dgather, nt.interp.cubic])
 @pytest.mark.parametrize("is_forward", [False, True])
 def test_derivatives_of_textures_assemble(read, is_forward):
@@ -118,7 +118,7 @@ def test_what_ends_a_loop_cannot_be_fused_in_two_ways():
     )  # The first run, the way to a checkpoint, and the reverse.
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("function", [test_loops.until_dark, test_loops.with_a_helper])
 def test_fixing_the_rounding_keeps_the_derivative(function, monkeypatch):
     normalised = preparing.normalised

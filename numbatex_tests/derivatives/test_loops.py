@@ -75,7 +75,7 @@ def slopes_of_recurrence(a, length):
     return found
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("slots", [1, 2, 3, 4, 7, 128])
 def test_every_length_with_any_room_for_checkpoints(slots, device, monkeypatch):
     monkeypatch.setattr(stores, "slots_for", lambda *_: slots)
@@ -276,7 +276,7 @@ FUNCTIONS = [
 ]
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_flow_against_finite_differences(function, device):
     check(function, "a b", 4, a=np.random.default_rng(1).uniform(0.1, 1, 8), b=0.6)

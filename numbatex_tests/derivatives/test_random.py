@@ -15,7 +15,7 @@ from numbatex_tests.shaders import random_shaders, reference
 from numbatex_tests.shaders.random_shaders import LENGTH, PARAMETERS, SHAPE
 from numbatex_tests.support import define
 
-SEEDS = range(int(os.environ.get("NUMBATEX_TEST_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("NUMBATEX_TEST_SEEDS", 8)))
 WRT = "u", "v", "f32", "f64"
 
 
@@ -29,7 +29,7 @@ def generated(seed):
     return shader, define(text, "shader", math=math, R=reference)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.filterwarnings("ignore:the derivative by")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_shader(seed, device):

@@ -63,6 +63,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.compiler
 @pytest.mark.parametrize(("body", "others", "reason"), REFUSED)
 def test_what_is_refused(body, others, reason):
@@ -71,6 +72,7 @@ def test_what_is_refused(body, others, reason):
         gradient(body, **others)
 
 
+@pytest.mark.sampled(0)
 @pytest.mark.compiler
 def test_nothing_is_refused_that_the_gradient_does_not_need():
     body = """s[0] = draw(s) + hidden(a[at]) + cuda.atomic.add(s, 1, 1)
@@ -80,6 +82,7 @@ def test_nothing_is_refused_that_the_gradient_does_not_need():
     assert found.tolist() == [3, 10, 0]
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.compiler
 @pytest.mark.parametrize(
     "body",

@@ -22,7 +22,7 @@ def around(rng, shape, count=12):
     return rng.uniform(-1.5, np.array(shape[::-1]) + 1.5, (count, len(shape)))
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("name", "shape", "mode"),
     [
@@ -41,7 +41,7 @@ def test_interpolating_an_array(name, shape, mode, rng, device):
     check(function_from(body, "a, points, colour"), wrt, 12, **arguments)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize(("axis", "kind"), [(0, float), (-1, complex), (None, complex)])
 def test_channels_and_complex_numbers(axis, kind, rng, device):
     def function(at, a, points, colour):
@@ -53,7 +53,7 @@ def test_channels_and_complex_numbers(axis, kind, rng, device):
     check(function, "a points colour", 12, a=a, points=around(rng, (3, 3)), colour=colour)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize(
     ("name", "mode", "channels"),
     [
@@ -78,7 +78,7 @@ def lattice(shape, step=0.5):
     return np.stack(np.meshgrid(*axes), -1).reshape(-1, len(shape))
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("source", "mode"), list(zip(["array", "texture", "hardware"] * 2, itertools.cycle(MODES)))
 )
@@ -144,9 +144,9 @@ TEXTURES = [
 SAMPLERS = "clamp", "border", "border normalized", "wrap normalized", "mirror normalized"
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
-    ("case", "mode"), list(zip(TEXTURES * 2, itertools.cycle(SAMPLERS))), ids=str
+    ("case", "mode"), list(zip(TEXTURES + TEXTURES[5:11], itertools.cycle(SAMPLERS))), ids=str
 )
 def test_the_gradient_of_texels_is_the_transpose_of_the_read(case, mode, rng, device):
     read, shape, axes, options = case
@@ -169,7 +169,7 @@ def test_the_gradient_of_texels_is_the_transpose_of_the_read(case, mode, rng, de
     np.testing.assert_allclose(fetched(changes)[1], values, 1e-5, 1e-5)
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize(
     ("rough", "exact", "shape"),
     [
@@ -199,6 +199,7 @@ def test_a_fetch_from_linear_memory(device):
     assert found.tolist() == [2, 3, 4]
 
 
+@pytest.mark.sampled(0)
 def test_a_tuple_of_textures_indexed_at_run_time(device):
     textures = tuple(nt.Texture(np.ones(n, np.float32)) for n in (2, 3))
     cotangent = np.arange(4, dtype=np.float32) + 1

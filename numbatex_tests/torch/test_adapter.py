@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+import numbatex as nt
 from numbatex import ndimage
 from numbatex.runtime.adapters.torch_internals import ROUTES, internals
 from numbatex.torch import functional, routines
@@ -85,3 +86,11 @@ def test_importing_looks_up_no_private_name():
         "assert not vars(internals), vars(internals)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("missing", ["all"], indirect=True)
+def test_a_shaders_gradient_without_any_private_name(place, missing):
+    a = torch.arange(3.0, requires_grad=True)
+    product = nt.shader(lambda at, a, tex: a[at] * tex[at])
+    product(a, nt.Texture(a, device=place), shape=3).sum().backward()
+    assert a.grad.tolist() == [0, 2, 4]

@@ -68,6 +68,7 @@ def gradients(function, *tensors):
     return result, torch.autograd.grad((result * result).sum().real, tensors)
 
 
+@pytest.mark.sampled(0)
 def test_a_renderer_fills_every_grad(rand):
     tensors = rand(3, 4, 5), rand(2, 2, 3), rand(2, 2, 3)
     found = gradients(lambda v, s, t: render(v, s, 4 * t, 16, shape=(2, 2)), *tensors)
@@ -211,7 +212,7 @@ def test_deterministic_gradients_are_right(rand):
 
 
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
 def test_a_whole_graph_compiles_for_any_size(backend, rand):
     @nt.shader
     def binned(at, a, pair, sums):
