@@ -13,7 +13,7 @@ from numbatex.derivatives.constants import stop_gradient
 from numbatex.ir.program import ComplexValue, Value
 from numbatex.lifting import calls, merging, numbers
 from numbatex.lifting.builder import Builder
-from numbatex.lifting.library import complex_numbers, floats, powers
+from numbatex.lifting.library import complex_numbers, floats, powers, rows
 from numbatex.lifting.library.primitives import pow_
 from numbatex.lifting.symbols import Thing, is_complex, is_constant, like
 
@@ -36,6 +36,7 @@ _STAND_INS: dict[object, Callable[..., Any]] = {
     powers.by_bits: _whole_power,
     floats.modulo: lambda a, b: a - b * floats.floor_divide(a, b),
     floats.round_float: lambda x, digits, ten: 0.0,
+    rows.lost: lambda before, term, after: 0.0,
     floats.sign: lambda x: 0,
     floats.modf: lambda x: (x, 0.0),
     complex_numbers.FUNCTIONS["exp"]: lambda z: cmath.rect(math.exp(z.real), z.imag),

@@ -136,6 +136,12 @@ def is_passed_by_value(thing: Any) -> bool:
 
 def _read_numpys(reading: Reading, array: np.ndarray) -> None:
     if not (reading.is_for_shader and is_passed_by_value(array)):
+        if reading.is_for_shader and array.size > _MOST_BY_VALUE:
+            raise TypeError(
+                f"an ndarray in host memory has {array.size} elements, and a shader on a GPU takes "
+                f"at most {_MOST_BY_VALUE} by value. Nothing is copied behind your back: pass "
+                'cuda.to_device(array), or device="cuda" to have it uploaded for the call.'
+            )
         _read_other(reading, array)
         return
     reading.forms.append(ValueForm(array.dtype, array.shape))

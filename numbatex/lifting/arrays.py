@@ -61,7 +61,13 @@ def _view(
     return ArrayValue(replace(array.kind, ndim=len(lengths)), value)
 
 
+def require_no_mask(index: Thing) -> None:
+    if is_number(index) and not is_complex(index) and numbers.type_of(index) == FLAG:
+        refuse("an array's index is a boolean, which NumPy takes for a mask. Write int(flag).")
+
+
 def _take(p: Builder, array: ArrayValue, axis: int, index: Thing, named_axis: int) -> ArrayValue:
+    require_no_mask(index)
     inside = checked_index(p, index, extent(p, array, axis), f"axis {named_axis} of an array")
     return take_inside(p, array, inside, axis)
 
@@ -224,6 +230,13 @@ def local(p: Builder, shape: Thing, dtype: Thing, alignment: Thing = None) -> Ar
     value = p.record("local_array", [], Value(p, WHOLE_ARRAY), *options)
     p.shapes[value], p.roots[value] = known, value
     return ArrayValue(Array(element, len(known)), value)
+
+
+def itemsize(p: Builder, array: ArrayValue) -> int:
+    dtype, root = array.kind.dtype, p.roots.get(array.value)
+    if root is None and p.narrow and dtype == np.float32:
+        refuse("this view may hold bfloat16. Take .itemsize from the argument itself.")
+    return 2 if root in p.narrow else dtype.itemsize
 
 
 def size(p: Builder, array: ArrayValue) -> Thing:

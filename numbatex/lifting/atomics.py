@@ -26,11 +26,13 @@ from numbatex.spec.formats import part_dtype
 Combine = Callable[[Any, Any], Any]
 
 
-def _swap(p: Builder, cell: ArrayValue, expected: Thing, new: Thing) -> tuple[Value, Value]:
+def _swap(
+    p: Builder, cell: ArrayValue, expected: Thing, new: Thing, operation: str
+) -> tuple[Value, Value]:
     inputs = cell.value, *arrays.to_memory(p, cell, expected), *arrays.to_memory(p, cell, new)
     (dtype,) = part_dtypes(cell)
     before, is_done = numbers.stored_type(dtype).grade(p, dtype), Value(p, BOOL)
-    p.steps.append(Step("swap", inputs, (before, is_done), (), p.place))
+    p.steps.append(Step("swap", inputs, (before, is_done), (operation,), p.place))
     return (numbers.cast(p, before, FLAG) if cell.kind.dtype == BOOL else before), is_done
 
 
@@ -47,13 +49,14 @@ def load_fresh(p: Builder, cell: ArrayValue, is_global: bool = False) -> Value:
 swap, has_same_bits, fresh = Builtin(_swap), Builtin(_has_same_bits), Builtin(load_fresh)
 
 
-def by_swapping(cell: Any, combine: Combine, operand: Any) -> Any:
+def by_swapping(cell: Any, combine: Combine, operand: Any, operation: str = "") -> Any:
+    """``operation`` names a change whose order does not matter, if the result is unused."""
     seen = fresh(cell)
     while True:
         new = combine(seen, operand)
         if has_same_bits(cell, seen, new):
             return seen
-        seen, is_done = swap(cell, seen, new)
+        seen, is_done = swap(cell, seen, new, operation)
         if is_done:
             return seen
 
@@ -89,9 +92,29 @@ _ON_FLOATS = {operator.add: "add", _second: "xchg"}
 _ON_INTEGERS = _ON_FLOATS | {operator.and_: "and", operator.or_: "or", operator.xor: "xor"}
 
 
-def _atomically(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing) -> Thing:
+_EXTREMES: dict[Combine, str] = {_lesser: "min", _greater: "max", min: "nanmin", max: "nanmax"}
+_IN_ANY_ORDER: dict[Combine, str] = _EXTREMES | {
+    operator.add: "add",
+    operator.sub: "add",
+    operator.mul: "mul",
+    operator.and_: "and",
+    operator.or_: "or",
+    operator.xor: "xor",
+}
+
+
+def _order_free(cell: ArrayValue, combine: Combine, operand: Thing) -> str:
+    """The change's name, if several of them leave the same element in any order."""
+    kind = cell.kind.dtype.kind
+    is_exact = kind != "f" and is_integer(operand) and not (kind == "b" and combine is operator.sub)
+    return (_IN_ANY_ORDER if is_exact else _EXTREMES).get(combine, "")
+
+
+def _atomically(
+    p: Builder, cell: ArrayValue, combine: Combine, operand: Thing, is_dropped: bool = False
+) -> Thing:
     """Returns what the element held. A loop of swaps does what the hardware cannot."""
-    dtype = cell.kind.dtype
+    dtype, operation = cell.kind.dtype, _order_free(cell, combine, operand) if is_dropped else ""
     if combine is operator.sub and is_real(operand) and dtype != BOOL:
         # An unsigned integer has no negative, until it has become a float.
         term = p.call(operator.sub, 0.0 if dtype.kind == "f" else 0, operand)
@@ -100,7 +123,7 @@ def _atomically(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing) 
     if dtype.kind in "iu" and is_integer(operand):
         name = (_ON_INTEGERS | {_lesser: "min", _greater: "max"}).get(combine)
     if name is None or dtype.itemsize < 4:
-        return p.call(by_swapping, cell, combine, operand)
+        return p.call(by_swapping, cell, combine, operand, operation)
     return arrays.from_memory(p, cell, "atomic", arrays.to_memory(p, cell, operand), name)
 
 
@@ -143,7 +166,7 @@ def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: 
 
     def atomically() -> None:
         if cell.kind.dtype.kind != "c":
-            _atomically(p, cell, combine, operand)
+            _atomically(p, cell, combine, operand, is_dropped=True)
         else:
             problem = (
                 "only += and -= are atomic for complex numbers. If no two elements share the "
@@ -191,11 +214,14 @@ def _where_needed(p: Builder, cell: ArrayValue, combine: Combine, operand: Thing
         return [_atomically(p, cell, combine, operand)]
 
     def with_no_result() -> list[Value]:
+        if not _is_addable(cell, combine, operand):
+            return [_atomically(p, cell, combine, operand, is_dropped=True)]
         _add(p, cell, combine, operand, is_owned=False)
         return [numbers.cast(p, 0, NumberType(Value, cell.kind.dtype))]
 
     def in_common() -> list[Value]:
-        if p.options.is_own or not _is_addable(cell, combine, operand):
+        can_gain = _is_addable(cell, combine, operand) or _order_free(cell, combine, operand)
+        if p.options.is_own or not can_gain:
             return atomically()
         return p.branch(p.emit("is_dropped", [], [BOOL])[0], with_no_result, atomically)
 

@@ -38,6 +38,8 @@ from numbatex.spec.formats import part_dtype
 
 def _reduction(array: ArrayValue, name: str, p: Builder, *given: Thing, **keywords: Thing) -> Thing:
     """That of a whole view is a loop, so it serves any size."""
+    if (given or keywords) and name not in table.METHODS:
+        refuse(f"in a shader, .{name}() takes no arguments. Call it on each row.")
     function = table.METHODS[name] if given or keywords else rows.REDUCTIONS[name]
     return p.call(function, array, *given, **keywords)
 
@@ -71,7 +73,7 @@ def _of_array(p: Builder, array: ArrayValue, name: str) -> Thing:
         case "dtype":
             return dtype
         case "itemsize":
-            return dtype.itemsize
+            return arrays.itemsize(p, array)
     refuse(f"a shader cannot use an array's .{name}. Loop over its elements instead.")
 
 

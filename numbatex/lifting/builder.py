@@ -56,6 +56,8 @@ class Builder(Program):
         self.from_at: dict[Value, frozenset[int]] = {}
         #: The whole array that each view is part of, unless that depends on the path.
         self.roots: dict[Value, Value] = {}
+        #: The arguments that hold bfloat16, which the program takes for float32.
+        self.narrow: set[Value] = set()
         #: How many calls are being read, one within another.
         self.depth = 0
         self.loop_depth = 0

@@ -42,7 +42,7 @@ from numbatex.lifting.symbols import (
     is_complex,
     is_number,
 )
-from numbatex.spec.formats import as_seen
+from numbatex.spec.formats import BFLOAT16, as_seen
 from numbatex.spec.geometry import Shape
 
 
@@ -86,6 +86,8 @@ def _argument(
         array = symbol_of(p, Array(as_seen(dialect.dtype_of(kind.dtype)), kind.ndim))
         assert isinstance(array, ArrayValue)
         p.roots[array.value] = array.value
+        if dialect.dtype_of(kind.dtype) == BFLOAT16:
+            p.narrow.add(array.value)
         return array
     symbol = symbol_of(p, dialect.kind_of(kind))
     if isinstance(symbol, ComplexValue):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from numbatex.ir.program import Place
+from numbatex.ir.program import ArrayValue, Place
 from numbatex.lifting import attributes, captured, cuda_names, operators, sequences, subscripts
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.bytecode import GlobalName, body_of, ir
@@ -113,6 +113,9 @@ class Activation:
 
     def _inplace_binop(self, node: Any) -> Thing:
         target, operand = self.p.present(self.read(node.lhs)), self.read(node.rhs)
+        if isinstance(target, ArrayValue) and grids.is_array(target):
+            subscripts.store(self.p, target, Update(node.immutable_fn, target, operand))
+            return target
         apply = changes.in_place if grids.is_array(target) else operators.apply
         return apply(self.p, node.immutable_fn, target, operand)
 

@@ -12,6 +12,7 @@ from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import rows
 from numbatex.lifting.small import grids, indexing
 from numbatex.lifting.symbols import (
+    Builtin,
     Listing,
     Slice,
     SmallArray,
@@ -73,13 +74,23 @@ def get(p: Builder, thing: Thing, index: Thing) -> Thing:
         view = arrays.view(p, thing, tuple(item for item in items if item is not None))
         kept = tuple(x if x in (None, ...) else _ALL for x in items if not is_number(x))
         grid = grids.grid_of(p, view, "a subscript")
-        return indexing.part(p, grid, kept, grids.identity_of_memory(p))
+        return indexing.part(p, grid, kept, grids.identity_of_memory(p, view))
     return element_or_view(p, arrays.view(p, thing, index))
 
 
 def _require_length(p: Builder, row: ArrayValue, count: int) -> None:
     fits = p.call(operator.eq, arrays.extent(p, row, 0), count)
     p.require(fits, ValueError, row_mismatch(count, "another number of").removesuffix("."))
+
+
+def _suits_a_loop(p: Builder, view: ArrayValue, operand: Thing) -> bool:
+    """A loop reads the operand as it goes, so that must not be a part of the same array."""
+    if not isinstance(operand, ArrayValue):
+        return is_number(operand) or (
+            isinstance(operand, SmallArray) and len(operand.shape) < view.kind.ndim
+        )
+    roots = {p.roots.get(array.value) for array in (view, operand)} - {None}
+    return len(roots) == 2 and 0 < operand.kind.ndim <= view.kind.ndim
 
 
 def _update_each(p: Builder, view: ArrayValue, update: Update) -> None:
@@ -90,7 +101,16 @@ def _update_each(p: Builder, view: ArrayValue, update: Update) -> None:
     def of_element(cell: ArrayValue, operand: Thing) -> None:
         store(p, cell, Update(update.function, arrays.load(p, cell), operand))
 
-    indexing.store(p, view, update.operand, of_element)
+    def of_item(p: Builder, whole: ArrayValue, index: Thing, operand: Thing) -> None:
+        item = arrays.take_inside(p, whole, index)
+        store(p, item, Update(update.function, element_or_view(p, item), operand))
+
+    operand = p.present(update.operand)
+    if grids.is_large(p, view) and _suits_a_loop(p, view, operand):
+        is_row = isinstance(operand, ArrayValue) and operand.kind.ndim == view.kind.ndim
+        p.call(rows.each, view, Builtin(of_item), operand, is_row)
+    else:
+        indexing.store(p, view, operand, of_element)
 
 
 def store(p: Builder, view: ArrayValue, value: Thing) -> None:

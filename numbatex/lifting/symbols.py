@@ -33,9 +33,6 @@ class Wide(Value):
 class Identity(Value):
     """Tells which small arrays would be one object in NumPy. See ``small.changes``."""
 
-    #: The immediate for one that was loaded from a view, where a path that has that meets another.
-    MEMORY = 1
-
 
 class Length(NamedTuple):
     """What gives the extent of one of a view's axes, if anything does."""

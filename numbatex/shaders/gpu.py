@@ -89,7 +89,10 @@ class GpuShader:
                 if then.queue.has_one_library:
                     known[library] = shortcut(then, making, library, given, out, options)
 
-        return making.results(given, out, options, maker.new, run, maker.adopted)
+        try:
+            return making.results(given, out, options, maker.new, run, maker.adopted)
+        finally:
+            maker.close()
 
     def planned(
         self, given: tuple[object, ...], out: Any, options: Options

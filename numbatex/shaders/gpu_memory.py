@@ -56,10 +56,12 @@ def temporary(queue: Queue, nbytes: int, zeroed: int) -> Step:
 class GpuMaker:
     """Makes one call's results. With no library they are Numba's."""
 
-    __slots__ = ("_library", "_queue", "_stream")
+    __slots__ = ("_lent", "_library", "_queue", "_stream")
 
     def __init__(self, library: Adapter | None, queue: Queue, stream: object) -> None:
         self._library, self._queue, self._stream = library or OTHER, queue, stream
+        #: Each array that is filled on another stream than its library's, with its memory.
+        self._lent: list[tuple[Array, tuple[int, int]]] = []
 
     def _on(self) -> streams.Stream:
         library = self._library if self._library.has_streams else self._queue.library
@@ -67,20 +69,30 @@ class GpuMaker:
 
     def new(self, shape: Shape, dtype: np.dtype, is_zeroed: bool) -> Array:
         library, device = self._library, self._queue.device
+        nbytes = math.prod(shape) * dtype.itemsize
         if library.has_streams:
             array, address = library.allocator(shape, dtype, device)()
+            if self._stream is not None and nbytes:
+                self._lend(array, address, nbytes)
         else:
             array, view = gpu_context().empty(shape, dtype, self._on())
             address = address_of(view)
-        if is_zeroed and 0 not in shape:
-            on = self._on()
-            own = library.current_stream(device) if library.has_streams else on.handle
-            if own != on.handle and not on.capturing:
-                # The library's own stream may still be using the memory for an earlier array.
-                driver.make_wait(on.handle, own)
-            nbytes = math.prod(shape) * dtype.itemsize
-            driver.call(cu.cuMemsetD8Async, address, 0, nbytes, on.handle)
+        if is_zeroed and nbytes:
+            driver.call(cu.cuMemsetD8Async, address, 0, nbytes, self._on().handle)
         return array
+
+    def _lend(self, array: Array, address: int, nbytes: int) -> None:
+        on, own = self._on(), self._library.current_stream(self._queue.device)
+        if own != on.handle and not on.capturing:
+            # The library's own stream may still be using the memory for an earlier array.
+            driver.make_wait(on.handle, own)
+            self._lent.append((array, (address, nbytes)))
+
+    def close(self) -> None:
+        """A library reuses a dropped array's memory at once, as it knows only its own stream."""
+        while self._lent:
+            with RelaxedCapture():
+                current_gpu().reaper.keep_until_done(*self._lent.pop(), self._on().handle)
 
     def adopted(self, array: Array) -> Array:
         library = self._library

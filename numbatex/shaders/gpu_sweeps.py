@@ -116,26 +116,29 @@ def planned(
     rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
     row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))
     totals, exponents, partials = _temporaries(recorder, queue, summed, (rows, *row), dtype)
-    out = [_view_of(form, recorder.given[0]) for form in outs]
-    written, last_passes = [partials] if reduction else out.copy(), []
+    own, last_passes = [partials] if reduction else [], []
     for array in summed.arrays if summed else ():
         target, noted = _view_of(leaves[array.place], values[array.place][0]), exponents
         last_passes += sums.last_passes(array, target, totals, noted if noted.nbytes else None)
         phantom = sums.phantom(array, totals)
         leaves[array.place], values[array.place] = _form_of(phantom), [phantom.pointer]
     if summed:
-        written, sizes = [*written, totals, exponents], sizes._replace(sharing=summed.sharing)
-    everything = [view.pointer for view in written] + [one for leaf in values for one in leaf]
+        own, sizes = [*own, totals, exponents], sizes._replace(sharing=summed.sharing)
+    filled = [] if reduction else outs
+    written = [*filled, *map(_form_of, own)]
+    everything = [*recorder.given[: len(filled)], *(view.pointer for view in own)]
+    everything += itertools.chain(*values)
     forms = _with_leaves(forms, iter(leaves))
     for is_final in ([0, 1] if exponents.nbytes else [1]) if found.has_work else []:
         sizes = sizes._replace(sharing=sizes.sharing._replace(is_final=is_final))
-        launch = shader.sweep(found, sweep, found.shape, sizes, list(map(_form_of, written)), forms)
+        launch = shader.sweep(found, sweep, found.shape, sizes, written, forms)
         recorder.launch([launch], everything)
     for given in last_passes:
         finish = helper(*sums.finishing(bool(exponents.nbytes)))
         plan, numbers = finish.planned(given, None, Options((given[1].shape[1],), None, None))
         recorder.launch(plan.launches, numbers)
     if reduction:
-        launch = _second_stage(helper(*_SECOND_STAGE), reduction, partials, out[0])
-        recorder.launch([launch], [out[0].pointer, partials.pointer])
+        out = _view_of(outs[0], recorder.given[0])
+        launch = _second_stage(helper(*_SECOND_STAGE), reduction, partials, out)
+        recorder.launch([launch], [out.pointer, partials.pointer])
     return recorder.finish()

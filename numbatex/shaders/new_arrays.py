@@ -10,7 +10,7 @@ from numbatex.host.array import Integers
 from numbatex.runtime.adapters import BY_TYPE, Adapter
 from numbatex.runtime.adapters.base import Array
 from numbatex.shaders.frameworks import for_torch, is_being_compiled
-from numbatex.shaders.outputs import NewArray, Options, flattened, require_readable
+from numbatex.shaders.outputs import NewArray, Options, flattened, new_dtype, require_readable
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape
 
@@ -29,7 +29,7 @@ class Output:
             self.shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
             self.dtype = for_torch().constant_dtype(dtype)
             return
-        self.shape, self.dtype = checks.integers("shape", shape), formats.as_dtype(dtype)
+        self.shape, self.dtype = checks.integers("shape", shape), new_dtype(dtype)
         if min(self.shape, default=0) < 0:
             raise ValueError(f"shape={shape!r} has a negative extent: pass 0 or more for each.")
         formats.require_numbers(self.dtype)

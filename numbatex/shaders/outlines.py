@@ -69,7 +69,7 @@ def _of_reduction(
     options: Options,
 ) -> Outline:
     shape = reductions.shape_of(options, out)
-    stored = reductions.stored_as(options.dtype if out is None else out.dtype)
+    stored = reductions.stored_as(options.reduce, options.dtype if out is None else out.dtype)
     element = element_for(shape, stored)
     reduction = reductions.reduction(options, shape, element.result, stored)
     assert element.result is not None
@@ -79,7 +79,6 @@ def _of_reduction(
         new, view = reductions.new_array(reduction, element.result, options), None
     if making := new_arrays.making(given, new):
         return Outline(element, shape, making, None, view, False)
-    reductions.warn_if_empty(reduction)
     return Outline(element, shape, None, None, view, 0 not in shape, reduction=reduction)
 
 
@@ -150,5 +149,5 @@ def outline(
         every_element = Use(False, True, tuple(range(len(shape))))
         layout = found.view or target.layout
         operands.append(Operand(OUT, every_element, target._replace(layout=layout)))
-    clashes = Overlaps(operands) or None
+    clashes = Overlaps(operands, options.deterministic and summed is not None) or None
     return found._replace(verdicts=verdicts, overlaps=clashes, sums=summed)

@@ -1,5 +1,8 @@
 """The checks of ``out=``, ``shape=``, ``dtype=`` and ``channel_axis=``, on every back end."""
 
+import sys
+import traceback
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -84,6 +87,28 @@ def checked_operation(reduce: object, axis: object) -> str | None:
     if reduce is None or (isinstance(reduce, str) and reduce in ("sum", "mean", "min", "max")):
         return reduce
     raise ValueError(f'reduce={reduce!r} is not known: pass "sum", "mean", "min" or "max".')
+
+
+def warn_of_empty_mean(options: Options) -> None:
+    shape = options.shape or ()
+    empty = {i for axis, n in enumerate(shape) if not n for i in (axis, axis - len(shape))}
+    if options.reduce == "mean" and (empty if options.axis is None else empty & {*options.axis}):
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in frames)
+        level = next(
+            (i for i, name in enumerate(packages, 1) if name not in ("numbatex", "torch")), 1
+        )
+        warnings.warn("the mean of no elements is NaN.", RuntimeWarning, stacklevel=level)
+
+
+def new_dtype(dtype: Any) -> np.dtype:
+    """That of an array that a call makes."""
+    if "bfloat16" in str(dtype):
+        raise TypeError(
+            f"dtype={dtype} cannot be that of a new array. Leave it out for float32, or pass a "
+            "bfloat16 array of your own, as out= or in place of the nt.Output."
+        )
+    return formats.as_dtype(dtype)
 
 
 def new_shape(options: Options) -> Shape:

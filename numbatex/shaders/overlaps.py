@@ -17,7 +17,7 @@ from numbatex.lifting.results import Use
 from numbatex.runtime import views
 from numbatex.runtime.interop import is_read_only
 from numbatex.runtime.views import DeviceView, View
-from numbatex.shaders.errors import SeenWhileSummed
+from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.settings import Settings
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import Shape
@@ -84,11 +84,21 @@ def _under_texture(written: Operand, texture: Operand) -> ValueError:
     )
 
 
-def _is_read_from(written: Operand, other: Operand, is_at_same_address: bool) -> bool:
+def _is_read_from(
+    written: Operand, other: Operand, is_at_same_address: bool, runs_twice: bool
+) -> bool:
     """Given that the two overlap. It is True if ``out`` needs a copy, and any other raises."""
+    if written.name != OUT and other.use.writes and written.is_summed != other.is_summed:
+        raise SeenWhileSummed
     if is_at_same_address and _by_element(written) == _by_element(other):
         if written.is_summed or other.is_summed:
             raise SeenWhileSummed
+        if runs_twice and other.use.reads and written.name != OUT:
+            raise NotDeterministicError(
+                f"the shader cannot give the same bits on every run: it writes {written.name} and "
+                f"reads {other.name}, which share memory, so it cannot run twice. Pass a copy as "
+                "one of them."
+            )
         return False
     if written.name == OUT:
         return True
@@ -103,7 +113,9 @@ def _is_read_from(written: Operand, other: Operand, is_at_same_address: bool) ->
 class Overlaps:
     """The pairs of operands that could clash, found once for each form of a call."""
 
-    def __init__(self, operands: Sequence[Operand]) -> None:
+    def __init__(self, operands: Sequence[Operand], runs_twice: bool) -> None:
+        """A shader that ``runs_twice`` writes nothing the first time."""
+        self._runs_twice = runs_twice
         #: Two arrays, and the distances between their addresses at which their bytes interleave.
         self._arrays: list[tuple[int, int, range, Operand, Operand]] = []
         self._handles: list[tuple[Operand, Operand]] = []
@@ -120,7 +132,9 @@ class Overlaps:
                 self._add(written, other)
 
     def _add(self, written: Operand, other: Operand) -> None:
-        is_used = other.use.reads or (other.use.writes and written.name == OUT)
+        # These writes come later than the shader makes them, and so would undo the other's.
+        is_late = written.name == OUT or (written.is_summed and not other.is_summed)
+        is_used = other.use.reads or (other.use.writes and is_late)
         if isinstance(other.layout, Description):
             is_seen = is_used or other.layout.role != "surface"
             if is_seen if isinstance(written.layout, Description) else other.in_place:
@@ -138,7 +152,7 @@ class Overlaps:
         if (known := self._known.get(key)) is None:
             far = 1 << 56  # Any address will do that leaves room below it.
             is_shared = share_an_element(written.at(far), other.at(far + distance))
-            known = is_shared and _is_read_from(written, other, not distance)
+            known = is_shared and _is_read_from(written, other, not distance, self._runs_twice)
             if len(self._known) < _MOST_REMEMBERED:
                 self._known[key] = known
         return known
@@ -152,7 +166,7 @@ class Overlaps:
                 resource.source.storage,
                 resource.source.first,
             )
-            return is_same and _is_read_from(written, other, True)
+            return is_same and _is_read_from(written, other, True, self._runs_twice)
         if resource.reads.spans:
             start, end = views.byte_bounds(view := written.at(target))
             if any(low < end and start < high for low, high in resource.reads.spans):

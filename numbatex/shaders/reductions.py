@@ -5,7 +5,6 @@ axes. The second combines those rows. The pieces depend only on the shape, and s
 """
 
 import math
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -55,9 +54,11 @@ def shape_of(options: Options, out: Surface | DeviceView | None) -> Shape:
     return outputs.checked_shape(options.shape, options)
 
 
-def stored_as(dtype: np.dtype | None) -> np.dtype | None:
+def stored_as(operation: str | None, dtype: np.dtype | None) -> np.dtype | None:
     """Elements keep their own type, unless the result asks for all the digits of a weak float."""
-    return dtype if dtype is not None and dtype in _DOUBLES else None
+    if dtype is None or dtype not in _DOUBLES:
+        return None
+    return formats.part_dtype(dtype) if operation in ("min", "max") else dtype
 
 
 def _axes(axis: Shape | None, shape: Shape) -> tuple[int, ...]:
@@ -95,7 +96,8 @@ def reduction(
             f"{shape} is empty."
         )
     kept = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
-    dtype = _totals_dtype(operation, result.dtype if stored is None else stored)
+    is_kept = stored is None or (result.dtype.kind == "c" and stored.kind != "c")
+    dtype = _totals_dtype(operation, result.dtype if is_kept else np.dtype(stored))
     return Reduction(operation, axes, dtype, (*kept, result.channels or 1), count)
 
 
@@ -136,11 +138,6 @@ def checked_out(
         )
     outputs.require_fit(result, view, kept)
     return view if view.ndim > len(kept) else views.channels_last(view, None)
-
-
-def warn_if_empty(found: Reduction) -> None:
-    if found.operation == "mean" and not found.elements:
-        warnings.warn("the mean of no elements is NaN.", RuntimeWarning, stacklevel=2)
 
 
 def finish_on_host(found: Reduction, partial: np.ndarray, out: np.ndarray) -> None:

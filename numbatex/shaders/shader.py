@@ -19,11 +19,16 @@ from numbatex.runtime.plans import Cache
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.new_arrays import library_of
-from numbatex.shaders.outputs import Options, checked_operation, flattened
+from numbatex.shaders.outputs import (
+    Options,
+    checked_operation,
+    flattened,
+    new_dtype,
+    warn_of_empty_mean,
+)
 from numbatex.shaders.settings import Settings, checked_settings
 from numbatex.shaders.sources import Source, function_of, parameters_of
 from numbatex.spec import checks
-from numbatex.spec.formats import as_dtype
 
 _NO_OPTIONS = Options(None, None, None)
 #: A compiled graph can hold a name, but no object.
@@ -34,7 +39,7 @@ _numbers = itertools.count()
 def checked_options(shape: Any, dtype: Any, channel_axis: Any, reduce: Any, axis: Any) -> Options:
     return Options(
         None if shape is None else checks.integers("shape", shape),
-        None if dtype is None else as_dtype(dtype),
+        None if dtype is None else new_dtype(dtype),
         None if channel_axis is None else checks.integer("channel_axis", channel_axis),
         None if reduce is axis is None else checked_operation(reduce, axis),
         None if axis is None else checks.integers("axis", axis),
@@ -126,6 +131,8 @@ class Shader:
                 if not TORCH.only_warns_of_nondeterminism():
                     raise
                 warnings.warn(str(error), stacklevel=3)
+        if options.reduce == "mean":
+            warn_of_empty_mean(options)
         try:
             return self._placed(arguments, out, options, device, stream)
         except SeenWhileSummed:

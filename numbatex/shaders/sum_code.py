@@ -17,7 +17,7 @@ from numbatex.device.shared import shared_array
 from numbatex.ir.kinds import Array, Group, Kind
 from numbatex.ir.program import BOOL, F32, F64, I32, I64, Program, Step, symbol_of
 from numbatex.lifting import arrays
-from numbatex.lifting.library.primitives import address, choose
+from numbatex.lifting.library.primitives import address, choose, minus, plus
 from numbatex.lifting.passes.sums import Redirection, Site
 from numbatex.lifting.symbols import Builtin
 from numbatex.shaders.frame_code import small
@@ -33,10 +33,6 @@ _MOST_VOTES = 3
 _WARP = 32
 
 _as_integers = Builtin(lambda p, array: arrays.part(p, array, I64, 0))
-#: ``fastmath`` would cancel the terms of a compensated sum, and leaves these steps alone.
-_plus, _minus = (
-    Builtin(lambda p, a, b, name=name: p.compute(name, a, b)) for name in ("add", "sub")
-)
 
 
 class Adder(NamedTuple):
@@ -102,9 +98,9 @@ class _Holder(NamedTuple):
 
 def _add_single(state: _State, number: int, term: Any) -> None:
     """Kahan's sum. Most GPUs take far longer over one float64 addition."""
-    total, corrected = state.singles[number, 0], _minus(term, state.singles[number, 1])
-    state.singles[number, 0] = new = _plus(total, corrected)
-    excess = _minus(_minus(new, total), corrected)
+    total, corrected = state.singles[number, 0], minus(term, state.singles[number, 1])
+    state.singles[number, 0] = new = plus(total, corrected)
+    excess = minus(minus(new, total), corrected)
     state.singles[number, 1] = choose(abs(excess) < math.inf, excess, np.float32(0))
 
 

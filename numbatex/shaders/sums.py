@@ -98,19 +98,16 @@ class Sums(NamedTuple):
 
 
 def _require_determinism(element: Element, summed: set[int]) -> None:
-    from numbatex.lifting.passes import sums
+    from numbatex.lifting.passes import repeating
 
     program = element.program
-    if step := sums.order_matters_at(program, summed):
-        reason = "adds floats atomically into an array that it also reads or stores to"
-    elif summed and (step := sums.cannot_repeat_at(program)):
-        reason = "reads memory that it writes, or calls an unseen function, so it cannot run twice"
-    else:
-        return
-    raise NotDeterministicError(
-        f"the shader {program.name} cannot give the same bits on every run: at {step.place} it "
-        f"{reason}. Do the adding in a shader of its own."
-    )
+    found = repeating.order_matters(program, summed)
+    if found := found or (repeating.cannot_run_twice(program) if summed else None):
+        step, reason = found
+        raise NotDeterministicError(
+            f"the shader {program.name} cannot give the same bits on every run: at {step.place} it "
+            f"{reason}"
+        )
 
 
 def chosen(
@@ -218,7 +215,17 @@ def _add_to(target: Any, position: int, total: Any) -> None:
         index: tuple[int, ...] = ()
         for extent in target.shape[:0:-1]:
             position, index = position // extent, (position % extent, *index)
-        cuda.atomic.add(target, (position, *index)[: target.ndim], total)
+        index = (position, *index)[: target.ndim]
+        if target.dtype.kind != "f" or target.dtype.itemsize == ENTRY_BYTES:
+            cuda.atomic.add(target, index, total)
+            return
+        # An atomic addition would round the total to the array's type first.
+        old = target[index]
+        while not math.isnan(old):
+            seen = cuda.atomic.cas(target, index, old, old + total)
+            if seen == old:
+                break
+            old = seen
 
 
 def _finish(at: Any, target: Any, totals: Any) -> None:

@@ -80,3 +80,16 @@ def test_its_gradient_is_float32(torch):
     a = torch.arange(5).to(torch.bfloat16)
     found = nt.vjp(shader, wrt="a")(a, cotangent=torch.ones(5, dtype=torch.bfloat16))
     torch.testing.assert_close(found, 2 * a.float() + 1)
+
+
+@pytest.mark.sampled(0)
+def test_an_item_has_two_bytes(torch):
+    shader = nt.shader(lambda at, a, b: (a[1:].itemsize, b.itemsize))
+    assert shader(torch.ones(2).bfloat16(), torch.ones(2), shape=1).tolist() == [[2, 4]]
+
+
+def test_a_new_array_cannot_hold_it(torch):
+    with pytest.raises(TypeError, match="bfloat16 array of your own"):
+        nt.Output(1, torch.bfloat16)
+    with pytest.raises(TypeError, match="bfloat16 array of your own"):
+        nt.shader(lambda at: 1.0)(shape=1, dtype=torch.bfloat16)

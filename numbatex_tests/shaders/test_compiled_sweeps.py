@@ -14,7 +14,7 @@ from numbatex_tests.compile.support import ARCHITECTURES, pretend_device
 from numbatex_tests.shaders.support import COMPILES_SHADERS, function_from
 from numbatex_tests.shaders.test_bfloat16 import BFLOAT16_BODIES
 from numbatex_tests.shaders.test_compiled import compiled
-from numbatex_tests.shaders.test_sums import COUNT, STATEMENTS, VARIANTS
+from numbatex_tests.shaders.test_sums import COUNT, IN_ANY_ORDER, STATEMENTS, VARIANTS
 
 pytestmark = COMPILES_SHADERS
 CUBE = (512, 512, 512)
@@ -139,3 +139,15 @@ def test_with_no_totals_a_shared_addition_is_one_atomic_and_an_owned_one_is_none
     found = compiled(function_from("a[0] -= at[0]\n b[at] += 3", "a, b"), [kind] * 2, (64,))
     atomics = re.findall(r"\b(?:atom|red)\.\S+", found.ptx)
     assert found.cubin and len(atomics) == 1 and atomics[0].endswith(atomic)
+
+
+@pytest.mark.sampled(0)
+def test_a_views_sum_keeps_its_compensation_and_has_no_float64():
+    ptx = assembled_ptx("a[at].sum()", (9,), {"a": ((9, 99), "f4")}, reduce="max")
+    assert len(re.findall(r"\bsub\.[\w.]*f32", ptx)) >= 2 and ".f64" not in ptx
+
+
+@pytest.mark.sampled(0)
+def test_swaps_that_the_first_of_two_runs_leaves_out_assemble():
+    arrays = {"v": ((9,), "f4"), "a": ((1,), "f4"), "most": ((1,), "f4"), "count": ((1,), "i2")}
+    assert ".cas." in assembled_ptx(IN_ANY_ORDER, (9,), arrays, deterministic=True)

@@ -102,12 +102,19 @@ def test_integers_are_exact_and_weak_floats_follow_the_dtype(device):
     assert math.isclose(on_host(tenth(shape=100, reduce="sum", dtype="f8")), 495, rel_tol=1e-14)
 
 
+def test_the_greatest_real_number_may_be_stored_as_a_complex_one(device):
+    found = element(placed(np.float32([1, 3, 2])), shape=3, reduce="max", dtype="c16")
+    assert found.dtype == np.complex128 and on_host(found) == 3
+
+
 def test_no_elements(device):
     empty = placed(np.zeros((0, 3), np.float32))
     assert on_host(element(empty, shape=(0, 3), reduce="sum", axis=0)).tolist() == [0, 0, 0]
     assert element(empty, shape=(0, 3), reduce="max", axis=1).shape == (0,)
-    with pytest.warns(RuntimeWarning, match="mean of no elements"):
-        assert np.isnan(on_host(element(empty, shape=(0, 3), reduce="mean")))
+    for axis in (None, None, -2):
+        with pytest.warns(RuntimeWarning, match="mean of no elements") as caught:
+            assert np.isnan(on_host(element(empty, shape=(0, 3), reduce="mean", axis=axis))).all()
+        assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(ValueError, match="no value for no elements"):
         element(empty, shape=(0, 3), reduce="min")
 

@@ -217,6 +217,7 @@ def test_a_shader_that_prints_has_them_too(capsys):
 
 
 ALIASED, OF_A_VIEW = "used later under another name", "in-place operator on a view"
+STALE = "is written after a view of it was loaded"
 
 
 @pytest.mark.parametrize(
@@ -235,7 +236,7 @@ ALIASED, OF_A_VIEW = "used later under another name", "in-place operator on a vi
         ("t = 0.0\n for row in a: t += row\n return t", "starts from np.zeros"),
         ("v += m.T", "the shape (4, 3) in an array of shape (3,)"),
         ("x, y = v", "has 3 items, and is unpacked into 2"),
-        ("return np.sum(big[0])", "the shape (65,), of 65 elements"),
+        ("return np.sum(big[0] * 2)", "the shape (65,), of 65 elements"),
         ("return (*big[0],)", "a view of 65 items is unpacked"),
         ("return np.eye(9)", "the shape (9, 9), of 81 elements"),
         ("return np.zeros((2, 2, 2))", "one or two axes"),
@@ -253,7 +254,14 @@ ALIASED, OF_A_VIEW = "used later under another name", "in-place operator on a vi
         ("v[0] = 1", "cannot assign to an element of a vector"),
         ("v[1:] += 1", "cannot assign to an element of a vector"),
         ("w = np.array(at)\n w += 0.5", "store floats in an array of integers"),
-        ("p += 1", OF_A_VIEW),
+        ("return v[True]", "takes for a mask"),
+        ("return p[i > 0]", "takes for a mask"),
+        ("big[0, 1:] += big[0, :-1] * 1\n big[0] += big[0, ::-1]", "the shape (65,)"),
+        ("w = m[0].reshape(2, 2)\n m[0, 0] = 0\n return w[0, 0]", STALE),
+        ("w = p[None].T\n a[i] += 1\n return w[0]", STALE),
+        ("w = p if i else v\n cuda.atomic.add(a, (0, 0), 1)\n return w", STALE),
+        ("w = p[:, None]\n for k in range(i): p[0] = w[1, 0]", STALE),
+        ("w = p[None]\n w += 1", OF_A_VIEW),
         ("w = p if i else v\n w += 1", OF_A_VIEW),
         ("w = v\n v += 1\n return w", ALIASED),
         ("w = v[::-1]\n w *= 2\n return v[0]", ALIASED),

@@ -137,6 +137,21 @@ def test_an_array_that_is_seen_by_another_name_gets_each_term_at_once(device):
     assert on_host(array).tolist() == [8] * 4
 
 
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(("start", "term", "count"), [(60000, -1000, 70), (-2048, 1, 2049)])
+def test_a_total_is_rounded_only_once_it_has_been_added(device, start, term, count):
+    array = placed(np.float16([start, np.nan]))
+    nt.shader(function_from("for j in range(2): a[j] += v\n", "a, v"))(array, term, shape=count)
+    assert_array_equal(on_host(array), [start + count * term, np.nan])
+
+
+def test_a_store_by_another_name_comes_after_the_terms(device):
+    body = "for _ in range(2): cuda.atomic.add(a, at, 1)\n b[at] = 5"
+    array = placed(np.zeros(3, np.float32))
+    nt.shader(function_from(body, "a, b"))(array, array, shape=3)
+    assert on_host(array).tolist() == [5] * 3
+
+
 def test_an_index_outside_still_raises():
     shader = nt.shader(function_from("a[k[at]] += 1\n", "a, k"))
     with pytest.raises(IndexError, match="outside axis 0"):
@@ -168,14 +183,36 @@ def test_the_deterministic_mode_gives_the_same_bits(device, size, monkeypatch):
     [
         ("return cuda.atomic.add(a, 0, 1.5)", "also reads or stores to"),
         ("a[0] += b[at]\n b[at] = 0", "cannot run twice"),
+        ("a[0] += 1\n b[at] = c[at] + 100", "writes b and reads c, which share memory"),
+        ("a[0] += 1\n print(at[0])", "prints"),
+        ("return cuda.atomic.add(k, 0, 1)", "order of the elements"),
+        ("return cuda.atomic.max(a, 0, b[at])", "order of the elements"),
+        ("cuda.atomic.exch(k, 0, at[0])\n", "order of the elements"),
+        ("cuda.atomic.max(k, 0, at[0])\n k[0] += 1", "order of the elements"),
+        ("k[0] += 1\n return k[0]", "order of the elements"),
+        ("a[0] *= b[at]\n", "order of the elements"),
     ],
 )
 def test_the_deterministic_mode_refuses_what_it_cannot_repeat(device, body, reason):
-    given = placed(np.ones(3, np.float32)), placed(np.ones(3, np.float32))
+    a, b, k = (placed(np.ones(3, dtype)) for dtype in ("f4", "f4", "i4"))
     with pytest.raises(NotDeterministicError, match=reason):
-        nt.shader(function_from(body, "a, b")).run(
-            given, None, Options((3,), None, None, deterministic=True)
+        nt.shader(function_from(body, "a, b, c, k")).run(
+            (a, b, b, k), None, Options((3,), None, None, deterministic=True)
         )
+
+
+IN_ANY_ORDER = "a[0] += v[at]\n cuda.atomic.max(most, 0, v[at])\n count[0] += 1"
+
+
+def check_changes_in_any_order(to_device, to_host):
+    given = to_device(np.float32([1, 4, 2])), nt.Output(1), nt.Output(1), nt.Output(1, "i2")
+    shader = nt.shader(function_from(IN_ANY_ORDER, "v, a, most, count"))
+    found = shader.run(given, None, Options((3,), None, None, deterministic=True))
+    assert [to_host(array)[0] for array in found] == [7, 4, 3]
+
+
+def test_the_deterministic_mode_takes_changes_whose_order_does_not_matter(device):
+    check_changes_in_any_order(placed, on_host)
 
 
 def test_a_counter_keeps_its_atomics(device):

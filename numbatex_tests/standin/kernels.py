@@ -88,6 +88,14 @@ def _argument(driver, device, form, values):
     return nt.Texture(texels, device="cpu")
 
 
+def _surface(driver, number, description):
+    """One of two axes and one channel. The driver's array becomes the memory of the CPU's."""
+    old = driver.arrays[array := driver.objects[number]]
+    surface = nt.Surface(old[0].view(description.dtype), device="cpu")
+    driver.arrays[array] = surface._resource.source.storage.bytes.reshape(old.shape)
+    return surface
+
+
 def _parameter(driver, device, kind, addresses):
     """An argument of numba-cuda's kernels, from its parameters. It is made when the kernel runs."""
 
@@ -106,6 +114,8 @@ def _parameter(driver, device, kind, addresses):
         return lambda: _strided(driver, device, address, dtype, shape, strides)
     if isinstance(kind, DIALECT.HandleType):
         (number,), description = take("Q"), kind.description
+        if description.role == "surface":
+            return lambda: _surface(driver, number, description)
         texels = driver.arrays[driver.objects[number].source].view(description.dtype)
         form = HandleForm(description, texels.shape[-description.geometry.rank :], None, False)
         return lambda: _argument(driver, device, form, iter([number]))

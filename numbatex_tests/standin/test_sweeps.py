@@ -1,5 +1,6 @@
 """A GPU's reductions and sums: its plans on the stand-in, and its programs thread by thread."""
 
+import weakref
 from functools import partial
 
 import numpy as np
@@ -131,3 +132,33 @@ def test_bfloat16_is_read_summed_and_stored(driver):
 @pytest.mark.parametrize("reduce", [None, "sum"])
 def test_a_hidden_batch_axis(driver, place, reduce):
     batches.check(place, partial(settled, driver), (2, 3, 4, 17), reduce)
+
+
+@pytest.mark.sampled(0)
+def test_the_first_of_two_runs_makes_no_swap(driver, place):
+    adding.check_changes_in_any_order(place, partial(settled, driver))
+
+
+def test_a_surface_is_filled_beside_a_sum(driver, place):
+    data, surface = np.arange(12, dtype="f4").reshape(3, 4), nt.Surface(np.zeros((3, 4), "f4"))
+    shader, array = nt.shader(function_from("b[0] += a[at]\n return a[at]", "a, b")), place(data)
+    _, total = shader(array, nt.Output(1), out=surface)
+    assert settled(driver, total) == 66
+    assert_array_equal(surface.array.copy_to_host(), data)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_dropped_result_outlives_its_kernel_on_a_named_stream(driver, library):
+    driver.push(0)
+    array, side = MAKERS[library](driver, np.float32([1, 3, 2])), driver.stream()
+    shader = nt.shader(function_from("b[at] = a[at]\n return a[at]", "a, b"))
+    own, other = shader(array, nt.Output(3), shape=3, stream=side)
+    own = weakref.ref(own)
+    assert own() is not None
+    assert settled(driver, other).tolist() == [1, 3, 2]
+
+
+def test_a_host_array_that_is_too_large_to_pass_by_value(driver, place):
+    with pytest.raises(TypeError, match=r'65 elements.*at most 64.*device="cuda"'):
+        nt.shader(lambda at, a, b: a[at] + b[at])(place(np.ones(3)), np.ones(65), shape=3)

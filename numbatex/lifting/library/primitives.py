@@ -14,6 +14,11 @@ def floating(name: str, p: Builder, *given: Thing) -> Value:
     return numbers.alike(p, name, operands, numbers.float_type(p, operands))
 
 
+def _strictly(name: str, p: Builder, a: Thing, b: Thing) -> Value:
+    kind = numbers.float_type(p, [a, b])
+    return p.compute(name, numbers.cast(p, a, kind), numbers.cast(p, b, kind))
+
+
 def _choose(p: Builder, flag: Thing, then: Thing, otherwise: Thing) -> Thing:
     """It has no branch, and both sides are computed."""
     holds = p.call(bool, flag)
@@ -29,5 +34,7 @@ def _require(p: Builder, holds: Thing, error: type[Exception], what: str) -> Non
 fma, product, fmod, pow_, rint, floor = (
     Builtin(partial(floating, name)) for name in ("fma", "product", "fmod", "pow", "rint", "floor")
 )
+#: ``fastmath`` would cancel the terms of a compensated sum, and leaves these steps alone.
+plus, minus = (Builtin(partial(_strictly, name)) for name in ("add", "sub"))
 choose, require = Builtin(_choose), Builtin(_require)
 address = Builtin(lambda p, array: p.emit("array_start", [array.value], [I64])[0])

@@ -1,12 +1,13 @@
 """The built-in functions and statements that go through every item of something."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from numbatex.lifting.library.primitives import address, require
+from numbatex.lifting.library.primitives import address, choose, minus, plus, require
 
 
 def fill(view: Any, value: Any) -> None:
@@ -19,13 +20,24 @@ def _reach(view: Any) -> tuple[int, int]:
     start = end = address(view)
     for extent, stride in zip(view.shape, view.strides):
         start, end = start + min((extent - 1) * stride, 0), end + max((extent - 1) * stride, 0)
-    return start, end + view.itemsize
+    return start, end + view.dtype.itemsize
+
+
+def _is_reversal(view: Any, source: Any) -> bool:
+    last = address(source) + (len(source) - 1) * source.strides[0]
+    is_opposite = (view.strides[0] == -source.strides[0]) & (len(view) == len(source))
+    return bool(is_opposite & (address(view) == last))
 
 
 def copy(view: Any, source: Any, may_overlap: bool) -> None:
     problem = "an array is assigned to one of another shape"
     require((len(source) == len(view)) | (len(source) == 1), ValueError, problem)
     is_backward = False
+    if may_overlap and view.ndim == 1 and _is_reversal(view, source):
+        for i in range((len(view) + 1) // 2):
+            j = len(view) - 1 - i
+            view[i], view[j] = source[i], source[j]
+        return
     if may_overlap:
         (start, end), (low, high) = _reach(view), _reach(source)
         is_apart = (end <= low) | (high <= start) | (len(view) < 2)
@@ -38,6 +50,15 @@ def copy(view: Any, source: Any, may_overlap: bool) -> None:
         view[i] = source[min(i, len(source) - 1)]
 
 
+def each(view: Any, change: Callable[[Any, int, Any], None], operand: Any, is_row: bool) -> None:
+    """``change`` takes the view, an index, and the operand or else its item there."""
+    if is_row:
+        problem = "an array is updated by one of another shape"
+        require((len(operand) == len(view)) | (len(operand) == 1), ValueError, problem)
+    for i in range(len(view)):
+        change(view, i, operand[min(i, len(operand) - 1)] if is_row else operand)
+
+
 def _folded(array: Any, of_two: Callable[[Any, Any], Any], start: Any) -> Any:
     for item in array:
         start = of_two(start, item) if array.ndim == 1 else _folded(item, of_two, start)
@@ -48,13 +69,66 @@ def _first(array: Any) -> Any:
     return array[0] if array.ndim == 1 else _first(array[0])
 
 
+def lost(before: Any, term: Any, after: Any) -> Any:
+    """What rounding took from a sum. An infinite one has lost nothing."""
+    return choose(abs(after) < math.inf, minus(term, minus(after, before)), 0)
+
+
+def _with_term(state: tuple[Any, Any], item: Any) -> tuple[Any, Any]:
+    """Kahan's sum, whose error does not grow with the number of terms."""
+    before, owed = state
+    term = plus(item, owed)
+    after = plus(before, term)
+    return after, lost(before, term, after)
+
+
+def _sum(array: Any) -> Any:
+    if array.dtype.kind == "c":
+        return complex(_sum(array.real), _sum(array.imag))
+    if array.dtype.kind == "f":
+        return _folded(array, _with_term, (0.0, 0.0))[0]
+    return _folded(array, operator.add, 0)
+
+
+def dot(a: Any, b: Any, kind: str) -> Any:
+    """Of two rows. ``kind`` is that of the products' dtype."""
+    require(len(a) == len(b), ValueError, "np.dot is given rows of different lengths")
+    whole, real, imag = 0, (0.0, 0.0), (0.0, 0.0)
+    for x, y in zip(a, b):
+        product = x * y
+        if kind in ("f", "c"):
+            real = _with_term(real, product.real)
+        else:
+            whole += product
+        if kind == "c":
+            imag = _with_term(imag, product.imag)
+    return complex(real[0], imag[0]) if kind == "c" else real[0] if kind == "f" else whole
+
+
+def _place_of_best(array: Any, beats: Callable[[Any, Any], Any]) -> int:
+    """As in NumPy, the first of equals wins, and so does the first NaN."""
+
+    def of_two(state: tuple[Any, int, int], item: Any) -> tuple[Any, int, int]:
+        best, place, count = state
+        if beats(item, best) | ((item != item) & (best == best)):
+            best, place = item, count
+        return best, place, count + 1
+
+    place: int = _folded(array, of_two, (_first(array), 0, 0))[1]
+    return place
+
+
 #: An array's methods.
 REDUCTIONS: dict[str, Callable[[Any], Any]] = {
-    "sum": lambda array: _folded(array, operator.add, 0),
+    "sum": _sum,
     "prod": lambda array: _folded(array, operator.mul, 1),
     "mean": lambda array: array.sum() / array.size,
     "min": lambda array: _folded(array, np.minimum, _first(array)),
     "max": lambda array: _folded(array, np.maximum, _first(array)),
+    "any": lambda array: _folded(array, lambda found, item: found | bool(item), False),
+    "all": lambda array: _folded(array, lambda holds, item: holds & bool(item), True),
+    "argmin": lambda array: _place_of_best(array, operator.lt),
+    "argmax": lambda array: _place_of_best(array, operator.gt),
 }
 
 

@@ -115,7 +115,8 @@ _define(
 )
 _define(
     "swap",
-    "array of no axes, expected, new -> what it held, whether those were the expected bits",
+    "array of no axes, expected, new -> what it held, whether those were the expected bits; "
+    "the name of the change, if its order does not matter and its result is unused",
     "swap({0}, {1}, {2})",
     _KEPT,
 )

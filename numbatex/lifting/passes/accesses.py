@@ -47,7 +47,7 @@ class _Origin(NamedTuple):
     taken: frozenset[tuple[_Index, int]] = frozenset()
 
 
-class _Access(NamedTuple):
+class Access(NamedTuple):
     origin: _Origin
     writes: bool
     #: Whether it is a read that no update of the element needs.
@@ -149,7 +149,7 @@ class Accesses:
             self._origins[output] |= found
         return is_news
 
-    def _made_by(self, step: Step, used: set[Value]) -> Iterator[_Access]:
+    def _made_by(self, step: Step, used: set[Value]) -> Iterator[Access]:
         reached, taken = reached_by(step), frozenset[tuple[_Index, int]]()
         if step.opcode == "call" and step.options[0].name in ("subscript", "assignment"):
             index = list(leaves(step.options[0].arguments["index"]))
@@ -163,20 +163,20 @@ class Accesses:
         for position, writes in reached:
             for origin in self._origins.get(step.inputs[position], ()):
                 reached_at = origin._replace(taken=origin.taken | taken)
-                yield _Access(reached_at, writes, is_plain and not writes, step)
+                yield Access(reached_at, writes, is_plain and not writes, step)
 
-    def _common(self, accesses: Sequence[_Access]) -> list[tuple[_Index, int]]:
+    def _common(self, accesses: Sequence[Access]) -> list[tuple[_Index, int]]:
         """An index for each position in ``at`` that all the accesses have, or else nothing."""
         common = sorted(frozenset.intersection(*(access.origin.taken for access in accesses)))
         found = {index.position: (index, axis) for index, axis in common}
         return list(found.values()) if len(found) == self._rank else []
 
-    def _at_axes(self, accesses: Sequence[_Access]) -> tuple[int, ...] | None:
+    def _at_axes(self, accesses: Sequence[Access]) -> tuple[int, ...] | None:
         common = self._common(accesses)
         is_at = common and all(index == _Index(index.position) for index, _ in common)
         return tuple(axis for _, axis in common) if is_at else None
 
-    def _of(self, root: Value) -> list[_Access]:
+    def _of(self, root: Value) -> list[Access]:
         return [access for access in self.all if access.origin.root is root]
 
     def roots_of(self, view: Value) -> set[Value]:
@@ -190,7 +190,7 @@ class Accesses:
         """One for each array and handle among the arguments, in their order."""
         return [self._use(self._of(symbol.value)) for symbol in self._memory]
 
-    def _use(self, own: Sequence[_Access]) -> Use:
+    def _use(self, own: Sequence[Access]) -> Use:
         if not own:
             return Use()
         reads, writes = not all(a.writes for a in own), any(a.writes for a in own)

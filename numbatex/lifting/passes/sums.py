@@ -7,11 +7,13 @@ address in the phantom, which tells a *deposit* what element is meant.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from numbatex.ir.program import (
+    BOOL,
     I64,
     Block,
     Program,
@@ -53,13 +55,13 @@ class Site(NamedTuple):
     is_fixed: bool
 
 
-def _inner_writes(step: Step) -> list[Step]:
+def inner_writes(step: Step) -> list[Step]:
     steps = all_steps(step.options[0].steps) if step.opcode == "call" else [step]
     return [inner for inner in steps if inner.opcode in WRITES]
 
 
 def _is_addition(step: Step) -> bool:
-    writes = _inner_writes(step)
+    writes = inner_writes(step)
     return bool(writes) and all(inner.opcode in ADDS for inner in writes)
 
 
@@ -87,34 +89,10 @@ def groups(program: Program) -> list[Group]:
         if group & spoilt or not group <= set(accesses.arguments):
             continue
         own = [step for step, roots in reached.items() if roots & group]
-        terms = sum(len(_inner_writes(s)) * (_LOOP_ROUNDS if s in looped else 1) for s in own)
+        terms = sum(len(inner_writes(s)) * (_LOOP_ROUNDS if s in looped else 1) for s in own)
         is_few = looped.isdisjoint(own) and all(map(accesses.is_apart, group))
         found.append(Group(tuple(sorted(map(accesses.arguments.index, group))), terms, is_few))
     return found
-
-
-def order_matters_at(program: Program, summed: Collection[int]) -> Step | None:
-    """A step that keeps the program from giving the same bits, even if those arrays do."""
-    accesses = Accesses(program)
-    for access in accesses.all:
-        root, step = access.origin.root, access.step
-        if root not in accesses.arguments or accesses.arguments.index(root) in summed:
-            continue
-        adds = (s for s in _inner_writes(step) if s.opcode in (*ADDS, "atomic", "swap"))
-        if any(s.inputs[-1].dtype.kind == "f" for s in adds) and not accesses.is_apart(root):
-            return step
-    return None
-
-
-def cannot_repeat_at(program: Program) -> Step | None:
-    """A step that would go otherwise in a pass that writes to no argument."""
-    accesses = Accesses(program)
-    written = {access.origin.root for access in accesses.all if access.writes}
-    for access in accesses.all:
-        is_read = not access.writes and access.step.opcode != "add_into"
-        if is_read and access.origin.root in written.intersection(accesses.arguments):
-            return access.step
-    return next((step for step in all_steps(program.steps) if step.opcode == "opaque"), None)
 
 
 def _uniform_values(program: Program) -> set[Value]:
@@ -125,6 +103,16 @@ def _uniform_values(program: Program) -> set[Value]:
         if is_known and step.opcode in ("plain", "index", *_VIEWS):
             found.update(step.outputs)
     return found
+
+
+def _only_if(holds: Value, step: Step) -> Step:
+    if step.opcode != "swap":
+        return Step("branch", (holds,), (), (Block([step]), Block([])), step.place)
+    # A swap that is left out must seem to succeed, or its loop would never end.
+    outputs = tuple(Value(value.program, value.dtype) for value in step.outputs)
+    made = Block([replace(step, outputs=outputs)], outputs)
+    left_out = Block([], (step.inputs[1], Value(holds.program, BOOL, True)))
+    return Step("branch", (holds,), step.outputs, (made, left_out), step.place)
 
 
 class Redirection:
@@ -179,7 +167,7 @@ class Redirection:
                     Step("call", given, (), (deposit,), step.place),
                 ]
             if is_final is not None and step in others:
-                return [Step("branch", (is_final,), (), (Block([step]), Block([])), step.place)]
+                return [_only_if(is_final, step)]
             return [step]
 
         arguments = program.arguments | {f"state{i}": symbol for i, symbol in enumerate(state)}

@@ -11,8 +11,9 @@ import numpy as np
 
 from numbatex.lifting import numbers
 from numbatex.lifting.builder import Builder
+from numbatex.lifting.library import rows
 from numbatex.lifting.library.primitives import choose
-from numbatex.lifting.small.grids import Grid, array_of, each, grid_from, grid_of
+from numbatex.lifting.small.grids import Grid, array_of, each, grid_from, grid_of, is_large
 from numbatex.lifting.small.making import constant
 from numbatex.lifting.symbols import Thing, described, refuse
 
@@ -72,6 +73,8 @@ def _reduced(p: Builder, fold: Fold, grid: Grid, axis: Thing, keepdims: Thing) -
 def reduction(
     name: str, p: Builder, a: Thing, axis: Thing = None, *, keepdims: Thing = False
 ) -> Thing:
+    if axis is None and keepdims is False and is_large(p, a):
+        return p.call(rows.REDUCTIONS[name], a)
     return _reduced(p, FOLDS[name], grid_of(p, a, f"np.{name}"), axis, keepdims)
 
 
@@ -129,6 +132,8 @@ def matmul(p: Builder, a: Thing, b: Thing, /) -> Thing:
 
 
 def dot(p: Builder, a: Thing, b: Thing) -> Thing:
+    if all(is_large(p, x) and x.kind.ndim == 1 for x in (a, b)):
+        return p.call(rows.dot, a, b, np.result_type(a.kind.dtype, b.kind.dtype).kind)
     left, right = grid_of(p, a, "np.dot"), grid_of(p, b, "np.dot")
     if left.ndim and right.ndim:
         return _product(p, "np.dot", left, right)
@@ -146,8 +151,8 @@ def _determinant(a: Any, b: Any, c: Any, d: Any) -> Any:
 
 def cross(p: Builder, a: Thing, b: Thing) -> Thing:
     u, v = grid_of(p, a, "np.cross"), grid_of(p, b, "np.cross")
-    rows = {grid.shape[0] for grid in (u, v) if grid.ndim == 2} - {1}
-    if u.shape[-1:] != v.shape[-1:] or u.shape[-1:] not in ((2,), (3,)) or len(rows) > 1:
+    counts = {grid.shape[0] for grid in (u, v) if grid.ndim == 2} - {1}
+    if u.shape[-1:] != v.shape[-1:] or u.shape[-1:] not in ((2,), (3,)) or len(counts) > 1:
         refuse(
             f"np.cross got the shapes {u.shape} and {v.shape}. It takes two vectors of 3 numbers, "
             "or two of 2, or matrices whose rows are such vectors."

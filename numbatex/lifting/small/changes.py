@@ -1,16 +1,19 @@
 """In-place operators on small arrays, and the check that no other name would see the change.
 
-Each small array has an *identity*, which passes through variables as its numbers do. Three opcodes
-note where one is made, used and changed. They last only until ``check_and_drop`` has read them.
+Each small array has an *identity*, which passes through variables as its numbers do. Four opcodes
+note where one is made, loaded, used and changed. They last only until ``check_and_drop`` has read
+them. One that was loaded in place of a view is also changed by a write to that view's array.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from numbatex.ir.program import I64, ArrayValue, Label, Program, Step, Value, all_steps, rewritten
+from numbatex.ir.program import I64, Label, Program, Step, Value, all_steps, rewritten
 from numbatex.lifting import numbers
 from numbatex.lifting.builder import Builder
+from numbatex.lifting.passes.accesses import Accesses
 from numbatex.lifting.small import grids
 from numbatex.lifting.symbols import (
     Identity,
@@ -23,12 +26,22 @@ from numbatex.lifting.symbols import (
     refuse,
 )
 
-#: An identity, and either another that may be the same array or a step that has changed it.
-Facts = frozenset[tuple[Value, Value | Step | None]]
-_OPCODES = "small_new", "small_use", "small_change"
+#: An identity, and another that may be the same array, or a step that has loaded or changed it.
+Facts = frozenset[tuple[Value, Value | Step]]
+_OPCODES = "small_new", "small_load", "small_use", "small_change"
 _OF_A_VIEW = (
-    "an in-place operator on a view would change the array that it is a part of, as in NumPy. "
-    "Write p = p + q for a new vector, or points[i] += q to change the array."
+    "an in-place operator on a view would change the array that it is a part of, as in NumPy, and "
+    "this one has been loaded as a small array. Write p = p + q for a new vector, or "
+    "points[i] += q to change the array."
+)
+_ALIASED = (
+    "an in-place operator changes a small array that is used later under another name, and NumPy "
+    "would change both. Write p = p + q, or give the other name a .copy()."
+)
+_STALE = (
+    "an array is written after a view of it was loaded as a small array, which is used later and "
+    "in NumPy would show the change. .reshape, None and a variable that may also hold a small "
+    "array all load a view. Give it a .copy(), or make it after the write."
 )
 
 
@@ -52,10 +65,8 @@ def _as_before(p: Builder, old: Thing, new: Thing) -> Thing:
     return p.call(old.dtype.type, new) if has_own_type and not is_wide_float else new
 
 
-def in_place(p: Builder, function: Thing, target: SmallArray | ArrayValue, operand: Thing) -> Thing:
+def in_place(p: Builder, function: Thing, target: SmallArray, operand: Thing) -> Thing:
     """``target += operand`` and its like, which keep the target's shape and type."""
-    if isinstance(target, ArrayValue):
-        refuse(_OF_A_VIEW)
     result = p.call(function, target, operand)
     if (shape := getattr(result, "shape", ())) != target.shape:
         refuse(
@@ -67,17 +78,18 @@ def in_place(p: Builder, function: Thing, target: SmallArray | ArrayValue, opera
     return result
 
 
-def _copied(facts: Facts, source: Value) -> set[Value | Step | None]:
-    """All that holds of a copy of the source. None stands for an argument's memory."""
+def _copied(facts: Facts, source: Value) -> set[Value | Step]:
+    """All that holds of a copy of the source."""
     if source.immediate is not None:
-        return {None} if source.immediate == Identity.MEMORY else set()
+        return set()
     return {source, *(other for one, other in facts if one is source)}
 
 
 class _Flow:
     """Follows every path, and goes round each loop until it learns nothing new."""
 
-    def __init__(self) -> None:
+    def __init__(self, overwritten: dict[Step, set[Step]]) -> None:
+        self._overwritten = overwritten
         self._arrivals: dict[Label, list[Facts]] = defaultdict(list)
 
     def run(self, steps: Sequence[Step], facts: Facts) -> Facts | None:
@@ -107,6 +119,8 @@ class _Flow:
                 return None
             case "small_use" | "small_change":
                 return _used(step, facts)
+        if loads := self._overwritten.get(step):
+            return facts | {(identity, step) for identity, other in facts if other in loads}
         is_identity = step.outputs and isinstance(step.outputs[0], Identity)
         return _set(step, facts) if is_identity else facts
 
@@ -122,6 +136,8 @@ def _either(paths: Sequence[Facts | None]) -> Facts | None:
 def _set(step: Step, facts: Facts) -> Facts:
     (output,), sources = step.outputs, (v for v in step.inputs if isinstance(v, Identity))
     known = {other for source in sources for other in _copied(facts, source)} - {output}
+    if step.opcode == "small_load":
+        known.add(step)
     kept = {pair for pair in facts if output not in pair}
     others = {(other, output) for other in known if isinstance(other, Value)}
     return frozenset(kept | others | {(output, other) for other in known})
@@ -129,23 +145,33 @@ def _set(step: Step, facts: Facts) -> Facts:
 
 def _used(step: Step, facts: Facts) -> Facts:
     known = _copied(facts, step.inputs[0])
-    if changes := [other.place for other in known if isinstance(other, Step) and other.place]:
-        raise Refusal(
-            "an in-place operator changes a small array that is used later under another name, "
-            "and NumPy would change both. Write p = p + q, or give the other name a .copy().",
-            dict.fromkeys(filter(None, [min(changes), step.place])),
-        )
+    steps = [other for other in known if isinstance(other, Step)]
+    if changes := [(s.place, s.opcode) for s in steps if s.opcode != "small_load" and s.place]:
+        place, opcode = min(changes)
+        problem = _ALIASED if opcode == "small_change" else _STALE
+        raise Refusal(problem, dict.fromkeys(filter(None, [place, step.place])))
     if step.opcode == "small_use":
         return facts
-    if None in known:
+    if any(other.opcode == "small_load" for other in steps):
         raise Refusal(_OF_A_VIEW, filter(None, [step.place]))
     return facts | {(other, step) for other in known if isinstance(other, Value)}
 
 
+def _overwritten(program: Program) -> dict[Step, set[Step]]:
+    """For each step that writes, the loads from the same array."""
+    found = defaultdict(set)
+    if loads := [step for step in all_steps(program.steps) if step.opcode == "small_load"]:
+        accesses = Accesses(program)
+        for access, load in itertools.product(accesses.all, loads):
+            if access.writes and access.origin.root in accesses.roots_of(load.inputs[0]):
+                found[access.step].add(load)
+    return found
+
+
 def check_and_drop(program: Program) -> None:
     opcodes = {step.opcode for step in all_steps(program.steps)}
-    if "small_change" in opcodes:
-        _Flow().run(program.steps, frozenset())
+    if (overwritten := _overwritten(program)) or "small_change" in opcodes:
+        _Flow(overwritten).run(program.steps, frozenset())
 
     def kept(step: Step) -> list[Step]:
         has_identity = any(isinstance(value, Identity) for value in step.outputs)

@@ -12,6 +12,7 @@ from numbatex.ir.program import I64, ArrayValue, ComplexValue, Value
 from numbatex.lifting import arrays, extents, numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import FLAG, WEAK
+from numbatex.lifting.results import Extent
 from numbatex.lifting.symbols import (
     Identity,
     Listing,
@@ -49,6 +50,17 @@ def require_small(shape: Shape, what: str, fix: str = "Use cuda.local.array and 
         )
 
 
+def is_large(p: Builder, thing: Thing) -> bool:
+    """Whether it is a view that could not be loaded as a small array. It relies on no extent."""
+    if not isinstance(thing, ArrayValue) or thing.kind.dtype.kind == "V":
+        return False
+    sources = [length.source for length in extents.lengths(p, thing)]
+    counts = [
+        x.among(p.call_shapes) if isinstance(x, Extent) else x for x in sources if x is not None
+    ]
+    return len(counts) < len(sources) or len(counts) > 2 or math.prod(counts) > MOST_ELEMENTS
+
+
 def cells(p: Builder, view: ArrayValue, expected: Shape | None = None) -> Grid:
     """A view of each element. ``expected`` stands in for extents that the shapes do not give."""
     if view.kind.dtype.kind == "V":
@@ -63,7 +75,7 @@ def cells(p: Builder, view: ArrayValue, expected: Shape | None = None) -> Grid:
                 "only as the shader runs. Slice it as a[2:5] or a[i : i + 3], or loop over it."
             )
         shape.append(count)
-    fix = "Give an index for more of its axes, or loop over it."
+    fix = "Index more of its axes, or loop over it. view.sum() and its like take any size."
     require_small(tuple(shape), "a part of an array that is used as a whole", fix)
     views = [view]
     for length, count in zip(lengths, shape):
@@ -120,8 +132,9 @@ def new_identity(p: Builder) -> Value:
     return p.record("small_new", [], Identity(p, I64))
 
 
-def identity_of_memory(p: Builder) -> Value:
-    return Identity(p, I64, Identity.MEMORY)
+def identity_of_memory(p: Builder, view: ArrayValue) -> Value:
+    """For what is loaded from the view, where NumPy would have another view."""
+    return p.record("small_load", [view.value], Identity(p, I64))
 
 
 def array_of(p: Builder, grid: Grid, identity: Value | None = None) -> Thing:
@@ -137,7 +150,7 @@ def as_small(p: Builder, thing: Thing, purpose: str) -> SmallArray:
     """Of a tuple or a view. A view keeps the identity of memory, which is not ours to change."""
     if isinstance(thing, SmallArray):
         return thing
-    identity = identity_of_memory(p) if isinstance(thing, ArrayValue) else None
+    identity = identity_of_memory(p, thing) if isinstance(thing, ArrayValue) else None
     small: SmallArray = array_of(p, grid_of(p, thing, purpose), identity)
     return small
 

@@ -22,6 +22,7 @@ def _slice(p: Builder, chosen: Slice) -> slice:
 
 
 def _taken(p: Builder, grid: Grid, axis: int, index: Thing, what: str) -> Grid:
+    arrays.require_no_mask(index)
     choices = np.moveaxis(grid, axis, 0)
     position = known_integer(numbers.integer(p, index, "an index"))
     if position is not None and -len(choices) <= position < len(choices):
