@@ -13,7 +13,7 @@ from numbatex.spec.formats import BFLOAT16
 from numbatex_tests.compile.support import ARCHITECTURES, pretend_device
 from numbatex_tests.shaders.support import COMPILES_SHADERS, function_from
 from numbatex_tests.shaders.test_bfloat16 import BFLOAT16_BODIES
-from numbatex_tests.shaders.test_compiled import compiled
+from numbatex_tests.shaders.test_compiled import Compiled, compiled
 from numbatex_tests.shaders.test_sums import COUNT, IN_ANY_ORDER, STATEMENTS, VARIANTS
 
 pytestmark = COMPILES_SHADERS
@@ -151,3 +151,15 @@ def test_a_views_sum_keeps_its_compensation_and_has_no_float64():
 def test_swaps_that_the_first_of_two_runs_leaves_out_assemble():
     arrays = {"v": ((9,), "f4"), "a": ((1,), "f4"), "most": ((1,), "f4"), "count": ((1,), "i2")}
     assert ".cas." in assembled_ptx(IN_ANY_ORDER, (9,), arrays, deterministic=True)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("dtype", ["f4", "f2", BFLOAT16])
+@pytest.mark.parametrize("in_integers", [False, True])
+def test_the_last_pass_assembles(dtype, in_integers):
+    from numbatex.compilers.numba_types import DIALECT
+
+    forms = [(dtype, 2), ("i8", 2), ("i4", 1)] if in_integers else [(dtype, 2), ("f8", 2)]
+    arrays = [DIALECT.types.Array(DIALECT.scalar_type(np.dtype(d)), n, "A") for d, n in forms]
+    made = Compiled(*sums.finishing(in_integers), arrays, (64,), ARCHITECTURES[0])
+    assert ".cas." in made.ptx and made.cubin

@@ -184,7 +184,7 @@ def test_the_deterministic_mode_gives_the_same_bits(device, size, monkeypatch):
         ("return cuda.atomic.add(a, 0, 1.5)", "also reads or stores to"),
         ("a[0] += b[at]\n b[at] = 0", "cannot run twice"),
         ("a[0] += 1\n b[at] = c[at] + 100", "writes b and reads c, which share memory"),
-        ("a[0] += 1\n print(at[0])", "prints"),
+        pytest.param("a[0] += 1\n print(at[0])", "prints", marks=pytest.mark.compiler),
         ("return cuda.atomic.add(k, 0, 1)", "order of the elements"),
         ("return cuda.atomic.max(a, 0, b[at])", "order of the elements"),
         ("cuda.atomic.exch(k, 0, at[0])\n", "order of the elements"),
