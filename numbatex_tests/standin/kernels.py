@@ -156,7 +156,7 @@ def install(driver, monkeypatch):
             out, given = (arguments[0], arguments[1:]) if target else (None, arguments)
             channel_axis = -1 if target and out.ndim > len(shape) else None
             if driver.runs_shaders:
-                shader.call(given, out, Options(shape, None, channel_axis), None)
+                shader.call(given, out, Options(shape, None, channel_axis, adds_at_once=True), None)
 
         return [Launch(packed(target + forms, run), (1,) * 6)]
 
