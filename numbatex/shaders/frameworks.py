@@ -16,7 +16,7 @@ _USUAL = {int, float, type(None), np.ndarray}
 
 def is_being_compiled() -> bool:
     """Whether ``torch.compile`` is reading the caller, and not running it."""
-    return "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling()
+    return "torch._dynamo" in modules and modules["torch.compiler"].is_dynamo_compiling()
 
 
 def _any_tensor(given: tuple[Any, ...], test: Callable[[Any], bool]) -> bool:
@@ -39,7 +39,7 @@ def _has_derivatives(tensor: Any) -> bool:
 
 def _is_watched(tensor: Any) -> bool:
     is_all_watched = internals.in_transform() or internals.dispatch_modes() > 0
-    return is_all_watched or _has_derivatives(tensor) or not TORCH.is_plain(tensor)
+    return is_all_watched or _has_derivatives(tensor) or not TORCH.has_own_memory(tensor)
 
 
 def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:

@@ -92,7 +92,7 @@ def _is_differentiable(tensor: Tensor) -> bool:
 
 def _forward(node: Node, *operands: Any) -> tuple[Tensor, ...]:
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    if internals.dispatch_modes() or not all(map(TORCH.is_plain, tensors)):
+    if internals.dispatch_modes() or not all(map(TORCH.has_own_memory, tensors)):
         return traced.through_dispatcher(node, operands)
     return node.computed(operands)
 

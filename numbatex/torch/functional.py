@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter.grid_passes import Options
 from numbatex.torch import operators, routines
@@ -20,12 +19,17 @@ from numbatex.torch.routines import Routine
 
 _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
+_PLAIN = Tensor, torch.nn.Parameter
 _forwards, _backwards = Recent(), Recent()
 
 
 class _Forward(NamedTuple):
     routine: Routine
     options: Options
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN and internals.has_storage(tensor) and not tensor.is_meta
 
 
 def _is_watched() -> bool:
@@ -47,7 +51,7 @@ class _Eager(torch.autograd.Function):
         given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
         key = ctx.options, wanted, torch.are_deterministic_algorithms_enabled()
         if not (backward := _backwards.find(key, *given)):
-            if _is_watched() or not TORCH.is_plain(gradient):
+            if _is_watched() or not _is_plain(gradient):
                 return operators.differentiate_anywhere(ctx, gradient, given[:2])[:3]
             backward = routines.backward_for(given, ctx.options, *wanted[:2])
             _backwards.keep(key, backward, *given)
@@ -107,7 +111,7 @@ def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
         return operators.forward(input, grid, *options)
     if internals.in_transform() or internals.forward_level() >= 0:
         return operators.Transformed.apply(input, grid, *options)
-    if _is_watched() or not (TORCH.is_plain(input) and TORCH.is_plain(grid)):
+    if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
         return operators.forward(input, grid, *options)
     if not (plan := _forwards.find(options, input, grid)):  # Autocast may have changed them.
         plan = _Forward(routines.forward_for(input, grid, options), options)

@@ -64,6 +64,7 @@ class Exported(Array):
 class Tensor(Array):
     is_cuda, is_meta, requires_grad, version = True, False, False, 0
     itemsize = property(lambda self: self.values.itemsize)
+    __torch_dispatch__ = None
 
     def is_neg(self):
         return False
@@ -194,7 +195,6 @@ def install(driver, monkeypatch):
             _has_storage=lambda tensor: True,
         ),
         autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
-        nn=SimpleNamespace(Parameter=Bfloat16),
         **{name: np.dtype(name) for name in ("uint8", "int64", "float32", "float64", "complex64")},
     )
     cupy = SimpleNamespace(

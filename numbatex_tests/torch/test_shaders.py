@@ -297,3 +297,15 @@ def test_an_extreme_has_the_checks_of_a_plain_call(rand):
         wave(a, a, 1.0, shape=3, reduce="max", dtype=np.uint8)
     with pytest.raises(ValueError, match="no elements"):
         wave(a, a, 1.0, shape=0, reduce="max")
+
+
+def test_a_subclass_is_read_as_any_tensor_is(rand):
+    class Labelled(torch.Tensor): ...
+
+    a = rand(3)
+    labelled = a.detach().as_subclass(Labelled)
+    assert_close(ours(labelled, labelled), theirs(a, a).detach())
+    assert_close(
+        gradients(lambda a: ours(a, labelled), a)[1],
+        gradients(lambda x: theirs(x, a.detach()), a)[1],
+    )

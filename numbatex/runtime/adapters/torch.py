@@ -124,10 +124,10 @@ class _Torch(Adapter):
     def requires_grad(self, array: Array) -> bool:
         return bool(array.requires_grad and self.module.is_grad_enabled())
 
-    def is_plain(self, array: Array) -> bool:
-        """Whether it is an ordinary tensor, with memory of its own."""
-        is_ordinary = type(array) in (self.module.Tensor, self.module.nn.Parameter)
-        return is_ordinary and internals.has_storage(array) and not array.is_meta
+    def has_own_memory(self, array: Array) -> bool:
+        """A subclass has, unless it stands for other tensors, as a tracer's does."""
+        is_dense = type(array).__torch_dispatch__ is self.module.Tensor.__torch_dispatch__
+        return is_dense and internals.has_storage(array) and not array.is_meta
 
     def is_transformed(self, array: Array) -> bool:
         """Whether ``torch.func`` has wrapped it, or it has a tangent."""
