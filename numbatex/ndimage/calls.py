@@ -1,6 +1,5 @@
 """What the functions do once they know the map, or the axes to filter."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -66,7 +65,7 @@ class Call:
     def __init__(
         self, input: Any, output: Any, device: Device, stream: object, max_memory: object = None
     ) -> None:
-        self._max_memory, self._lock = checked_max_memory(max_memory), threading.Lock()
+        self._max_memory = checked_max_memory(max_memory)
         self._input, self._output, self._is_prepared = input, output, isinstance(input, Prepared)
         if self._is_prepared:
             contexts.require_agreement(device, input.device, "the prepared input")
@@ -93,7 +92,7 @@ class Call:
     def source(self, array: Any) -> Source:
         if isinstance(array, Stored):
             return array
-        return Stored(array, self._lock) if storage.is_stored(array) else self.space.view(array)
+        return Stored(array) if storage.is_stored(array) else self.space.view(array)
 
     def mode(self, given: str) -> str:
         return str(self._input._method.mode) if self._is_prepared else given
@@ -159,7 +158,7 @@ class Call:
     ) -> Any:
         """``new_job`` takes the result's dtype. With ``part``, the shape is that of one box."""
         space, given = self.space, self._given
-        output = Output(space, self._output, self._kind, shape, given.dtype, self._lock)
+        output = Output(space, self._output, self._kind, shape, given.dtype)
         if 0 in shape:
             return output.finish()
         if self._is_prepared:
@@ -170,7 +169,18 @@ class Call:
             sources = cast(list[Source], samples) if job.scratch(self.shape) else []
         else:
             job, sources = new_job(output.dtype), [given]
-        is_whole = Route(space, job, sources, coordinates, output, self._max_memory).fill(part)
+        is_whole = self._route(job, sources, coordinates, output, part)
         if is_whole and isinstance(job, Resample):
             self.resampler = job.resampler
         return output.finish()
+
+    def _route(
+        self,
+        job: Job,
+        sources: list[Source],
+        coordinates: tuple[Source, ...],
+        output: Output,
+        part: Box | None,
+    ) -> bool:
+        """Every argument has been checked. It says whether the call was made whole."""
+        return Route(self.space, job, sources, coordinates, output, self._max_memory).fill(part)

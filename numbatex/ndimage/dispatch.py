@@ -34,11 +34,11 @@ def general_call(
 ) -> Call:
     call: type[Call] = Call
     if _has_dask_array(input, coordinates):
-        from numbatex.ndimage import lazy
+        from numbatex.ndimage import eager, lazy
 
         if _may_be_lazy(input, output):
             return lazy.LazyCall(input, output, device, stream, max_memory, chunks)
-        call = lazy.EagerCall
+        call = eager.EagerCall
     if chunks is not None:
         raise TypeError(
             f"chunks={chunks!r} is for dask arrays, and this call's result is not one: leave it "

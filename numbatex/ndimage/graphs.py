@@ -12,24 +12,46 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.utils import SerializableLock
 
 from numbatex.handle import Device
 from numbatex.ndimage.calls import Call
-from numbatex.ndimage.tiling import aliases, regions
+from numbatex.ndimage.tiling import mappings, regions
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.layouts import Costs, require_one_tile
 from numbatex.ndimage.tiling.mosaics import Grid, Index, Mosaic
 from numbatex.ndimage.tiling.points import Points
 from numbatex.ndimage.tiling.regions import Box
 from numbatex.ndimage.tiling.storage import Stored
+from numbatex.spec.geometry import Shape
 
 
 def _needs_cluster(array: da.Array) -> bool:
     """Whether it has parts that a task could not compute by itself."""
     distributed = sys.modules.get("distributed")
-    is_shuffled = any("p2p" in str(layer) for layer in array.__dask_graph__().layers)
-    return is_shuffled or bool(distributed and distributed.futures_of(array))
+    graph = array.__dask_graph__()
+    is_shuffled = any("p2p" in str(layer) for layer in graph.layers)
+    if is_shuffled or (distributed and distributed.futures_of(array)):
+        return True
+    # Scattered data shows only as a key that the graph needs, and does not define.
+    tasks = dict(graph)
+    needs = ((key, getattr(task, "dependencies", set())) for key, task in tasks.items())
+    return any(key in needed or not needed <= tasks.keys() for key, needed in needs)
+
+
+class MappedFile(Stored):
+    """A memmap, which goes to a worker as the name of its file if that would open the same data."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array, root = self.array, mappings.memmap_under(self.array)
+        file = mappings.file_under(array)
+        if root is None or root.mode == "c" or file is None or file.path is None:
+            return MappedFile, (array,)
+        start = root.offset + array.ctypes.data - root.ctypes.data
+        return _reopened, (file.path, array.shape, array.dtype, start, array.strides)
+
+
+def _reopened(path: str, shape: Shape, dtype: np.dtype, start: int, strides: Shape) -> MappedFile:
+    return MappedFile(np.ndarray(shape, dtype, np.memmap(path, mode="r"), start, strides))
 
 
 class _Computing:
@@ -75,7 +97,7 @@ def _stacked_box(array: Any, box: Box) -> Box:
     return (*(slice(0, extent) for extent in array.shape[: -len(box)]), *box)
 
 
-def _chunks_for_points(job: Job, grid: Grid, coordinates: Sequence[np.ndarray], size: int) -> Any:
+def chunks_for_points(job: Job, grid: Grid, coordinates: Sequence[np.ndarray], size: int) -> Any:
     rows = [row for array in coordinates for row in array.reshape(-1, size)]
     points = Points(job.axes, rows, grid.largest)
     groups = points.groups(lambda group: points.halves(group) if points.spans_chunks(group) else [])
@@ -107,7 +129,7 @@ class Graph:
         """Each task checks this for its own device, but a mistake should show at once."""
         source = Mosaic(grid, self._recipe.dtype, None, list)
         target = np.broadcast_to(self._recipe.result.type(0), self._grid.largest)
-        require_one_tile(Costs(self._job.frugal(), [source], (), target, False), max_memory)
+        require_one_tile(Costs(self._job, [source], (), target, False), max_memory)
 
     def _pass_whole(self, given: Any) -> None:
         self._whole = f"input-of-{self.name}"
@@ -119,10 +141,8 @@ class Graph:
         own = (*(-1 for _ in array.shape[: -len(chunks)]), *chunks)
         if isinstance(array, da.Array):
             return array.rechunk(own)
-        if isinstance(array, Stored) or aliases.is_mapped(array):
-            # The wrapper keeps from_array from copying a memmap into memory.
-            stored = array if isinstance(array, Stored) else Stored(array, SerializableLock())
-            return da.from_array(stored, own, name=False, meta=np.empty(0, array.dtype))
+        if isinstance(array, Stored):
+            return da.from_array(array, own, name=False, meta=np.empty(0, array.dtype))
         return array
 
     @cached_property
@@ -159,7 +179,7 @@ class Graph:
         elif not where:
             indices = self._chunks_for_box(grid, box)
         elif self._are_known:
-            indices = _chunks_for_points(self._job, grid, where, size)
+            indices = chunks_for_points(self._job, grid, where, size)
         else:
             indices = list(grid.indices())
         name = self._given.name

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from numbatex.ndimage.tiling.storage import refuse_sparse
 from numbatex.runtime import adapters, interop
 from numbatex.runtime.interop import Kind
 from numbatex.spec import formats
@@ -21,6 +22,7 @@ def refuse_gradient(array: Any) -> None:
 
 def kind_of(array: Any) -> Kind:
     refuse_gradient(array)
+    refuse_sparse(array)
     return interop.kind_of(array)
 
 

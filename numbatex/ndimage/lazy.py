@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
@@ -15,21 +14,27 @@ from numbatex.handle import Device
 from numbatex.host import contexts
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.calls import Call
-from numbatex.ndimage.graphs import Graph, Recipe
+from numbatex.ndimage.graphs import Graph, MappedFile, Recipe
 from numbatex.ndimage.methods import checked_max_memory
 from numbatex.ndimage.prepared import Prepared
-from numbatex.ndimage.tiling import storage
+from numbatex.ndimage.tiling import mappings, storage
 from numbatex.ndimage.tiling.jobs import Job
-from numbatex.ndimage.tiling.mosaics import Grid, Index, Mosaic
+from numbatex.ndimage.tiling.mosaics import Grid
 from numbatex.ndimage.tiling.regions import Box
-from numbatex.ndimage.tiling.storage import Source, Stored
+from numbatex.ndimage.tiling.storage import Stored
 from numbatex.runtime import adapters
 from numbatex.spec import formats
 from numbatex.spec.geometry import Shape
 
 
-def _checked(array: da.Array) -> da.Array:
+def checked(array: da.Array) -> da.Array:
     formats.require_numbers(array.dtype)
+    storage.refuse_sparse(array._meta)
+    if isinstance(array._meta, np.ma.MaskedArray):
+        raise TypeError(
+            "a dask array is masked, and nt.ndimage cannot leave elements out: pass "
+            "dask.array.ma.filled(array, value)."
+        )
     if any(map(math.isnan, array.shape)):
         raise ValueError(
             f"a dask array has shape {array.shape}, which is not known: call its "
@@ -38,26 +43,11 @@ def _checked(array: da.Array) -> da.Array:
     return array
 
 
-def _computed_in_tiles(array: Any) -> Any:
-    if not isinstance(array, da.Array):
-        return array
-    if not array.ndim:
-        return array.compute()
-
-    def fetch(indices: list[Index]) -> Any:
-        return dask.compute(*(array.blocks[index] for index in indices))
-
-    return Mosaic(Grid(_checked(array).chunks), array.dtype, array._meta, fetch)
-
-
-class EagerCall(Call):
-    """It fills an array now, and computes a dask array's chunks as its tiles need them."""
-
-    def __init__(self, input: Any, *others: Any) -> None:
-        super().__init__(_computed_in_tiles(input), *others)
-
-    def source(self, array: Any) -> Source:
-        return super().source(_computed_in_tiles(array))
+def _as_it_is_now(given: Any) -> Any:
+    """What the tasks read later, when the caller may have reused an array or closed it."""
+    if isinstance(given, Prepared):
+        return Prepared(given._resource, given._kind, given.shape, given.dtype, given._method)
+    return given if isinstance(given, da.Array | Stored) else given.copy()
 
 
 class LazyCall(Call):
@@ -91,12 +81,13 @@ class LazyCall(Call):
 
     def source(self, array: Any) -> Any:
         if isinstance(array, da.Array):
-            return _checked(array)
+            return checked(array)
         if storage.is_stored(array):
             return Stored(array, SerializableLock())
+        storage.refuse_sparse(array)
         on_host = adapters.OTHER.host_view(adapters.of(array).to_host(array), False)
         formats.require_numbers(on_host.dtype)
-        return on_host
+        return on_host if mappings.memmap_under(on_host) is None else MappedFile(on_host)
 
     def _result_chunks(self, shape: Shape, dtype: np.dtype, coordinates: Sequence[Any]) -> Any:
         chunks, given = self._chunks, self._given
@@ -137,5 +128,6 @@ class LazyCall(Call):
         is_named = all(isinstance(array, da.Array) for array in (given, *coordinates))
         data = [array.name for array in (given, *coordinates)] if is_named else uuid.uuid4().hex
         how = repr((new_job, dtype, self._device, self._max_memory, chunks))
+        given = _as_it_is_now(given)
         graph = Graph(f"ndimage-{tokenize(data, how)}", recipe, given, coordinates, chunks)
         return da.Array(graph.finished(), graph.name, chunks, dtype=dtype, meta=like)

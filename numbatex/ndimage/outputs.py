@@ -1,15 +1,13 @@
 """What ``output=`` means, with SciPy's rules and its exceptions."""
 
 import warnings
-from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import numpy as np
 
 from numbatex.ndimage import kinds
-from numbatex.ndimage.tiling import storage
+from numbatex.ndimage.tiling import aliases, storage
 from numbatex.ndimage.tiling.storage import Source, Stored
-from numbatex.runtime import views
 from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import View
 from numbatex.spec.geometry import Shape
@@ -60,7 +58,6 @@ class Output:
         kind: Kind,
         shape: Shape,
         given: np.dtype,
-        lock: AbstractContextManager,
     ) -> None:
         self._space = space
         self._keeps_bfloat16 = kind.is_bfloat16 and output is None
@@ -73,7 +70,7 @@ class Output:
         else:
             kinds.refuse_gradient(output)
             if storage.is_stored(output):
-                self.storage = Stored(output, lock, writable=True)
+                self.storage = Stored(output, writable=True)
             else:
                 self.storage = space.view(output, writable=True)
             dtype, self._result = self.storage.dtype, lambda: output
@@ -88,7 +85,7 @@ class Output:
     def target(self, *reads: View) -> View:
         """The memory to fill in one piece, which overlaps nothing that is still to be read."""
         view, space = cast(View, self.storage), self._space
-        overlaps = not self.is_new and any(views.may_overlap(view, other) for other in reads)
+        overlaps = not self.is_new and any(aliases.may_alias(view, other) for other in reads)
         if overlaps or not space.is_usable(view):
             view = self._temporary = space.temporary(view.shape, self.dtype)
         return view

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from traceback import clear_frames
 from typing import cast
 
 import numpy as np
 
 from numbatex.ndimage.outputs import Output
-from numbatex.ndimage.tiling import aliases, regions, slabs, storage
+from numbatex.ndimage.tiling import aliases, mappings, regions, slabs, storage
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.layouts import SMALL_BYTES
 from numbatex.ndimage.tiling.regions import Box
 from numbatex.ndimage.tiling.storage import Source, Stored
 from numbatex.ndimage.tiling.tiler import Tiler
-from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.workspaces import memory
 from numbatex.workspaces.cpu import Workspace
@@ -71,6 +71,7 @@ class Route:
         tiler = self._tiler(part)
         # For a small call, asking what is free would take a good part of the time.
         free = SMALL_BYTES if tiler.is_small() and not has_run_out else self._free_memory() // 2
+        free = max(free, tiler.least_useful_budget())
         tiler.run(min(free, self._max_memory or free), self._output.is_new)
         return False
 
@@ -86,7 +87,7 @@ class Route:
 
     def _fill_whole(self) -> None:
         arrays = self._sources, self._target
-        if (step := slabs.step_for(self._space, self._job, *arrays)) and not self._overlapping():
+        if (step := slabs.step_for(self._space, self._job, *arrays)) and not self._overlapping:
             slabs.fill(self._space, self._job, *arrays, step)
             return
         usable = self._space.usable
@@ -96,8 +97,9 @@ class Route:
 
     def _may_begin_again(self) -> bool:
         has_tiles = bool(self._target.shape) and not self._space.is_capturing
-        return has_tiles and not self._overlapping()
+        return has_tiles and not self._overlapping
 
+    @cached_property
     def _overlapping(self) -> list[Source]:
         if self._output.is_new:
             return []
@@ -109,8 +111,8 @@ class Route:
             return True
         if isinstance(target, Stored) or any(isinstance(read, Stored) for read in reads):
             return False
-        is_mapped = not self._output.is_new and aliases.is_mapped(target)
-        if is_mapped and (_nbytes(target) > _LARGE_FILE_BYTES or self._shares_a_file()):
+        is_large = not self._output.is_new and _nbytes(target) > _LARGE_FILE_BYTES
+        if is_large and mappings.is_mmap(target):
             return False
         if self._max_memory is None:
             is_small = max(math.prod(job.given), math.prod(job.shape)) < _FEW
@@ -125,15 +127,10 @@ class Route:
         is_copied = any(not space.is_usable(s) or job.scratch(job.given) for s in on_host)
         return not (is_copied and self._needs_little())
 
-    def _shares_a_file(self) -> bool:
-        """Two mappings of a file have different addresses, and a whole call sees only those."""
-        target = cast(View, self._target)
-        return any(not views.may_overlap(target, cast(View, r)) for r in self._overlapping())
-
     def _whole_memory(self) -> int:
         space, job, target = self._space, self._job, cast(View, self._target)
         copied = [read for read in self._reads if not space.is_usable(cast(View, read))]
-        if not space.is_usable(target) or self._overlapping():
+        if not space.is_usable(target) or self._overlapping:
             copied.append(target)
         needed = sum(map(_nbytes, copied)) + job.scratch(job.given)
         if space.on_gpu and self._max_memory is not None:  # Otherwise it is made if there is room.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from traceback import clear_frames
 from typing import Any, cast
 
@@ -75,13 +75,15 @@ class GpuWorkspace(Workspace):
     @contextmanager
     def lane(self, index: int) -> Iterator["GpuWorkspace"]:
         device = self.context.device
-        with contexts.OnDevice(device), RelaxedCapture():
+        with ExitStack() as stack:
+            # The ordinal would give the primary context, which may not be the caller's.
+            call(cu.cuCtxPushCurrent, self.context.gpu.context)
+            stack.callback(cu.cuCtxPopCurrent)
+            stack.enter_context(RelaxedCapture())
             stream = self.context.gpu.side_stream(index)
-            with GpuWorkspace(OTHER, device, stream, self._has_gpu_input) as space:
-                try:
-                    yield space
-                finally:
-                    space.wait()
+            space = stack.enter_context(GpuWorkspace(OTHER, device, stream, self._has_gpu_input))
+            stack.callback(space.wait)
+            yield space
 
     def wait(self) -> None:
         with RelaxedCapture():
@@ -91,8 +93,15 @@ class GpuWorkspace(Workspace):
         return host_copies.is_pinned(array)
 
     def free_memory(self) -> int:
+        """To the driver, what a library's allocator has cached is in use."""
+        cached = self._library.cached_bytes(self.context.device) if self._library_serves() else 0
         with RelaxedCapture():
-            return int(call(cu.cuMemGetInfo)[0])
+            return int(call(cu.cuMemGetInfo)[0]) + cached
+
+    def _library_serves(self) -> bool:
+        library, device = self._library, self.context.device
+        is_safe = library.serves_graphs or not self.queue.capturing
+        return library.has_streams and is_safe and self.stream == library.current_stream(device)
 
     def view(self, array: Any, writable: bool = False) -> View:
         view = interop.as_view(array, self.queue, writable=writable)
@@ -106,11 +115,9 @@ class GpuWorkspace(Workspace):
         return view
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
-        library, device = self._library, self.context.device
-        is_safe = library.serves_graphs or not self.queue.capturing
-        if library.has_streams and is_safe and self.stream == library.current_stream(device):
+        if self._library_serves():
             # The library's allocator keeps its memory, where the driver's pool maps it anew.
-            owner, pointer = library.allocator(shape, dtype, device)()
+            owner, pointer = self._library.allocator(shape, dtype, self.context.device)()
         else:
             owner = Scratch(self.context.gpu, math.prod(shape) * dtype.itemsize, self.stream)
             pointer = owner.pointer

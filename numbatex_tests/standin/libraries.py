@@ -151,6 +151,7 @@ def install(driver, monkeypatch):
     """
     manager = SimpleNamespace(deallocations=_PendingDeallocs())  # It is an external allocator.
     state = SimpleNamespace(torch=driver.default, cupy=driver.default, memory_manager=manager)
+    state.cached = 0  # It is what each library says that its allocator holds for later use.
 
     def current_device():
         return driver.device if driver.stack else 0
@@ -184,7 +185,11 @@ def install(driver, monkeypatch):
         Tensor=Tensor,
         is_grad_enabled=lambda: True,
         bfloat16=Bfloat16.dtype,
-        cuda=SimpleNamespace(is_initialized=lambda: True),
+        cuda=SimpleNamespace(
+            is_initialized=lambda: True,
+            memory_reserved=lambda device: state.cached + 512,
+            memory_allocated=lambda device: 512,
+        ),
         _C=SimpleNamespace(
             _cuda_getDevice=current_device,
             _cuda_getCurrentRawStream=lambda device: handle(state.torch, device),
@@ -199,6 +204,7 @@ def install(driver, monkeypatch):
     )
     cupy = SimpleNamespace(
         ndarray=NewCupyArray("ndarray", (), {}),
+        get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: state.cached),
         cuda=SimpleNamespace(
             get_current_stream=lambda: SimpleNamespace(ptr=handle(state.cupy, current_device()))
         ),

@@ -3,23 +3,23 @@
 Where that cannot be told, the answer is yes.
 """
 
-import gc
-import math
-import mmap
 import os
 import sys
-from collections import deque
-from types import FunctionType, ModuleType
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.ndimage.tiling.storage import Source, Stored, is_dasks, is_instance
+from numbatex.ndimage.tiling import mappings
+from numbatex.ndimage.tiling.mappings import inode_of
+from numbatex.ndimage.tiling.mosaics import Mosaic
+from numbatex.ndimage.tiling.storage import Source, Stored, is_instance
 from numbatex.runtime import views
 from numbatex.runtime.views import DeviceView, View
 
-#: How many objects are looked at, in the search for the arrays that a wrapper holds.
-_MOST_SEARCHED = 2000
+#: Up to this size, a copy is quicker than asking the system what an array is a mapping of.
+_FEW_BYTES = 4 << 20
 
 
 class _Place(NamedTuple):
@@ -27,41 +27,36 @@ class _Place(NamedTuple):
 
     #: "file" or "zarr".
     family: str
+    #: An inode, if it is on a disk.
     container: object = None
     member: object = None
+    #: For a file that could be a chunk of a zarr array, the inodes of the folders above it.
+    folders: frozenset[int | None] | None = None
 
     def may_be(self, other: "_Place") -> bool:
-        return all(a is None or b is None or a == b for a, b in zip(self, other))
+        if self.family == other.family:
+            pairs = (self.container, other.container), (self.member, other.member)
+            return all(a is None or b is None or a == b for a, b in pairs)
+        file, store = (self, other) if self.family == "file" else (other, self)
+        if isinstance(store.container, int):
+            return file.folders is None or store.container in file.folders
+        return store.container is None
 
 
-def _identity(file: Any) -> tuple[int, int] | None:
-    """The same for every name of a file or a folder, and for its descriptors."""
-    try:
-        status = os.stat(file)
-    except (OSError, TypeError, ValueError):
-        return None
-    return status.st_dev, status.st_ino
-
-
-def _mapping_under(view: View) -> _Place | None:
-    owner: object = view
-    name = None
-    while owner is not None and not isinstance(owner, mmap.mmap):
-        name = getattr(owner, "filename", None) or name
-        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    return None if owner is None else _Place("file", _identity(name))
-
-
-def is_mapped(source: Source) -> bool:
-    return isinstance(source, np.ndarray) and _mapping_under(source) is not None
+def _of_mapping(file: mappings.File) -> _Place:
+    with suppress(OSError):
+        if file.path is not None and os.stat(file.path).st_nlink == 1:
+            folders = frozenset(map(inode_of, Path(file.path).resolve().parents))
+            return _Place("file", file.inode, folders=folders)
+    return _Place("file", file.inode)
 
 
 def _of_dataset(dataset: Any) -> _Place:
     if dataset.is_virtual or dataset.external:
         return _Place("file")
     file = dataset.file
-    container = _identity(file.id.get_vfd_handle()) if file.driver == "sec2" else None
-    return _Place("file", container, sys.modules["h5py"].h5o.get_info(dataset.id).addr)
+    container = inode_of(file.id.get_vfd_handle()) if file.driver == "sec2" else None
+    return _Place("file", container, sys.modules["h5py"].h5o.get_info(dataset.id).addr, frozenset())
 
 
 def _is_bucket(filesystem: Any) -> bool:
@@ -76,9 +71,9 @@ def _of_zarr(array: Any) -> _Place:
     while is_instance(store, "zarr.storage", "WrapperStore"):
         store = store._store
     if is_instance(store, "zarr.storage", "LocalStore"):
-        container = _identity(store.root / array.path)
+        container = inode_of(store.root / array.path)
     elif is_instance(store, "zarr.storage", "DirectoryStore"):  # This is zarr 2's.
-        container = _identity(os.path.join(store.path, array.path))
+        container = inode_of(os.path.join(store.path, array.path))
     elif is_instance(store, "zarr.storage", "MemoryStore") and hasattr(store, "_store_dict"):
         container = id(store._store_dict), array.path
     elif is_instance(store, "zarr.storage", "FsspecStore") and _is_bucket(store.fs):
@@ -87,36 +82,22 @@ def _of_zarr(array: Any) -> _Place:
     return _Place("zarr", container, (array.ndim, array.dtype))
 
 
-def _own_places(array: Any) -> list[_Place | View] | None:
+def _places(source: Source) -> list[_Place | View] | None:
+    """Any other kind of store runs its own code, which may reach anything."""
+    if isinstance(source, Mosaic):  # Its chunks have been computed, and are its own.
+        return []
+    array = source.array if isinstance(source, Stored) else source
     if isinstance(array, np.ndarray | DeviceView):
-        mapping = _mapping_under(array)
-        return [array] if mapping is None else [array, mapping]
+        file = mappings.file_under(array)
+        return [array] if file is None else [array, _of_mapping(file)]
     if is_instance(array, "h5py", "Dataset"):
         return [_of_dataset(array)]
     return [_of_zarr(array)] if is_instance(array, "zarr", "Array") else None
 
 
-def _wrapped_places(wrapper: Stored) -> list[_Place | View] | None:
-    """Those of the arrays that it refers to, if they are large enough to hold all of its data."""
-    places: list[_Place | View] = []
-    waiting, seen, found = deque([wrapper.array]), set[int](), 0
-    while waiting and len(seen) < _MOST_SEARCHED:
-        thing = waiting.popleft()
-        if id(thing) in seen or isinstance(thing, type | ModuleType | FunctionType | int | slice):
-            continue
-        seen.add(id(thing))
-        if is_dasks(thing):  # Its tasks may read anything.
-            return None
-        if (own := _own_places(thing)) is None:
-            waiting += gc.get_referents(thing)
-        else:
-            places += own
-            found += math.prod(thing.shape or ()) if thing.dtype == wrapper.dtype else 0
-    return places if not waiting and found >= math.prod(wrapper.shape) else None
-
-
-def _places(source: Source) -> list[_Place | View] | None:
-    return _wrapped_places(source) if isinstance(source, Stored) else _own_places(source)
+def _is_small_and_foreign(view: View) -> bool:
+    is_small = isinstance(view, np.ndarray) and view.nbytes <= _FEW_BYTES
+    return is_small and not mappings.is_mmap(view)
 
 
 def _clash(first: _Place | View, second: _Place | View) -> bool:
@@ -126,5 +107,12 @@ def _clash(first: _Place | View, second: _Place | View) -> bool:
 
 
 def may_alias(first: Source, second: Source) -> bool:
+    if not (isinstance(first, Stored) or isinstance(second, Stored)):
+        if mappings.is_private(first) or mappings.is_private(second):
+            return views.may_overlap(first, second)
+        if _is_small_and_foreign(first) and _is_small_and_foreign(second):
+            return True
+        if mappings.file_under(first) is None:
+            return views.may_overlap(first, second)
     ours, theirs = _places(first), _places(second)
     return ours is None or theirs is None or any(_clash(a, b) for a in ours for b in theirs)

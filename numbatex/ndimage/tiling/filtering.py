@@ -35,12 +35,12 @@ class Filter(Job):
         self._order, self._along, self._mode = order, along, mode
         self._work, self.taps = working_precision(dtype, result), 1 + 8 * len(along)
 
-    def new_axes(self, is_frugal: bool) -> list[Axis]:
+    def new_axes(self) -> list[Axis]:
         axes = [Axis(extent, MODES["nearest"]) for extent in self.given]
         for index in self._along:
             axis = Axis(self.given[index], extension_of(self._mode).boundary)
             columns = math.prod(self.given[index + 1 :])
-            axes[index] = axis.filtered(self._order, self._work, columns, is_frugal)
+            axes[index] = axis.filtered(self._order, self._work, columns)
         return axes
 
     def bounds(self, box: Box) -> list[Bounds]:

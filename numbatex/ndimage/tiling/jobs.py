@@ -1,10 +1,8 @@
 """What a call computes, in the terms that a tiler needs."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -32,17 +30,11 @@ class Job(ABC):
     taps = 1
 
     @abstractmethod
-    def new_axes(self, is_frugal: bool) -> list[Axis]: ...
+    def new_axes(self) -> list[Axis]: ...
 
     @cached_property
     def axes(self) -> list[Axis]:
-        return self.new_axes(False)
-
-    def frugal(self) -> Self:
-        """The same job with narrower margins; see ``Axis.filtered``."""
-        other = copy.copy(self)
-        other.axes = self.new_axes(True)
-        return other
+        return self.new_axes()
 
     @abstractmethod
     def bounds(self, box: Box) -> list[Bounds]:

@@ -3,8 +3,9 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from queue import Empty, SimpleQueue
 from traceback import clear_frames
 from typing import Any, TypeVar
 
@@ -13,7 +14,18 @@ from numbatex.workspaces.cpu import Workspace
 
 #: The seconds that a call runs before it shows its progress.
 _PATIENCE = 2.0
+#: The seconds between looks at whether to stop. On Windows, a wait with no limit ignores Ctrl-C.
+_POLL = 0.05
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+#: On a lane's thread, its attribute ``lanes`` is the call's.
+_this_thread = threading.local()
+
+
+def on_callers_thread(errand: Callable[[], _Result]) -> _Result:
+    """A store may be tied to the thread that made the call, or need a lock which that one holds."""
+    lanes: Lanes | None = getattr(_this_thread, "lanes", None)
+    return errand() if lanes is None else lanes.ask_caller(errand)
 
 
 @cache
@@ -52,6 +64,8 @@ class Lanes:
         #: It stays set, as a second interrupt may end the wait for the threads.
         self._has_failed = False
         self._taking, self._computing = threading.Lock(), threading.Lock()
+        #: Each comes with the queue for its result. None says that a lane has ended.
+        self._errands: SimpleQueue[tuple[Callable[[], Any], SimpleQueue] | None] = SimpleQueue()
 
     def stop_if_failed(self) -> None:
         if self._has_failed:
@@ -60,6 +74,14 @@ class Lanes:
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)
         self._has_failed = True
+
+    def ask_caller(self, errand: Callable[[], _Result]) -> _Result:
+        reply: SimpleQueue[_Result] = SimpleQueue()
+        self._errands.put((errand, reply))
+        while True:
+            self.stop_if_failed()
+            with suppress(Empty):
+                return reply.get(timeout=_POLL)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -89,17 +111,19 @@ class Lanes:
 
         def lane(index: int) -> None:
             try:
+                _this_thread.lanes = self
                 threads.limit_this_thread(cores)
                 with self._space.lane(index) as space:
                     take_items(space)
             except BaseException as error:
                 self._fail(error)
+            self._errands.put(None)
 
         try:
             if self._count == 1:
                 take_items(self._space)
             else:
-                self._space.wait()  # The stream may still be filling pinned memory.
+                self._space.wait()  # The lanes' streams are in no order with this one.
                 self._run_threads(lane)
         except BaseException as error:
             self._fail(error)
@@ -109,25 +133,30 @@ class Lanes:
             del self._errors[1:]
             raise self._errors.pop()
 
+    def _serve(self) -> bool:
+        """It runs the next errand, if one comes soon, and says whether a lane has ended."""
+        try:
+            request = self._errands.get(timeout=_POLL)
+        except Empty:
+            return False
+        if request is not None and not self._has_failed:
+            errand, reply = request
+            reply.put(errand())
+        return request is None
+
     def _run_threads(self, lane: Callable[[int], None]) -> None:
-        # An interrupt within Thread.join makes Python take a live thread for ended, hence these.
-        started: list[tuple[threading.Thread, threading.Event]] = []
-
-        def run(index: int, ended: threading.Event) -> None:
-            lane(index)
-            ended.set()
-
+        started: list[threading.Thread] = []
         try:
             for index in range(self._count):
-                arguments = index, (ended := threading.Event())
-                thread = threading.Thread(target=run, args=arguments, name="numbatex tiles")
-                started.append((thread, ended))
-                thread.start()
-            for _, ended in started:
-                while not ended.wait(0.1):  # On Windows, a wait with no limit ignores Ctrl-C.
-                    pass
+                started.append(threading.Thread(target=lane, args=(index,), name="numbatex tiles"))
+                started[-1].start()
+            # An interrupt within Thread.join makes Python take a live thread for ended.
+            running = self._count
+            while running:
+                running -= self._serve()
         except BaseException as error:
             self._fail(error)
-        for thread, _ in started:
+        for thread in started:
             if thread.ident is not None:
                 thread.join()
+        self._errands = SimpleQueue()  # Those that were never run hold tiles.

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from numbatex.ndimage.tiling import regions
+from numbatex.ndimage.tiling import regions, storage
 from numbatex.ndimage.tiling.regions import Box, Region
 from numbatex.ndimage.tiling.storage import Stored
 from numbatex.runtime import adapters
@@ -65,7 +65,6 @@ class Mosaic(Stored):
         self._grid, self._fetch = grid, fetch
         self.shape, self.dtype, self.chunks = grid.shape, dtype, grid.largest
         self.like, self.on_gpu = like, adapters.of(like).is_on_gpu(like)
-        self.array = None  # Its tasks may read anything, so there is nothing to look into.
 
     def pieces(self, space: Workspace, box: Box) -> Iterator[tuple[Box, View]]:
         indices = self._grid.under(tuple((range(part.start, part.stop),) for part in box))
@@ -77,6 +76,7 @@ class Mosaic(Stored):
             if chunk is None:  # It is within the bounds of the positions, but no tap reaches it.
                 yield shared, np.broadcast_to(self.dtype.type(0), regions.extents_of(shared))
                 continue
+            storage.refuse_masked(chunk, "chunk of a dask array")
             view = space.view(chunk)
             self.require_form(view, own, "chunk of a dask array")
             yield (

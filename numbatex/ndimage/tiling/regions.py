@@ -37,14 +37,13 @@ class Axis(NamedTuple):
     #: A run starts at a multiple of this.
     alignment: int = 1
 
-    def filtered(self, order: int, work: np.dtype, columns: int, is_frugal: bool) -> "Axis":
+    def filtered(self, order: int, work: np.dtype, columns: int) -> "Axis":
         """In single precision, the coefficients' rounding alone can pass 1e-6 of rough data.
 
-        So they get the whole array's own bits, from the same runs and a wider margin. A frugal
-        axis does without: its coefficients are as accurate, but are rounded differently.
+        So they get the whole array's own bits, from the same runs and a wider margin.
         """
         run, margin = window_for(order, work, columns)
-        if work == np.float64 or is_frugal:
+        if work == np.float64:
             return self._replace(margin=margin)
         return self._replace(margin=margin * 5 // 3, alignment=run)
 

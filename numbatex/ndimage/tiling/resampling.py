@@ -48,7 +48,7 @@ class Resample(Job):
         resampler, variant = self.resampler, self._variant
         return resampler.filters(variant) and not resampler.uses_prepared(variant)
 
-    def new_axes(self, is_frugal: bool) -> list[Axis]:
+    def new_axes(self) -> list[Axis]:
         method, work = self._method, working_precision(self.dtype, self.result)
         half, axes = method.order // 2, []
         padding = max(method.padding(part, work) for part in (0, 1))
@@ -58,7 +58,7 @@ class Resample(Job):
                 axis = Axis(extent, MODES["nearest"])
             elif self.filters:
                 columns = math.prod(self.given[index + 1 :])
-                axis = axis.filtered(method.order, work, columns, is_frugal)
+                axis = axis.filtered(method.order, work, columns)
             axes.append(axis)
         return axes
 

@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from numbatex.ndimage.tiling import regions
+from numbatex.ndimage.tiling import lanes, regions
 from numbatex.ndimage.tiling.regions import Box, Region
 from numbatex.runtime import adapters, threads, views
 from numbatex.runtime.adapters import OTHER
@@ -46,6 +47,21 @@ def is_stored(array: Any) -> bool:
     return can_slice and len(array.shape) > 0
 
 
+def refuse_sparse(array: object) -> None:
+    if hasattr(array, "todense"):
+        raise TypeError(
+            f"a {type(array).__name__} is sparse, and nt.ndimage takes only dense arrays: pass "
+            "array.todense()."
+        )
+
+
+def refuse_masked(piece: Any, what: str) -> None:
+    if isinstance(piece, np.ma.MaskedArray) and np.ma.is_masked(piece):
+        raise TypeError(
+            f"a {what} has masked elements, which nt.ndimage cannot leave out: fill them first."
+        )
+
+
 def _chunks_of(array: Any, name: str) -> Shape | None:
     chunks = getattr(array, name, None)
     if not isinstance(chunks, tuple | list) or len(chunks) != len(array.shape):
@@ -55,20 +71,28 @@ def _chunks_of(array: Any, name: str) -> Shape | None:
 
 
 class Stored:
-    """A zarr array, an h5py dataset or the like. Few can serve two threads, hence the lock."""
+    """A zarr array, an h5py dataset or the like. Only the caller's thread touches most of them.
+
+    The lock is for one that dask's tasks share, as each of those is a caller.
+    """
 
     on_gpu = False
     #: An array of the kind that a result should have, if that is not NumPy's.
     like: Any = None
 
-    def __init__(self, array: Any, lock: AbstractContextManager, writable: bool = False) -> None:
+    def __init__(
+        self, array: Any, lock: AbstractContextManager | None = None, writable: bool = False
+    ) -> None:
+        refuse_sparse(array)
         self.array, self.dtype = array, np.dtype(array.dtype)
         self.shape: Shape = tuple(map(int, array.shape))
         self.ndim = len(self.shape)
         formats.require_numbers(self.dtype)
         #: A shard is written as a whole, but can be read a chunk at a time.
         self.chunks = (writable and _chunks_of(array, "shards")) or _chunks_of(array, "chunks")
-        self._lock = nullcontext() if is_instance(array, "zarr", "Array") and not writable else lock
+        # From version 3, zarr reaches its store from a thread of its own, whoever asks.
+        self._is_thread_safe = is_instance(array, "zarr", "Array") and hasattr(array, "store_path")
+        self._lock = nullcontext() if lock is None or self._is_thread_safe else lock
         if writable and is_dasks(array):
             raise TypeError("output is a dask array, which has no memory to fill: pass a dtype.")
         if writable and (getattr(array, "read_only", False) or not hasattr(array, "__setitem__")):
@@ -87,9 +111,15 @@ class Stored:
             raise
 
     def __getitem__(self, box: Box) -> np.ndarray:
+        read = partial(self._read, box)
+        return read() if self._is_thread_safe else lanes.on_callers_thread(read)
+
+    def _read(self, box: Box) -> np.ndarray:
+        what = f"slice of a {type(self.array).__name__}"
         with self._access("reading", box):
-            piece = OTHER.host_view(self.array[box], False)
-        self.require_form(piece, box, f"slice of a {type(self.array).__name__}")
+            refuse_masked(given := self.array[box], what)
+            piece = OTHER.host_view(given, False)
+        self.require_form(piece, box, what)
         return piece
 
     def require_form(self, piece: View, box: Box, what: str) -> None:
@@ -105,6 +135,9 @@ class Stored:
         yield box, self[box]
 
     def write(self, box: Box, tile: np.ndarray) -> None:
+        lanes.on_callers_thread(partial(self._write, box, tile))
+
+    def _write(self, box: Box, tile: np.ndarray) -> None:
         with self._access("writing", box):
             self.array[box] = tile
 
@@ -187,6 +220,17 @@ def on_host(space: Workspace, view: View) -> np.ndarray:
         return view
     copy(space, view, array := np.empty(view.shape, view.dtype.newbyteorder("=")))
     return array
+
+
+def coordinates_in(space: Workspace, coordinates: Sequence[Source], box: Box) -> list[np.ndarray]:
+    """A flat array for each axis, on the host."""
+    rows: list[np.ndarray] = []
+    for array in coordinates:
+        stack = [(range(extent),) for extent in array.shape[: -len(box)]]
+        region = (*stack, *((range(part.start, part.stop),) for part in box))
+        block = on_host(space, gathered(space, array, region))
+        rows += list(block.reshape(-1, math.prod(regions.extents_of(box))))
+    return rows
 
 
 def write(space: Workspace, tile: View, target: Source, box: Box) -> None:

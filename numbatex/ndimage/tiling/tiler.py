@@ -20,6 +20,12 @@ from numbatex.workspaces.cpu import Workspace
 
 #: A group that moves less than this for each of its points is not worth trying to split.
 _DENSE_BYTES = 64
+#: Unless it is asked to, a call is cut into no more than about this many tiles that are small.
+_MOST_SMALL_TILES = 16
+_WHY_WAIT = (
+    "output may share its storage with what the call reads. "
+    "Pass NumPy, zarr or h5py arrays that are separate"
+)
 
 
 class Tiler:
@@ -40,31 +46,36 @@ class Tiler:
     ) -> None:
         self._space, self._job, self._part = space, job, part
         self._sources, self._coordinates, self._target = sources, coordinates, target
-
-    def _costs_of(self, job: Job) -> Costs:
-        return Costs(job, self._sources, self._coordinates, self._target, self._space.on_gpu)
+        self._costs = Costs(job, sources, coordinates, target, space.on_gpu)
 
     def require_one_tile(self, max_memory: int) -> None:
-        require_one_tile(self._costs_of(self._job.frugal()), max_memory)
+        require_one_tile(self._costs, max_memory)
+
+    def least_memory(self) -> int:
+        return self._costs.least_memory()
 
     def is_small(self) -> bool:
-        return self._costs_of(self._job).is_small(SMALL_BYTES)
+        return self._costs.is_small(SMALL_BYTES)
+
+    def least_useful_budget(self) -> int:
+        """With less, the tiles are so many that running out of memory is the better outcome."""
+        return min(SMALL_BYTES, self._costs.memory(self._target.shape) // _MOST_SMALL_TILES)
 
     def run(self, budget: int, is_new: bool) -> None:
         """A budget is raised to what one tile takes. A new target shares no storage."""
-        space, target, costs = self._space, self._target, self._costs_of(self._job)
-        if budget < costs.least_memory():
-            self._job = self._job.frugal()
-            costs = self._costs_of(self._job)
-        self._costs, budget = costs, max(budget, costs.least_memory())
+        space, target, costs = self._space, self._target, self._costs
+        budget = max(budget, costs.least_memory())
         if space.is_capturing:
             raise ValueError(
                 "a CUDA graph cannot capture a call that works in tiles: capture calls on arrays "
                 "that are on the GPU, and leave out max_memory."
             )
         reads = [*self._sources, *self._coordinates]
+        are_on_gpu = [storage.is_on_gpu(array) for array in (*reads, target)]
+        if not all(are_on_gpu):
+            space.wait()  # The host touches the others, and the stream may be using pinned ones.
         # Arrays on a GPU belong to the caller's stream.
-        is_alone = self._part is not None or any(map(storage.is_on_gpu, [*reads, target]))
+        is_alone = self._part is not None or any(are_on_gpu)
         most_lanes = 1 if is_alone else LANES
         layout = costs.layout(budget, most_lanes)
         is_one = costs.count(layout.tile) == 1
@@ -80,7 +91,7 @@ class Tiler:
             if not must_wait:
                 self._lanes.run(self._fill, boxes, advance)
                 return
-            with Spool(nbytes, self._job.result, waits_in_memory) as self._spool:
+            with Spool(nbytes, self._job.result, waits_in_memory, _WHY_WAIT) as self._spool:
                 self._lanes.run(self._set_aside, boxes, advance)
                 self._lanes.run(self._fill_from_spool, self._spool.entries, advance)
 
@@ -122,18 +133,8 @@ class Tiler:
             job.fill_tile(space, blocks, region, where, tile)
         return tile
 
-    def _coordinates_in(self, space: Workspace, box: Box) -> list[np.ndarray]:
-        """A flat array for each axis, on the host."""
-        rows: list[np.ndarray] = []
-        for array in self._coordinates:
-            stack = [(range(extent),) for extent in array.shape[: -len(box)]]
-            region = (*stack, *((range(part.start, part.stop),) for part in box))
-            block = storage.on_host(space, storage.gathered(space, array, region))
-            rows += list(block.reshape(-1, math.prod(regions.extents_of(box))))
-        return rows
-
     def _at_points(self, space: Workspace, box: Box) -> View:
-        coordinates = self._coordinates_in(space, box)
+        coordinates = storage.coordinates_in(space, self._coordinates, box)
 
         def values_of(group: Group) -> View:
             where = tuple(storage.ready(space, row[group.members]) for row in coordinates)

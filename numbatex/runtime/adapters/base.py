@@ -202,6 +202,10 @@ class Adapter:
         """For a library that has streams. Any other is handed one of Numba's arrays."""
         raise NotImplementedError
 
+    def cached_bytes(self, device: int) -> int:
+        """What that allocator holds for later use. The device is the current one."""
+        return 0
+
     def from_numba(self, array: Array, stream: int) -> Array:
         """Adopt a device array that work on ``stream`` is filling."""
         return array

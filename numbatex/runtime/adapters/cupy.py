@@ -61,6 +61,9 @@ class _CuPy(Adapter):
 
         return allocate
 
+    def cached_bytes(self, device: int) -> int:
+        return int(self.module.get_default_memory_pool().free_bytes())
+
     def to_host(self, array: Array) -> Any:
         return array.get()
 

@@ -192,6 +192,10 @@ class _Torch(Adapter):
 
         return allocate
 
+    def cached_bytes(self, device: int) -> int:
+        cuda = self.module.cuda
+        return int(cuda.memory_reserved(device) - cuda.memory_allocated(device))
+
     def from_host(self, array: np.ndarray) -> Array:
         return self.module.from_numpy(array)
 
