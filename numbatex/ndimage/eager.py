@@ -5,9 +5,10 @@ The call then goes on as it would with any store, and its output may be what the
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from numbatex.ndimage import graphs, lazy
 from numbatex.ndimage.calls import Call
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.routes import Route
-from numbatex.ndimage.tiling import regions, storage
+from numbatex.ndimage.tiling import lanes, regions, storage
 from numbatex.ndimage.tiling.filtering import Filter
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.mosaics import Grid, Index, Mosaic
@@ -53,7 +54,7 @@ def _compute(
     (array,) = dask.optimize(array)
     tasks = {("keep-" + array.name, *i): (partial(keep, i), (array.name, *i)) for i in indices}
     graph, _ = cull({**array.__dask_graph__(), **tasks}, list(tasks))
-    if is_alone or scheduler is dask.get:
+    if is_alone or scheduler is dask.get or not lanes.may_use_threads():
         dask.get(graph, list(tasks))
         return None
     with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
@@ -64,15 +65,17 @@ def _compute(
 def _compute_on_cluster(
     client: Any, array: da.Array, indices: Sequence[Index], keep: Callable[[Index, Any], None]
 ) -> None:
-    from distributed import as_completed
+    from distributed import as_completed, get_worker, worker_client
 
-    chunks = array.to_delayed()
-    places = dict(zip(client.compute([chunks[index] for index in indices]), indices))
-    try:
+    with ExitStack() as stack:
+        with suppress(ValueError):  # It is raised unless this is a task, which must free its place.
+            get_worker()
+            client = stack.enter_context(worker_client())
+        chunks = array.to_delayed()
+        places = dict(zip(client.compute([chunks[index] for index in indices]), indices))
+        stack.callback(places.clear)  # An error's traceback would keep the cluster at work.
         for future in as_completed(places):
             keep(places.pop(future), future.result())
-    finally:
-        places.clear()  # An error's traceback would keep the cluster at work.
 
 
 class _Chunks(Mosaic):
@@ -177,8 +180,8 @@ class EagerCall(Call):
             return []
         if not coordinates:
             return given.grid.under(job.region(tuple(slice(0, extent) for extent in job.shape)))
-        step = min((bound or math.inf) // (_SORTING_BYTES * len(job.given)), _MANY_POINTS)
-        tile = da.core.normalize_chunks("auto", job.shape, max(int(step), 1), np.uint8)
+        step = min((bound or sys.maxsize) // (_SORTING_BYTES * len(job.given)), _MANY_POINTS)
+        tile = da.core.normalize_chunks("auto", job.shape, max(step, 1), np.uint8)
         found: set[Index] = set()
         grid, count = Grid(tile), len(_all_of(given))
         for box in map(grid.box, grid.indices()):

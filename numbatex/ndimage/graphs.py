@@ -34,8 +34,12 @@ def _needs_cluster(array: da.Array) -> bool:
         return True
     # Scattered data shows only as a key that the graph needs, and does not define.
     tasks = dict(graph)
-    needs = ((key, getattr(task, "dependencies", set())) for key, task in tasks.items())
-    return any(key in needed or not needed <= tasks.keys() for key, needed in needs)
+    for key, task in tasks.items():
+        if any(
+            needed == key or needed not in tasks for needed in getattr(task, "dependencies", ())
+        ):
+            return True
+    return False
 
 
 class MappedFile(Stored):

@@ -81,7 +81,8 @@ class GpuWorkspace(Workspace):
             stack.callback(cu.cuCtxPopCurrent)
             stack.enter_context(RelaxedCapture())
             stream = self.context.gpu.side_stream(index)
-            space = stack.enter_context(GpuWorkspace(OTHER, device, stream, self._has_gpu_input))
+            # It is for the call's own workspace to suggest the CPU, if memory runs out.
+            space = stack.enter_context(GpuWorkspace(OTHER, device, stream, has_gpu_input=True))
             stack.callback(space.wait)
             yield space
 

@@ -1,11 +1,16 @@
 """Dask arrays give lazy results, whose chunks need only the input's chunks near them."""
 
+import pickle
+import sys
+import threading
+
 import numpy as np
 import pytest
 import scipy.ndimage as theirs
 from numpy.testing import assert_allclose, assert_array_equal
 
 from numbatex import ndimage as ours
+from numbatex.workspaces import memory
 from numbatex_tests.ndimage.stores import Sliced, assert_same
 from numbatex_tests.ndimage.test_against_scipy import noise, pytestmark  # noqa: F401
 from numbatex_tests.ndimage.test_tiles import calls_for
@@ -100,6 +105,51 @@ def test_dask_coordinates_in_an_input_that_is_not_dasks(wrap):
     assert_allclose(found, theirs.map_coordinates(DATA, FIELD, order=1), atol=1e-6)
 
 
+def test_a_lazy_result_outlives_its_inputs_contents():
+    field, expected = da.from_array(FIELD, 120), theirs.map_coordinates(DATA, FIELD, order=1)
+    with ours.prepare(data := DATA.copy(), 1) as prepared:
+        results = [ours.map_coordinates(given, field, order=1) for given in (data, prepared)]
+    data[:] = 0
+    for found in results:
+        assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="the file's name cannot be checked there")
+def test_a_memmap_goes_into_the_graph_as_its_name(tmp_path):
+    np.save(tmp_path / "a.npy", DATA)
+    part, points = np.load(tmp_path / "a.npy", mmap_mode="r")[:2:-1, 5:], FIELD[:, :9, :9]
+    found = ours.map_coordinates(part, da.from_array(points), order=1)
+    stored = pickle.dumps(found)
+    assert len(stored) < DATA.nbytes / 10
+    assert_allclose(pickle.loads(stored), theirs.map_coordinates(part, points, order=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("max_memory", [None, 200_000])
+def test_an_output_array_computes_each_chunk_once_and_leaves_no_thread(max_memory):
+    lazy, store = watched(chunks=-1)
+    before, out = set(threading.enumerate()), np.empty_like(DATA)
+    ours.shift(lazy.rechunk(50), 0.5, out, order=1, max_memory=max_memory)
+    assert len(store.reads) == 1
+    assert all("numbatex" in thread.name for thread in set(threading.enumerate()) - before)
+    assert_allclose(out, theirs.shift(DATA, 0.5, order=1), atol=1e-6)
+
+
+def test_an_output_array_computes_only_what_it_needs_and_obeys_the_scheduler():
+    (lazy, store), seen, points = watched(), set(), np.array([[5.5, 190.5], [230.5, 7.5]])
+    store.hook = lambda: seen.add(threading.current_thread())
+    with pytest.importorskip("dask").config.set(scheduler="sync"):
+        found = ours.map_coordinates(lazy, da.from_array(points), np.empty(2, "f4"), order=1)
+    assert corners(store) == [(0, 200), (160, 0)] and seen == {threading.current_thread()}
+    assert_allclose(found, theirs.map_coordinates(DATA, points, order=1), atol=1e-6)
+
+
+def test_a_small_result_waits_in_place_of_a_large_input(monkeypatch):
+    monkeypatch.setattr(memory, "free_on_host", lambda: DATA.nbytes)
+    monkeypatch.delattr("tempfile.TemporaryFile")
+    out = ours.zoom(da.from_array(DATA, 100), 0.25, np.empty((50, 60), "f4"), order=1)
+    assert_allclose(out, theirs.zoom(DATA, 0.25, order=1), atol=1e-5)
+
+
 def test_the_results_chunks_and_name():
     lazy = da.from_array(DATA, (50, 60))
     assert ours.zoom(lazy, 1.5, order=1).chunks == ((50,) * 6, (60,) * 6)
@@ -140,6 +190,8 @@ def test_arrays_that_misdescribe_their_chunks():
     lazy = da.from_array(DATA, 100)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         ours.shift(lazy[lazy[:, 0] > 0.5], 1)
+    with pytest.raises(TypeError, match=r"dask\.array\.ma\.filled"):
+        ours.shift(da.ma.masked_less(lazy, 0.5), 1)
     with pytest.raises(TypeError, match=r"chunk of a dask array should be .* float32, and is"):
         ours.shift(lazy.map_blocks(np.float64, dtype="f4"), 0.5, order=1).compute()
 
@@ -177,7 +229,9 @@ def test_a_cluster_of_two_processes_and_a_zarr_store(tmp_path, device):
         assert_array_equal(found, ours.rotate(DATA, 30, **options))
         assert_allclose(found, theirs.rotate(DATA, 30, **options), atol=1e-5)
         expected = theirs.map_coordinates(DATA, FIELD, order=1)
-        for given in lazy, lazy.persist(), lazy.rechunk((200, 30), method="p2p"):
+        held = pytest.importorskip("dask").delayed(np.asarray)(client.scatter(DATA))
+        scattered = da.from_delayed(held, DATA.shape, DATA.dtype).rechunk(100)
+        for given in lazy, lazy.persist(), lazy.rechunk((200, 30), method="p2p"), scattered:
             assert_allclose(ours.map_coordinates(given, field, order=1), expected, atol=1e-6)
             out = ours.map_coordinates(given, field, np.empty_like(DATA), order=1)
             assert_allclose(out, expected, atol=1e-6)

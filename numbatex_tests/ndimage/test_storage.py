@@ -59,9 +59,43 @@ def dataset_and_memmap(path):
     return first, np.memmap(path, "f4", "r+", first.id.get_offset(), DATA.shape)
 
 
+def renamed(path):
+    DATA.tofile(path)
+    first = np.memmap(path, "f4", "r", shape=DATA.shape)
+    if os.name == "nt":
+        pytest.skip("a mapped file cannot be renamed on Windows")
+    moved = path.rename(path.with_suffix(".old"))
+    path.touch()
+    return first, np.memmap(moved, "f4", "r+", shape=DATA.shape)
+
+
+def lent(path):
+    """As with a tensor from a memmap, nothing leads from the array back to the file."""
+    first, second = memmaps(path)
+    return np.from_dlpack(first), second
+
+
+def zarr_and_its_chunk(path):
+    first = pytest.importorskip("zarr").create_array(
+        path, data=DATA, chunks=DATA.shape, compressors=None
+    )
+    return first, np.memmap(path / "c/0/0", "f4", "r+", shape=DATA.shape)
+
+
+def with_a_decoy(path):
+    first, second = memmaps(path)
+    wrapper = opaque(first)
+    wrapper.flat_field = np.ones_like(DATA)
+    return wrapper, second
+
+
 #: Each gives two handles on one new copy of the data.
 HANDLES = {
     "memmap": memmaps,
+    "renamed": renamed,
+    "lent": lent,
+    "zarr and its chunk": zarr_and_its_chunk,
+    "decoy": with_a_decoy,
     "zarr": zarrs,
     "zarr in memory": partial(zarrs, in_memory=True),
     "h5py": datasets,
@@ -76,7 +110,7 @@ def contents(array):
     return array[0 : DATA.shape[0], 0 : DATA.shape[1]]
 
 
-@pytest.mark.parametrize("kind", ["memmap", "zarr", "zarr in memory", "h5py", "wrapper"])
+@pytest.mark.parametrize("kind", ["memmap", "zarr", "zarr in memory", "h5py"])
 def test_from_one_store_straight_into_another(kind, tmp_path, monkeypatch):
     monkeypatch.delattr(tempfile, "TemporaryFile")
     (source, _), (out, _) = (HANDLES[kind](tmp_path / name) for name in "ab")
@@ -90,6 +124,14 @@ def test_from_one_store_straight_into_another(kind, tmp_path, monkeypatch):
 def test_an_output_that_is_the_inputs_own_storage(kind, max_memory, tmp_path):
     source, out = HANDLES[kind](tmp_path / "a")
     turn(source, output=out, max_memory=max_memory)
+    assert_allclose(contents(out), TURNED, atol=1e-5)
+
+
+def test_a_memmap_goes_straight_into_a_zarr_array_beside_it(tmp_path, monkeypatch):
+    monkeypatch.delattr(tempfile, "TemporaryFile")
+    np.save(tmp_path / "in.npy", DATA)
+    out, _ = zarrs(tmp_path / "out")
+    turn(np.load(tmp_path / "in.npy", mmap_mode="r"), output=out, max_memory=300_000)
     assert_allclose(contents(out), TURNED, atol=1e-5)
 
 
@@ -165,6 +207,10 @@ def test_stores_that_cannot_serve(tmp_path):
     liar.dtype = np.dtype("i2")
     with pytest.raises(TypeError, match=r"should be .* int16, and is .* float32"):
         turn(liar)
+    with pytest.raises(TypeError, match=r"is sparse.*todense"):
+        turn(pytest.importorskip("scipy.sparse").csr_array(DATA))
+    with pytest.raises(TypeError, match="slice of a Sliced has masked elements"):
+        turn(Sliced(np.ma.masked_less(DATA, 0.5)))
     zarrs(tmp_path)
     with pytest.raises(ValueError, match="read-only"):
         turn(DATA, output=pytest.importorskip("zarr").open_array(tmp_path / "a", mode="r"))
@@ -199,7 +245,7 @@ def test_a_failure_or_an_interrupt_ends_the_call_and_its_threads(side, action, e
     (source if side == "read" else out).hook = on_third_call(action)
     with pytest.raises(error) as caught:
         turn(source, output=out, max_memory=100_000)
-    assert not tile_threads() and len(source.reads) < 12
+    assert not tile_threads() and len((source if side == "read" else out).reads + out.writes) < 12
     assert action is interrupt or f"was {side}ing [" in caught.value.__notes__[0]
     frames = [entry.frame.f_locals for entry in caught.traceback[1:]]
     assert not [name for frame in frames for name in frame if name in ("tile", "blocks")]
@@ -208,17 +254,26 @@ def test_a_failure_or_an_interrupt_ends_the_call_and_its_threads(side, action, e
     assert_allclose(out.data, TURNED, atol=1e-5)
 
 
-def test_threads_take_turns_at_a_store_that_is_not_known():
-    inside, seen = threading.Lock(), set()
+def test_only_the_callers_thread_touches_a_store_that_is_not_known():
+    seen, counts = set(), []
 
-    def alone():
-        assert inside.acquire(blocking=False)
-        seen.add(threading.get_ident())
-        time.sleep(0.001)
-        inside.release()
+    def note():
+        seen.add(threading.current_thread())
+        counts.append(len(tile_threads()))
 
-    turn(Sliced(DATA, hook=alone), output=Sliced(DATA * 0, hook=alone), max_memory=200_000)
-    assert len(seen) > 1
+    turn(Sliced(DATA, hook=note), output=(out := Sliced(DATA * 0, hook=note)), max_memory=200_000)
+    assert seen == {threading.current_thread()} and max(counts) > 1
+    assert_allclose(out.data, TURNED, atol=1e-5)
+
+
+def test_a_call_from_within_h5py_starts_no_thread_that_could_wait_for_its_lock(
+    tmp_path, monkeypatch
+):
+    dataset, _ = datasets(tmp_path / "a")
+    out = dataset.file.create_dataset("out", DATA.shape, "f4")
+    monkeypatch.setattr(lanes.Lanes, "_run_threads", None)  # So it fails where it would hang.
+    dataset.file.visititems(lambda name, found: turn(found, output=out, max_memory=200_000))
+    assert_allclose(contents(out), TURNED, atol=1e-5)
 
 
 @pytest.mark.parametrize(("is_terminal", "patience"), [(True, 0), (True, 60), (False, 0)])

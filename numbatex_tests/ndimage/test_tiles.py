@@ -63,6 +63,15 @@ def test_the_worst_data_for_the_widest_spline():
     assert in_tiles("shift", data, (3.3, -40.5), order=5, mode="grid-wrap", parts=1)[1] > 4
 
 
+@pytest.mark.sampled(0)
+def test_the_least_memory_that_is_accepted_keeps_the_accuracy():
+    data = noise((3000,), "f4") - 0.5 + np.resize(np.float32([1, -1]), 3000)
+    call = partial(ours.shift, data, 3.3, order=5, mode="mirror")
+    assert_same(call(max_memory=(least := least_memory(call))), call(), 5)
+    with pytest.raises(ValueError, match="too small"):
+        call(max_memory=least - 1)
+
+
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(("order", "output"), [(3, "f4"), (2, "i2")])
 def test_the_spline_filters(order, output):

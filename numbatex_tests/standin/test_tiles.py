@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import numbatex as nt
 from numbatex import ndimage
+from numbatex.errors import OutOfMemoryError
 from numbatex.host.gpu import device, staging
 from numbatex.ndimage import graphs
 from numbatex.ndimage.resampler import Method
@@ -175,6 +176,30 @@ def test_slabs_wait_for_what_the_callers_stream_writes_into_pinned_memory(driver
     side.add(lambda: np.copyto(given, DATA))
     assert_allclose(turn(given, output=out, stream=side), TURNED, atol=1e-5)
     assert len(driver.launches) == 10
+
+
+def test_a_single_tile_waits_for_pinned_memory_too(driver):
+    points, side = np.array([[5.5, 290.5], [300.5, 7.5]]), driver.stream()
+    given, where = pinned(driver, DATA * 0), pinned(driver, points * 0)
+    side.add(lambda: [np.copyto(given, DATA), np.copyto(where, points)])
+    found = ndimage.map_coordinates(given, where, Sliced(np.empty(2, "f4")), order=1, stream=side)
+    assert_allclose(found.data, theirs.map_coordinates(DATA, points, order=1), atol=1e-6)
+
+
+def test_a_nearly_full_gpu_suggests_the_cpu_once(driver):
+    driver.capacity = 6000
+    with pytest.raises(OutOfMemoryError) as caught:
+        turn(DATA)
+    assert str(caught.value).count('device="cpu"') == 1
+
+
+@pytest.mark.parametrize("kind", [CupyArray, Tensor])
+def test_what_the_library_has_cached_counts_as_free(driver, kind):
+    out, driver.current.cached = kind(driver, DATA * 0), 1 << 30
+    driver.cuMemGetInfo = lambda: (0, 1 << 30)
+    turn(DATA, output=out, max_memory=1 << 30)
+    assert_allclose(settled(driver, out), TURNED, atol=1e-5)
+    assert len(driver.launches) == 1
 
 
 def test_a_host_array_that_is_turned_in_place_goes_up_whole(driver, with_slabs):

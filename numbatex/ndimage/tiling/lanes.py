@@ -28,6 +28,12 @@ def on_callers_thread(errand: Callable[[], _Result]) -> _Result:
     return errand() if lanes is None else lanes.ask_caller(errand)
 
 
+def may_use_threads() -> bool:
+    """h5py calls back with its lock held, and a thread that merely frees its objects needs that."""
+    lock = getattr(sys.modules.get("h5py._objects"), "phil", None)
+    return not getattr(lock, "_is_owned", bool)()
+
+
 @cache
 def _bar_class() -> Any:
     from tqdm import tqdm
@@ -59,7 +65,7 @@ class Lanes:
     """With a count of 1, everything runs on the caller's own thread and in its workspace."""
 
     def __init__(self, space: Workspace, count: int) -> None:
-        self._space, self._count = space, count
+        self._space, self._count = space, count if may_use_threads() else 1
         self._errors: list[BaseException] = []
         #: It stays set, as a second interrupt may end the wait for the threads.
         self._has_failed = False
