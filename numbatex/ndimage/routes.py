@@ -15,6 +15,7 @@ from numbatex.ndimage.tiling.layouts import SMALL_BYTES
 from numbatex.ndimage.tiling.regions import Box
 from numbatex.ndimage.tiling.storage import Source, Stored
 from numbatex.ndimage.tiling.tiler import Tiler
+from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.workspaces import memory
 from numbatex.workspaces.cpu import Workspace
@@ -103,7 +104,15 @@ class Route:
     def _overlapping(self) -> list[Source]:
         if self._output.is_new:
             return []
-        return [read for read in self._reads if aliases.may_alias(self._target, read)]
+        target = self._target
+        if not (mappings.is_private(target) or mappings.is_mmap(target)):
+            # Asking the system about the driver's pinned memory would slow the quickest route.
+            target = cast(np.ndarray, target)
+            if self._space.is_pinned(target):
+                return [
+                    r for r in self._reads if isinstance(r, Stored) or views.may_overlap(target, r)
+                ]
+        return [read for read in self._reads if aliases.may_alias(target, read)]
 
     def _suits_whole(self) -> bool:
         space, job, target, reads = self._space, self._job, self._target, self._reads
