@@ -11,7 +11,6 @@ from numbatex import pickling as _pickling  # noqa: F401
 from numbatex._version import __version__
 from numbatex.compilers.numba_types import surface_type, texture_type
 from numbatex.derivatives.constants import stop_gradient
-from numbatex.derivatives.functions import jvp, value_and_grad, vjp
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.device.surfaces import (
     surf1DLayeredread,
@@ -139,10 +138,13 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from numbatex import ndimage
+    from numbatex.derivatives.functions import jvp, value_and_grad, vjp
 else:
 
     def __getattr__(name: str) -> object:
-        """``nt.ndimage`` is imported when it is first used."""
+        """``nt.ndimage`` and the derivatives are imported when they are first used."""
+        if name in ("jvp", "value_and_grad", "vjp"):
+            return getattr(_importlib.import_module("numbatex.derivatives.functions"), name)
         if name != "ndimage":
             raise AttributeError(f"module 'numbatex' has no attribute {name!r}")
         return _importlib.import_module("numbatex.ndimage")

@@ -17,6 +17,7 @@ from numbatex.derivatives.family import Family
 from numbatex.handle import SIMULATED, Closable, Handle, not_an_argument
 from numbatex.ir.printer import printed
 from numbatex.lifting.results import Element, Types
+from numbatex.runtime.plans import Cache
 from numbatex.shaders import outputs, reductions
 from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Options, flattened
@@ -132,6 +133,8 @@ def form_of(shader: Shader, arguments: tuple[object, ...], options: Options, on_
         options._replace(shape=len(options.shape), dtype=str(options.dtype)),
         on_gpu,
     )
+    if shader._forms is None:
+        shader._forms = Cache[list[Form]]()
     leaves, known = tuple(flattened(arguments)), shader._forms.get(key, ())
     found: Form | None = next((form for form in known if form.serves(leaves)), None)
     if found is None:

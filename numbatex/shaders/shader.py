@@ -15,7 +15,6 @@ from numbatex.handle import CPU, SIMULATED, Closable, Device
 from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
-from numbatex.runtime.plans import Cache
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.new_arrays import library_of
@@ -61,7 +60,7 @@ class Shader:
         self._runners: dict[str, Any] = {}
         self._count = len(parameters_of(source))
         #: What ``derivatives.forms`` has kept for the calls that a framework has seen.
-        self._forms = Cache[Any]()
+        self._forms: Any = None
         self._name = f"{self._function.__name__} {next(_numbers)}"
         BY_NAME[self._name] = self
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
-from numbatex.lifting.results import Element
+if TYPE_CHECKING:
+    from numbatex.lifting.results import Element
 
 
 class Derived(NamedTuple):
@@ -14,7 +15,7 @@ class Derived(NamedTuple):
     #: The names of all its arguments after ``at``.
     parameters: tuple[str, ...]
     #: It takes the ``Specialisations``, and then the arguments of their method ``lifted``.
-    make: Callable[..., Element]
+    make: Callable[..., "Element"]
 
 
 Source: TypeAlias = FunctionType | Derived
