@@ -17,6 +17,7 @@ GROUPS = {
     "vectors": "Small arrays and random numbers in shaders",
     "results": "Reductions, sums and new arrays",
     "derivatives": "Derivatives",
+    "training": "Training steps in PyTorch",
     "checks": "What a shader's checks cost",
     "calls": "Small calls",
     "host": "Copies, mipmaps and the prefilter",
