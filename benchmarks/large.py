@@ -4,6 +4,7 @@ import threading
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
+from unittest import mock
 
 import numba
 import numpy as np
@@ -16,6 +17,7 @@ from benchmarks.harness import Row
 from benchmarks.host_timing import wall_times
 from benchmarks.ndimage import cupys, row, timed
 from benchmarks.workloads import cupy, fixed_rotation, noise, optional, require_agreement
+from numbatex.ndimage.tiling import slabs
 
 
 def pinned(data: np.ndarray) -> np.ndarray:
@@ -40,6 +42,23 @@ def there_and_back(work: str, data: np.ndarray, linear: np.ndarray, error: float
     given, mine, other = (pinned(data) for _ in range(3))
     times = timed(work, partial(ours, given, output=mine), partial(theirs, given, other), error)
     yield row(f"{work}, from pinned memory into pinned memory", times)
+
+
+def overlapped(volume: np.ndarray) -> Iterator[Row]:
+    """Calls with a prefilter or with coordinates, beside the same calls made in one piece."""
+    field = np.indices(volume.shape, np.float32) * np.float32(0.99) + np.float32(1.3)
+    for place, put in ("NumPy", np.asarray), ("pinned", pinned):
+        given, where, out = put(volume), put(field), put(volume * 0)
+        at_points = partial(nt.ndimage.map_coordinates, given, where, out)
+        for work, call in (
+            ("`shift`, 512³, order 3", partial(nt.ndimage.shift, given, 2.3, out)),
+            ("`map_coordinates`, 512³, order 1", partial(at_points, order=1)),
+            ("`map_coordinates`, 512³, order 3", at_points),
+        ):
+            whole = mock.patch.object(slabs, "step_for", lambda *_: 0)(call)
+            require_agreement(work, call()[::9].copy(), whole()[::9], 1e-5)
+            mine, other = wall_times(call, whole)
+            yield Row(f"{work}, {place} in and out", mine, "With no overlap", other)
 
 
 def picture() -> Row:
@@ -103,6 +122,7 @@ def file_to_file(shape: tuple[int, ...], max_memory: int) -> Iterator[Row]:
 def run() -> Iterator[Row]:
     volume = noise((512,) * 3).get()
     yield from there_and_back("`affine_transform`, 512³, order 1", volume, fixed_rotation(3), 0.02)
+    yield from overlapped(volume)
     stack = np.random.default_rng(0).integers(0, 1000, (512, 1024, 1024), np.uint16)
     shear = np.array([[1, 0, 0], [0.6, 1, 0], [0, 0, 1]])
     yield from there_and_back("A shear of (512, 1024, 1024) uint16, order 1", stack, shear, 1.5)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -10,36 +9,24 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 
 from numbatex.handle import Device
 from numbatex.ndimage.calls import Call
-from numbatex.ndimage.tiling import mappings, regions
+from numbatex.ndimage.tiling import lineage, mappings, regions
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.layouts import Costs, require_one_tile
 from numbatex.ndimage.tiling.mosaics import Grid, Index, Mosaic
 from numbatex.ndimage.tiling.points import Points
 from numbatex.ndimage.tiling.regions import Box
 from numbatex.ndimage.tiling.storage import Stored
+from numbatex.runtime import adapters
 from numbatex.spec.geometry import Shape
 
-
-def _needs_cluster(array: da.Array) -> bool:
-    """Whether it has parts that a task could not compute by itself."""
-    distributed = sys.modules.get("distributed")
-    graph = array.__dask_graph__()
-    is_shuffled = any("p2p" in str(layer) for layer in graph.layers)
-    if is_shuffled or (distributed and distributed.futures_of(array)):
-        return True
-    # Scattered data shows only as a key that the graph needs, and does not define.
-    tasks = dict(graph)
-    for key, task in tasks.items():
-        if any(
-            needed == key or needed not in tasks for needed in getattr(task, "dependencies", ())
-        ):
-            return True
-    return False
+#: Up to this size, an input may as well be held whole while the result is computed.
+_SMALL_BYTES = 256 << 20
 
 
 class MappedFile(Stored):
@@ -50,6 +37,8 @@ class MappedFile(Stored):
         file = mappings.file_under(array)
         if root is None or root.mode == "c" or file is None or file.path is None:
             return MappedFile, (array,)
+        if root.flags.writeable:  # A worker on another machine sees only what is in the file.
+            root.flush()
         start = root.offset + array.ctypes.data - root.ctypes.data
         return _reopened, (file.path, array.shape, array.dtype, start, array.strides)
 
@@ -59,7 +48,7 @@ def _reopened(path: str, shape: Shape, dtype: np.dtype, start: int, strides: Sha
 
 
 class _Computing:
-    """Computes chunks within a task when they turn out to be needed."""
+    """Reads chunks within a task when they turn out to be needed."""
 
     def __init__(self, array: da.Array) -> None:
         (optimised,) = dask.optimize(array)
@@ -84,14 +73,20 @@ class Recipe(NamedTuple):
     like: Any
 
 
+def _mosaic(recipe: Recipe, indices: list[Index], given: Sequence[Any]) -> Mosaic:
+    assert recipe.grid is not None
+    like = given[0] if given else recipe.like
+    return Mosaic(recipe.grid, recipe.dtype, like, partial(_among, dict(zip(indices, given))))
+
+
+def _among(chunks: dict[Index, Any], wanted: list[Index]) -> list[Any]:
+    return list(map(chunks.get, wanted))
+
+
 def _chunk(recipe: Recipe, box: Box, indices: list[Index] | None, given: Any, where: Any) -> Any:
     """``given`` is the input's chunks at those indices, or with none the input itself."""
-    if recipe.grid is not None and indices is not None:
-        chunks = dict(zip(indices, given))
-        like = given[0] if given else recipe.like
-        given = Mosaic(
-            recipe.grid, recipe.dtype, like, lambda wanted: list(map(chunks.get, wanted))
-        )
+    if indices is not None:
+        given = _mosaic(recipe, indices, given)
     with Call(given, recipe.result, recipe.device, None, recipe.max_memory) as call:
         coordinates = tuple(map(call.source, where))
         return call.fill(recipe.new_job, regions.extents_of(box), coordinates, box)
@@ -101,11 +96,32 @@ def _stacked_box(array: Any, box: Box) -> Box:
     return (*(slice(0, extent) for extent in array.shape[: -len(box)]), *box)
 
 
-def chunks_for_points(job: Job, grid: Grid, coordinates: Sequence[np.ndarray], size: int) -> Any:
+def chunks_for_points(
+    job: Job, grid: Grid, coordinates: Sequence[np.ndarray], size: int
+) -> list[Index]:
     rows = [row for array in coordinates for row in array.reshape(-1, size)]
     points = Points(job.axes, rows, grid.largest)
     groups = points.groups(lambda group: points.halves(group) if points.spans_chunks(group) else [])
     return sorted({index for group in groups for index in grid.under(group.region)})
+
+
+def _reached(recipe: Recipe, box: Box, where: Sequence[Any]) -> list[Index]:
+    """The input's chunks that the coordinates of one box need."""
+    assert recipe.grid is not None
+    if not (size := math.prod(regions.extents_of(box))) or 0 in recipe.grid.shape:
+        return []
+    job = recipe.new_job(recipe.result.newbyteorder("="))
+    on_host = [np.asarray(adapters.of(array).to_host(array)) for array in where]
+    return chunks_for_points(job, recipe.grid, on_host, size)
+
+
+def _planned_chunk(recipe: Recipe, box: Box, indices: list[Index], given: Any, where: Any) -> Any:
+    if not set(indices).issuperset(_reached(recipe, box, where)):
+        raise RuntimeError(
+            "the coordinates are not what they were when map_coordinates was called, and it chose "
+            "the input's chunks by those. Persist or store coordinates that are random."
+        )
+    return _chunk(recipe, box, indices, given, where)
 
 
 class Graph:
@@ -120,14 +136,46 @@ class Graph:
         self._collections = [array for array in self._coordinates if isinstance(array, da.Array)]
         #: The key of the whole input, unless each task is handed chunks of it.
         self._whole: str | None = None
+        #: For each chunk of the result, the input's that its dask coordinates were found to need.
+        self._plan: dict[Index, list[Index]] = {}
         if recipe.grid is None:
             self._pass_whole(given)
-        elif self._are_known or given.npartitions == 1 or _needs_cluster(given):
-            self._collections.append(given)
-        else:  # Only a task that has its coordinates can tell which chunks it needs.
-            self._pass_whole(Mosaic(recipe.grid, given.dtype, recipe.like, _Computing(given)))
-        if recipe.max_memory is not None and recipe.grid is not None and 0 not in self._grid.shape:
+            return
+        if recipe.max_memory is not None and 0 not in self._grid.shape:
             self._require_one_tile(recipe.grid, recipe.max_memory)
+        if self._are_known:
+            self._collections.append(given)
+        else:
+            self._reach_by_lazy_points(recipe.grid, coordinates)
+
+    def _reach_by_lazy_points(self, grid: Grid, coordinates: Sequence[Any]) -> None:
+        """A graph's edges are fixed before it runs, but only the coordinates tell which it needs.
+
+        Chunks that are computed must come from the scheduler, which makes each of them just once.
+        """
+        given, recipe = self._given, self._recipe
+        if given.npartitions > 1 and lineage.is_only_read(given):
+            self._pass_whole(Mosaic(grid, given.dtype, recipe.like, _Computing(given)))
+            return
+        lazy = [array for array in coordinates if isinstance(array, da.Array)]
+        is_large = given.nbytes > _SMALL_BYTES
+        if given.npartitions > 1 and (is_large or all(map(lineage.is_computed, lazy))):
+            self._plan = self._planned()
+        else:
+            indices = list(grid.indices())
+            self._pass_whole((partial(_mosaic, recipe, indices), self._keys(indices)))
+        self._collections.append(given)
+
+    def _planned(self) -> dict[Index, list[Index]]:
+        """It computes the coordinates now, and keeps none of them."""
+        name, indices = f"needs-of-{self.name}", list(self._grid.indices())
+        tasks: dict[Any, Any] = {
+            (name, *i): (partial(_reached, self._recipe, self._grid.box(i)), self._where(i))
+            for i in indices
+        }
+        tasks[name] = list, list(tasks)
+        graph = HighLevelGraph.from_collections(name, tasks, self._collections)
+        return dict(zip(indices, Delayed(name, graph).compute()))
 
     def _require_one_tile(self, grid: Grid, max_memory: int) -> None:
         """Each task checks this for its own device, but a mistake should show at once."""
@@ -168,13 +216,20 @@ class Graph:
         limits = [part.stop - 1 for part in box] + [-part.start for part in box]
         return list(itertools.compress(indices, (readers <= limits).all(axis=-1).ravel().tolist()))
 
-    def _task(self, index: Index) -> tuple[Any, ...]:
-        box, grid, where = self._grid.box(index), self._recipe.grid, list[Any]()
+    def _keys(self, indices: list[Index]) -> list[Any]:
+        return [(self._given.name, *index) for index in indices]
+
+    def _where(self, index: Index) -> list[Any]:
+        where: list[Any] = []
         for array in self._coordinates:
             if isinstance(array, da.Array):
                 where.append((array.name, *(0,) * (array.ndim - len(index)), *index))
             else:  # The task's needs are worked out now, so later changes must not reach it.
-                where.append(array[_stacked_box(array, box)].copy())
+                where.append(array[_stacked_box(array, self._grid.box(index))].copy())
+        return where
+
+    def _task(self, index: Index) -> tuple[Any, ...]:
+        box, grid, where = self._grid.box(index), self._recipe.grid, self._where(index)
         if self._whole is not None or grid is None:
             return partial(_chunk, self._recipe, box, None), self._whole, where
         size = math.prod(regions.extents_of(box))
@@ -185,9 +240,9 @@ class Graph:
         elif self._are_known:
             indices = chunks_for_points(self._job, grid, where, size)
         else:
-            indices = list(grid.indices())
-        name = self._given.name
-        return partial(_chunk, self._recipe, box, indices), [(name, *i) for i in indices], where
+            indices = self._plan[index]
+        compute = _chunk if self._are_known else _planned_chunk
+        return partial(compute, self._recipe, box, indices), self._keys(indices), where
 
     def finished(self) -> HighLevelGraph:
         for index in self._grid.indices():

@@ -87,7 +87,7 @@ class Route:
         return Tiler(self._space, self._job, self._sources, self._coordinates, self._target, part)
 
     def _fill_whole(self) -> None:
-        arrays = self._sources, self._target
+        arrays = self._sources, self._coordinates, self._target
         if (step := slabs.step_for(self._space, self._job, *arrays)) and not self._overlapping:
             slabs.fill(self._space, self._job, *arrays, step)
             return

@@ -17,6 +17,7 @@ from numbatex_tests.ndimage.test_tiles import calls_for
 from numbatex_tests.support import run_python
 
 da = pytest.importorskip("dask.array")
+dask, graphs = map(pytest.importorskip, ("dask", "numbatex.ndimage.graphs"))
 DATA = noise((200, 240), "f4")
 FIELD = np.indices(DATA.shape) * 0.9 + 3.25
 
@@ -88,6 +89,52 @@ def test_coordinates_of_each_kind_read_only_the_chunks_they_reach(kind):
     assert_allclose(found, theirs.map_coordinates(DATA, FIELD, order=1), atol=1e-6)
 
 
+def noisy(calls):
+    """A dask array that differs each time that it is computed."""
+
+    def with_noise(chunk, block_id=None):
+        calls.append(block_id)
+        return chunk + np.float32(len(calls))
+
+    return da.from_array(DATA, 40).map_blocks(with_noise, meta=DATA[:0])
+
+
+@pytest.mark.parametrize("case", ["small input", "large input", "coordinates in memory"])
+def test_an_input_that_is_computed_is_computed_once(monkeypatch, case):
+    calls, (field, store) = [], watched(FIELD, (2, 100, 120))
+    if case == "large input":
+        monkeypatch.setattr(graphs, "_SMALL_BYTES", 0)
+    elif case == "coordinates in memory":
+        field = da.from_array(FIELD, (2, 100, 120))
+    lazy = ours.map_coordinates(given := noisy(calls), field, order=1)
+    assert not calls and bool(store.reads) == (case == "large input")
+    found, data = dask.compute(lazy, given)
+    assert_allclose(found, theirs.map_coordinates(data, FIELD, order=1), atol=1e-5)
+    assert len(calls) == given.npartitions
+    if case != "small input":
+        calls.clear()
+        lazy.blocks[0, 0].compute()
+        assert sorted(calls) == list(np.ndindex(3, 3))
+
+
+def test_coordinates_that_leave_the_chunks_chosen_for_them(monkeypatch):
+    monkeypatch.setattr(graphs, "_SMALL_BYTES", 0)
+    field, store = watched(FIELD.copy(), (2, 100, 120))
+    lazy = ours.map_coordinates(noisy([]), field, order=1)
+    store.data += 50
+    with pytest.raises(RuntimeError, match="Persist or store coordinates"):
+        lazy.compute()
+
+
+def test_a_store_is_read_when_the_tasks_run_as_dasks_own_arrays_read_it():
+    store, field = Sliced(DATA * 0), da.from_array(FIELD, 120)
+    store.ndim = 2
+    results = [ours.map_coordinates(a, field, order=1) for a in (store, da.from_array(store, 50))]
+    store.data = DATA
+    for found in results:
+        assert_allclose(found, theirs.map_coordinates(DATA, FIELD, order=1), atol=1e-6)
+
+
 def test_scattered_points_skip_the_chunks_between_them():
     (lazy, store), points = watched(), np.array([[5.5, 190.5, -3], [230.5, 7.5, 100]])
     found, expected = (
@@ -137,7 +184,7 @@ def test_an_output_array_computes_each_chunk_once_and_leaves_no_thread(max_memor
 def test_an_output_array_computes_only_what_it_needs_and_obeys_the_scheduler():
     (lazy, store), seen, points = watched(), set(), np.array([[5.5, 190.5], [230.5, 7.5]])
     store.hook = lambda: seen.add(threading.current_thread())
-    with pytest.importorskip("dask").config.set(scheduler="sync"):
+    with dask.config.set(scheduler="sync"):
         found = ours.map_coordinates(lazy, da.from_array(points), np.empty(2, "f4"), order=1)
     assert corners(store) == [(0, 200), (160, 0)] and seen == {threading.current_thread()}
     assert_allclose(found, theirs.map_coordinates(DATA, points, order=1), atol=1e-6)
@@ -213,7 +260,7 @@ def test_nothing_imports_dask_until_the_user_has():
 
 
 @pytest.mark.sampled(0)
-def test_a_cluster_of_two_processes_and_a_zarr_store(tmp_path, device):
+def test_a_cluster_of_two_processes_and_a_zarr_store(tmp_path, device, monkeypatch):
     distributed, zarr = pytest.importorskip("distributed"), pytest.importorskip("zarr")
     zarr.create_array(tmp_path / "in", data=DATA, chunks=(50, 60))
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
@@ -229,11 +276,15 @@ def test_a_cluster_of_two_processes_and_a_zarr_store(tmp_path, device):
         assert_array_equal(found, ours.rotate(DATA, 30, **options))
         assert_allclose(found, theirs.rotate(DATA, 30, **options), atol=1e-5)
         expected = theirs.map_coordinates(DATA, FIELD, order=1)
-        held = pytest.importorskip("dask").delayed(np.asarray)(client.scatter(DATA))
+        held = dask.delayed(np.asarray)(client.scatter(DATA))
         scattered = da.from_delayed(held, DATA.shape, DATA.dtype).rechunk(100)
         for given in lazy, lazy.persist(), lazy.rechunk((200, 30), method="p2p"), scattered:
             assert_allclose(ours.map_coordinates(given, field, order=1), expected, atol=1e-6)
             out = ours.map_coordinates(given, field, np.empty_like(DATA), order=1)
             assert_allclose(out, expected, atol=1e-6)
+        monkeypatch.setattr(graphs, "_SMALL_BYTES", 0)
+        found = ours.map_coordinates(lazy.persist(), field + 0, order=1)
+        assert len(dask.optimize(found.blocks[0, 0])[0].dask) < lazy.npartitions
+        assert_allclose(found, expected, atol=1e-6)
         imported = client.run(lambda: "numbatex.ndimage.graphs" in __import__("sys").modules)
         assert list(imported.values()) == [True, True]

@@ -171,6 +171,50 @@ def test_the_download_begins_before_the_upload_ends(
     assert len(driver.pinned) == 2  # They are the two arrays, or else the two rings.
 
 
+TALL = np.random.default_rng(2).random((2400, 40), np.float32)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("shift", {"shift": (900.5, 0.3), "mode": "grid-constant", "cval": 2.0}),
+        ("shift", {"shift": (-70.5, 0.3), "mode": "grid-wrap"}),
+        ("shift", {"shift": (0, 0.3), "mode": "nearest"}),
+        ("spline_filter", {"mode": "reflect"}),
+    ],
+)
+def test_each_slab_filters_the_planes_under_it(driver, with_slabs, copies, name, options):
+    given, out = pinned(driver, TALL), pinned(driver, TALL * 0)
+    getattr(ndimage, name)(given, output=out, **options)
+    assert_allclose(out, getattr(theirs, name)(TALL, **options), atol=1e-5)
+    ways = [way for way, *_ in copies]
+    assert "up" in ways[ways.index("down") :]
+    assert sum(nbytes for way, _, nbytes in copies if way == "up") <= TALL.nbytes
+
+
+def test_slabs_that_would_each_filter_everything_are_not_made(driver, with_slabs, copies):
+    found = turn(pinned(driver, DATA), angle=80.0, order=3, output=pinned(driver, DATA * 0))
+    assert_allclose(found, theirs.rotate(DATA, **OPTIONS | {"angle": 80, "order": 3}), atol=1e-5)
+    assert [way for way, *_ in copies] == ["up", "down"]
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(
+    ("order", "kind"), [(1, "stacked"), (3, "stacked"), (3, "list"), (3, "prepared")]
+)
+def test_coordinates_go_up_while_the_result_comes_down(driver, with_slabs, copies, order, kind):
+    points = pinned(driver, np.random.default_rng(1).uniform(-20, 340, (2, *DATA.shape)))
+    given, options = pinned(driver, DATA), {"order": order, "mode": "nearest"}
+    given = ndimage.prepare(given, **options) if kind == "prepared" else given
+    where, out = list(points) if kind == "list" else points, pinned(driver, DATA * 0)
+    ndimage.map_coordinates(given, where, out, **options)
+    assert_allclose(out, theirs.map_coordinates(DATA, points, **options), atol=1e-5)
+    ways = [way for way, *_ in copies]
+    assert "up" in ways[ways.index("down") :]
+    assert sum(nbytes for way, _, nbytes in copies if way == "up") == DATA.nbytes + points.nbytes
+
+
 def test_slabs_wait_for_what_the_callers_stream_writes_into_pinned_memory(driver, with_slabs):
     given, out, side = pinned(driver, DATA * 0), pinned(driver, DATA * 0), driver.stream()
     side.add(lambda: np.copyto(given, DATA))

@@ -3,6 +3,7 @@
 Where that cannot be told, the answer is yes.
 """
 
+import itertools
 import os
 import sys
 from contextlib import suppress
@@ -59,27 +60,40 @@ def _of_dataset(dataset: Any) -> _Place:
     return _Place("file", container, sys.modules["h5py"].h5o.get_info(dataset.id).addr, frozenset())
 
 
-def _is_bucket(filesystem: Any) -> bool:
-    """An object store has no links, so different paths are different arrays."""
-    names = filesystem.protocol
-    return not {"s3", "gs", "az"}.isdisjoint([names] if isinstance(names, str) else names)
+def _is_reached_by(store: Any, *protocols: str) -> bool:
+    if not is_instance(store, "zarr.storage", "FsspecStore"):
+        return False
+    names = store.fs.protocol
+    return not set(protocols).isdisjoint([names] if isinstance(names, str) else names)
+
+
+def _unwrapped(store: Any) -> Any:
+    while is_instance(store, "zarr.storage", "WrapperStore"):
+        store = store._store
+    return store
+
+
+def _folder_of(store: Any) -> Any:
+    if is_instance(store := _unwrapped(store), "zarr.storage", "LocalStore"):
+        return store.root
+    is_zarr_2s = is_instance(store, "zarr.storage", "DirectoryStore")
+    return store.path if is_zarr_2s or _is_reached_by(store, "file") else None
+
+
+def _container_of(store: Any, path: str) -> object:
+    if (folder := _folder_of(store := _unwrapped(store))) is not None:
+        return inode_of(os.path.join(folder, path))
+    if is_instance(store, "zarr.storage", "MemoryStore") and hasattr(store, "_store_dict"):
+        return id(store._store_dict), path
+    # An object store has no links, so different paths are different arrays.
+    if _is_reached_by(store, "s3", "gs", "az"):
+        return "bucket", f"{store.path}/{path}".strip("/")
+    return None
 
 
 def _of_zarr(array: Any) -> _Place:
-    store = array.store
-    container: object = None
-    while is_instance(store, "zarr.storage", "WrapperStore"):
-        store = store._store
-    if is_instance(store, "zarr.storage", "LocalStore"):
-        container = inode_of(store.root / array.path)
-    elif is_instance(store, "zarr.storage", "DirectoryStore"):  # This is zarr 2's.
-        container = inode_of(os.path.join(store.path, array.path))
-    elif is_instance(store, "zarr.storage", "MemoryStore") and hasattr(store, "_store_dict"):
-        container = id(store._store_dict), array.path
-    elif is_instance(store, "zarr.storage", "FsspecStore") and _is_bucket(store.fs):
-        container = "bucket", f"{store.path}/{array.path}".strip("/")
     # Whatever the store is, two handles on one array have the same metadata.
-    return _Place("zarr", container, (array.ndim, array.dtype))
+    return _Place("zarr", _container_of(array.store, array.path), (array.ndim, array.dtype))
 
 
 def _places(source: Source) -> list[_Place | View] | None:
@@ -116,3 +130,34 @@ def may_alias(first: Source, second: Source) -> bool:
             return views.may_overlap(first, second)
     ours, theirs = _places(first), _places(second)
     return ours is None or theirs is None or any(_clash(a, b) for a in ours for b in theirs)
+
+
+def _is_known(place: _Place | View) -> bool:
+    return not isinstance(place, _Place) or place.container is not None
+
+
+def share_storage(first: Source, second: Source) -> bool:
+    """Whether they are known to be in one array or mapped file. They may be other parts of it."""
+    ours, theirs = (s.array if isinstance(s, Stored) else s for s in (first, second))
+    if ours is theirs or (is_instance(theirs, "zarr", "Array") and is_within(ours, theirs)):
+        return True
+    known = (list(filter(_is_known, _places(source) or ())) for source in (first, second))
+    return any(_is_alike(a, b) and _clash(a, b) for a, b in itertools.product(*known))
+
+
+def _is_alike(first: _Place | View, second: _Place | View) -> bool:
+    return getattr(first, "family", None) == getattr(second, "family", None)
+
+
+def is_within(array: Any, node: Any) -> bool:
+    """Whether it is known to be that zarr array, or to be in that group."""
+    if not is_instance(array, "zarr", "Array"):
+        return False
+    steps = array.path.split("/")
+    paths = ["/".join(steps[:count]) for count in range(len(steps) + 1)]
+    if array.store is node.store:
+        return node.path in paths
+    places = [_container_of(array.store, path) for path in paths]
+    if (root := _folder_of(array.store)) is not None:
+        places += map(inode_of, Path(root).resolve().parents)
+    return (place := _container_of(node.store, node.path)) is not None and place in places

@@ -52,6 +52,11 @@ class Axis(NamedTuple):
         return self.boundary.laps == 1
 
     @property
+    def may_split(self) -> bool:
+        """Whether a block may hold a run at each end."""
+        return self._is_circular or self.boundary.outside == WRAPPED
+
+    @property
     def _period(self) -> int:
         return max(self.boundary.laps * self.extent - self.boundary.shortfall, 1)
 
@@ -78,10 +83,9 @@ class Axis(NamedTuple):
         """A bound on the elements in the runs, for positions that are at most that far apart."""
         if not span < self.extent:
             return self.extent
-        is_split = self._is_circular or self.boundary.outside == WRAPPED
         around = self.below + self.above + 2 * self.margin + self.alignment
         rounding = bool(self.above)
-        return min(math.ceil(span) + rounding + around * (1 + is_split), self.extent)
+        return min(math.ceil(span) + rounding + around * (1 + self.may_split), self.extent)
 
     def runs(self, low: float, high: float) -> Runs:
         """There are none if the positions all give the constant."""

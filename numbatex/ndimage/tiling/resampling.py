@@ -48,6 +48,19 @@ class Resample(Job):
         resampler, variant = self.resampler, self._variant
         return resampler.filters(variant) and not resampler.uses_prepared(variant)
 
+    @property
+    def may_filter_first(self) -> bool:
+        """Whether its coefficients are those of a prepared input, in one part."""
+        is_own = working_precision(self.dtype, self.result) == working_precision(self.dtype)
+        return is_own and self.dtype.kind != "c" and all(self._variant.moving)
+
+    def filtered_first(self, space: Workspace, samples: View) -> "Resample":
+        """The same job, which holds the coefficients of the whole input and takes no blocks."""
+        axes, work = range(samples.ndim), working_precision(self.dtype)
+        parts = self._method.coefficients(space, samples, 0, axes, work), samples
+        form = self.given, self.dtype, self.shape, self._method, self._affine, self.result
+        return Resample(*form, parts)
+
     def new_axes(self) -> list[Axis]:
         method, work = self._method, working_precision(self.dtype, self.result)
         half, axes = method.order // 2, []
