@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from traceback import clear_frames
 from typing import cast
@@ -59,7 +60,8 @@ class Route:
         has_run_out = False
         if part is None and self._suits_whole():
             try:
-                self._fill_whole()
+                with self._reusing_whole():
+                    self._fill_whole()
                 return True
             except Exception as error:
                 # Only a call that has written nothing over its input can begin again.
@@ -73,7 +75,9 @@ class Route:
         # For a small call, asking what is free would take a good part of the time.
         free = SMALL_BYTES if tiler.is_small() and not has_run_out else self._free_memory() // 2
         free = max(free, tiler.least_useful_budget())
-        tiler.run(min(free, self._max_memory or free), self._output.is_new)
+        budget = min(free, self._max_memory or free)
+        with self._space.reusing(budget):
+            tiler.run(budget, self._output.is_new)
         return False
 
     def _free_memory(self) -> int:
@@ -85,6 +89,15 @@ class Route:
 
     def _tiler(self, part: Box | None = None) -> Tiler:
         return Tiler(self._space, self._job, self._sources, self._coordinates, self._target, part)
+
+    def _reusing_whole(self) -> AbstractContextManager[None]:
+        """The copies of large host arrays serve the next call too, unless memory is short."""
+        space, arrays = self._space, [self._target, *self._reads]
+        on_host = (array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        if not space.on_gpu or sum(on_host) < SMALL_BYTES:
+            return nullcontext()
+        free = space.free_memory()
+        return space.reusing(self._max_memory or free, min(self._max_memory or free, free // 8))
 
     def _fill_whole(self) -> None:
         arrays = self._sources, self._coordinates, self._target

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,10 @@ class Workspace:
 
     def wait(self) -> None:
         """Until all that has been queued has run."""
+
+    def reusing(self, nbytes: int, afterwards: int = 0) -> AbstractContextManager[None]:
+        """That much of dropped temporaries stays at hand, within the block and after it."""
+        return nullcontext()
 
     def is_pinned(self, array: np.ndarray) -> bool:
         return False

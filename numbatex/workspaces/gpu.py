@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from traceback import clear_frames
 from typing import Any, cast
 
@@ -89,6 +89,9 @@ class GpuWorkspace(Workspace):
     def wait(self) -> None:
         with RelaxedCapture():
             call(cu.cuStreamSynchronize, self.stream)
+
+    def reusing(self, nbytes: int, afterwards: int = 0) -> AbstractContextManager[None]:
+        return self.context.gpu.keeping_scratch(nbytes, afterwards)
 
     def is_pinned(self, array: np.ndarray) -> bool:
         return host_copies.is_pinned(array)

@@ -12,7 +12,7 @@ import numbatex as nt
 from numbatex import ndimage
 from numbatex.errors import OutOfMemoryError
 from numbatex.host.gpu import device, staging
-from numbatex.ndimage import graphs
+from numbatex.ndimage import graphs, routes
 from numbatex.ndimage.resampler import Method
 from numbatex.ndimage.tiling import layouts, slabs
 from numbatex.ndimage.tiling.mosaics import Grid
@@ -220,6 +220,16 @@ def test_slabs_wait_for_what_the_callers_stream_writes_into_pinned_memory(driver
     side.add(lambda: np.copyto(given, DATA))
     assert_allclose(turn(given, output=out, stream=side), TURNED, atol=1e-5)
     assert len(driver.launches) == 10
+
+
+def test_the_pool_keeps_its_memory_during_a_call_and_little_after_it(driver, monkeypatch):
+    kept, driver.capacity = [], 4 << 30
+    driver.cuMemPoolSetAttribute = lambda pool, _, nbytes: kept.append(int(nbytes))
+    monkeypatch.setattr(routes, "SMALL_BYTES", 0)
+    turn(DATA, max_memory=1 << 30)
+    assert kept[-2] == 1 << 30 and 256 << 20 < kept[-1] <= driver.capacity / 8
+    turn(Sliced(DATA), max_memory=200_000)
+    assert kept[-1] == 64 << 20
 
 
 def test_a_single_tile_waits_for_pinned_memory_too(driver):

@@ -21,7 +21,8 @@ from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.views import Allocation, DeviceView, View
 from numbatex.spec import limits
 
-_KEPT_SCRATCH_BYTES = 64 << 20
+#: What the pool keeps between calls, and the most that it keeps after one on large host arrays.
+_KEPT_SCRATCH_BYTES, _MOST_KEPT_BYTES = 64 << 20, 2 << 30
 
 
 class _Attributes(dict[str, int]):
@@ -50,10 +51,15 @@ def _new_pool(device: Any) -> Any:
     properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = int(device)
-    pool = call(cu.cuMemPoolCreate, properties)
-    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-    call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_KEPT_SCRATCH_BYTES))
+    _keep_mapped(pool := call(cu.cuMemPoolCreate, properties), 0)
     return pool
+
+
+def _keep_mapped(pool: Any, nbytes: int) -> None:
+    threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    with RelaxedCapture():
+        kept = cu.cuuint64_t(max(nbytes, _KEPT_SCRATCH_BYTES))
+        call(cu.cuMemPoolSetAttribute, pool, threshold, kept)
 
 
 def _new_stream() -> int:
@@ -103,6 +109,7 @@ class Gpu:
     def _free_all(self) -> None:
         self.reaper.free_all()
         if self._pool is not None:
+            _keep_mapped(self._pool, 0)
             call(cu.cuMemPoolTrimTo, self._pool, 0)
 
     def allocate(
@@ -146,6 +153,18 @@ class Gpu:
             )
         owned = self._memory("a temporary", nbytes)
         yield int(owned.handle)
+
+    @contextmanager
+    def keeping_scratch(self, nbytes: int, afterwards: int) -> Iterator[None]:
+        """The pool keeps that much, as mapping memory anew takes longer than filling it does."""
+        if self._pool is None:
+            yield
+            return
+        _keep_mapped(self._pool, nbytes)
+        try:
+            yield
+        finally:
+            _keep_mapped(self._pool, min(afterwards, _MOST_KEPT_BYTES))
 
     def constant_memory(self, data: np.ndarray) -> Owned:
         """A device copy of ``data`` that is visible on every stream."""
