@@ -11,6 +11,8 @@ GROUPS = {
     "ndimage": "`nt.ndimage`",
     "large": "`nt.ndimage` on host arrays and files",
     "grid_sample": "`numbatex.torch.grid_sample`",
+    "ndimage_sweep": "The drop-ins, on calls that are drawn at random",
+    "grid_sweep": "The drop-ins, on calls that are drawn at random",
     "rotation": "Shaders with the hardware's filter",
     "interp": "Shaders with exact interpolation",
     "adjoint": "Shaders with exact interpolation",
@@ -34,10 +36,11 @@ GROUPS = {
     "overheads": "Imports, compiles and the compilers' own launches",
     "cpu": "On the CPU",
     "large_cpu": "`nt.ndimage` on pictures, files and dask arrays, on the CPU",
+    "grid_sweep_cpu": "`grid_sample` on the CPU, on calls that are drawn at random",
     "long_loop": "A long loop's gradient, on the CPU",
 }
 #: These run on a machine with no GPU.
-CPU_GROUPS = "cpu", "large_cpu", "long_loop"
+CPU_GROUPS = "cpu", "large_cpu", "grid_sweep_cpu", "long_loop"
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 START, END = "<!-- The benchmarks write what follows. -->", "<!-- The benchmarks end here. -->"
 OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#8a8f98"
