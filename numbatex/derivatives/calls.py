@@ -1,7 +1,7 @@
 """A shader's call on the host, and the calls that give its derivatives."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -51,6 +51,8 @@ class Call:
     stream: object = None
     #: How many members a batch has, if it is one.
     count: int | None = None
+    #: It makes the launch that gives the results.
+    launch: Callable[..., Any] = launched
 
     @cached_property
     def leaves(self) -> tuple[Any, ...]:
@@ -121,7 +123,8 @@ class Call:
         )
         shader = self.family.member(request, self.names, list(further))
         own = replaced(self.arguments, by_place) if by_place else self.arguments
-        return launched(shader, (*own, *further.values()), options, self.count, out, **self.where)
+        arguments = *own, *further.values()
+        return self.launch(shader, arguments, options, self.count, out, **self.where)
 
     def value(self) -> Any:
         """What the shader gives, without any of its effects."""

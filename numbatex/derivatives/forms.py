@@ -98,6 +98,8 @@ class Form:
         uses = zip(memory, element.uses)
         self.written = tuple(i for i, use in uses if use.writes and i not in self.outputs)
         self.count = len(leaves)
+        #: What ``replays`` has noted of its operations.
+        self.replays = Cache[Any]()
         ones, result = options._replace(shape=(1,) * rank), element.result
         if options.reduce:
             reduction = reductions.reduction(ones, ones.shape, result, call[2])
@@ -114,6 +116,10 @@ class Form:
             return None
         programs = [printed(one.program, with_lines=False) for one in (self._element, self._marked)]
         return repr((programs, self._marked.fixed_extents, self.options, self.shader._settings))
+
+    def is_current(self) -> bool:
+        """Whether all that the function read from outside itself is as it was."""
+        return self._element.is_current()
 
     def serves(self, leaves: Sequence[Any]) -> bool:
         element = self._element
@@ -139,6 +145,6 @@ def form_of(shader: Shader, arguments: tuple[object, ...], options: Options, on_
     found: Form | None = next((form for form in known if form.serves(leaves)), None)
     if found is None:
         found = Form(shader, arguments, options, on_gpu)
-        current = (form for form in known if form._element.is_current())
+        current = (form for form in known if form.is_current())
         shader._forms.keep(key, [found, *current])
     return found

@@ -69,14 +69,18 @@ class Operation:
         return own if self.is_value else [(own[k][0], slope_dtype(own[k][1])) for k in self.keys[0]]
 
     def run(
-        self, given: Sequence[Any], shape: Shape, count: int | None, **where: Any
+        self,
+        given: Sequence[Any],
+        shape: Shape,
+        count: int | None,
+        launch: Callable[..., Any] = launched,
+        **where: Any,
     ) -> Sequence[Any]:
         """With a ``count`` of members, the results are ``Batched``, and any operand may be."""
         form, slots = self.form, self._slots(given)
         arguments = replaced(form.nesting, dict(enumerate(given[: form.count])))
-        call = Call(
-            form.family, arguments, form.options._replace(shape=shape), count=count, **where
-        )
+        options = form.options._replace(shape=shape)
+        call = Call(form.family, arguments, options, count=count, launch=launch, **where)
         directions = [slot for i, slot in enumerate(slots) if i not in (0, self.open)]
         if self.open:
             own, first = slots[0].get(0) if form.result else None, bool(form.result)
@@ -86,7 +90,7 @@ class Operation:
         if directions:
             found = call.tangents(directions)
         else:
-            found = launched(form.shader, arguments, call.options, count, **where)
+            found = launch(form.shader, arguments, options, count, **where)
         return [(found if isinstance(found, tuple) else (found,))[key] for key in self.keys[0]]
 
     def _applied(self, given: Sequence[Any], slots: Sequence[Slot], open: int, apply: Apply) -> Any:

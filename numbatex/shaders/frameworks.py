@@ -52,8 +52,10 @@ def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:
     # Every call comes here, so the usual arguments are ruled out with as little as possible.
     for item in (*arguments, out):
         kind = type(item)
-        is_usual = not item.requires_grad if kind is tensor else kind in _USUAL
-        if not is_usual and _any_tensor((item,), _is_watched):
+        if kind is tensor:
+            if item.requires_grad and modules["torch"].is_grad_enabled():
+                return True
+        elif kind not in _USUAL and _any_tensor((item,), _is_watched):
             return True
     return False
 

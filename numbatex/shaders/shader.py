@@ -15,6 +15,7 @@ from numbatex.handle import CPU, SIMULATED, Closable, Device
 from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
+from numbatex.runtime.plans import Cache
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.new_arrays import library_of
@@ -61,6 +62,8 @@ class Shader:
         self._count = len(parameters_of(source))
         #: What ``derivatives.forms`` has kept for the calls that a framework has seen.
         self._forms: Any = None
+        #: What ``torch.shaders`` has kept for those, by their shapes too.
+        self._torch_calls = Cache[Any]()
         self._name = f"{self._function.__name__} {next(_numbers)}"
         BY_NAME[self._name] = self
 

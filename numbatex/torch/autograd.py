@@ -7,21 +7,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from numbatex.derivatives import replays
 from numbatex.derivatives.members import Batched
-from numbatex.derivatives.operations import Operation
+from numbatex.derivatives.operations import Apply, Operation
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.torch import traced
 from numbatex.torch.links import Held
 
+#: PyTorch nests no more maps than this.
+_MOST_LEVELS = 64
+
+
+def holds_its_values(tensor: Tensor) -> bool:
+    """Autograd makes cotangents whose memory does not simply do so."""
+    is_lazy = internals.is_zero(tensor) or tensor.is_conj() or tensor.is_neg()
+    return tensor.layout == torch.strided and not is_lazy
+
 
 def _in_memory(tensor: Tensor) -> Tensor:
-    """Autograd makes cotangents whose memory does not simply hold their values."""
     if tensor.layout != torch.strided:
         return tensor.to_dense()
     if internals.is_zero(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
+
+
+def as_tensors(arrays: Sequence[Any]) -> list[Tensor]:
+    return [x if isinstance(x, Tensor) else torch.from_dlpack(x) for x in arrays]
 
 
 def _span(tensor: Tensor) -> range:
@@ -40,7 +53,7 @@ def _require_own_memory(operands: Sequence[Any], place: int) -> None:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Node:
     """All of a call but its operands."""
 
@@ -53,14 +66,22 @@ class Node:
     count: Any = None
     mapped: frozenset[int] = frozenset()
 
-    def wrapped(self, operands: Sequence[Any]) -> list[Any]:
+    def wrapped(self, operands: list[Any]) -> list[Any]:
+        if not self.mapped:
+            return operands
         return [Batched(x) if i in self.mapped else x for i, x in enumerate(operands)]
+
+    def with_handles(self, operands: Sequence[Any]) -> Sequence[Any]:
+        handles = self.handles
+        return [handles[i].unchanged() if i in handles else x for i, x in enumerate(operands)]
 
     def applied(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Tensor]:
         """Another operation of the same call."""
-        mapped = frozenset(i for i, x in enumerate(operands) if isinstance(x, Batched))
-        node = replace(self, operation=operation, mapped=mapped)
-        return apply(node, [x.array if isinstance(x, Batched) else x for x in operands])
+        node = Node(operation, self.shape, self.handles, self.device, self.count)
+        if self.count is not None:
+            node.mapped = frozenset(i for i, x in enumerate(operands) if isinstance(x, Batched))
+            operands = [x.array if isinstance(x, Batched) else x for x in operands]
+        return apply(node, operands)
 
     def computed(self, operands: Sequence[Any]) -> tuple[Tensor, ...]:
         """A tensor that the shader writes is copied, and the copy follows the results."""
@@ -70,12 +91,10 @@ class Node:
                 _require_own_memory(operands, place)
                 copies.append(given[place].clone(memory_format=torch.contiguous_format))
                 given[place] = copies[-1]
-        given = self.wrapped(given)
-        for place, held in self.handles.items():
-            given[place] = held.unchanged()
-        results = self.operation.run(given, self.shape, self.count, device=self.device)
-        arrays = (x.array if isinstance(x, Batched) else x for x in results)
-        return *(x if isinstance(x, Tensor) else torch.from_dlpack(x) for x in arrays), *copies
+        whole = self.with_handles(self.wrapped(given))
+        results = replays.run(self.operation, whole, self.shape, self.count, self.device)
+        arrays = results if self.count is None else [x.array for x in results]
+        return *as_tensors(arrays), *copies
 
 
 def refuse_writes() -> RuntimeError:
@@ -91,45 +110,67 @@ def _is_differentiable(tensor: Tensor) -> bool:
 
 
 def _forward(node: Node, *operands: Any) -> tuple[Tensor, ...]:
-    tensors = [x for x in operands if isinstance(x, Tensor)]
-    if internals.dispatch_modes() or not all(map(TORCH.has_own_memory, tensors)):
+    if internals.dispatch_modes():
         return traced.through_dispatcher(node, operands)
+    for x in operands:
+        if isinstance(x, Tensor) and not TORCH.has_own_memory(x):
+            return traced.through_dispatcher(node, operands)
     return node.computed(operands)
 
 
-def _remember(ctx: Any, inputs: Sequence[Any], results: Sequence[Tensor]) -> None:
-    node, *operands = inputs
+def save(ctx: Any, operands: Sequence[Any]) -> list[Tensor | None]:
     tensors = [x if isinstance(x, Tensor) else None for x in operands]
-    ctx.node, ctx.others = node, [None if isinstance(x, Tensor) else x for x in operands]
-    ctx.dtypes = [result.dtype for result in results]
+    ctx.others = [None if isinstance(x, Tensor) else x for x in operands]
     ctx.save_for_backward(*tensors)
-    ctx.save_for_forward(*tensors)
     ctx.set_materialize_grads(False)
+    return tensors
+
+
+def saved(ctx: Any) -> list[Any]:
+    """A checkpoint allows this only once in a backward pass."""
+    return [x if x is not None else other for x, other in zip(ctx.saved_tensors, ctx.others)]
+
+
+def release(ctx: Any) -> None:
+    """Autograd frees only the tensors that it has saved."""
+    if ctx.node.handles and not internals.keeps_graph():
+        ctx.node = None
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], results: Sequence[Tensor]) -> None:
+    ctx.node, ctx.dtypes = inputs[0], [result.dtype for result in results]
+    ctx.save_for_forward(*save(ctx, inputs[1:]))
     if fixed := [result for result in results if not _is_differentiable(result)]:
         ctx.mark_non_differentiable(*fixed)
 
 
-def _operands(ctx: Any) -> list[Any]:
-    return [x if x is not None else other for x, other in zip(ctx.saved_tensors, ctx.others)]
+def converted(gradient: Tensor, operand: Tensor) -> Tensor:
+    if gradient.dtype == operand.dtype and gradient.device == operand.device:
+        return gradient
+    gradient = gradient if operand.is_complex() else gradient.real
+    return gradient.to(operand.device, operand.dtype)
 
 
-def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-    operands, node = _operands(ctx), ctx.node
+def gradients(
+    ctx: Any, operands: list[Any], cotangents: Sequence[Tensor | None], apply: Apply
+) -> tuple[Tensor | None, ...]:
+    node = ctx.node
     given = {
         i: c if node.count is None else Batched(c)
         for i, c in enumerate(cotangents)
         if c is not None
     }
     wanted = [i for i, is_wanted in enumerate(ctx.needs_input_grad[1:]) if is_wanted and given]
-    found = node.operation.pulled_back(node.wrapped(operands), given, wanted, node.applied)
+    found = node.operation.pulled_back(node.wrapped(operands), given, wanted, apply)
     for i, gradient in found.items():
         is_shared = node.count is not None and i not in node.mapped
-        gradient = gradient.sum(0) if is_shared else gradient
-        gradient = gradient if operands[i].is_complex() else gradient.real
-        found[i] = gradient.to(operands[i].device, operands[i].dtype)
-    if node.handles and not internals.keeps_graph():
-        ctx.node = None  # Autograd frees only the tensors that it has saved.
+        found[i] = converted(gradient.sum(0) if is_shared else gradient, operands[i])
+    release(ctx)
     return None, *(found.get(i) for i in range(len(operands)))
+
+
+def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+    return gradients(ctx, saved(ctx), cotangents, ctx.node.applied)
 
 
 def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -139,17 +180,17 @@ def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ..
     given = {
         i: Batched(t) if i in node.mapped else t for i, t in enumerate(tangents) if t is not None
     }
-    found = node.operation.pushed_forward(node.wrapped(_operands(ctx)), given, node.applied)
+    found = node.operation.pushed_forward(node.wrapped(saved(ctx)), given, node.applied)
     is_fixed = [not (dtype.is_floating_point or dtype.is_complex) for dtype in ctx.dtypes]
     return tuple(
         None if fixed else x.to(dtype) for x, dtype, fixed in zip(found, ctx.dtypes, is_fixed)
     )
 
 
-def _vmap(info: Any, axes: Sequence[Any], node: Node, *operands: Any) -> tuple[Any, Any]:
+def _mapped(node: Node, operands: Sequence[Any], axes: Sequence[Any], outer: int) -> list[Tensor]:
     """An axis that is mapped already is merged with the new one, as a launch has only one."""
-    outer, inner, mapped, given = info.batch_size, node.count, set(node.mapped), list(operands)
-    for i, axis in enumerate(axes[1:]):
+    inner, mapped, given = node.count, set(node.mapped), list(operands)
+    for i, axis in enumerate(axes):
         if axis is None and i not in mapped:
             continue
         x = given[i].expand(outer, *given[i].shape) if axis is None else given[i].movedim(axis, 0)
@@ -160,8 +201,30 @@ def _vmap(info: Any, axes: Sequence[Any], node: Node, *operands: Any) -> tuple[A
         mapped.add(i)
     count = outer if inner is None else outer * inner
     results = apply(replace(node, count=count, mapped=frozenset(mapped)), given)
-    split = tuple(x if inner is None else x.unflatten(0, (outer, inner)) for x in results)
-    return split, (0,) * len(split)
+    return [x if inner is None else x.unflatten(0, (outer, inner)) for x in results]
+
+
+def _vmap(info: Any, axes: Sequence[Any], node: Node, *operands: Any) -> tuple[Any, Any]:
+    results = _mapped(node, operands, axes[1:], info.batch_size)
+    return tuple(results), (0,) * len(results)
+
+
+def _for_batched_grads(node: Node, operands: Sequence[Any]) -> list[Tensor]:
+    """The map under ``is_grads_batched=True`` takes no rule, and does not tell its level."""
+    places = [i for i, x in enumerate(operands) if _is_batched_grad(x)]
+    for level in range(_MOST_LEVELS):
+        # A tensor that is not mapped at this level gets a new axis of the size that is asked for.
+        tensors = {i: internals.remove_batch_axis(operands[i], level, 0, 0) for i in places}
+        if found := {i: tensor for i, tensor in tensors.items() if len(tensor)}:
+            given = [found.get(i, x) for i, x in enumerate(operands)]
+            axes = [0 if i in found else None for i in range(len(operands))]
+            results = _mapped(node, given, axes, len(next(iter(found.values()))))
+            return [internals.add_batch_axis(result, 0, level) for result in results]
+    raise ValueError("is_grads_batched=True is given no gradients: pass at least one.")
+
+
+def _is_batched_grad(operand: Any) -> bool:
+    return isinstance(operand, Tensor) and bool(internals.is_batched_grad(operand))
 
 
 class _Eager(torch.autograd.Function):
@@ -186,6 +249,8 @@ def requires_grad(operands: Sequence[Any]) -> bool:
 
 
 def apply(node: Node, operands: Sequence[Any]) -> Sequence[Tensor]:
+    if any(map(_is_batched_grad, operands)):
+        return _for_batched_grads(node, operands)
     is_recorded, in_transform = requires_grad(operands), internals.in_transform()
     if node.operation.form.written and is_recorded:
         raise refuse_writes()

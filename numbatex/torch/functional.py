@@ -14,7 +14,7 @@ from torch import Tensor
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter.grid_passes import Options
 from numbatex.torch import operators, routines
-from numbatex.torch.recent import Recent
+from numbatex.torch.recent import Recent, without_transforms
 from numbatex.torch.routines import Routine
 
 _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
@@ -60,12 +60,7 @@ class _Eager(torch.autograd.Function):
 
 @cache
 def _apply_eagerly() -> Callable[..., Tensor]:
-    """Function transforms take another route here, so the Python half of `apply` has no work."""
-    base = internals.FunctionBase
-    apply: Callable[..., Tensor] = (
-        vars(base)["apply"].__get__(None, _Eager) if base else _Eager.apply
-    )
-    return apply
+    return without_transforms(_Eager)
 
 
 def _autocast(input: Tensor, grid: Tensor) -> list[Tensor]:

@@ -33,3 +33,12 @@ class Recent:
         except TypeError:  # This PyTorch has no such guards, or they take other arguments.
             return
         self._entries[key] = ((guards.check, made), *self._entries.get(key, ()))[:_MOST_PER_KEY]
+
+
+def without_transforms(function: Any) -> Callable[..., Any]:
+    """A function's ``apply``. Its Python half serves only function transforms."""
+    base = internals.FunctionBase
+    apply: Callable[..., Any] = (
+        vars(base)["apply"].__get__(None, function) if base else function.apply
+    )
+    return apply

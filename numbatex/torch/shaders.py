@@ -1,12 +1,13 @@
 """A shader's call that autograd, a function transform or the compiler has to see."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from numbatex.derivatives import operands, operations
+from numbatex.derivatives import operands, operations, replays
 from numbatex.derivatives.calls import stored_as
 from numbatex.derivatives.forms import Form, form_of
 from numbatex.handle import CPU, Handle
@@ -18,7 +19,8 @@ from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Options, checked_shape, flattened
 from numbatex.shaders.shader import BY_NAME, Shader, checked_options
 from numbatex.spec.formats import as_dtype
-from numbatex.torch import autograd, links
+from numbatex.torch import autograd, direct, links
+from numbatex.torch.recent import Recent
 
 _EXAMPLES = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 
@@ -57,18 +59,58 @@ def _form(shader: Shader, arguments: tuple[Any, ...], options: Options, device: 
     return form_of(shader, plain, options, on_gpu=place != CPU)
 
 
-def _results(form: Form, arguments: tuple[Any, ...], shape: Any, device: Any) -> list[Tensor]:
-    leaves, is_recorded = tuple(flattened(arguments)), torch.is_grad_enabled()
-    handles = {
-        i: links.Held(x, i in form.written) for i, x in enumerate(leaves) if isinstance(x, Handle)
-    }
-    operation = operations.value_of(form)
-    given = [_operand(x, is_recorded and i not in form.written) for i, x in enumerate(leaves)]
-    found = autograd.apply(autograd.Node(operation, shape, handles, device), given)
-    count, written = len(operation.keys[0]), (leaves[place] for place in form.written)
-    for tensor, copy in zip((x for x in written if isinstance(x, Tensor)), found[count:]):
+class _Call(NamedTuple):
+    """What the calls with one signature have in common."""
+
+    #: It has no handles.
+    node: autograd.Node
+    recent: Recent
+    #: The places of the handles, and of the arrays that are no tensors.
+    foreign: list[int]
+    #: Whether the arguments are the operands as they stand, and none is written.
+    is_simple: bool
+
+
+def _new_call(shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any) -> _Call:
+    options = _with_shape(options, None)
+    form, leaves = _form(shader, arguments, options, device), enumerate(flattened(arguments))
+    in_memory = ((i, x) for i, x in leaves if isinstance(x, Handle) or operands.is_array(x))
+    foreign = [i for i, x in in_memory if not isinstance(x, Tensor | Output)]
+    is_simple = not (foreign or form.written or any(isinstance(x, tuple) for x in arguments))
+    node = autograd.Node(operations.value_of(form), options.shape, {}, device)
+    return _Call(node, Recent(), foreign, is_simple)
+
+
+def _results(
+    shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any
+) -> Sequence[Tensor]:
+    key = options, device, placement.of_arguments(arguments), *replays.signature(arguments)
+    try:
+        found = shader._torch_calls.get(key)
+    except TypeError:  # A tracer's symbols have no hash.
+        return _in_general(_new_call(shader, arguments, options, device), arguments)
+    if found is None or not found.node.operation.form.is_current():
+        found = shader._torch_calls.keep(key, _new_call(shader, arguments, options, device))
+    if found.is_simple:
+        return direct.apply(found.node, found.recent, arguments)
+    return _in_general(found, arguments)
+
+
+def _in_general(call: _Call, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
+    operation, leaves = call.node.operation, tuple(flattened(arguments))
+    given, handles, written = list(leaves), {}, operation.form.written
+    for i in call.foreign:
+        if isinstance(leaves[i], Handle):
+            handles[i] = links.Held(leaves[i], i in written)
+        given[i] = _operand(leaves[i], torch.is_grad_enabled() and i not in written)
+    node = autograd.Node(operation, call.node.shape, handles, call.node.device)
+    if not written:
+        return direct.apply(node, call.recent, given)
+    found, count = autograd.apply(node, given), len(operation.keys[0])
+    tensors = (leaves[place] for place in written if isinstance(leaves[place], Tensor))
+    for tensor, copy in zip(tensors, found[count:]):
         tensor.copy_(copy)
-    return list(found[:count])
+    return found[:count]
 
 
 def _extremes(
@@ -83,8 +125,7 @@ def _extremes(
             f"{options.shape} is empty."
         )
     stored = stored_as(options.dtype, options.reduce)
-    each = _form(shader, arguments, Options(options.shape, stored, None), device)
-    own, *rest = _results(each, arguments, options.shape, device)
+    own, *rest = _results(shader, arguments, Options(options.shape, stored, None), device)
     own = getattr(own, f"a{options.reduce}")(axes) if axes else own
     assert whole.result is not None
     return [own.to(getattr(torch, whole.result[1].name)), *rest]
@@ -104,8 +145,8 @@ def _into(out: Any, result: Tensor, channel_axis: int | None) -> Any:
 def _checked(shape: Any, *keywords: Any) -> Options:
     """Under a tracer, an extent may be a symbol."""
     extents = shape if isinstance(shape, tuple | list) else (shape,)
-    if not any(isinstance(extent, torch.SymInt) for extent in extents):
-        return checked_options(shape, *keywords)
+    if torch.SymInt not in map(type, extents):
+        return checked_options(extents if type(shape) is int else shape, *keywords)
     known = [0 if isinstance(extent, torch.SymInt) else extent for extent in extents]
     return checked_options(known, *keywords)._replace(shape=tuple(extents))
 
@@ -129,17 +170,19 @@ def call(
             "by that one. Make the call within `with torch.cuda.stream(...)`, or pass "
             "tensor.detach()."
         )
-    given = (_operand(x, False) for x in flattened((arguments, out)))
-    if out is not None and autograd.requires_grad(list(given)):
-        raise autograd.refuse_writes()
-    new = _with_shape(options, out)
-    if new.reduce in ("min", "max"):
-        results = _extremes(shader, arguments, new, device)
-    else:
-        results = _results(_form(shader, arguments, new, device), arguments, new.shape, device)
+    new = options
     if out is not None:
-        results[0] = _into(out, results[0], options.channel_axis)
-    return tuple(results) if len(results) > 1 else next(iter(results), None)
+        if autograd.requires_grad([_operand(x, False) for x in flattened((arguments, out))]):
+            raise autograd.refuse_writes()
+        new = _with_shape(options, out)
+    results: Sequence[Any]
+    if new.reduce in ("min", "max"):
+        results = _extremes(shader, arguments, _with_shape(new, None), device)
+    else:
+        results = _results(shader, arguments, new, device)
+    if out is not None:
+        results = _into(out, results[0], options.channel_axis), *results[1:]
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
 @torch.compiler.assume_constant_result

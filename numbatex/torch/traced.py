@@ -100,7 +100,7 @@ def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]
             operand.shape if isinstance(blank, Output) else [operand][: blank is _INTEGER]
         )
     ]
-    own = node.operation.results(node.wrapped(operands), node.shape)
+    own = node.operation.results(node.wrapped(list(operands)), node.shape)
     results = [((*batch, *shape), dtype.name) for shape, dtype in own]
     written = (operands[i] for i in node.operation.form.written if i not in node.handles)
     results += [

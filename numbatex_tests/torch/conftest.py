@@ -21,3 +21,13 @@ def place(request):
     yield request.param
     torch.set_default_device(None)
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def rand(place):
+    import torch
+
+    def made(*shape, dtype=torch.float64):
+        return torch.rand(shape, dtype=dtype, device=place).requires_grad_()
+
+    return made

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numba import cuda
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, functional
 from torch.func import grad, hessian, jacrev, jvp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -55,14 +55,6 @@ def theirs(a, b, gain=2.0):
     return (a * b).sin() * gain
 
 
-@pytest.fixture
-def rand(place):
-    def made(*shape, dtype=torch.float64):
-        return torch.rand(shape, dtype=dtype, device=place).requires_grad_()
-
-    return made
-
-
 def gradients(function, *tensors):
     result = function(*tensors)
     return result, torch.autograd.grad((result * result).sum().real, tensors)
@@ -90,6 +82,7 @@ def test_gradcheck_and_gradgradcheck(reduce, rand):
         return with_everything(a, z, *outputs, shape=3, reduce=reduce)
 
     tensors, options = (rand(3), rand(2, dtype=torch.complex128)), {"nondet_tol": 1e-12}
+    options["check_batched_grad"] = True
     assert torch.autograd.gradcheck(function, tensors, check_forward_ad=True, **options)
     assert torch.autograd.gradgradcheck(function, tensors, check_fwd_over_rev=True, **options)
 
@@ -119,6 +112,14 @@ USES = {
     "jacrev": lambda f, *x: jacrev(f, (0, 1))(*x),
     "hessian": lambda f, *x: hessian(total(f), (0, 1))(*x),
     "jacrev of jacrev": lambda f, *x: jacrev(jacrev(total(f)), 1)(*x),
+    "vectorized jacobian": lambda f, *x: functional.jacobian(f, x, vectorize=True),
+    "vectorized forward": lambda f, *x: functional.jacobian(
+        f, x, vectorize=True, strategy="forward-mode"
+    ),
+    "vectorized hessian": lambda f, *x: functional.hessian(total(f), x, vectorize=True),
+    "backward of batched gradients": lambda f, *x: gradients(
+        lambda *y: functional.jacobian(f, y, create_graph=True, vectorize=True)[1], *x
+    ),
     "vmap": lambda f, a, b: vmap(f, (1, None))(a.T, b),
     "vmap of vmap": lambda f, a, b: vmap(vmap(f, (0, None)), (None, 0))(a, a + b),
     "backward of vmap": lambda f, *x: gradients(vmap(f, (0, None)), *x),
@@ -129,8 +130,9 @@ USES = {
 @pytest.mark.sampled(5)
 @pytest.mark.parametrize("use", USES)
 def test_a_use_of_autograd_or_torch_func(use, rand):
-    tensors = rand(2, 3), rand(3)
-    assert_close(USES[use](ours, *tensors), USES[use](theirs, *tensors))
+    for _ in range(3):  # The later calls are replays.
+        tensors = rand(2, 3), rand(3)
+        assert_close(USES[use](ours, *tensors), USES[use](theirs, *tensors))
 
 
 def test_a_third_derivative_is_refused(rand):

@@ -1,6 +1,6 @@
 """Every private name of PyTorch's that numbatex uses, and the public route that replaces it.
 
-Each only saves time or memory. A name is looked up when it is first used, and any may be missing.
+Most only save time or memory. A name is looked up when it is first used, and any may be missing.
 """
 
 import sys
@@ -42,6 +42,10 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
     # A zero tensor of this kind has no memory.
     "is_zero": ("Tensor._is_zerotensor", lambda tensor: not tensor.data_ptr()),
+    # Without these, `is_grads_batched=True` is refused. It uses a forerunner of `torch.func.vmap`.
+    "is_batched_grad": ("_C._functorch.is_legacy_batchedtensor", lambda tensor: False),
+    "remove_batch_axis": ("_remove_batch_dim", None),
+    "add_batch_axis": ("_add_batch_dim", None),
     # These questions have no public form. Each answer here sends a call through the dispatcher.
     "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
     "has_storage": ("_C._has_storage", lambda tensor: False),
