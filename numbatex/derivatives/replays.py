@@ -20,12 +20,12 @@ from numbatex.shaders.shader import Shader
 from numbatex.spec.geometry import Shape
 
 
-class _Readers(dict[type, Callable[[Any], Hashable]]):
-    def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
+class _Readers(dict[type, Callable[[Any], Any]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Any]:
         return self.setdefault(kind, self._reader_for(kind))
 
     @staticmethod
-    def _reader_for(kind: type) -> Callable[[Any], Hashable]:
+    def _reader_for(kind: type) -> Callable[[Any], Any]:
         if issubclass(kind, tuple):
             return lambda items: (kind, *signature(items))
         if issubclass(kind, Texture):
