@@ -10,7 +10,7 @@ import numpy as np
 
 from numbatex.derivatives import operands
 from numbatex.derivatives.family import Family
-from numbatex.derivatives.members import launched
+from numbatex.derivatives.members import Launcher, launched
 from numbatex.derivatives.request import (
     CotangentIsWrittenError,
     Gradients,
@@ -53,6 +53,8 @@ class Call:
     count: int | None = None
     #: It makes the launch that gives the results.
     launch: Callable[..., Any] = launched
+    #: A framework's stand-in for ``Shader.run``, in that launch and in any that prepare for it.
+    launcher: Launcher | None = None
 
     @cached_property
     def leaves(self) -> tuple[Any, ...]:
@@ -64,7 +66,7 @@ class Call:
 
     @property
     def where(self) -> dict[str, Any]:
-        return {"device": self.device, "stream": self.stream}
+        return {"device": self.device, "stream": self.stream, "launcher": self.launcher}
 
     @cached_property
     def extents(self) -> Shape:

@@ -1,5 +1,6 @@
 """``nt.vjp``, ``nt.jvp`` and ``nt.value_and_grad``."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -47,6 +48,8 @@ class Derivative:
             arguments = self._family.shader._completed(arguments, keywords)
         frameworks.refuse_tracked("a derivative's call", (arguments, out, direction))
         call = Call(self._family, arguments, options, out, device, stream)
+        if "jax" in sys.modules and frameworks.is_for_jax((arguments, direction), out):
+            call = frameworks.for_jax().for_derivative(call, direction)
         places = replaced(arguments, {i: i for i in range(len(call.leaves))})
         chosen = tuple(places[parameters.index(name)] for name in self._wrt)
         for place in flattened(chosen):

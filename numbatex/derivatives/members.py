@@ -1,5 +1,6 @@
 """A derivative's launches. One serves all the members of a batch, described as one of them is."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from numbatex.shaders import placement
 from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Batch, Options, flattened
 from numbatex.shaders.shader import Shader
+
+#: A framework's own way to make a call that has no ``out``, for arrays that only it can reach.
+Launcher = Callable[[Shader, tuple[object, ...], Options], Any]
 
 
 class Batched:
@@ -43,8 +47,11 @@ def _run(
     options: Options,
     device: Any = None,
     stream: object = None,
+    launcher: Launcher | None = None,
 ) -> Any:
     """Some of the arguments and results are temporaries, which go when the call returns."""
+    if launcher is not None:
+        return launcher(shader, arguments, options)
     results = shader.run(arguments, out, options, device, stream)
     if stream is not None and not SIMULATED:
         leaves = (x for x in flattened((arguments, results)) if not isinstance(x, Closable))

@@ -42,6 +42,11 @@ class Operation:
     def is_value(self) -> bool:
         return len(self.keys) == 1
 
+    @property
+    def may_write_operands(self) -> bool:
+        """A gradient may have to clear a copy of an output's cotangent as it goes."""
+        return bool(self.open and self.form.outputs)
+
     def _filled(self) -> Iterator[tuple[int, int]]:
         """The slot and the key of each operand that follows the arguments."""
         return ((i, key) for i, keys in enumerate(self.keys) if i != self.open for key in keys)

@@ -145,9 +145,9 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
                 f"srgb=True does not apply to {self.dtype}: sRGB codes are uint8. Leave it out."
             )
         if self.levels > 1:
-            level.context.generate_mipmaps(level.storage, srgb, queue)
             for history in level.storage.histories[1:]:
                 history.note_write()
+            level.context.generate_mipmaps(level.storage, srgb, queue)
 
     def copy_from(
         self,

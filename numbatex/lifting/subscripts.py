@@ -65,7 +65,7 @@ def get(p: Builder, thing: Thing, index: Thing) -> Thing:
         return indexing.part(p, grids.grid_of(p, thing, ""), index, thing.identity)
     if isinstance(thing, HandleValue):
         return intrinsics.apply(p, OPERATORS[operator.getitem], [thing, index])
-    if is_annotation(thing):
+    if is_annotation(thing) or (is_number(thing) and isinstance(index, tuple) and not index):
         return thing
     if not isinstance(thing, ArrayValue):
         refuse(f"{described(thing)} has no subscript.")

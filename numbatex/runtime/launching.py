@@ -94,6 +94,11 @@ class PackedLaunch:
         ]
         return PackedLaunch(self.function, fixed)
 
+    def constant_addresses(self) -> list[int | None]:
+        """Where each parameter's value lies, or None for one that is given at each launch."""
+        pairs = zip(self._table, self._parameters)
+        return [None if parameter.constant is None else at for at, parameter in pairs]
+
     def run(
         self, grid_and_block: Sequence[int], shared: int, stream: int, values: Sequence[object]
     ) -> None:

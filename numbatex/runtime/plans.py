@@ -83,6 +83,16 @@ class Address(int):
         return Address(int(self) + distance, self.slot, self.offset + distance)
 
 
+class Offset(NamedTuple):
+    """A step that gives an address at some distance from one of the values."""
+
+    place: int
+    distance: int
+
+    def __call__(self, values: list[Any], stream: int) -> tuple[None, int]:
+        return None, values[self.place] + self.distance
+
+
 class Recorder:
     """Makes a plan that is played with ``count`` values."""
 
@@ -104,7 +114,7 @@ class Recorder:
     def _slot_of(self, value: Slot | Address) -> Slot:
         if isinstance(value, Slot):
             return value
-        return self.derive(lambda address: (None, address), value) if value.offset else value.slot
+        return self.step(Offset(value.slot.place, value.offset)) if value.offset else value.slot
 
     def launch(self, launches: Iterable[Launch], values: Sequence[Any]) -> None:
         """Any of the values that is no slot or address is fixed for good."""

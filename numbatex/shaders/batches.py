@@ -45,7 +45,7 @@ def types_of_one(dialect: Dialect, batch: Batch, types: Types) -> Types:
 def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[Any]) -> Program:
     places = itertools.count()
     p = Program(inner.name, result=inner.result, is_lifted=True)
-    index = Value(p, I64)
+    member = [Value(p, I64)] if batch.has_axis else []
 
     def whole(symbol: Any) -> Any:
         if isinstance(symbol, tuple):
@@ -54,17 +54,18 @@ def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[A
             return symbol
         value = Value(p, WHOLE_ARRAY)
         if place in batch.arrays:
-            p.steps.append(Step("array_take", (value, index), (symbol.value,), (0,)))
+            p.steps.append(Step("array_take", (value, *member), (symbol.value,), (0,)))
             return ArrayValue(replace(symbol.kind, ndim=symbol.kind.ndim + 1), value)
-        numbers = ArrayValue(Array(as_seen(dialect.dtype_of(kinds[place].dtype)), 1), value)
-        for loaded, number in zip(arrays.load(p, numbers, [index]), leaves(symbol)):
+        dtype = as_seen(dialect.dtype_of(kinds[place].dtype))
+        numbers = ArrayValue(Array(dtype, len(member)), value)
+        for loaded, number in zip(arrays.load(p, numbers, member), leaves(symbol)):
             is_flag = number.dtype == BOOL
             inputs = (loaded, Value(p, loaded.dtype, 0)) if is_flag else (loaded,)
             p.steps.append(Step("plain", inputs, (number,), ("ne" if is_flag else "cast",)))
         return numbers
 
     (name, at), *rest = inner.arguments.items()
-    p.arguments = {name: (index, *leaves(at))} | {key: whole(symbol) for key, symbol in rest}
+    p.arguments = {name: (*member, *leaves(at))} | {key: whole(symbol) for key, symbol in rest}
     p.steps += inner.steps
     return p
 
@@ -82,7 +83,7 @@ def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Eleme
 
 def require_fit(batch: Batch, count: int, shapes: Mapping[int, Sequence[int]]) -> None:
     """``shapes`` has those of the array arguments, by place."""
-    for place in batch.places:
+    for place in batch.places if batch.has_axis else ():
         shape = tuple(shapes.get(place, ()))
         if (shape if place in batch.numbers else shape[:1]) != (count,):
             raise ValueError(

@@ -18,7 +18,7 @@ from numbatex.runtime.views import DeviceView
 from numbatex.shaders import host_arguments, new_arrays, outputs, overlaps, sums
 from numbatex.shaders.cpu_kernels import READS_PER_PIECE, CpuKernels, Loop
 from numbatex.shaders.cpu_sweeps import CpuSweep
-from numbatex.shaders.new_arrays import Output
+from numbatex.shaders.new_arrays import Making, Output
 from numbatex.shaders.outlines import Outline, outline
 from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.overlaps import BY_VALUE, Memory, Overlaps
@@ -27,6 +27,7 @@ from numbatex.shaders.sources import Source
 from numbatex.spec.geometry import Shape
 
 _NUMBERS = "?bBhHiIlLqQefdFD"
+_Found = tuple[Outline, Loop | CpuSweep | None]
 
 
 class ByValue(np.ndarray):
@@ -87,7 +88,7 @@ class CpuShader:
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self._kernels, self._settings = self.kernels_class(source, settings), settings
-        self._calls = Cache[tuple[Outline, Loop | CpuSweep | None]]()
+        self._calls = Cache[_Found]()
         self._copiers: dict[int | None, CpuShader] = {}
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
@@ -117,16 +118,33 @@ class CpuShader:
 
     def _found(
         self, given: tuple[object, ...], out: Any, options: Options
-    ) -> tuple[Outline, Loop | CpuSweep | None]:
+    ) -> _Found:
         key = options, _form(out), _form(given)
         found = self._calls.get(key)
         if found is None or not found[0].element.is_current():
             found = self._calls.keep(key, self._new_call(given, out, options))
         return found
 
-    def _call(self, given: tuple[object, ...], out: Any, options: Options) -> Any:
+    def making(self, given: tuple[object, ...], options: Options) -> Making | None:
+        return self._found(self._taken(given), None, options)[0].making
+
+    def written(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> tuple[int, ...] | None:
+        return self._found(self._taken(given), self._taken(out), options)[0].written
+
+    def planned(
+        self, given: tuple[object, ...], out: Any, options: Options
+    ) -> Callable[[tuple[object, ...], Any], object]:
+        """It runs today's program, whatever the globals are by then, on arguments like these."""
+        found = self._found(self._taken(given), self._taken(out), options)
+        return partial(self._call, options=options, found=found)
+
+    def _call(
+        self, given: tuple[object, ...], out: Any, options: Options, found: _Found | None = None
+    ) -> Any:
         arguments, whole = self._taken(given), self._taken(out, writable=True)
-        call, loop = self._found(arguments, whole, options)
+        call, loop = found or self._found(arguments, whole, options)
         if call.making:
             adopted = self._library((out, *given)).from_host
             return call.making.results(given, out, options, self._new, self._call, adopted)
@@ -164,7 +182,7 @@ class CpuShader:
 
     def _new_call(
         self, given: tuple[object, ...], out: Any, options: Options
-    ) -> tuple[Outline, Loop | CpuSweep | None]:
+    ) -> _Found:
         kinds, target = tuple(map(type_of, given)), host_arguments.as_target(out)
         memory = list(_memory(given if out is None else (out, *given)))
         call = outline(self._kernels, given, kinds, target, memory, options)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.handle import Closable
-from numbatex.runtime.adapters import BY_TYPE, TORCH
+from numbatex.runtime.adapters import BY_TYPE, JAX, TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 
 _HOLDERS = tuple, Closable
@@ -74,3 +74,20 @@ def for_torch() -> Any:
     import numbatex.torch.shaders
 
     return numbatex.torch.shaders
+
+
+def is_for_jax(arguments: tuple[Any, ...], out: Any = None) -> bool:
+    """Whether JAX is tracing one of these, or one is an array of JAX's that stands for a number."""
+    for item in (*arguments, out):
+        if BY_TYPE[type(item)] is JAX:
+            if not item.shape or JAX.is_traced(item):
+                return True
+        elif isinstance(item, tuple) and is_for_jax(item):
+            return True
+    return False
+
+
+def for_jax() -> Any:
+    import numbatex.jax.shaders
+
+    return numbatex.jax.shaders

@@ -101,6 +101,9 @@ class GpuShader:
         found, values = self._found(given, out, options)
         return found.plan, values
 
+    def making(self, given: tuple[object, ...], options: Options) -> new_arrays.Making | None:
+        return self._found(given, None, options)[0].making
+
     def written(self, given: tuple[object, ...], out: Any, options: Options) -> tuple[int, ...]:
         return self._found(given, out, options)[0].changed
 

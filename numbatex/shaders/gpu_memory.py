@@ -16,7 +16,6 @@ from numbatex.runtime import driver, streams
 from numbatex.runtime.adapters import OTHER, Adapter
 from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.driver import RelaxedCapture
-from numbatex.runtime.plans import Step
 from numbatex.runtime.views import DeviceView, View, address_of
 from numbatex.spec.geometry import Shape
 
@@ -33,24 +32,26 @@ class Scratch:
         self._stack.close()
 
 
-def temporary(queue: Queue, nbytes: int, zeroed: int) -> Step:
+class Temporary:
     """A plan's step that makes that many bytes, of which the first are zeros."""
-    gpu, library, device = current_gpu(), queue.library, queue.device
-    shape, byte = (max(nbytes, 1),), np.dtype(np.uint8)
-    allocate = library.allocator(shape, byte, device) if library.has_streams else None
 
-    def step(values: object, stream: int) -> tuple[Array, int]:
+    def __init__(self, queue: Queue, nbytes: int, zeroed: int) -> None:
+        self.nbytes, self.zeroed = nbytes, zeroed
+        self._gpu, self._library, self._device = current_gpu(), queue.library, queue.device
+        form = (max(nbytes, 1),), np.dtype(np.uint8), queue.device
+        self._allocate = queue.library.allocator(*form) if queue.library.has_streams else None
+
+    def __call__(self, values: object, stream: int) -> tuple[Array, int]:
+        library = self._library
         is_safe = library.serves_graphs or not (stream and driver.is_capturing(stream))
-        if allocate and is_safe and stream == library.current_stream(device):
-            owner, address = allocate()  # This is quicker than the driver's pool.
+        if self._allocate and is_safe and stream == library.current_stream(self._device):
+            owner, address = self._allocate()  # This is quicker than the driver's pool.
         else:
-            owner = Scratch(gpu, nbytes, stream)
+            owner = Scratch(self._gpu, self.nbytes, stream)
             address = owner.pointer
-        if zeroed:
-            driver.call(cu.cuMemsetD8Async, address, 0, zeroed, stream)
+        if self.zeroed:
+            driver.call(cu.cuMemsetD8Async, address, 0, self.zeroed, stream)
         return owner, address
-
-    return step
 
 
 class GpuMaker:

@@ -79,7 +79,7 @@ def _temporaries(
     ]
     sizes = (math.prod(shape) * kind.itemsize for shape, kind in forms)
     starts = [0, *itertools.accumulate(size + -size % ALIGNMENT for size in sizes)]
-    address = Address.of(recorder.step(gpu_memory.temporary(queue, starts[3], starts[2])))
+    address = Address.of(recorder.step(gpu_memory.Temporary(queue, starts[3], starts[2])))
     return [DeviceView.packed(address + start, *form) for start, form in zip(starts, forms)]
 
 

@@ -42,6 +42,8 @@ class Batch(NamedTuple):
     arrays: tuple[int, ...] = ()
     #: These have no other axis, and the function takes a number in their place.
     numbers: tuple[int, ...] = ()
+    #: With no such axis there is one call, whose numbers are in arrays with no axes.
+    has_axis: bool = True
 
     @property
     def places(self) -> tuple[int, ...]:
@@ -72,7 +74,7 @@ NewArray = tuple[Shape, np.dtype, Options]
 
 def checked_shape(shape: object, options: Options | None = None) -> Shape:
     extents = checks.integers("shape", shape)
-    hidden = options is not None and options.batch is not None
+    hidden = options is not None and options.batch is not None and options.batch.has_axis
     if not 1 <= len(extents) - hidden <= 4 or min(extents) < 0:
         raise ValueError(
             f"a shader runs over 1 to 4 axes, none negative, and got shape {extents}. If one axis "

@@ -6,6 +6,7 @@ import itertools
 import warnings
 import weakref
 from collections.abc import Callable
+from sys import modules
 from types import FunctionType
 from typing import Any, Literal, overload
 
@@ -83,6 +84,9 @@ class Shader:
             runner = GpuShader(self._source, self._settings)
         return self._runners.setdefault(place, runner)
 
+    def _runner(self, place: str) -> Any:
+        return self._runners.get(place) or self._new_runner(place)
+
     def __call__(
         self,
         *arguments: object,
@@ -109,6 +113,8 @@ class Shader:
         options = _NO_OPTIONS
         if not (shape is dtype is channel_axis is reduce is axis is None):
             options = checked_options(shape, dtype, channel_axis, reduce, axis)
+        if "jax" in modules and frameworks.is_for_jax(arguments, out):
+            return frameworks.for_jax().call(self, arguments, out, options, device, stream)
         return self.run(arguments, out, options, device, stream)
 
     def run(
@@ -168,7 +174,7 @@ class Shader:
                     f"device={device!r} disagrees with the arguments, which are on {place!r}, and "
                     "nothing is copied behind your back. Leave device= out, or move them."
                 )
-            runner = self._runners.get(named) or self._new_runner(named)
+            runner = self._runner(named)
             if named != CPU and any(map(placement.is_host_array, flattened((out, arguments)))):
                 return _staged(runner, arguments, out, options, stream, uploads=True)
             return runner.call(arguments, out, options, stream)

@@ -135,9 +135,8 @@ class Specialisations(ABC):
         shapes: Sequence[Shape],
     ) -> Element:
         """The rank and the types are those of the whole batch, and the shapes those of a member."""
-        one = self.element(
-            rank - 1, batches.types_of_one(self.dialect, batch, types), stored, shapes
-        )
+        own_types = batches.types_of_one(self.dialect, batch, types)
+        one = self.element(rank - 1 if batch.has_axis else rank, own_types, stored, shapes)
         key = one, batch, types
         found: Element | None = self._code.get(key)
         return found or self._code.keep(key, batches.batched(self.dialect, one, batch, types))

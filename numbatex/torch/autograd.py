@@ -10,10 +10,10 @@ from torch import Tensor
 from numbatex.derivatives import replays
 from numbatex.derivatives.members import Batched
 from numbatex.derivatives.operations import Apply, Operation
+from numbatex.host.history import Held
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.torch import traced
-from numbatex.torch.links import Held
 
 #: PyTorch nests no more maps than this.
 _MOST_LEVELS = 64

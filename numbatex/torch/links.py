@@ -1,7 +1,6 @@
 """How a texture stands in autograd's graph for the tensor that it was made from."""
 
 from typing import Any
-from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -55,27 +54,3 @@ def stand_in(handle: Handle[Any]) -> Tensor | None:
         raise _dropped("a lower mip level, or an array that may have been written since,")
     origin: Tensor = history.origin
     return origin
-
-
-class Held:
-    """A handle as it was at a call. It stays open until its texels change or are not needed."""
-
-    def __init__(self, handle: Handle[Any], is_written: bool) -> None:
-        self._handle: Handle[Any] | None = object.__new__(type(handle))
-        vars(self._handle).update(vars(handle), _notes_writes=is_written)
-        for history in () if is_written else handle._histories:
-            history.holders = history.holders or WeakSet()
-            history.holders.add(self)
-
-    def note_write(self) -> None:
-        """The array may now hold the graph that holds this, and nothing collects such a cycle."""
-        self._handle = None
-
-    def unchanged(self) -> Handle[Any]:
-        if self._handle is None:
-            raise RuntimeError(
-                "texels that a shader read may have been written since, by a copy or through a "
-                "surface, and its gradient needs them as they were. Make a new texture for each "
-                "call, or write to it after backward()."
-            )
-        return self._handle

@@ -11,6 +11,7 @@ from numbatex.derivatives import operands, operations, replays
 from numbatex.derivatives.calls import stored_as
 from numbatex.derivatives.forms import Form, form_of
 from numbatex.handle import CPU, Handle
+from numbatex.host.history import Held
 from numbatex.lifting.symbols import like
 from numbatex.runtime import interop, streams
 from numbatex.runtime.adapters import TORCH
@@ -101,7 +102,7 @@ def _in_general(call: _Call, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
     given, handles, written = list(leaves), {}, operation.form.written
     for i in call.foreign:
         if isinstance(leaves[i], Handle):
-            handles[i] = links.Held(leaves[i], i in written)
+            handles[i] = Held(leaves[i], i in written)
         given[i] = _operand(leaves[i], torch.is_grad_enabled() and i not in written)
     node = autograd.Node(operation, call.node.shape, handles, call.node.device)
     if not written:

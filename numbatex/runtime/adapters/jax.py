@@ -4,6 +4,7 @@ import numpy as np
 
 from numbatex.runtime import driver
 from numbatex.runtime.adapters.base import NO_SYNCHRONISATION, Adapter, Array
+from numbatex.runtime.views import DeviceView
 
 
 class _Offer:
@@ -24,7 +25,33 @@ class _Jax(Adapter):
     name = "jax"
 
     def owns(self, kind: type) -> bool:
-        return issubclass(kind, getattr(self.module, "Array", ()))
+        tracer = getattr(getattr(self.module, "core", None), "Tracer", ())
+        return issubclass(kind, (getattr(self.module, "Array", ()), tracer))
+
+    def is_traced(self, array: object) -> bool:
+        return isinstance(array, self.module.core.Tracer)
+
+    def refuse_transformed(self, array: Array) -> None:
+        if self.is_traced(array):
+            raise RuntimeError(
+                "texels cannot be made from an array that JAX is tracing, as JAX cannot see a "
+                "texture. Pass the array itself to the shader, and read it with nt.interp."
+            )
+
+    def _require_memory(self, array: Array) -> None:
+        if self.is_traced(array):
+            raise TypeError(
+                "JAX is tracing this array, so it has no memory for this call to use. Make the "
+                "call outside jit, grad and vmap, or use a shader."
+            )
+
+    def is_on_gpu(self, array: Array) -> bool:
+        self._require_memory(array)
+        return super().is_on_gpu(array)
+
+    def device_view(self, array: Array, consumer: int, writable: bool) -> DeviceView | None:
+        self._require_memory(array)
+        return super().device_view(array, consumer, writable)
 
     def takes_results(self, on_gpu: bool) -> bool:
         return not on_gpu or self.module.default_backend() == "gpu"
