@@ -20,6 +20,7 @@ GROUPS = {
     "results": "Reductions, sums and new arrays",
     "derivatives": "Derivatives",
     "training": "Training steps in PyTorch",
+    "jax_steps": "Shaders in JAX",
     "checks": "What a shader's checks cost",
     "calls": "Small calls",
     "host": "Copies, mipmaps and the prefilter",

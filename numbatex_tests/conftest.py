@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 # JAX would take most of the GPU's memory from the tests that run beside its own.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 
 NEEDS = {
     "gpu": (HAS_GPU, "needs an NVIDIA GPU"),

@@ -20,7 +20,7 @@ PROGRAMS = {
     page.name: "\n".join(BLOCK.findall(text)) for page, text in PAGES.items() if BLOCK.search(text)
 }
 #: These need neither a GPU nor the simulator.
-ON_CPU = "tutorial.md", "ndimage.md", "large_data.md", "torch.md"
+ON_CPU = "tutorial.md", "ndimage.md", "large_data.md", "torch.md", "jax.md"
 
 
 @pytest.mark.sampled(3 if SIMULATED else 1)
@@ -28,6 +28,8 @@ ON_CPU = "tutorial.md", "ndimage.md", "large_data.md", "torch.md"
 def test_a_pages_blocks_run_as_one_program(name, tmp_path, monkeypatch):
     if "import torch" in PROGRAMS[name] and not importlib.util.find_spec("torch"):
         pytest.skip("needs PyTorch")
+    if "import jax" in PROGRAMS[name] and (SIMULATED or not importlib.util.find_spec("jax")):
+        pytest.skip("needs JAX, and no simulator")
     if name == "recipes.md" and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU")
     if not (HAS_GPU or SIMULATED or name in ON_CPU):

@@ -107,7 +107,9 @@ class _Tables:
         """Only a callable can be registered as a callback, and nothing calls this one."""
 
     def __reduce__(self) -> Any:
-        raise TypeError("a function that calls a shader cannot be saved: trace it again to load it.")
+        raise TypeError(
+            "a function that calls a shader cannot be saved: trace it again to load it."
+        )
 
 
 def on_gpu(

@@ -16,7 +16,7 @@ from numbatex.derivatives.members import Batched, Launcher
 from numbatex.derivatives.request import slope_dtype
 from numbatex.handle import CPU, Device
 from numbatex.jax import launches
-from numbatex.jax.arguments import Constant, Number, canonical, with_plain_numbers
+from numbatex.jax.arguments import Constant, Number, canonical, is_operand, with_plain_numbers
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.shader import Shader
 from numbatex.spec.geometry import Shape
@@ -56,7 +56,9 @@ class Node:
 
     def given(self, arrays: Sequence[Any]) -> list[Any]:
         """The operation's operands."""
-        found = {i: x.unchanged() if isinstance(x, Constant) else x for i, x in self.constants.items()}
+        found = {
+            i: x.unchanged() if isinstance(x, Constant) else x for i, x in self.constants.items()
+        }
         for place, array in zip(self.places(arrays), arrays):
             array = Number(array) if place in self.numbers else array
             found[place] = Batched(array) if place in self.mapped else array
@@ -106,7 +108,9 @@ def _results(*arrays: Any, node: Node) -> list[Any]:
     ]
 
 
-def _at_once(device: Device, shader: Shader, arguments: tuple[object, ...], options: Options) -> Any:
+def _at_once(
+    device: Device, shader: Shader, arguments: tuple[object, ...], options: Options
+) -> Any:
     arguments, options = with_plain_numbers(arguments, launches.as_xla_is_set(options))
     return shader.run(arguments, None, options, device)
 
@@ -122,7 +126,11 @@ def _eagerly(*given: Any, node: Node) -> list[Any]:
     (device,) = first.devices()
     arrays = jax.device_put(arrays, device)
     on_gpu = device.platform == "gpu"
-    return node.run(on_gpu, partial(_at_once, device.local_hardware_id if on_gpu else CPU), *arrays)
+    found = node.run(
+        on_gpu, partial(_at_once, device.local_hardware_id if on_gpu else CPU), *arrays
+    )
+    # A texture that was made from another library's array gives results of that library.
+    return [x if is_operand(x) else jnp.from_dlpack(x) for x in found]
 
 
 def _lowered(on_gpu: bool, context: Any, *operands: Any, node: Node) -> Any:

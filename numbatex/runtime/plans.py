@@ -83,7 +83,8 @@ class Address(int):
         return Address(int(self) + distance, self.slot, self.offset + distance)
 
 
-class Offset(NamedTuple):
+@dataclass(frozen=True)
+class Offset:
     """A step that gives an address at some distance from one of the values."""
 
     place: int

@@ -116,9 +116,7 @@ class CpuShader:
             self._copiers[channels] = self._copier(channels)
         self._copiers[channels]._call((separate,), out, Options(None, None, axis))
 
-    def _found(
-        self, given: tuple[object, ...], out: Any, options: Options
-    ) -> _Found:
+    def _found(self, given: tuple[object, ...], out: Any, options: Options) -> _Found:
         key = options, _form(out), _form(given)
         found = self._calls.get(key)
         if found is None or not found[0].element.is_current():
@@ -180,9 +178,7 @@ class CpuShader:
             max(READS_PER_PIECE // max(reads, 1), 1),
         )
 
-    def _new_call(
-        self, given: tuple[object, ...], out: Any, options: Options
-    ) -> _Found:
+    def _new_call(self, given: tuple[object, ...], out: Any, options: Options) -> _Found:
         kinds, target = tuple(map(type_of, given)), host_arguments.as_target(out)
         memory = list(_memory(given if out is None else (out, *given)))
         call = outline(self._kernels, given, kinds, target, memory, options)

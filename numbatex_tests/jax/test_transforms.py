@@ -20,7 +20,6 @@ from numbatex_tests.jax.support import (
     wave,
     with_gradients,
 )
-from numbatex_tests.support import run_python
 
 pytestmark = pytest.mark.usefixtures("place")
 
@@ -34,7 +33,9 @@ def test_a_renderer_with_a_traced_count_of_steps():
 
     for steps in (16, 5):
         expected = jit(with_gradients(partial(render_in_jax, steps=steps)))
-        assert_close(step(steps, volume, sources, 4 * targets), expected(volume, sources, 4 * targets))
+        assert_close(
+            step(steps, volume, sources, 4 * targets), expected(volume, sources, 4 * targets)
+        )
 
 
 def test_gradients_with_and_without_jit():
@@ -96,7 +97,11 @@ def test_complex_numbers_follow_jaxs_convention():
     z, y, x = rand(3, 3, 3)
     pair = partial(shader, shape=3), lambda z, w, x: z * z.conj() * w + x * z
     check(with_gradients, z + 1j * y, 2 - 1j, x, pair=pair)
-    check(lambda f: grad(lambda z: grad(lambda z: f(z, 1j, x).imag.sum())(z)[0].imag), z + 1j * y, pair=pair)
+    check(
+        lambda f: grad(lambda z: grad(lambda z: f(z, 1j, x).imag.sum())(z)[0].imag),
+        z + 1j * y,
+        pair=pair,
+    )
 
 
 @nt.shader
@@ -129,7 +134,10 @@ def test_outputs_and_channels():
 def test_reductions(reduce, axis):
     a, b = rand((2, 3), 3)
     tied = jnp.concatenate([a, a[:1]])
-    pair = partial(ours, reduce=reduce, axis=axis), lambda *x: getattr(jnp, reduce)(theirs(*x), axis)
+    pair = (
+        partial(ours, reduce=reduce, axis=axis),
+        lambda *x: getattr(jnp, reduce)(theirs(*x), axis),
+    )
     check(with_gradients, tied, b, pair=pair)
     check(lambda f: vmap(f, (0, None)), jnp.stack([tied, 2 * tied]), b, pair=pair)
 
@@ -154,22 +162,14 @@ def test_our_own_derivatives_can_be_traced_and_mapped():
         grad(lambda b: own(a, b, 1.0)[0])(b)
 
 
-def test_arrays_on_several_devices(place):
-    if place == "cuda":
-        pytest.skip("it makes its own devices, on the CPU")
-    run_python("""
-        import jax
-        jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_num_cpu_devices", 2)
-        from numbatex_tests.jax.support import *
-        from jax import P
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_arrays_on_several_devices(kind):
+    def each(f):
+        return jax.shard_map(f, in_specs=(jax.P("x"), jax.P()), out_specs=jax.P("x"))
 
-        a, b = rand((4, 3), 3)
-        for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
-            mesh = jax.make_mesh((2,), ("x",), (kind,))
-            split = jax.device_put(a, jax.NamedSharding(mesh, P("x")))
-            with jax.set_mesh(mesh):
-                check(with_gradients, split, b)
-                each = lambda f: jax.shard_map(f, in_specs=(P("x"), P()), out_specs=P("x"))
-                check(lambda f: with_gradients(each(f)), split, b)
-    """)
+    kinds, devices = (jax.sharding.AxisType[kind],), jax.devices("cpu")[:2]
+    mesh, (a, b) = jax.make_mesh((2,), ("x",), kinds, devices=devices), rand((4, 3), 3)
+    split = jax.device_put(a, jax.NamedSharding(mesh, jax.P("x")))
+    with jax.set_mesh(mesh):
+        check(with_gradients, split, np.asarray(b))
+        check(lambda f: with_gradients(each(f)), split, np.asarray(b))
