@@ -10,7 +10,7 @@ import numpy as np
 
 from numbatex.derivatives import operands
 from numbatex.derivatives.family import Family
-from numbatex.derivatives.members import Launcher, launched
+from numbatex.derivatives.members import Launcher, Summed, launched
 from numbatex.derivatives.request import (
     CotangentIsWrittenError,
     Gradients,
@@ -55,6 +55,8 @@ class Call:
     launch: Callable[..., Any] = launched
     #: A framework's stand-in for ``Shader.run``, in that launch and in any that prepare for it.
     launcher: Launcher | None = None
+    #: The places whose gradients are summed over the members.
+    summed: Places = ()
 
     @cached_property
     def leaves(self) -> tuple[Any, ...]:
@@ -161,10 +163,10 @@ class Call:
         further = {
             "cotangent": 0.0 if stage.seed is None else cotangent,
             "factor": 1 / max(terms, 1) if self.options.reduce == "mean" else 1.0,
-            **{
-                f"gradient {i}": operands.shadow_of(self.leaves[i], is_double) for i in stage.places
-            },
         }
+        for place in stage.places:
+            shadow = operands.shadow_of(self.leaves[place], is_double)
+            further[f"gradient {place}"] = Summed(shadow) if place in self.summed else shadow
         value = (self.options, self.out) if stage.total else (Options(self.extents, None, None),)
         try:
             results = self._run(stages, directions, passed, further, *value)

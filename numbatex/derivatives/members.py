@@ -1,6 +1,7 @@
 """A derivative's launches. One serves all the members of a batch, described as one of them is."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,13 @@ class Batched:
     @property
     def dtype(self) -> Any:
         return self.array.dtype
+
+
+@dataclass(frozen=True)
+class Summed:
+    """Stands for one gradient that all the members add into. Its result has no axis for them."""
+
+    output: Output
 
 
 def _keep_until_done(arrays: tuple[object, ...], device: Any, stream: object) -> None:
@@ -77,12 +85,14 @@ def launched(
         for place, leaf in enumerate(flattened(arguments))
         if isinstance(leaf, Batched | Output)
     }
+    summed = {i: x.output for i, x in enumerate(flattened(arguments)) if isinstance(x, Summed)}
     axes, rank = None, len(options.shape)
     if options.reduce:
         own = range(rank) if options.axis is None else options.axis
         axes = tuple(axis + 1 for axis in np.lib.array_utils.normalize_axis_tuple(own, rank))
-    options = options._replace(shape=(count, *options.shape), axis=axes, batch=Batch(tuple(whole)))
-    results = _run(shader, replaced(arguments, whole), None, options, **where)
+    batch = Batch(tuple(whole), summed=tuple(summed))
+    options = options._replace(shape=(count, *options.shape), axis=axes, batch=batch)
+    results = _run(shader, replaced(arguments, whole | summed), None, options, **where)
     if isinstance(results, tuple):
         return tuple(map(Batched, results))
     return None if results is None else Batched(results)

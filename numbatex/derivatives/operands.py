@@ -10,6 +10,7 @@ from numbatex.derivatives.request import LONGEST_KNOWN_SIDE, Oddity, slope_dtype
 from numbatex.handle import Handle
 from numbatex.host.texture import Texture
 from numbatex.runtime import adapters, interop
+from numbatex.runtime.adapters import OTHER
 from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.shader import shader
@@ -107,7 +108,9 @@ def conformed(
         return launched(_fill, (given, wanted, beside), Options((1,), None, None), None, **where)
     if dtype == wanted.dtype and not copies:
         return given
-    options = Options(wanted.shape[:4] or (1,), None, None)
+    # The copy may be written, which none of JAX's arrays can be.
+    is_jaxs = adapters.of(given.array if isinstance(given, Batched) else given) is adapters.JAX
+    options = Options(wanted.shape[:4] or (1,), None, None, library=OTHER if is_jaxs else None)
     return launched(_copy, (given, wanted), options, count, **where)
 
 

@@ -42,11 +42,6 @@ class Operation:
     def is_value(self) -> bool:
         return len(self.keys) == 1
 
-    @property
-    def may_write_operands(self) -> bool:
-        """A gradient may have to clear a copy of an output's cotangent as it goes."""
-        return bool(self.open and self.form.outputs)
-
     def _filled(self) -> Iterator[tuple[int, int]]:
         """The slot and the key of each operand that follows the arguments."""
         return ((i, key) for i, keys in enumerate(self.keys) if i != self.open for key in keys)
@@ -65,6 +60,12 @@ class Operation:
             slot, key = homes[operand]
             found.setdefault(slot, {})[key] = item
         return found
+
+    def opened_for(self, operand: int) -> tuple[int, int]:
+        """The open slot of the operation that gives an operand's gradient, and its key there."""
+        if operand < self.form.count:
+            return len(self.keys), operand
+        return list(self._filled())[operand - self.form.count]
 
     def results(self, given: Sequence[Any], shape: Shape) -> list[tuple[Shape, np.dtype]]:
         if self.open:

@@ -114,6 +114,7 @@ def with_plain_numbers(arguments: tuple[object, ...], options: Options) -> tuple
     if options.batch is None:
         batch = Batch(numbers=tuple(numbers), has_axis=False)
     else:
-        batch = Batch(tuple(i for i in options.batch.arrays if i not in numbers), tuple(numbers))
+        arrays = tuple(place for place in options.batch.arrays if place not in numbers)
+        batch = options.batch._replace(arrays=arrays, numbers=tuple(numbers))
         numbers = {i: jnp.broadcast_to(x, options.shape[:1]) for i, x in numbers.items()}
     return replaced(arguments, numbers), options._replace(batch=batch)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from numbatex.handle import CPU
+from numbatex.handle import CPU, Device
 from numbatex.host.contexts import CUDA, OnDevice
 from numbatex.jax.arguments import Constant, canonical, is_operand, with_plain_numbers
 from numbatex.runtime.plans import Address, Slot
@@ -83,6 +83,12 @@ class Launch:
         """The shader's arguments and its ``out``."""
         given = replaced(self._arguments, {place: buffers[i] for place, i in self._homes.items()})
         return given, None if self._out is None else buffers[self._out]
+
+
+def at_once(device: Device, shader: Shader, arguments: tuple[object, ...], options: Options) -> Any:
+    """With the device given, it is a ``Launcher`` for arrays that have memory."""
+    arguments, options = with_plain_numbers(arguments, as_xla_is_set(options))
+    return shader.run(arguments, None, options, device)
 
 
 def lowered(

@@ -16,9 +16,7 @@ from numbatex.derivatives.members import Batched, Launcher
 from numbatex.derivatives.request import slope_dtype
 from numbatex.handle import CPU, Device
 from numbatex.jax import launches
-from numbatex.jax.arguments import Constant, Number, canonical, is_operand, with_plain_numbers
-from numbatex.shaders.outputs import Options
-from numbatex.shaders.shader import Shader
+from numbatex.jax.arguments import Constant, Number, canonical, is_operand
 from numbatex.spec.geometry import Shape
 
 shader_p = Primitive("numbatex_shader")
@@ -43,6 +41,8 @@ class Node:
     #: Under ``vmap``, how many members there are, and which places have an axis for them.
     count: int | None = None
     mapped: frozenset[int] = frozenset()
+    #: The results that are sums over the members. A copy for each could fill the memory.
+    summed: frozenset[int] = frozenset()
 
     def __repr__(self) -> str:
         return self.name
@@ -50,6 +50,9 @@ class Node:
     @property
     def handles(self) -> list[Constant]:
         return [x for x in self.constants.values() if isinstance(x, Constant)]
+
+    def has_members(self, result: int) -> bool:
+        return self.count is not None and result not in self.summed
 
     def places(self, arrays: Sequence[Any]) -> list[int]:
         return [i for i in range(len(arrays) + len(self.constants)) if i not in self.constants]
@@ -78,7 +81,10 @@ class Node:
                 "make the texture with another device=, or move the arrays with jax.device_put."
             )
         operation = self.on_device(self.operation, on_gpu)
-        results = operation.run(self.given(arrays), self.shape, self.count, launcher=launcher)
+        where: dict[str, Any] = {"launcher": launcher}
+        if self.summed:
+            where["summed"] = tuple(operation.keys[operation.open][i] for i in self.summed)
+        results = operation.run(self.given(arrays), self.shape, self.count, **where)
         return list(map(_bare, results))
 
 
@@ -98,21 +104,12 @@ def apply(node: Node, arrays: Sequence[Any]) -> Sequence[Any]:
 
 @shader_p.def_abstract_eval
 def _results(*arrays: Any, node: Node) -> list[Any]:
-    batch = () if node.count is None else (node.count,)
-    whole = jax.NamedSharding(arrays[0].sharding.mesh, jax.P())
-    return [
-        arrays[0].update(
-            shape=(*batch, *shape), dtype=canonical(dtype), weak_type=False, sharding=whole
-        )
-        for shape, dtype in node.operation.results(node.given(arrays), node.shape)
-    ]
-
-
-def _at_once(
-    device: Device, shader: Shader, arguments: tuple[object, ...], options: Options
-) -> Any:
-    arguments, options = with_plain_numbers(arguments, launches.as_xla_is_set(options))
-    return shader.run(arguments, None, options, device)
+    whole, found = jax.NamedSharding(arrays[0].sharding.mesh, jax.P()), []
+    for i, (shape, dtype) in enumerate(node.operation.results(node.given(arrays), node.shape)):
+        shape = (node.count, *shape) if node.has_members(i) else shape
+        changes = {"shape": shape, "dtype": canonical(dtype), "sharding": whole}
+        found.append(arrays[0].update(weak_type=False, **changes))
+    return found
 
 
 @shader_p.def_impl
@@ -120,17 +117,17 @@ def _eagerly(*given: Any, node: Node) -> list[Any]:
     """Outside ``jit``, XLA would compile anew for each value of a constant."""
     arrays = list(map(jnp.asarray, given))
     first = next((x for x in arrays if x.committed), arrays[0])
-    if len(first.devices()) > 1 or node.operation.may_write_operands:
+    if len(first.devices()) > 1:
         results: list[Any] = jax.jit(partial(shader_p.bind, node=node))(*arrays)
         return results
     (device,) = first.devices()
     arrays = jax.device_put(arrays, device)
     on_gpu = device.platform == "gpu"
     found = node.run(
-        on_gpu, partial(_at_once, device.local_hardware_id if on_gpu else CPU), *arrays
+        on_gpu, partial(launches.at_once, device.local_hardware_id if on_gpu else CPU), *arrays
     )
     # A texture that was made from another library's array gives results of that library.
-    return [x if is_operand(x) else jnp.from_dlpack(x) for x in found]
+    return [jax.device_put(x if is_operand(x) else jnp.from_dlpack(x), device) for x in found]
 
 
 def _lowered(on_gpu: bool, context: Any, *operands: Any, node: Node) -> Any:
@@ -179,13 +176,21 @@ def _transposed(cotangents: Sequence[Any], *arrays: Any, node: Node) -> list[Any
     wanted = {i: x.aval for i, x in zip(places, arrays) if ad.is_undefined_primal(x)}
     known = [ad.zeros_like_aval(x.aval) if i in wanted else x for i, x in zip(places, arrays)]
     seeds = {i: _as_slope(x).conj() for i, x in enumerate(cotangents) if type(x) is not ad.Zero}
-    if node.count is not None:
-        seeds = {i: Batched(seed) for i, seed in seeds.items()}
+    seeds = {i: Batched(seed) if node.has_members(i) else seed for i, seed in seeds.items()}
+    unmapped = [place for place in wanted if node.count is not None and place not in node.mapped]
+    shared = set(map(node.operation.opened_for, unmapped))
+
+    def applied(operation: Any, given: Sequence[Any]) -> Sequence[Any]:
+        keys = enumerate(operation.keys[operation.open])
+        summed = frozenset(i for i, key in keys if (operation.open, key) in shared)
+        if operation.open:
+            return replace(node, summed=summed).applied(operation, given)
+        results = replace(node, summed=frozenset()).applied(operation, given)
+        return [x.sum(0) if i in summed else x for i, x in enumerate(results)]
+
     given = node.given(list(map(jnp.asarray, known)))
-    found = node.operation.pulled_back(given, seeds, list(wanted) if seeds else [], node.applied)
+    found = node.operation.pulled_back(given, seeds, list(wanted) if seeds else [], applied)
     for place, gradient in found.items():
-        is_shared = node.count is not None and place not in node.mapped
-        gradient = gradient.sum(0) if is_shared else gradient
         if any(wanted[place].sharding.spec):
             gradient = jax.sharding.reshard(gradient, wanted[place].sharding)
         found[place] = gradient.conj().astype(wanted[place].dtype)
@@ -205,9 +210,10 @@ def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, node: Node) -
                 x = x.reshape(count, *x.shape[2:])
             mapped.add(place)
         merged.append(x)
-    results = apply(replace(node, count=count, mapped=frozenset(mapped)), merged)
+    whole = replace(node, count=count, mapped=frozenset(mapped), summed=frozenset())
+    results = apply(whole, merged)
     split = [x if inner is None else x.reshape(outer, inner, *x.shape[1:]) for x in results]
-    return split, [0] * len(split)
+    return [x.sum(1) if i in node.summed else x for i, x in enumerate(split)], [0] * len(split)
 
 
 ad.primitive_jvps[shader_p] = _jvp

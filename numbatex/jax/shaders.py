@@ -169,7 +169,6 @@ class _Plain:
     nesting: tuple[object, ...]
     options: Options
     made: list[tuple[Shape, Any]]
-    may_write_operands = True
 
     def results(self, given: Sequence[Any], shape: Shape) -> list[tuple[Shape, Any]]:
         return self.made
@@ -185,7 +184,7 @@ class _Plain:
             "shader itself, under jax.grad or jax.jvp, or use jax.lax.stop_gradient."
         )
 
-    pushed_forward = pulled_back
+    pushed_forward = opened_for = pulled_back
 
 
 def _traced_launch(
@@ -207,7 +206,10 @@ def _traced_launch(
 def for_derivative(call: Call, direction: object) -> Call:
     """``direction`` is its tangent or its cotangent."""
     if not has_tracer((call.arguments, call.out, direction)):
-        return call
+        if call.out is not None or call.stream is not None:
+            return call
+        launcher = partial(launches.at_once, call.device)
+        return replace(call, arguments=mapped(as_number, call.arguments), launcher=launcher)
     device = _device(call.arguments, call.out, call.device, call.stream)
     arguments = mapped(for_trace, call.arguments)
     return replace(call, arguments=arguments, launcher=partial(_traced_launch, device))

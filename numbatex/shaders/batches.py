@@ -11,11 +11,21 @@ from typing import Any
 
 from numbatex.compilers.dialect import Dialect
 from numbatex.ir.kinds import Array
-from numbatex.ir.program import BOOL, I64, WHOLE_ARRAY, ArrayValue, Program, Step, Value, leaves
+from numbatex.ir.program import (
+    BOOL,
+    I64,
+    WHOLE_ARRAY,
+    ArrayValue,
+    Program,
+    Step,
+    Value,
+    leaves,
+    rewritten,
+)
 from numbatex.lifting.results import Element, Types
 from numbatex.lifting.symbols import like
 from numbatex.rules import arrays
-from numbatex.shaders.outputs import Batch
+from numbatex.shaders.outputs import Batch, flattened
 from numbatex.spec.formats import as_seen
 
 
@@ -70,12 +80,31 @@ def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[A
     return p
 
 
+def _with_sums(program: Program, places: Sequence[int]) -> Program:
+    """A gradient starts as zeros, and is stored to only where one element gives its only term."""
+    from numbatex.lifting.passes.accesses import Accesses
+
+    symbols, accesses = list(flattened(tuple(program.arguments.values())[1:])), Accesses(program)
+    roots = {symbols[place].value for place in places}
+
+    def added(step: Step) -> list[Step]:
+        is_write = step.opcode in ("array_store", "add_into")
+        if not is_write or roots.isdisjoint(accesses.roots_of(step.inputs[0])):
+            return [step]
+        dtype = step.options[1] if step.opcode == "add_into" else step.inputs[1].dtype
+        return [Step("add_into", step.inputs, (), (False, dtype), step.place)]
+
+    steps = rewritten(program.steps, added)
+    return Program(program.name, program.arguments, steps, program.result, is_lifted=True)
+
+
 def batched(dialect: Dialect, one: Element, batch: Batch, types: Types) -> Element:
     """``one`` is the element of one call, and ``types`` are those of the whole batch."""
     from numbatex.lifting.elements import element_of
 
     kinds = list(dialect.leaf_types(types))
-    program = _for_batch(dialect, one.program, batch, kinds)
+    inner = _with_sums(one.program, batch.summed) if batch.summed else one.program
+    program = _for_batch(dialect, inner, batch, kinds)
     original = one.original and _for_batch(dialect, one.original, batch, kinds)
     settled = _changed(dialect, one.types, lambda i, kind: kinds[i] if i in batch.places else kind)
     return replace(element_of(program, one.result, settled, one.is_current, ()), original=original)

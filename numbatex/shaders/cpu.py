@@ -144,7 +144,8 @@ class CpuShader:
         arguments, whole = self._taken(given), self._taken(out, writable=True)
         call, loop = found or self._found(arguments, whole, options)
         if call.making:
-            adopted = self._library((out, *given)).from_host
+            library = OTHER if options.library is OTHER else self._library((out, *given))
+            adopted = library.from_host
             return call.making.results(given, out, options, self._new, self._call, adopted)
         if call.written:
             arguments = self._taken_for_writing(given, call.written)

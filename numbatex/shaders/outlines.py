@@ -123,7 +123,7 @@ def outline(
                 f"the shader reads {names[place]}, and an nt.Output can only be stored to or added "
                 "into. Keep the value in a variable, or pass an array of your own."
             )
-        if use.writes and (batch := options.batch) and batch.has_axis and place not in batch.arrays:
+        if use.writes and options.batch is not None and options.batch.is_shared(place):
             raise ValueError(
                 f"the shader writes {names[place]}, which all the members of a batch share. Give "
                 "each its own."

@@ -44,10 +44,16 @@ class Batch(NamedTuple):
     numbers: tuple[int, ...] = ()
     #: With no such axis there is one call, whose numbers are in arrays with no axes.
     has_axis: bool = True
+    #: Gradients that have no such axis, as every member adds its own into the one array.
+    summed: tuple[int, ...] = ()
 
     @property
     def places(self) -> tuple[int, ...]:
         return self.arrays + self.numbers
+
+    def is_shared(self, place: int) -> bool:
+        """Whether the members would undo each other's writes there."""
+        return self.has_axis and place not in self.arrays + self.summed
 
 
 class Options(NamedTuple):

@@ -29,6 +29,7 @@ def test_an_array_with_no_axes_is_a_number():
     function = partial(repeated, shape=3)
     assert_close(jit(function)(a, 3, (0.5, True)), 1.5 * a)
     assert_close(function(a, jnp.int32(3), (jnp.float32(0.5), False)), jnp.full(3, 1.5))
+    assert_close(nt.vjp(repeated, "a")(a, jnp.int32(3), (0.5, True), cotangent=a), 1.5 * a)
 
 
 def test_traced_floats_are_weak_as_pythons_are(x64):

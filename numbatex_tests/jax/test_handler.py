@@ -45,6 +45,10 @@ def test_a_mapped_reduction_with_constants(xla, ours):
     check(vmap, a, pair=pair)
 
 
+def test_the_gradient_of_what_members_share(xla, ours):
+    check(lambda f: with_gradients(vmap(f, (None, 0))), *rand((2, 3), (4, 3)), pair=(ours, theirs))
+
+
 def test_xlas_flag_asks_for_the_same_bits(xla, monkeypatch):
     @nt.shader
     def scatter(at, a, sums):

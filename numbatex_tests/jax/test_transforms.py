@@ -70,6 +70,18 @@ def test_vmap_is_one_launch(axes):
     assert text.count("stablehlo.custom_call") == 1 and "while" not in text
 
 
+def test_members_add_into_one_gradient_of_what_they_share():
+    def loss(f):
+        return lambda a, b, gain: (vmap(f, (None, 0, None))(a, b, gain) ** 2).sum()
+
+    a, b = rand((7, 3), (5, 3))
+    check(lambda f: grad(loss(f), (0, 2)), a, b, 1.5)
+    lines = jit(grad(loss(ours))).lower(a, b, 1.5).as_text().splitlines()
+    assert [line for line in lines if "custom_call" in line][-1].count("-> tensor<7x3xf32>") == 1
+    check(lambda f: grad(lambda a: grad(loss(f))(a, b, 1.5).var()), a)
+    check(lambda f: vmap(grad(loss(f)), (None, None, 0)), a, b, jnp.array([1.0, 2.0]))
+
+
 def test_nested_maps_and_an_empty_one():
     a, b, gains = rand((2, 4, 3), (5, 3), 2)
     check(lambda f: vmap(vmap(f, (None, 0, None)), (0, None, 0)), a, b, gains)
@@ -128,6 +140,9 @@ def test_outputs_and_channels():
     (a,) = rand(6)
     check(with_gradients, a, pair=(shader, plain))
     assert_close(with_gradients(shader)(a), jit(with_gradients(plain))(a))
+    made = nt.Output(2), nt.Output(2, int), nt.Output(6)
+    found = nt.vjp(with_everything, "a")(a, *made, shape=6, cotangent=(None, None, None, a))
+    assert_close(found, plain(a)[2])
 
 
 @pytest.mark.parametrize(("reduce", "axis"), [("mean", None), ("max", 0)])
