@@ -27,7 +27,9 @@ def test_torch(torch):
     for device in ("cpu", "cuda"):
         tensor = torch.tensor(DATA, device=device, requires_grad=True)
         array = nt.to_cuda_array(tensor.T)
-        assert_array_equal(array.copy_to(torch.empty(10, 6, device=device)).cpu().numpy(), DATA.T)
+        with torch.no_grad():
+            copied = array.copy_to(torch.empty(10, 6, device=device))
+        assert_array_equal(copied.cpu().numpy(), DATA.T)
         negated = torch.complex(tensor, tensor).conj().imag
         assert_array_equal(nt.to_cuda_array(negated).copy_to_host(), -DATA)
     assert_array_equal(nt.to_cuda_array(torch.tensor(DATA).pin_memory()).copy_to_host(), DATA)

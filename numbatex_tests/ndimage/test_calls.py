@@ -241,13 +241,11 @@ def test_bfloat16_is_converted_in_order_with_a_named_stream(torch):
 
 
 @pytest.mark.gpu
-def test_host_input_that_does_not_fit_names_the_cpu():
+def test_a_region_of_a_host_input_that_is_larger_than_the_gpu():
     side = int(cuda.current_context().get_memory_info().total ** 0.5)
-    with pytest.raises(MemoryError, match='device="cpu"'):
-        ndimage.affine_transform(
-            np.broadcast_to(np.float32(1), (side, side)), [1, 1], output_shape=(2, 2)
-        )
-    assert ndimage.shift(DATA, 1).shape == DATA.shape
+    ramp = np.broadcast_to(np.arange(side, dtype=np.float32), (side, side))
+    found = ndimage.affine_transform(ramp, [1, 1], 100.5, output_shape=(2, 2))
+    assert_allclose(found, [[100.5, 101.5]] * 2, 1e-6)
 
 
 @pytest.mark.gpu

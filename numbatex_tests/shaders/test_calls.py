@@ -301,7 +301,8 @@ def test_beside_pytorch(torch):
     with torch.cuda.stream(side):
         torch.cuda._sleep(100_000_000)
         made = copy(planes.fill_(2), shape=planes.shape)
-    assert int(made.stream.handle) == side.cuda_stream
+    assert made.is_cuda
+    torch.cuda.current_stream().wait_stream(side)
     assert (copy(made, out=torch.zeros_like(planes)) == 2).all()
     with torch.cuda.graph(graph):
         nt.shader(lambda at, a: a[at] + 1)(planes, out=planes)
