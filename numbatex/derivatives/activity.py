@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from numbatex.derivatives.memory import Memory, Node
 from numbatex.derivatives.sampling import Oddities
@@ -10,9 +11,11 @@ from numbatex.derivatives.terms import InMemory, Linear, Port, Term, Variable
 from numbatex.ir.program import Place, Program, Step, all_steps
 from numbatex.lifting.symbols import Refusal
 
+_Item = TypeVar("_Item")
 
-def _closure(starts: Iterable[Node], links: Mapping[Node, list[Node]]) -> set[Node]:
-    found, pending = set[Node](), list(starts)
+
+def closure(starts: Iterable[_Item], links: Mapping[_Item, list[_Item]]) -> set[_Item]:
+    found, pending = set[_Item](), list(starts)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
@@ -41,7 +44,7 @@ class Activity:
                 for target in self._nodes(term.target):
                     self._later[source].append(target)
                     earlier[target].append(source)
-        self.active = _closure(chosen, self._later) & _closure(results, earlier)
+        self.active = closure(chosen, self._later) & closure(results, earlier)
         for step, form in self._forms.items():
             if form.problem and any(map(self._is_needed, form.terms)):
                 raise refuse(step, form.problem)
@@ -69,7 +72,7 @@ class Activity:
         """Where an argument's slope is lost, if that happens on every way to the results."""
         if not self.active.isdisjoint(argument):
             return None
-        varied, line = _closure(argument, self._later), None
+        varied, line = closure(argument, self._later), None
         for step, form in self._forms.items():
             line = step.place or line  # The conversion of the result has no line of its own.
             passed = {node for term in form.terms for node in self._nodes(term.source)}

@@ -54,7 +54,8 @@ class Mode:
     def without_outputs(self, steps: list[Step]) -> list[Step]:
         return rewritten(steps, lambda step: [] if self._writes_output(step) else [step])
 
-    def scaled(self, term: Term, change: Value) -> Value:
+    def scaled(self, term: Term, change: Value, product: str = "scale") -> Value:
+        """The product "scale" is zero if either factor is, even if the other is not finite."""
         p = self.p
         slope = term.slope(p) if callable(term.slope) else term.slope
         if isinstance(slope, Value) and slope.dtype == BOOL:
@@ -65,7 +66,7 @@ class Mode:
         dtype = change.dtype if known is not None else max(change.dtype, slope_dtype(slope.dtype))  # type: ignore[union-attr]
         is_tame = known is not None and 0 < abs(known) < math.inf
         return plain(
-            p, "mul" if is_tame else "scale", cast(p, slope, dtype), cast(p, change, dtype)
+            p, "mul" if is_tame else product, cast(p, slope, dtype), cast(p, change, dtype)
         )
 
     def sum(self, a: Value | None, b: Value) -> Value:

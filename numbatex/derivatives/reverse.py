@@ -1,19 +1,22 @@
 """Reverse mode: the steps run once, and then their terms are undone from the last to the first.
 
 Without loops, each step runs at most once, so every value is still there when it is needed. Flags
-tell which steps a jump has skipped. A loop is undone round by round; see ``checkpoints``.
+tell which steps a jump has skipped. A loop is undone round by round, as in ``checkpoints``, or
+else all at once, as in ``jacobians``.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 
 from numbatex.derivatives import checkpoints
+from numbatex.derivatives.jacobians import Jacobian
 from numbatex.derivatives.modes import Mode
 from numbatex.derivatives.request import slope_dtype
-from numbatex.derivatives.steps import add_to_total, assign, cast, exits, recall, with_blocks
-from numbatex.derivatives.terms import InMemory, Linear, Port, Variable
+from numbatex.derivatives.steps import add_to_total, assign, cast, exits, plain, recall, with_blocks
+from numbatex.derivatives.terms import InMemory, Linear, Port, Term, Variable
 from numbatex.ir.program import BOOL, F32, Block, Step, Value, all_steps
+from numbatex.lifting import numbers
 
 #: Records the reverse of some steps.
 Undo = Callable[[], None]
@@ -27,10 +30,13 @@ class Reverse(Mode):
         seed: Callable[[], Sequence[tuple[Value, Value]]],
         gradients: Mapping[Value, Callable[[Value], None]],
         overwritten: set[Value],
+        jacobians: Mapping[Step, Jacobian],
+        otherwise: Undo,
     ) -> None:
         """``seed`` records the cotangents of the result, and ``gradients`` take those of numbers.
 
         ``overwritten`` has the outputs in which a store may replace what was there.
+        ``otherwise`` records the whole derivative for an element whose ``jacobians`` do not hold.
         """
         p, self._overwritten = self.p, overwritten | set(self.memory.locals)
         #: The cotangents that the block which is being recorded has added up so far.
@@ -42,14 +48,24 @@ class Reverse(Mode):
         #: What the innermost loop that is being undone sets. Any other cotangent is a long sum.
         self._in_round: set[Value] | None = None
         self._order = [step for step in all_steps(self.steps) if not step.blocks]
-        start = len(p.steps)
+        self._jacobians, start = jacobians, len(p.steps)
+        for variable in (v for jacobian in jacobians.values() for v in jacobian.variables):
+            assign(p, variable, 0)
         undo = self._block(self.steps)
-        for value, cotangent in seed():
-            self._add(value, cotangent)
-        undo()
-        for value, take in gradients.items():
-            if (total := self._take(value)) is not None:
-                take(total)
+
+        def undo_all() -> None:
+            for value, cotangent in seed():
+                self._add(value, cotangent)
+            undo()
+            for value, take in gradients.items():
+                if (total := self._take(value)) is not None:
+                    take(total)
+
+        if jacobians:
+            holds = [jacobian.holds() for jacobian in jacobians.values()]
+            p.branch(reduce(partial(plain, p, "and"), holds), undo_all, otherwise)
+        else:
+            undo_all()
         body, p.steps[start:] = p.steps[start:], []
         for variable in self._variables.values():
             assign(p, variable, _NOTHING)
@@ -168,6 +184,9 @@ class Reverse(Mode):
         if not self._has_terms([step]):
             p.steps += self.without_outputs([step])
             return lambda: None
+        if step in self._jacobians:
+            self._jacobians[step].record()
+            return partial(self._undo_at_once, self._jacobians[step])
         bodies, undos = [list[Step]() for _ in step.blocks], []
         for block, body in zip(step.blocks, bodies):
             with p.inside(body):
@@ -183,6 +202,23 @@ class Reverse(Mode):
             p.steps.append(with_blocks(step, sides))
 
         return undo_branch
+
+    def _undo_at_once(self, jacobian: Jacobian) -> None:
+        p, ports = self.p, dict.fromkeys([*jacobian.outputs, *jacobian.replaced])
+        cotangents = {port: self._cotangent(port) for port in ports}
+        for key, source in jacobian.inputs.items():
+            changes = [
+                self.scaled(Term(source, port, lambda p, slope=slope: slope), cotangent)  # type: ignore[misc]
+                for port, slope in jacobian.slopes(key)
+                if (cotangent := cotangents[port]) is not None
+            ]
+            if not changes:
+                continue
+            total = reduce(self.sum, changes)
+            if isinstance(source, InMemory):  # The loop may never have reached that element.
+                p.branch(numbers.compare(p, "ne", total, 0), partial(self._add, source, total))
+            else:
+                self._add(source, total)
 
     def _loop(self, loop: Step, again: list[Step], undo: Undo) -> Undo:
         """What the loop must keep is known only once its reverse has been recorded."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.derivatives import preparing, sites
+from numbatex.derivatives import jacobians, preparing, sites
 from numbatex.derivatives.activity import refuse
 from numbatex.derivatives.forward import Forward
 from numbatex.derivatives.memory import Memory
@@ -24,7 +24,7 @@ from numbatex.derivatives.request import (
     slope_dtype,
 )
 from numbatex.derivatives.reverse import Reverse
-from numbatex.derivatives.steps import cast, mapped
+from numbatex.derivatives.steps import cast, copied, mapped, new_names
 from numbatex.derivatives.terms import Cell
 from numbatex.ir.kinds import Array
 from numbatex.ir.program import (
@@ -33,6 +33,7 @@ from numbatex.ir.program import (
     ComplexValue,
     HandleValue,
     Program,
+    Step,
     Value,
     all_steps,
     leaves,
@@ -109,11 +110,9 @@ class Derivation:
         for symbol, shadow in zip(chosen, further):
             if isinstance(symbol, ArrayValue | HandleValue):
                 shadows[symbol.value] = shadow
-        mode = kind(
+        return kind(
             self.p, self.program, self._oddities, leaves(tuple(chosen)), self.outputs, shadows
         )
-        self._warn_of_dead_ends(mode, places)
-        return mode
 
     def _warn_of_dead_ends(self, mode: Mode, places: Places) -> None:
         for place in places:
@@ -161,6 +160,7 @@ class Derivation:
         chosen, outputs = list(map(self._at, stage.places)), self._places_of_outputs()
         further = [self._argument(getattr(symbol, "dtype", F32)) for symbol in chosen]
         mode = self._mode(Forward, stage.places, further, outputs)
+        self._warn_of_dead_ends(mode, stage.places)
         self._refuse_shared_stores(mode)
         tangents: dict[Value, Value] = {}
         for symbol, given in zip(chosen, further):
@@ -190,7 +190,9 @@ class Derivation:
             self.program.result = None
         if stage.total == "mean":
             factor = p.call(operator.truediv, factor, len(channels_of(result)))
-        mode = self._mode(Reverse, stage.places, further, stage.seeded)
+        new_mode = partial(self._mode, Reverse, stage.places, further, stage.seeded)
+        mode = new_mode()
+        self._warn_of_dead_ends(mode, stage.places)
         self._refuse_shared_stores(mode)
         gradients = {
             value: partial(Cell(array.value, part).add, p, array)
@@ -199,7 +201,17 @@ class Derivation:
             for part, value in enumerate(leaves(symbol))
         }
         seed = partial(self._seeds, stage.seed, cotangent, factor) if stage.seed else list
-        mode.record(seed, gradients, self._overwritten(stage, mode.memory))
+        overwritten = self._overwritten(stage, mode.memory)
+
+        def by_checkpoints() -> None:
+            with p.inside(steps := list[Step]()):
+                new_mode().record(seed, gradients, overwritten, {}, list)
+            p.steps += copied(steps, new_names(p, steps))
+
+        # A further stage would have both forms to differentiate.
+        is_alone = len(self._request.stages) == 1
+        direct = jacobians.worthwhile(mode, self.program.result) if is_alone else {}
+        mode.record(seed, gradients, overwritten, direct, by_checkpoints)
         total = None
         if stage.total:
             total = p.call(sum, channels_of(result)[1:], channels_of(result)[0])

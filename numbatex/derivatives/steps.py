@@ -109,15 +109,16 @@ def copied(steps: Sequence[Step], rename: Renaming, way_out: Label | None = None
     return list(map(copy, steps))
 
 
+def new_names(p: Builder, steps: Sequence[Step]) -> Renaming:
+    """For a copy of the steps that shares their variables."""
+    made = (step for step in all_steps(steps) if step.opcode != "assign")
+    names = {value: Value(p, value.dtype) for step in made for value in step.outputs}
+    return lambda value: names.get(value, value)
+
+
 def one_round(p: Builder, body: Sequence[Step], then: Sequence[Step] = ()) -> None:
     """Record a loop's body to run once, and then more steps. Their values are new ones."""
-    made = (step for step in all_steps([*body, *then]) if step.opcode != "assign")
-    names = {value: Value(p, value.dtype) for step in made for value in step.outputs}
-
-    def rename(value: Value) -> Value:
-        return names.get(value, value)
-
-    end = Label()
+    rename, end = new_names(p, [*body, *then]), Label()
     p.emit("scope", [], [], end, Block(copied(body, rename, end)))
     p.steps += copied(then, rename)
 
