@@ -77,7 +77,7 @@ def shortcut(
     for place in making.places:
         shape, dtype = tuple(leaves[place].shape), library.numpy_dtype(leaves[place].dtype)
         before = len(read([*first, *leaves[:place]], options).values)
-        nbytes = math.prod(shape) * dtype.itemsize
+        nbytes = 0 if place in making.filled else math.prod(shape) * dtype.itemsize
         arrays.append((library.allocator(shape, dtype, device), before, nbytes))
     written = tuple(one for one in then.written if one[1] not in (-1, *making.places))
     return Shortcut(tuple(arrays), then._replace(written=written))

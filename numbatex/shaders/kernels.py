@@ -137,7 +137,7 @@ class ShaderKernels(Specialisations):
     ) -> str:
         """``outs`` is empty for a function that returns nothing."""
         program, everything = self.framed(element, verdicts, frame, outs, values)
-        resident = frame.resident_blocks if isinstance(frame, Frame) else 0
+        resident = frame.resident_blocks
         # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
         resident = min(resident, 4) if cc == (7, 5) else resident
         bounds = (frames.THREADS, resident) if resident else frames.THREADS

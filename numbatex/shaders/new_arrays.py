@@ -82,6 +82,8 @@ class Making(NamedTuple):
     result: NewArray | None
     #: The place of each ``Output`` among the flattened arguments.
     places: tuple[int, ...]
+    #: Those of them that the shader stores to all over, which need no zeros.
+    filled: tuple[int, ...] = ()
 
     def results(
         self,
@@ -100,7 +102,9 @@ class Making(NamedTuple):
                 run(given, out, options)
                 return adopted(out)
         leaves = tuple(flattened(given))
-        arrays = {i: new(leaves[i].shape, leaves[i].dtype, True) for i in self.places}
+        arrays = {
+            i: new(leaves[i].shape, leaves[i].dtype, i not in self.filled) for i in self.places
+        }
         run(replaced(given, arrays), out, options)
         own = [] if out is None else [adopted(out) if self.result else out]
         results = *own, *map(adopted, arrays.values())

@@ -135,6 +135,12 @@ def outline(
             )
     uses = list(zip(present, element.uses))
     found = found._replace(written=tuple(i for (i, _), use in uses if use.writes))
+    if found.making and found.making.places:
+        from numbatex.lifting.passes.filling import is_filled
+
+        made = ((k, i, one.shape) for k, (i, one) in enumerate(present) if i in found.making.places)
+        filled = tuple(i for k, i, own in made if is_filled(element.program, k, own, shape))
+        return found._replace(making=found.making._replace(filled=filled))
     if not found.has_work:
         return found
     verdicts, kinds = kernels.verdicts(element, shape, shapes), [*kernels.dialect.leaf_types(types)]

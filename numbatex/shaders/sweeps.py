@@ -45,6 +45,8 @@ class Sweep(NamedTuple):
     wide: bool
     combining: Combining | None
     adding: Adding | None
+    #: As for a ``Frame``.
+    resident_blocks: int = 0
 
 
 class Sizes(NamedTuple):
