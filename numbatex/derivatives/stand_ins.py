@@ -46,6 +46,11 @@ _STAND_INS: dict[object, Callable[..., Any]] = {
 }
 
 
+def register(function: Callable[..., Any], stand_in: Callable[..., Any]) -> None:
+    """A shader that calls the library's function gets its values, and the stand-in's slopes."""
+    _STAND_INS[function] = stand_in
+
+
 def _changing_like(p: Builder, thing: Thing, other: Thing) -> Thing:
     if isinstance(thing, tuple):
         return like(thing, [_changing_like(p, *pair) for pair in zip(thing, other)])

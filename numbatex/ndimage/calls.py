@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbatex.handle import CPU, Device, Handle
@@ -94,48 +95,65 @@ class Call:
             return array
         return Stored(array) if storage.is_stored(array) else self.space.view(array)
 
+    @property
+    def known_shape(self) -> Shape:
+        """It has none of a compiler's symbols."""
+        return self.shape
+
+    def dtype_of(self, source: Any) -> np.dtype:
+        return cast(np.dtype, source.dtype)
+
+    def is_live(self, *parameters: Any) -> bool:
+        """Whether the host should leave those numbers of a map for the shader to read."""
+        return False
+
+    def live(self, parameter: Any) -> Any:
+        """The parameter as a shader takes it."""
+        raise NotImplementedError
+
     def mode(self, given: str) -> str:
         return str(self._input._method.mode) if self._is_prepared else given
 
     def positions(self, coordinates: Any) -> tuple[Any, Shape]:
         """A source for each axis or one for all, as they were given, and the result's shape."""
         is_sequence = isinstance(coordinates, list | tuple)
-        for array in coordinates if is_sequence else [coordinates]:
-            kinds.refuse_gradient(array)
         views = tuple(map(self.source, coordinates if is_sequence else [coordinates]))
-        shape = views[0].shape if views else ()
+        shape = tuple(views[0].shape) if views else ()
         if is_sequence:
             count = len(views)
         elif len(shape) < 2:
             raise RuntimeError(f"coordinates of shape {shape} need an axis for the result.")
         else:
             count, shape = shape[0], shape[1:]
-        if any(view.dtype.kind == "c" for view in views):
+        if any(self.dtype_of(view).kind == "c" for view in views):
             raise TypeError("coordinates are complex: pass real numbers.")
         if count != len(self.shape):
             raise RuntimeError(
                 f"there are {count} coordinates, and the input has {len(self.shape)} axes."
             )
-        if len({view.shape for view in views}) > 1:
+        if any(view.shape != views[0].shape for view in views):
             raise ValueError(
                 f"the coordinates have shapes {[v.shape for v in views]}, which must agree."
             )
         return views, shape
 
-    def run(self, where: Affine | tuple[Source, ...], shape: Shape, *options: Any) -> Any:
+    def run(self, where: Any, shape: Shape, *options: Any) -> Any:
         """The options are the order, the mode, the constant and whether to prefilter."""
         order, mode, cval, prefilter = options
         given = self._given
         if self._is_prepared:
             method = prepared_method(given, order, mode, cval, prefilter)
         else:
-            method = checked_method(order, mode, cval, prefilter, given.dtype)
+            method = checked_method(order, mode, cval, prefilter, self.dtype_of(given))
         if not self.shape or not shape:
             raise RuntimeError(
                 f"the input's shape is {self.shape} and the result's {shape}: both need an axis."
             )
+        return self.resample(where, shape, method)
+
+    def resample(self, where: Affine | tuple[Source, ...], shape: Shape, method: Method) -> Any:
         affine, coordinates = (where, ()) if isinstance(where, Affine) else (None, where)
-        job = partial(Resample, self.shape, given.dtype, shape, method, affine)
+        job = partial(Resample, self.shape, self._given.dtype, shape, method, affine)
         return self.fill(job, shape, coordinates)
 
     def filter(self, order: int, axis: int | None, mode: str) -> Any:
@@ -146,7 +164,10 @@ class Call:
         if order > 1:
             mode = checked_mode(mode)
             along = list(range(rank)) if axis is None else [normalize_axis_index(axis, rank)]
-        job = partial(Filter, self.shape, self._given.dtype, order, along, mode)
+        return self.filter_along(order, along, mode)
+
+    def filter_along(self, order: int, axes: list[int], mode: str) -> Any:
+        job = partial(Filter, self.shape, self._given.dtype, order, axes, mode)
         return self.fill(job, self.shape, ())
 
     def fill(

@@ -17,7 +17,7 @@ from numbatex.host import contexts
 from numbatex.launch.arguments import READERS
 from numbatex.ndimage import outputs
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER, Call
-from numbatex.ndimage.dispatch import general_call
+from numbatex.ndimage.dispatch import general_call, tracked_call
 from numbatex.ndimage.prepared import Prepared
 from numbatex.ndimage.resampler import Resampler, Variant
 from numbatex.resamplers.affine import Affine
@@ -166,12 +166,7 @@ def _reach(given: object) -> tuple[int, int]:
 
 
 def _is_plain(array: Array, library: Adapter) -> bool:
-    """Whether it is that library's, is on a GPU, and needs no gradient."""
-    return (
-        BY_TYPE[type(array)] is library
-        and library.is_on_gpu(array)
-        and not library.requires_grad(array)
-    )
+    return BY_TYPE[type(array)] is library and library.is_on_gpu(array)
 
 
 def _is_real_dtype(output: object, given: object) -> bool:
@@ -200,9 +195,14 @@ def call_for(
     max_memory: int | None,
     chunks: object,
     coordinates: Any = None,
+    parameters: tuple[Any, ...] = (),
 ) -> Call:
+    """``parameters`` are the arguments that make an affine map, if it is differentiable in them."""
+    given = input, output, coordinates, *parameters
+    if tracked := tracked_call(given, device, stream, max_memory, chunks):
+        return tracked
     library = BY_TYPE[type(input)]
-    if library.has_streams and library.is_on_gpu(input) and not library.requires_grad(input):
+    if library.has_streams and library.is_on_gpu(input):
         parts = [input]
     elif type(input) is Prepared and input._held and _is_plain_prepared(input):
         library, parts = input._kind.adapter, input._held.parts

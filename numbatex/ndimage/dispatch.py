@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from numbatex.handle import Device
+from numbatex.interp.frameworks import watcher_of
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.calls import Call
 from numbatex.ndimage.prepared import Prepared
@@ -23,6 +24,26 @@ def _may_be_lazy(input: Any, output: Any) -> bool:
     return kind.library in ("numpy", "cupy") and not outputs.is_array(output)
 
 
+def _refuse_chunks(chunks: object) -> None:
+    if chunks is not None:
+        raise TypeError(
+            f"chunks={chunks!r} is for dask arrays, and this call's result is not one: leave it "
+            "out. max_memory= sets the size of tiles."
+        )
+
+
+def tracked_call(
+    given: tuple[Any, ...], device: Device, stream: object, max_memory: int | None, chunks: object
+) -> Call | None:
+    """None unless a framework watches what is given: the input, the output or the map."""
+    if (framework := watcher_of(given)) is None:
+        return None
+    from numbatex.ndimage.tracked import TrackedCall
+
+    _refuse_chunks(chunks)
+    return TrackedCall(framework, given, device, stream, max_memory)
+
+
 def general_call(
     input: Any,
     output: Any,
@@ -39,9 +60,5 @@ def general_call(
         if _may_be_lazy(input, output):
             return lazy.LazyCall(input, output, device, stream, max_memory, chunks)
         call = eager.EagerCall
-    if chunks is not None:
-        raise TypeError(
-            f"chunks={chunks!r} is for dask arrays, and this call's result is not one: leave it "
-            "out. max_memory= sets the size of tiles."
-        )
+    _refuse_chunks(chunks)
     return call(input, output, device, stream, max_memory)

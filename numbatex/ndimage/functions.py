@@ -3,49 +3,23 @@
 import math
 import operator
 import warnings
-from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from numbatex.handle import Device
+from numbatex.interp.frameworks import compilable
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.angles import cosine_and_sine
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER
 from numbatex.ndimage.direct import call_for
+from numbatex.ndimage.parameters import as_given, checked_affine, live_affine, live_shift, per_axis
 from numbatex.resamplers.affine import Affine
 from numbatex.spec.geometry import Shape
 
-_NUMBERS = frozenset((float, int))
 
-
-def _as_given(number: Any) -> Any:
-    """A Python float, unless it is one of NumPy's, in whose own precision SciPy would compute."""
-    scalar = number[()] if isinstance(number, np.ndarray) else number
-    return scalar if isinstance(scalar, np.floating) else float(scalar)
-
-
-def _per_axis(
-    name: str, given: Any, rank: int, convert: Callable[[Any], float] = float
-) -> tuple[float, ...]:
-    if type(given) is float:
-        return (given,) * rank
-    if type(given) is tuple and len(given) == rank and _NUMBERS.issuperset(map(type, given)):
-        return tuple(map(float, given))
-    values = kinds.small_on_host(given)
-    if isinstance(values, float | int) or not np.iterable(values):
-        return (convert(values),) * rank
-    numbers = tuple(values)
-    if len(numbers) != rank or not all(
-        isinstance(n, float | int) or not np.ndim(n) for n in numbers
-    ):
-        raise RuntimeError(
-            f"{name}={given!r} does not fit: pass one number, or one for each of {rank} axes."
-        )
-    return tuple(map(convert, numbers))
-
-
+@compilable
 def map_coordinates(
     input: Any,
     coordinates: Any,
@@ -80,33 +54,7 @@ def map_coordinates(
         return call.run(*call.positions(coordinates), order, mode, cval, prefilter)
 
 
-def _checked_affine(matrix: Any, offset: Any, rank: int, shape: Shape) -> Affine:
-    given = np.asarray(kinds.small_on_host(matrix), np.float64)
-    if given.ndim not in (1, 2) or not len(given):
-        raise RuntimeError(
-            f"a matrix of shape {given.shape} is no affine map: it needs one or two axes."
-        )
-    rows = given.tolist()
-    if given.ndim == 2 and given.shape[1] == rank + 1 and len(rows) in (rank, rank + 1):
-        if rows[rank:] not in ([], [[0] * rank + [1]]):
-            raise ValueError(
-                f"a homogeneous matrix must end in {[0] * rank + [1]}, not {rows[rank]}."
-            )
-        rows, offset = [row[:rank] for row in rows[:rank]], [row[rank] for row in rows[:rank]]
-    columns = len(rows[0]) if given.ndim == 2 and rows else rank
-    if (len(rows), columns) != (rank, len(shape)):
-        raise RuntimeError(
-            f"a matrix of shape {given.shape} needs a row for each of the input's {rank} axes, and "
-            f"a column for each of the result's {len(shape)}."
-        )
-    offsets = _per_axis("offset", offset, rank)
-    if given.ndim == 2:
-        return Affine(tuple(map(tuple, rows)), offsets, (0.0,) * columns)
-    if 0 in rows:
-        return Affine.diagonal(rows, [0.0] * rank)._replace(offsets=offsets)
-    return Affine.diagonal(rows, [o / factor for o, factor in zip(offsets, rows)])
-
-
+@compilable
 def affine_transform(
     input: Any,
     matrix: Any,
@@ -127,17 +75,22 @@ def affine_transform(
 
     :param matrix: A row for each axis of the input, and a column for each axis of the result. It
         may also be a diagonal alone, or have the offset as one more column, or be homogeneous. If
-        it is on a GPU, the call waits to read it.
+        it is on a GPU, the call waits to read it, unless it is differentiated or traced.
     :param offset: One number, or one for each axis of the input.
     :param output_shape: By default, the shape of an ``output`` array or else that of the input.
 
     The other arguments and the result are those of :func:`map_coordinates`.
     """
-    with call_for(input, output, device, stream, max_memory, chunks) as call:
+    with call_for(
+        input, output, device, stream, max_memory, chunks, None, (matrix, offset)
+    ) as call:
         if output_shape is None:
             output_shape = output.shape if outputs.is_array(output) else call.shape
-        shape = tuple(map(operator.index, output_shape))
-        affine = _checked_affine(matrix, offset, len(call.shape), shape)
+        shape, rank = tuple(map(operator.index, output_shape)), len(call.shape)
+        if call.is_live(matrix, offset):
+            live = live_affine(call.live(matrix), call.live(offset), rank, shape)
+            return call.run(live, shape, order, mode, cval, prefilter)
+        affine = checked_affine(matrix, offset, rank, shape)
         return call.run(affine, shape, order, mode, cval, prefilter)
 
 
@@ -152,6 +105,7 @@ def _shifting(amounts: tuple[float, ...]) -> Affine:
     return Affine(identity.rows, identity.offsets, tuple(map(operator.neg, amounts)))
 
 
+@compilable
 def shift(
     input: Any,
     shift: Any,
@@ -170,8 +124,11 @@ def shift(
 
     The other arguments are those of :func:`map_coordinates`. The result has the input's shape.
     """
-    with call_for(input, output, device, stream, max_memory, chunks) as call:
-        affine = _shifting(_per_axis("shift", shift, len(call.shape)))
+    with call_for(input, output, device, stream, max_memory, chunks, None, (shift,)) as call:
+        if call.is_live(shift):
+            live = live_shift(call.live(shift), len(call.shape))
+            return call.run(live, call.shape, order, mode, cval, prefilter)
+        affine = _shifting(per_axis("shift", shift, len(call.shape)))
         return call.run(affine, call.shape, order, mode, cval, prefilter)
 
 
@@ -183,6 +140,7 @@ def _zooming(given: Shape, grid_mode: bool, *factors: float) -> tuple[Affine, Sh
     return Affine.diagonal(steps, [half] * len(shape), -half), shape
 
 
+@compilable
 def zoom(
     input: Any,
     zoom: Any,
@@ -206,13 +164,13 @@ def zoom(
     The other arguments are those of :func:`map_coordinates`. Each extent of the result is rounded.
     """
     with call_for(input, output, device, stream, max_memory, chunks) as call:
-        factors = _per_axis("zoom", zoom, len(call.shape), _as_given)
-        affine, shape = _zooming(call.shape, bool(grid_mode), *factors)
+        factors = per_axis("zoom", zoom, len(call.shape), as_given)
+        affine, shape = _zooming(call.known_shape, bool(grid_mode), *factors)
         if grid_mode and (used := call.mode(mode)) in ("constant", "wrap"):
             warnings.warn(
                 f'It is recommended to use mode="grid-{used}" with grid_mode=True, as the '
                 f'outermost positions lie outside the input for mode="{used}".',
-                stacklevel=2,
+                stacklevel=3,
             )
         return call.run(affine, shape, order, mode, cval, prefilter)
 
@@ -250,6 +208,7 @@ def _rotating(
     return Affine(tuple(map(tuple, rows)), tuple(offsets), identity.before, others), tuple(shape)
 
 
+@compilable
 def rotate(
     input: Any,
     angle: float,
@@ -275,8 +234,8 @@ def rotate(
     The other arguments are those of :func:`map_coordinates`.
     """
     with call_for(input, output, device, stream, max_memory, chunks) as call:
-        degrees = angle if type(angle) is float else _as_given(kinds.small_on_host(angle))
+        degrees = angle if type(angle) is float else as_given(kinds.small_on_host(angle))
         if not math.isfinite(degrees):
             raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")
-        affine, shape = _rotating(call.shape, degrees, tuple(axes), bool(reshape))
+        affine, shape = _rotating(call.known_shape, degrees, tuple(axes), bool(reshape))
         return call.run(affine, shape, order, mode, cval, prefilter)

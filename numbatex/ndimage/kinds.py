@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from numbatex.interp.frameworks import hides_its_value
 from numbatex.ndimage.tiling.storage import refuse_sparse
 from numbatex.runtime import adapters, interop
 from numbatex.runtime.interop import Kind
@@ -13,10 +14,12 @@ _ON_HOST = (float, int, np.ndarray)
 
 
 def refuse_gradient(array: Any) -> None:
-    if adapters.of(array).requires_grad(array):
+    if hides_its_value(array):
         raise TypeError(
-            "a tensor requires grad, and nt.ndimage has no gradient. Use numbatex.torch."
-            "grid_sample, or pass tensor.detach() if none is needed."
+            "an argument requires grad or is traced, and nt.ndimage allows that only of an input, "
+            "coordinates, a matrix, an offset or a shift. prepare allows it of nothing. Pass "
+            "tensor.detach() or a plain number, or put an angle or a zoom into the matrix of "
+            "affine_transform."
         )
 
 

@@ -118,7 +118,7 @@ class LazyCall(Call):
         part: Box | None = None,
     ) -> Any:
         given, like = self._given, self._like()
-        dtype = outputs.result_dtype(self._output, given.dtype, depth=3)
+        dtype = outputs.result_dtype(self._output, given.dtype, depth=5)
         outputs.require_possible(shape)
         if not shape:
             raise RuntimeError("the dask array has no axes: compute it first.")

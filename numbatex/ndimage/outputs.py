@@ -40,6 +40,13 @@ def _require_same_kind(given: np.dtype, result: np.dtype) -> None:
         raise RuntimeError(f"output is {result}, and must have a {wanted} dtype as the input does.")
 
 
+def require_suitable(own: Shape, dtype: np.dtype, shape: Shape, given: np.dtype) -> None:
+    """The first two describe an array to fill, and ``given`` is the input's dtype."""
+    if own != shape:
+        raise RuntimeError(f"output has shape {own}, and the result {shape}.")
+    _require_same_kind(given, dtype)
+
+
 def require_possible(shape: Shape) -> None:
     if shape and min(shape) < 0:
         raise ValueError(f"the result would have shape {shape}: no extent may be negative.")
@@ -64,7 +71,7 @@ class Output:
         self._kind = kind
         self.is_new = not is_array(output)
         if self.is_new:
-            dtype = result_dtype(output, given, depth=4)
+            dtype = result_dtype(output, given, depth=6)
             require_possible(shape)
             self.storage, self._result = space.new_result(kind, shape, dtype)
         else:
@@ -74,11 +81,7 @@ class Output:
             else:
                 self.storage = space.view(output, writable=True)
             dtype, self._result = self.storage.dtype, lambda: output
-            if self.storage.shape != shape:
-                raise RuntimeError(
-                    f"output has shape {self.storage.shape}, and the result {shape}."
-                )
-            _require_same_kind(given, dtype)
+            require_suitable(self.storage.shape, dtype, shape, given)
         self._temporary: View | None = None
         self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
 

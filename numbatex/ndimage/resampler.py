@@ -68,11 +68,14 @@ class Method(NamedTuple):
         )
         return _PADDING if self.filters and not boundary.laps and not would_spread else 0
 
+    def prefilter_for(self, part: int, axes: Sequence[int], work: np.dtype) -> Prefilter:
+        extensions = dict.fromkeys(axes, extension_of(self.mode, self.padding(part, work)))
+        return Prefilter(self.order, work, extensions, self.constant(part), keeps_padding=True)
+
     def coefficients(
         self, space: Workspace, samples: View, part: int, axes: Sequence[int], work: np.dtype
     ) -> View:
-        extensions = dict.fromkeys(axes, extension_of(self.mode, self.padding(part, work)))
-        plan = Prefilter(self.order, work, extensions, self.constant(part), keeps_padding=True)
+        plan = self.prefilter_for(part, axes, work)
         result = space.temporary(plan.result_shape(samples.shape), work)
         prefilter.fill(space, samples, result, plan)
         return result
@@ -85,6 +88,10 @@ class Variant(NamedTuple):
     #: For each axis of the input. One whose samples are only copied needs no taps and no filter.
     moving: tuple[bool, ...]
     is_oblique: bool = False
+
+    @property
+    def axes(self) -> list[int]:
+        return [axis for axis, moves in enumerate(self.moving) if moves]
 
 
 class Tile(NamedTuple):
@@ -159,6 +166,19 @@ class Resampler:
         # A second part's coefficients are made after the first part is written.
         return self._is_prepared or (self.filters(variant) and self._part_count == 1)
 
+    def prefilter_for(self, part: int, variant: Variant) -> Prefilter:
+        return self._method.prefilter_for(part, variant.axes, self._work)
+
+    def plan_for(self, variant: Variant, leading: int = 0, has_corner: bool = False) -> Resampling:
+        (positions, moving, _), result = variant, part_dtype(self._result)
+        order, indexed = (
+            self._method.order if any(moving) else 0,
+            0 if positions == GIVEN else leading,
+        )
+        return Resampling(
+            order, moving, positions, self._work, result, self._narrow, indexed, has_corner
+        )
+
     def run(
         self,
         space: Workspace,
@@ -194,8 +214,7 @@ class Resampler:
             return prepared
         # Coefficients along an axis that stays would carry one plane's NaN or scale to the others.
         if self.filters(variant):
-            axes = [axis for axis, moves in enumerate(variant.moving) if moves]
-            return self._method.coefficients(space, samples, part, axes, self._work)
+            return self._method.coefficients(space, samples, part, variant.axes, self._work)
         return samples
 
     def _quickest(self, space: Workspace, samples: Part, variant: Variant) -> Part:
@@ -221,23 +240,16 @@ class Resampler:
         out: View,
     ) -> None:
         """Two sources fill the last axis of ``out``."""
-        method, work, (positions, moving, _) = self._method, self._work, variant
         is_paired = len(sources) == 2
         shape = out.shape[:-1] if is_paired else out.shape
         leading, (corner, windows) = shape[:-MOST_AXES], tile or Tile(())
-        order, result = method.order if any(moving) else 0, part_dtype(self._result)
-        indexed = 0 if positions == GIVEN else len(leading)
-        plan = Resampling(
-            order, moving, positions, work, result, self._narrow, indexed, bool(corner)
-        )
-        has_interior = all(n > 1 for n, moves in zip(self._given, moving) if moves)
+        plan = self.plan_for(variant, len(leading), bool(corner))
+        has_interior = all(n > 1 for n, moves in zip(self._given, variant.moving) if moves)
         source = tuple(sources.values()) if is_paired else next(iter(sources.values()))
         shader = map_shaders.resampler(plan, isinstance(source, Handle), has_interior, is_paired)
-        edges = tuple(self._edges(part, windows) for part in sources)
+        edges = tuple(self.edges(part, windows) for part in sources)
         if reuse.row_axis:
-            by_rows = rows.Rows(
-                plan, numbers, self._edges(next(iter(sources)), ()), corner, windows
-            )
+            by_rows = rows.Rows(plan, numbers, self.edges(next(iter(sources)), ()), corner, windows)
             if by_rows.fill(cast(np.ndarray, source), cast(np.ndarray, out), reuse.row_axis):
                 return
         for index in itertools.product(*map(range, leading)):
@@ -250,7 +262,7 @@ class Resampler:
             else:
                 run_sharing(space, plan, reuse.shared_axis - len(index), given, target)
 
-    def _edges(self, part: int, windows: Sequence[Window[int]]) -> Int64s:
+    def edges(self, part: int, windows: Sequence[Window[int]]) -> Int64s:
         method, work = self._method, self._work
         boundary = MODES["constant" if self._is_empty else method.mode]
         # Padding moves no window's start, and no mode with padding has a second run.

@@ -5,10 +5,17 @@ from typing import Any
 import numpy as np
 
 from numbatex.handle import Device
-from numbatex.ndimage.dispatch import general_call
+from numbatex.interp.frameworks import compilable
+from numbatex.ndimage.calls import Call
+from numbatex.ndimage.dispatch import general_call, tracked_call
 from numbatex.ndimage.methods import checked_order
 
 
+def _call_for(input: Any, output: Any, *keywords: Any) -> Call:
+    return tracked_call((input, output), *keywords) or general_call(input, output, *keywords)
+
+
+@compilable
 def spline_filter1d(
     input: Any,
     order: int = 3,
@@ -31,10 +38,11 @@ def spline_filter1d(
     :returns: An array of the input's shape.
     """
     order = checked_order(order)
-    with general_call(input, output, device, stream, max_memory, chunks) as call:
+    with _call_for(input, output, device, stream, max_memory, chunks) as call:
         return call.filter(order, axis, mode)
 
 
+@compilable
 def spline_filter(
     input: Any,
     order: int = 3,
@@ -48,5 +56,5 @@ def spline_filter(
 ) -> Any:
     """:func:`spline_filter1d` along every axis, for an order from 2 to 5."""
     order = checked_order(order, 2)
-    with general_call(input, output, device, stream, max_memory, chunks) as call:
+    with _call_for(input, output, device, stream, max_memory, chunks) as call:
         return call.filter(order, None, mode)

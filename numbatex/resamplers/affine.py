@@ -7,7 +7,7 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FRACTION_BITS
 from numbatex.spec.geometry import Shape
@@ -17,7 +17,17 @@ _MOST_ERROR = 2.0**-19
 #: Each kind of fixed point, with its unit's inverse and the distance that it can reach.
 _SCALES = [(kind, 2.0**bits, 2.0 ** (62 - bits)) for kind, bits in FRACTION_BITS.items()]
 #: The rounding of a float64 position, as a part of the magnitudes that were summed, and its limit.
-_ROUNDING, _MOST_ROUNDING = 2.0**-50, 2.0**-20
+ROUNDING, MOST_ROUNDING = 2.0**-50, 2.0**-20
+#: The layouts of a matrix. The last two hold the offset. A shift has no matrix, and goes backwards.
+SHIFT, DIAGONAL, SQUARE, AUGMENTED, HOMOGENEOUS = range(5)
+
+
+class LiveMap(NamedTuple):
+    """A map that only the shader reads. Its parts are arrays, or tuples of numbers and arrays."""
+
+    layout: int
+    matrix: Any
+    offset: Any
 
 
 class Affine(NamedTuple):
@@ -70,7 +80,7 @@ def in_double(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
             reach += abs(factor) * (extent + abs(before))
         if not reach < 2**30:
             kind = FAR_DOUBLE
-        floats += min(_MOST_ROUNDING, reach * _ROUNDING), offset, *row
+        floats += min(MOST_ROUNDING, reach * ROUNDING), offset, *row
     floats += affine.before
     return kind, struct.unpack(f"{len(floats)}q", struct.pack(f"{len(floats)}d", *floats))
 

@@ -13,7 +13,7 @@ from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
 from numbatex.shaders.own import OwnShader
 
 
-def _resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
+def resampling(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
     rules = maps.locate, far.unclamped, far.doubled, maps.bound, maps.constant, maps.finish
     locate, unclamped, doubled, bound, constant, finish = (operation_of(r, plan) for r in rules)
     add_inside, add_at_edge = (operation_of(maps.add_part, plan, e) for e in (False, True))
@@ -121,7 +121,7 @@ def resampler(
     is_short = has_interior and plan.order <= 1 and 0 < len(plan.axes) <= 3
     is_given = plan.positions == GIVEN
     function, shortcut = (
-        _resampling(plan, from_texture),
+        resampling(plan, from_texture),
         _calling(maps.shortcut, plan) if is_short else None,
     )
     if is_paired:

@@ -121,8 +121,8 @@ def _planned(
     threads = lines * runs.tiles * total * tile
     word = WIDEST_ACCESS // dtype.itemsize
     lanes = word if columns == 1 and math.gcd(given, count, start) % word == 0 else 1
-    (boundary, padding, is_odd), narrow = extension, max(threads, 2 * given) < 2**30
-    filtering = Filtering(order, dtype, window, lanes, narrow, padding > 0, is_odd)
+    (boundary, padding, *flags), narrow = extension, max(threads, 2 * given) < 2**30
+    filtering = Filtering(order, dtype, window, lanes, narrow, padding > 0, *flags)
     numbers = Int64s(runs), Int64s((*boundary, padding))
     return _Pass((lines, given, columns), (lines, count, columns), *numbers, threads, filtering)
 

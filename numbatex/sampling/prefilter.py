@@ -32,6 +32,7 @@ class Filtering(NamedTuple):
     #: Of the ``Extension``. Without them, the runs at the ends take much less code.
     is_padded: bool = False
     is_odd: bool = False
+    is_transposed: bool = False
 
     @property
     def index_dtype(self) -> np.dtype:
@@ -59,6 +60,8 @@ class Extension(NamedTuple):
     padding: int = 0
     #: Whether the mirror image is also turned upside down, about one element of padding.
     is_odd: bool = False
+    #: The transpose of a mirror's filter doubles the two end samples, and halves their results.
+    is_transposed: bool = False
 
 
 def _divided(p: Program, number: Value, divisor: Value) -> tuple[Value, Value]:
@@ -93,6 +96,11 @@ def _constant(p: Program, source: ArrayValue, read: Values, constants: Values) -
     return from_bits(constants[0], source.kind.dtype)
 
 
+def _scaled_at_ends(p: Program, value: Value, index: Value, count: Value, factor: float) -> Value:
+    from_end = p.compute("min", index, count - 1 - index)
+    return p.where(from_end, "eq", 0, value * factor, value)
+
+
 def _extended(
     plan: Filtering, p: Program, source: ArrayValue, read: Values, beyond: Values, constant: Value
 ) -> list[Value]:
@@ -109,6 +117,8 @@ def _extended(
 
     def sample_at(place: Value) -> Value:
         index = p.compute("min", place, fold - place)
+        if plan.is_transposed:
+            return _scaled_at_ends(p, load(index), index, count, 2.0)
         if not plan.is_padded:
             return load(index)
         index -= padding
@@ -154,6 +164,8 @@ def filter_run(
         # This goes backwards, so that the last element's own value lands after those past the end.
         for k, value in reversed(list(enumerate(results))):
             index = unsigned(p.compute("min", start + k, count - 1))
+            if plan.is_transposed:
+                value = _scaled_at_ends(p, value, read[1] + k, arrays.extent(p, source, 1), 0.5)
             arrays.store(p, target, [line, index, column], [value])
 
     def within_columns() -> None:

@@ -1,0 +1,108 @@
+"""Whether a framework has to see a call of ``prefilter`` or ``nt.ndimage``, and what it offers."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from sys import modules
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+
+import numpy as np
+
+from numbatex.handle import Device
+from numbatex.runtime.adapters import BY_TYPE, TORCH
+from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.shaders.frameworks import is_being_compiled, is_watched
+
+if TYPE_CHECKING:
+    from numbatex.resamplers.prefilter import Prefilter
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_PLAIN, _SEQUENCES = frozenset((float, int, type(None), np.ndarray)), (list, tuple)
+#: A compiled graph can hold a function's name, but not the function.
+BY_NAME: dict[str, Callable[..., Any]] = {}
+
+
+class Arrays(Protocol):
+    """A framework's operations for one call. Its derivatives pass through each of them."""
+
+    def __init__(self, given: Sequence[Any], device: Device, stream: object) -> None:
+        """The result belongs beside the first of the framework's arrays among those given."""
+
+    def owns(self, given: object) -> bool: ...
+
+    def adopted(self, array: Any, may_change: bool = True) -> Any:
+        """Any library's array as one of the framework's, where the call runs."""
+
+    def canonical(self, dtype: np.dtype) -> np.dtype:
+        """The nearest dtype that its arrays can have."""
+
+    def converted(self, array: Any, dtype: str) -> Any: ...
+
+    def complex(self, real: Any, imaginary: Any) -> Any: ...
+
+    def concatenated(self, arrays: Sequence[Any], axis: int) -> Any: ...
+
+    def filtered(self, samples: Any, plan: "Prefilter") -> Any:
+        """The samples have the plan's dtype."""
+
+    def require_fillable(self, name: str, out: Any) -> None: ...
+
+    def returned(self, result: Any, out: Any = None) -> Any:
+        """The result where it belongs, or else ``out`` once it has been copied to that."""
+
+
+def leaves(given: Iterable[Any]) -> list[Any]:
+    """Whatever may be a framework's array, within lists and tuples too."""
+    found = []
+    for item in given:
+        if type(item) not in _PLAIN:
+            found += leaves(item) if isinstance(item, _SEQUENCES) else [item]
+    return found
+
+
+def _for_torch() -> Any:
+    """The compiler can follow this statement, and not ``import_module``."""
+    import numbatex.torch.splines
+
+    return numbatex.torch.splines
+
+
+def _for_jax() -> Any:
+    import numbatex.jax.splines
+
+    return numbatex.jax.splines
+
+
+def _is_tracer(item: object) -> bool:
+    return isinstance(item, modules["jax"].core.Tracer)
+
+
+def hides_its_value(item: object) -> bool:
+    """Whether reading it on the host would fail, or would drop a derivative."""
+    if BY_TYPE[type(item)] is TORCH:
+        is_traced = internals.dispatch_modes() and not TORCH.has_own_memory(item)
+        return bool(is_traced or TORCH.requires_grad(item) or TORCH.is_transformed(item))
+    return "jax" in modules and _is_tracer(item)
+
+
+def watcher_of(given: tuple[Any, ...]) -> type[Arrays] | None:
+    """The framework that would lose track of something, if these were read as plain memory."""
+    if "torch" not in modules and "jax" not in modules:
+        return None
+    items = tuple(leaves(given))
+    if "jax" in modules and any(map(_is_tracer, items)):
+        return cast(type[Arrays], _for_jax().JaxArrays)
+    return cast(type[Arrays], _for_torch().TorchArrays) if is_watched(items, None) else None
+
+
+def compilable(function: _Function) -> _Function:
+    """``torch.compile`` puts one call of the function in its graph, and does not read it."""
+    name = function.__name__
+    BY_NAME[name] = function
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if is_being_compiled():
+            return _for_torch().compiled_call(name, arguments, keywords)
+        return function(*arguments, **keywords)
+
+    return cast(_Function, call)

@@ -1,0 +1,166 @@
+"""The prefilter as an operator of PyTorch, and what else ``nt.ndimage`` asks of its tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from numbatex.handle import CPU, Device
+from numbatex.host import contexts
+from numbatex.interp.frameworks import BY_NAME
+from numbatex.resamplers import filter_slopes, prefilter
+from numbatex.resamplers.prefilter import Prefilter
+from numbatex.runtime import adapters, interop, streams
+from numbatex.runtime.adapters import TORCH
+from numbatex.shaders.frameworks import refuse_tracked
+from numbatex.spec.formats import as_dtype
+from numbatex.workspaces.choice import workspace_for
+
+torch.library.define("numbatex::prefilter", "(Tensor samples, str plan) -> Tensor")
+
+
+@torch.library.register_fake("numbatex::prefilter")
+def _blank_coefficients(samples: Tensor, plan: str) -> Tensor:
+    return samples.new_empty(filter_slopes.from_text(plan).result_shape(samples.shape))
+
+
+@torch.library.impl("numbatex::prefilter", ("cpu", "cuda"))
+def _coefficients(samples: Tensor, plan: str) -> Tensor:
+    result, device = _blank_coefficients(samples, plan), None if samples.is_cuda else CPU
+    if samples.numel():
+        with workspace_for(interop.kind_of(samples), device, None, input=samples) as space:
+            source, target = space.usable(space.view(samples)), space.view(result)
+            prefilter.fill(space, source, target, filter_slopes.from_text(plan))
+    return result
+
+
+class _Prefilter(torch.autograd.Function):
+    """Its slopes are constant, so it saves no tensor."""
+
+    @staticmethod
+    def forward(samples: Tensor, plan: str) -> Any:
+        return torch.ops.numbatex.prefilter(samples, plan)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, str], result: Tensor) -> None:
+        ctx.plan = filter_slopes.from_text(inputs[1])
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
+        dense = cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
+        return filter_slopes.pulled_back(ctx.plan, dense, _filtered, torch.cat), None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return _filtered(tangent, filter_slopes.linear_part(ctx.plan))
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int, None], samples: Tensor, plan: str) -> tuple[Tensor, int]:
+        batched = filter_slopes.batched(filter_slopes.from_text(plan))
+        return _filtered(samples.movedim(axes[0], 0), batched), 0
+
+
+def _filtered(samples: Tensor, plan: Prefilter) -> Tensor:
+    result: Tensor = _Prefilter.apply(samples, filter_slopes.as_text(plan))
+    return result
+
+
+class TorchArrays:
+    """See ``interp.frameworks.Arrays``."""
+
+    complex, concatenated = staticmethod(torch.complex), staticmethod(torch.cat)
+    filtered = staticmethod(_filtered)
+
+    def __init__(self, given: Sequence[Any], device: Device, stream: object) -> None:
+        self._tensors = [x for x in given if isinstance(x, Tensor)]
+        self._device = self._home = self._tensors[0].device
+        if device is not None and self._home.type == "cuda":
+            contexts.require_agreement(device, self._home.index, "a tensor")
+        elif device is not None:
+            self._device = torch.device(contexts.checked_device(device))
+        if stream is not None and streams.handle_of(stream) != TORCH.current_stream():
+            raise ValueError(
+                "stream= is not PyTorch's current stream, and autograd and torch.func order their "
+                "work by that one. Make the call within `with torch.cuda.stream(...)`, or pass "
+                "tensor.detach()."
+            )
+
+    def owns(self, given: object) -> bool:
+        return isinstance(given, Tensor)
+
+    def adopted(self, array: Any, may_change: bool = True) -> Tensor:
+        if isinstance(array, Tensor):
+            return array.to(self._device).resolve_conj().resolve_neg()
+        # Autograd cannot tell when another library's array changes.
+        if adapters.of(array).is_on_gpu(array):
+            return torch.as_tensor(array, device="cuda").to(self._device, copy=may_change)
+        view = interop.as_view(array, streams.DEFAULT)
+        native = np.array(view, view.dtype.newbyteorder("="), copy=may_change or None, order="C")
+        return torch.from_numpy(native).to(self._device)
+
+    def canonical(self, dtype: np.dtype) -> np.dtype:
+        return dtype
+
+    def converted(self, array: Tensor, dtype: str) -> Tensor:
+        return array.to(getattr(torch, dtype))
+
+    def require_fillable(self, name: str, out: Any) -> None:
+        if torch.is_grad_enabled() and any(x.requires_grad for x in self._tensors):
+            raise RuntimeError(
+                f"{name}= is an array, in a call that has a tensor which requires grad, and what "
+                "is written to it would have no gradient. Use the result, or pass tensor.detach()."
+            )
+        if not isinstance(out, Tensor):
+            refuse_tracked(f"a call whose {name}= is no tensor", tuple(self._tensors))
+            raise TypeError(f"{name}= must be a tensor while PyTorch traces or transforms a call.")
+
+    def returned(self, result: Tensor, out: Tensor | None = None) -> Tensor:
+        return result.to(self._home) if out is None else out.copy_(result)
+
+
+@torch.compiler.assume_constant_result
+def _dtype_name(dtype: Any) -> str:
+    return as_dtype(dtype).name
+
+
+def _for_graph(given: Any) -> Any:
+    """A graph can hold tensors, numbers, strings and tuples of those."""
+    if isinstance(given, tuple | list):
+        return tuple(_for_graph(item) for item in given)
+    if isinstance(given, np.ndarray):  # The compiler has made a tensor of it already.
+        return torch.as_tensor(given)
+    return ("dtype", _dtype_name(given)) if isinstance(given, type | np.dtype) else given
+
+
+def _from_graph(given: Any) -> Any:
+    is_dtype = isinstance(given, tuple) and len(given) == 2 and given[0] == "dtype"
+    return np.dtype(given[1]) if is_dtype else given
+
+
+def _fits_in_graph(given: Any) -> bool:
+    if isinstance(given, tuple):
+        return all(_fits_in_graph(item) for item in given)
+    return given is None or isinstance(given, Tensor | int | float | complex | str | torch.dtype)
+
+
+@torch.compiler.allow_in_graph
+def _in_graph(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    named = {key: _from_graph(given) for key, given in keywords.items()}
+    return BY_NAME[name](*map(_from_graph, arguments), **named)
+
+
+@torch.compiler.disable(reason="a graph can hold only a call whose input is a tensor")
+def _outside_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return BY_NAME[name](*arguments, **keywords)
+
+
+def compiled_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The compiler reads this function, and puts one call of ``_in_graph`` in its graph."""
+    data = arguments[0] if arguments else keywords.get("input", keywords.get("data"))
+    if isinstance(data, Tensor) and keywords.get("max_memory") is None:
+        given, named = _for_graph(arguments), {k: _for_graph(x) for k, x in keywords.items()}
+        if _fits_in_graph((given, tuple(named.values()))):
+            return _in_graph(name, *given, **named)
+    return _outside_graph(name, arguments, keywords)
