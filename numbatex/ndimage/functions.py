@@ -84,9 +84,10 @@ def affine_transform(
     with call_for(
         input, output, device, stream, max_memory, chunks, None, (matrix, offset)
     ) as call:
-        if output_shape is None:
-            output_shape = output.shape if outputs.is_array(output) else call.shape
-        shape, rank = tuple(map(operator.index, output_shape)), len(call.shape)
+        if output_shape is None and outputs.is_array(output):
+            output_shape = output.shape
+        shape = call.shape if output_shape is None else tuple(map(operator.index, output_shape))
+        rank = len(call.shape)
         if call.is_live(matrix, offset):
             live = live_affine(call.live(matrix), call.live(offset), rank, shape)
             return call.run(live, shape, order, mode, cval, prefilter)

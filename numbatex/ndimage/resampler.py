@@ -127,7 +127,7 @@ class Resampler:
         self._part_count = 2 if dtype.kind == "c" else 1
         self._work = working_precision(dtype, result)
         self._may_use_prepared = is_prepared and self._work == working_precision(dtype)
-        self._narrow = max(given) < 2**30
+        self._narrow = all(extent < 2**30 for extent in given)
         self._all_moving = (True,) * len(given)
         # With no prefilter, a spline of a higher order smooths even an axis that stays in place.
         passes_through = (method.prefilter or method.order <= 1) and not self._is_empty

@@ -15,14 +15,18 @@ from numbatex.resamplers.affine import (
 )
 
 
+def _number(item: Any) -> Any:
+    return item[()] if isinstance(item, np.ndarray) else item
+
+
 def _factor(layout: int, matrix: Any, row: int, column: int) -> Any:
     if layout == SHIFT or (layout == DIAGONAL and row != column):
         return row == column
-    return matrix[row] if layout == DIAGONAL else matrix[row][column]
+    return _number(matrix[row] if layout == DIAGONAL else matrix[row][column])
 
 
 def _offset(layout: int, matrix: Any, offset: Any, row: int, columns: int) -> Any:
-    number = np.float64(matrix[row][columns] if layout >= AUGMENTED else offset[row])
+    number = np.float64(_number(matrix[row][columns] if layout >= AUGMENTED else offset[row]))
     return -number if layout == SHIFT else number
 
 
@@ -36,9 +40,9 @@ def position(layout: int, where: Any, index: Any, row: int, work: Any) -> Any:
 
 def _require_homogeneous(matrix: Any, shape: Any) -> None:
     last = matrix[len(shape)]
-    is_right = np.float64(last[len(shape)]) == 1
+    is_right = _number(last[len(shape)]) == 1
     for column, _ in enumerate(shape):
-        is_right &= np.float64(last[column]) == 0
+        is_right &= _number(last[column]) == 0
     if not is_right:
         raise ValueError("a homogeneous matrix must end in a row of zeros and a 1: leave that out")
 
@@ -51,7 +55,7 @@ def encoded(layout: int, where: Any, shape: Any, rows: tuple[int, ...]) -> tuple
     # A diagonal map adds its offset before it multiplies, unless one of its factors is 0.
     adds_first = layout <= DIAGONAL
     for row in rows if layout == DIAGONAL else ():
-        adds_first &= np.float64(matrix[row]) != 0
+        adds_first &= _number(matrix[row]) != 0
     numbers: tuple[Any, ...] = ()
     before: tuple[Any, ...] = () if layout <= DIAGONAL else _zeros(shape)
     for row in rows:
