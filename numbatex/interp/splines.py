@@ -76,17 +76,15 @@ def _new_target(
 ) -> tuple[View, Callable[[], Any]]:
     """Its memory, and a function that gives the user's array once that has been filled."""
     library = adapters.of(data)
-    if library not in (TORCH, JAX, CUPY):
-        array, view = context.empty(shape, dtype, stream)
-        return view, lambda: array
-    if not library.is_on_gpu(data):
+    is_kept = library in (TORCH, JAX, CUPY)
+    if is_kept and (context.device == CPU or not library.is_on_gpu(data)):
         on_host = np.empty(shape, dtype)
         return on_host, lambda: library.from_host(on_host)
     if library.has_streams:
         array, _ = library.allocator(shape, dtype, context.device)()
         return interop.as_view(array, stream), lambda: array
     array, view = context.empty(shape, dtype, stream)
-    return view, lambda: library.from_numba(array, stream.handle)
+    return view, lambda: library.from_numba(array, stream.handle) if is_kept else array
 
 
 def _tracked(arrays: Arrays, data: Any, out: Any, channel_axis: int | None, *options: Any) -> Any:

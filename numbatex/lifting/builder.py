@@ -84,7 +84,8 @@ class Builder(Program):
             self.steps = outer
 
     def message(self, what: str) -> str:
-        return f"{what}, in the shader {self.name} at {self.place}."
+        line = f" at {self.place}" if self.place else ""  # The library's own code has none.
+        return f"{what}, in the shader {self.name}{line}."
 
     def fail(self, error: type[BaseException], what: str) -> NoReturn:
         self.emit("raise", [], [], held_class(error), self.message(what))

@@ -107,8 +107,6 @@ def test_a_stored_pickle_of_a_prepared_input(device):
 def test_tensors_in_host_memory(device):
     torch = pytest.importorskip("torch")
     tensor = torch.tensor(DATA, requires_grad=True)
-    with pytest.raises(TypeError, match=r"numbatex\.torch"):
-        ndimage.shift(tensor, 1)
     with torch.no_grad():
         assert_array_equal(ndimage.rotate(tensor.T, 90, order=1).numpy(), np.rot90(DATA.T))
         assert ndimage.zoom(tensor.bfloat16(), 2).dtype == torch.bfloat16

@@ -1,18 +1,24 @@
 """The GPU's shaders compile and assemble on a machine that has none."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numba import types
 
 import numbatex as nt
-from numbatex.resamplers import map_shaders, prefilter
+from numbatex.derivatives import elements
+from numbatex.derivatives.request import Gradients, Request, Seed
+from numbatex.resamplers import map_shaders, prefilter, smooth_shaders
+from numbatex.resamplers.affine import HOMOGENEOUS
 from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FINE_POINT, FIXED_POINT, GIVEN
 from numbatex.sampling.prefilter import Filtering
+from numbatex.shaders.sources import Derived
 from numbatex.spec.spline import Window
 from numbatex_tests.compile.support import DIALECT
 from numbatex_tests.shaders.support import COMPILES_SHADERS
-from numbatex_tests.shaders.test_compiled import own_ptx
+from numbatex_tests.shaders.test_compiled import Compiled, own_ptx
 
 pytestmark = COMPILES_SHADERS
 F32, VOLUME = np.dtype("f4"), types.float32[:, :, ::1]
@@ -82,3 +88,28 @@ def test_both_parts_of_complex_data():
     sources, edges = (types.UniTuple(kind, 2) for kind in (types.float32[:, :], integers(6)))
     shader = map_shaders.resampler(plan, False, True, True)
     assert ".f64" not in own_ptx(shader, (64, 64), (sources, integers(7), edges))
+
+
+@pytest.mark.sampled(0)
+def test_the_transposed_prefilter_assembles():
+    shader = prefilter.shader(Filtering(3, F32, Window(8, 12), is_transposed=True))
+    assert ".f64" not in own_ptx(shader, (4096,), (VOLUME, VOLUME, *map(integers, (6, 5, 1))))
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("from_texture", [False, True])
+def test_a_gradient_by_the_map_assembles(from_texture):
+    """That of a texture is by a matrix, and that of an array by its coordinates."""
+    picture = types.float32[:, ::1]
+    plan = Resampling(1, (True,) * 2, FAR_DOUBLE if from_texture else GIVEN, F32, F32)
+    shader = smooth_shaders.resampler(plan, from_texture, HOMOGENEOUS if from_texture else None)
+    source = nt.texture_type("2d", "f4") if from_texture else picture
+    where = types.Tuple((picture, types.float64 if from_texture else picture))
+    arguments = source, where, integers(6), integers(2), picture, types.float64, picture
+    names = tuple(map(str, range(14)))
+    request = Request(4, (), (), None, (Gradients((1,), Seed((0, 1))),))
+    derived = Derived(shader._function, names[:7], partial(elements.derived, request, names, None))
+    code = Compiled(derived, shader._settings._replace(cache=False), arguments, (4, 4), (9, 0), 4)
+    assert code.cubin
+    assert (".f64" in code.ptx, "tex.2d" in code.ptx) == (from_texture, from_texture)

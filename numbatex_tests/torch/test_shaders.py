@@ -190,7 +190,7 @@ def test_no_gradient_is_dropped_silently(rand):
         lambda: wave(plain, plain, 1.0, out=a),
         lambda: spread(a, plain, shape=3),
         lambda: nt.vjp(wave, "a")(a, a, 1.0, cotangent=plain),
-        lambda: nt.interp.prefilter(a, device=a.device.type),
+        lambda: nt.interp.prefilter(a, out=plain),
     ]
     for call in calls:
         with pytest.raises(RuntimeError, match=r"\.detach\(\)"):
