@@ -66,12 +66,6 @@ def _for_torch() -> Any:
     return numbatex.torch.splines
 
 
-def _for_jax() -> Any:
-    import numbatex.jax.splines
-
-    return numbatex.jax.splines
-
-
 def _is_tracer(item: object) -> bool:
     return isinstance(item, modules["jax"].core.Tracer)
 
@@ -89,8 +83,6 @@ def watcher_of(given: tuple[Any, ...]) -> type[Arrays] | None:
     if "torch" not in modules and "jax" not in modules:
         return None
     items = tuple(leaves(given))
-    if "jax" in modules and any(map(_is_tracer, items)):
-        return cast(type[Arrays], _for_jax().JaxArrays)
     return cast(type[Arrays], _for_torch().TorchArrays) if is_watched(items, None) else None
 
 

@@ -1,7 +1,8 @@
 """A shader's operations as functions of PyTorch's autograd and of its function transforms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -209,8 +210,13 @@ def _vmap(info: Any, axes: Sequence[Any], node: Node, *operands: Any) -> tuple[A
     return tuple(results), (0,) * len(results)
 
 
-def _for_batched_grads(node: Node, operands: Sequence[Any]) -> list[Tensor]:
-    """The map under ``is_grads_batched=True`` takes no rule, and does not tell its level."""
+def for_batched_grads(
+    mapped: Callable[..., Sequence[Tensor]], operands: Sequence[Any]
+) -> list[Tensor]:
+    """The map under ``is_grads_batched=True`` takes no rule, and does not tell its level.
+
+    ``mapped`` takes the operands, their axes for the members, and the count of those.
+    """
     places = [i for i, x in enumerate(operands) if _is_batched_grad(x)]
     for level in range(_MOST_LEVELS):
         # A tensor that is not mapped at this level gets a new axis of the size that is asked for.
@@ -218,7 +224,7 @@ def _for_batched_grads(node: Node, operands: Sequence[Any]) -> list[Tensor]:
         if found := {i: tensor for i, tensor in tensors.items() if len(tensor)}:
             given = [found.get(i, x) for i, x in enumerate(operands)]
             axes = [0 if i in found else None for i in range(len(operands))]
-            results = _mapped(node, given, axes, len(next(iter(found.values()))))
+            results = mapped(given, axes, len(next(iter(found.values()))))
             return [internals.add_batch_axis(result, 0, level) for result in results]
     raise ValueError("is_grads_batched=True is given no gradients: pass at least one.")
 
@@ -250,7 +256,7 @@ def requires_grad(operands: Sequence[Any]) -> bool:
 
 def apply(node: Node, operands: Sequence[Any]) -> Sequence[Tensor]:
     if any(map(_is_batched_grad, operands)):
-        return _for_batched_grads(node, operands)
+        return for_batched_grads(partial(_mapped, node), operands)
     is_recorded, in_transform = requires_grad(operands), internals.in_transform()
     if node.operation.form.written and is_recorded:
         raise refuse_writes()

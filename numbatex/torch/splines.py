@@ -14,8 +14,10 @@ from numbatex.resamplers import filter_slopes, prefilter
 from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import adapters, interop, streams
 from numbatex.runtime.adapters import TORCH
+from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.shaders.frameworks import refuse_tracked
 from numbatex.spec.formats import as_dtype
+from numbatex.torch.autograd import for_batched_grads
 from numbatex.workspaces.choice import workspace_for
 
 torch.library.define("numbatex::prefilter", "(Tensor samples, str plan) -> Tensor")
@@ -63,6 +65,11 @@ class _Prefilter(torch.autograd.Function):
 
 
 def _filtered(samples: Tensor, plan: Prefilter) -> Tensor:
+    def mapped(given: list[Tensor], *_: object) -> list[Tensor]:
+        return [_filtered(given[0], filter_slopes.batched(plan))]
+
+    if internals.is_batched_grad(samples):
+        return for_batched_grads(mapped, [samples])[0]
     result: Tensor = _Prefilter.apply(samples, filter_slopes.as_text(plan))
     return result
 

@@ -142,6 +142,9 @@ def test_second_derivatives_forward_mode_and_maps():
     second = torch.autograd.grad(first[0], leaves, tangents[0])[1]
     assert_allclose(on_host(second), np.tensordot(on_host(tangents[0]), mixed, 1), atol=1e-4)
 
+    rows = torch.autograd.functional.hessian(loss, (line, points), vectorize=True)[0][1]
+    assert_allclose(on_host(rows), mixed, atol=1e-4)
+
     change = sum((a * b).sum() for a, b in zip(first, tangents))
     assert_close(jvp(loss, (line, points), tangents)[1], change)
     with forward_ad.dual_level():
