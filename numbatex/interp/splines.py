@@ -87,7 +87,9 @@ def _new_target(
     return view, lambda: library.from_numba(array, stream.handle) if is_kept else array
 
 
-def _tracked(arrays: Arrays, data: Any, out: Any, channel_axis: int | None, *options: Any) -> Any:
+def _tracked(
+    arrays: Arrays, data: Any, out: Any, channel_axis: int | None, options: tuple[bool, Any, Any]
+) -> Any:
     """The call as a framework has to see it. The options are those that ``plan_for`` takes next."""
     from numbatex.derivatives.operands import seen_dtype
     from numbatex.interp.plans import plan_for
@@ -147,13 +149,13 @@ def prefilter(
         refuse_tracked("prefilter", (data, out if not isinstance(out, CudaArray) else None))
     elif framework := watcher_of((data, None if isinstance(out, CudaArray) else out)):
         arrays = framework(leaves((data, out)), device, stream)
-        return _tracked(arrays, data, out, channel_axis, layered, address, border_color)
+        return _tracked(arrays, data, out, channel_axis, (layered, address, border_color))
     for array in (data, out):
         if isinstance(array, CudaArray):
             require_agreement(device, array.device, "a CudaArray")
             device = array.device
     if device is None and adapters.of(data) in (TORCH, JAX) and not contexts.has_gpu():
-        device = contexts.from_environment() or CPU
+        device = cast(Device, contexts.from_environment() or CPU)
     with Switch(device) as switch:
         queue = streams.resolve(stream, [out, data])
         source, shape, axis, layered = _described(data, channel_axis, layered, queue)

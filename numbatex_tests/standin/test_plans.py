@@ -1,6 +1,7 @@
 """A repeated call of nt.ndimage plays a plan, which must miss nothing that differs."""
 
 import gc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import numbatex as nt
 from numbatex import ndimage
+from numbatex.interp import frameworks
 from numbatex.ndimage import direct
 from numbatex.workspaces import textures
 from numbatex_tests.standin.libraries import CupyArray, Tensor, settled
@@ -110,12 +112,21 @@ def test_a_promoted_dtype_warns_each_time(place):
             ndimage.shift(place(DATA.astype("c8")), 1.5, np.float32, order=1)
 
 
-def test_a_tensor_that_comes_to_need_a_gradient_is_refused(driver):
+def test_a_tensor_that_comes_to_need_a_gradient_goes_to_autograd(driver, monkeypatch):
     tensor = Tensor(driver, DATA)
     ndimage.shift(tensor, 1.5, order=1), ndimage.shift(tensor, 1.5, order=1)
     tensor.requires_grad = True
-    with pytest.raises(TypeError, match="detach"):
+    monkeypatch.setattr(frameworks, "_for_torch", Mock(side_effect=LookupError))
+    with pytest.raises(LookupError):
         ndimage.shift(tensor, 1.5, order=1)
+
+
+def test_the_prefilter_gives_the_datas_own_kind_of_array(driver, place):
+    given = place(DATA[0])
+    result = nt.interp.prefilter(given, address="wrap")
+    assert type(result) is type(given)
+    expected = theirs.spline_filter(DATA[0], mode="grid-wrap")
+    assert_allclose(settled(driver, result), expected, atol=1e-5)
 
 
 def test_a_plan_reuses_its_temporaries(driver, place):
