@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 import numpy as np
 
 from numbatex.handle import Device
-from numbatex.runtime.adapters import BY_TYPE, TORCH
+from numbatex.runtime.adapters import BY_TYPE, JAX, TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.shaders.frameworks import is_being_compiled, is_watched
 
@@ -23,6 +23,9 @@ BY_NAME: dict[str, Callable[..., Any]] = {}
 
 class Arrays(Protocol):
     """A framework's operations for one call. Its derivatives pass through each of them."""
+
+    #: What to pass a shader as ``device=``.
+    device: Device
 
     def __init__(self, given: Sequence[Any], device: Device, stream: object) -> None:
         """The result belongs beside the first of the framework's arrays among those given."""
@@ -66,8 +69,14 @@ def _for_torch() -> Any:
     return numbatex.torch.splines
 
 
+def _for_jax() -> Any:
+    import numbatex.jax.splines
+
+    return numbatex.jax.splines
+
+
 def _is_tracer(item: object) -> bool:
-    return isinstance(item, modules["jax"].core.Tracer)
+    return BY_TYPE[type(item)] is JAX and JAX.is_traced(item)
 
 
 def hides_its_value(item: object) -> bool:
@@ -75,7 +84,7 @@ def hides_its_value(item: object) -> bool:
     if BY_TYPE[type(item)] is TORCH:
         is_traced = internals.dispatch_modes() and not TORCH.has_own_memory(item)
         return bool(is_traced or TORCH.requires_grad(item) or TORCH.is_transformed(item))
-    return "jax" in modules and _is_tracer(item)
+    return _is_tracer(item)
 
 
 def watcher_of(given: tuple[Any, ...]) -> type[Arrays] | None:
@@ -83,6 +92,8 @@ def watcher_of(given: tuple[Any, ...]) -> type[Arrays] | None:
     if "torch" not in modules and "jax" not in modules:
         return None
     items = tuple(leaves(given))
+    if "jax" in modules and any(map(_is_tracer, items)):
+        return cast(type[Arrays], _for_jax().JaxArrays)
     return cast(type[Arrays], _for_torch().TorchArrays) if is_watched(items, None) else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numbatex.derivatives import operands
-from numbatex.handle import Device, Handle
+from numbatex.handle import CPU, Device, Handle
 from numbatex.interp.frameworks import Arrays, leaves, watcher_of
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.calls import Call
@@ -47,7 +47,7 @@ class TrackedCall(Call):
                 f"max_memory={max_memory!r} asks for tiles, and a call that is differentiated or "
                 "traced is made whole. Leave it out, or pass tensor.detach()."
             )
-        if self._is_prepared and device is None:
+        if self._is_prepared and device is None and self._input.device != CPU:
             device = self._input.device
         inputs = [self._input, *given[2:], self._output]
         self._arrays = framework(leaves(inputs), device, stream)
@@ -151,7 +151,15 @@ class TrackedCall(Call):
         for part, source in enumerate(self._sources(resampler, variant)):
             shader = smooth_shaders.resampler(plan, isinstance(source, Handle), layout)
             edges = tuple(resampler.edges(part, ()))
-            values = shader(source, where, edges, shape, shape=launch, dtype=plan.result)
+            values = shader(
+                source,
+                where,
+                edges,
+                shape,
+                shape=launch,
+                dtype=plan.result,
+                device=self._arrays.device,
+            )
             parts.append(values.reshape(shape) if len(shape) > MOST_AXES else values)
         return self._finished(parts, dtype)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from numbatex.handle import Device
 from numbatex.launch.arguments import Int64s
 from numbatex.rules.operations import operation_of
 from numbatex.runtime import views
@@ -19,6 +20,7 @@ from numbatex.sampling import prefilter as steps
 from numbatex.sampling.precision import bits_of
 from numbatex.sampling.prefilter import Extension, Filtering, Runs
 from numbatex.shaders.frames import THREADS
+from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 from numbatex.spec.limits import WIDEST_ACCESS
@@ -146,6 +148,19 @@ def _run_pass(
         _constants(plan, source.shape, slab),
     )
     space.run(shader(filtering), given, None, (planned.threads,))
+
+
+def traced_pass(plan: Prefilter, axis: int, samples: Any, on_gpu: bool, device: Device) -> Any:
+    """One pass over all of a framework's array, which is aligned, as a call that it can trace."""
+    shape, padding = list(samples.shape), plan.kept_padding(axis)
+    shape[axis] += 2 * padding
+    extension, given = plan.extensions[axis], tuple(samples.shape)
+    planned = _planned(plan.order, plan.dtype, extension, given, axis, -padding, shape[axis])
+    filtering = planned.filtering if on_gpu else planned.filtering._replace(lanes=1)
+    numbers = planned.runs, planned.beyond, _constants(plan, given, slice(None))
+    arrays = samples.reshape(planned.source), Output(planned.target, plan.dtype)
+    call = shader(filtering).public
+    return call(*arrays, *map(tuple, numbers), shape=planned.threads, device=device).reshape(shape)
 
 
 def is_ready(space: "Workspace", view: View, plan: Prefilter) -> bool:

@@ -13,6 +13,7 @@ from numbatex.spec.geometry import Shape
 if TYPE_CHECKING:  # Each is imported when its device is first used.
     from numbatex.shaders.cpu import CpuShader
     from numbatex.shaders.gpu import GpuShader
+    from numbatex.shaders.shader import Shader
 
 _NO_OPTIONS = Options(None, None, None)
 
@@ -30,6 +31,13 @@ class OwnShader:
         """``tuning`` has any of the other fields of :class:`Settings`."""
         settings = Settings(double, None, False, True, False, reads)._replace(**tuning)
         self._arguments = cast(FunctionType, function), settings
+
+    @cached_property
+    def public(self) -> "Shader":
+        """The same function as a shader that a framework can trace."""
+        from numbatex.shaders.shader import Shader
+
+        return Shader(*self._arguments)
 
     @cached_property
     def _cpu(self) -> "CpuShader":

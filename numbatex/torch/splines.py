@@ -79,6 +79,8 @@ class TorchArrays:
 
     complex, concatenated = staticmethod(torch.complex), staticmethod(torch.cat)
     filtered = staticmethod(_filtered)
+    #: The tensors are moved, and a shader runs where they are.
+    device: Device = None
 
     def __init__(self, given: Sequence[Any], device: Device, stream: object) -> None:
         self._tensors = [x for x in given if isinstance(x, Tensor)]
