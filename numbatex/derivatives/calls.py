@@ -21,7 +21,7 @@ from numbatex.derivatives.request import (
 )
 from numbatex.host.texture import Texture
 from numbatex.shaders.new_arrays import Output, replaced
-from numbatex.shaders.outputs import Options, checked_shape, flattened, leaf_names
+from numbatex.shaders.outputs import Options, Share, checked_shape, flattened, leaf_names
 from numbatex.spec.geometry import Shape
 
 #: A tangent for each of some places.
@@ -55,8 +55,8 @@ class Call:
     launch: Callable[..., Any] = launched
     #: A framework's stand-in for ``Shader.run``, in that launch and in any that prepare for it.
     launcher: Launcher | None = None
-    #: The places whose gradients are summed over the members.
-    summed: Places = ()
+    #: The places whose gradients are summed over all the members, or over those that share them.
+    summed: tuple[tuple[int, Share | None], ...] = ()
 
     @cached_property
     def leaves(self) -> tuple[Any, ...]:
@@ -164,9 +164,12 @@ class Call:
             "cotangent": 0.0 if stage.seed is None else cotangent,
             "factor": 1 / max(terms, 1) if self.options.reduce == "mean" else 1.0,
         }
+        shares = dict(self.summed)
         for place in stage.places:
             shadow = operands.shadow_of(self.leaves[place], is_double)
-            further[f"gradient {place}"] = Summed(shadow) if place in self.summed else shadow
+            further[f"gradient {place}"] = (
+                Summed(shadow, shares[place]) if place in shares else shadow
+            )
         value = (self.options, self.out) if stage.total else (Options(self.extents, None, None),)
         try:
             results = self._run(stages, directions, passed, further, *value)

@@ -12,7 +12,7 @@ from numbatex.runtime import interop, streams
 from numbatex.runtime.driver import RelaxedCapture
 from numbatex.shaders import placement
 from numbatex.shaders.new_arrays import Output, replaced
-from numbatex.shaders.outputs import Batch, Options, flattened
+from numbatex.shaders.outputs import Batch, Options, Share, flattened
 from numbatex.shaders.shader import Shader
 
 #: A framework's own way to make a call that has no ``out``, for arrays that only it can reach.
@@ -22,8 +22,9 @@ Launcher = Callable[[Shader, tuple[object, ...], Options], Any]
 class Batched:
     """An array whose first axis counts the members. It has the shape of one of them."""
 
-    def __init__(self, array: Any) -> None:
-        self.array, self.shape = array, tuple(array.shape)[1:]
+    def __init__(self, array: Any, share: Share | None = None) -> None:
+        """With a ``share``, several members have each slice."""
+        self.array, self.shape, self.share = array, tuple(array.shape)[1:], share
 
     @property
     def dtype(self) -> Any:
@@ -32,9 +33,11 @@ class Batched:
 
 @dataclass(frozen=True)
 class Summed:
-    """Stands for one gradient that all the members add into. Its result has no axis for them."""
+    """Stands for a gradient that members add into together."""
 
     output: Output
+    #: With none they all add into one, and the result has no axis for them.
+    share: Share | None
 
 
 def _keep_until_done(arrays: tuple[object, ...], device: Any, stream: object) -> None:
@@ -80,19 +83,25 @@ def launched(
     """If there is a ``count`` of members, each has its own of every result."""
     if count is None:
         return _run(shader, arguments, out, options, **where)
-    whole = {
-        place: leaf.array if isinstance(leaf, Batched) else Output((count, *leaf.shape), leaf.dtype)
-        for place, leaf in enumerate(flattened(arguments))
-        if isinstance(leaf, Batched | Output)
-    }
-    summed = {i: x.output for i, x in enumerate(flattened(arguments)) if isinstance(x, Summed)}
+    whole, summed, shares = dict[int, object](), dict[int, object](), dict[int, Share]()
+    for place, leaf in enumerate(flattened(arguments)):
+        if isinstance(leaf, Batched):
+            whole[place] = leaf.array
+        elif isinstance(leaf, Output):
+            whole[place] = Output((count, *leaf.shape), leaf.dtype)
+        elif isinstance(leaf, Summed):
+            one = summed[place] = leaf.output
+            if leaf.share:
+                whole[place] = Output((leaf.share.extent, *one.shape), one.dtype)
+        if isinstance(leaf, Batched | Summed) and leaf.share:
+            shares[place] = leaf.share
     axes, rank = None, len(options.shape)
     if options.reduce:
         own = range(rank) if options.axis is None else options.axis
         axes = tuple(axis + 1 for axis in np.lib.array_utils.normalize_axis_tuple(own, rank))
-    batch = Batch(tuple(whole), summed=tuple(summed))
+    batch = Batch(tuple(whole), summed=tuple(summed), shares=tuple(shares.items()))
     options = options._replace(shape=(count, *options.shape), axis=axes, batch=batch)
-    results = _run(shader, replaced(arguments, whole | summed), None, options, **where)
+    results = _run(shader, replaced(arguments, summed | whole), None, options, **where)
     if isinstance(results, tuple):
         return tuple(map(Batched, results))
     return None if results is None else Batched(results)

@@ -116,5 +116,6 @@ def with_plain_numbers(arguments: tuple[object, ...], options: Options) -> tuple
     else:
         arrays = tuple(place for place in options.batch.arrays if place not in numbers)
         batch = options.batch._replace(arrays=arrays, numbers=tuple(numbers))
-        numbers = {i: jnp.broadcast_to(x, options.shape[:1]) for i, x in numbers.items()}
+        count = options.shape[0]
+        numbers = {i: x if x.shape else jnp.broadcast_to(x, count) for i, x in numbers.items()}
     return replaced(arguments, numbers), options._replace(batch=batch)

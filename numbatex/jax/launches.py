@@ -41,11 +41,8 @@ class Launch:
             i: self._add(x.shape, x.dtype) for i, x in enumerate(leaves) if is_operand(x)
         }
         self._arguments = replaced(arguments, dict.fromkeys(self._homes))
-        self._first_result, self._out, self.options = (
-            len(self.buffers),
-            None,
-            as_xla_is_set(options),
-        )
+        self._first_result, self._out = len(self.buffers), None
+        self.options = as_xla_is_set(options)
         given, _ = self.filled(self.blanks())
         making = self.runner.making(given, self.options)
         written = self.runner.written(given, None, self.options) or ()

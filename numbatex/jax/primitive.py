@@ -1,22 +1,20 @@
-"""A shader's operations as one primitive of JAX, with its rules."""
+"""A shader's operations as one primitive of JAX, and how it is run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import mlir
 
-from numbatex.derivatives import operands as kinds
 from numbatex.derivatives.members import Batched, Launcher
-from numbatex.derivatives.request import slope_dtype
 from numbatex.handle import CPU, Device
 from numbatex.jax import launches
 from numbatex.jax.arguments import Constant, Number, canonical, is_operand
+from numbatex.shaders.outputs import Share
 from numbatex.spec.geometry import Shape
 
 shader_p = Primitive("numbatex_shader")
@@ -38,11 +36,13 @@ class Node:
     numbers: frozenset[int]
     #: Where its textures are, or what ``device=`` named.
     device: Device
-    #: Under ``vmap``, how many members there are, and which places have an axis for them.
+    #: Under ``vmap``, how many members there are. Nested maps are merged, as a launch has one axis.
     count: int | None = None
-    mapped: frozenset[int] = frozenset()
-    #: The results that are sums over the members. A copy for each could fill the memory.
-    summed: frozenset[int] = frozenset()
+    #: How the members share the first axis at each of these places. Any other serves them all.
+    mapped: Mapping[int, Share] = field(default_factory=dict)
+    #: The same for the results that are sums over members, with None for a sum over them all. A
+    #: copy of a shared array's gradient for each member could fill the memory.
+    summed: Mapping[int, Share | None] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.name
@@ -51,8 +51,16 @@ class Node:
     def handles(self) -> list[Constant]:
         return [x for x in self.constants.values() if isinstance(x, Constant)]
 
-    def has_members(self, result: int) -> bool:
-        return self.count is not None and result not in self.summed
+    @property
+    def each(self) -> Share | None:
+        """That of an array in which every member has a slice of its own."""
+        return None if self.count is None else Share(1, self.count)
+
+    def share_of(self, result: int) -> Share | None:
+        return self.summed.get(result, self.each)
+
+    def shared(self, array: Any, share: Share | None) -> Any:
+        return array if share is None else Batched(array, None if share == self.each else share)
 
     def places(self, arrays: Sequence[Any]) -> list[int]:
         return [i for i in range(len(arrays) + len(self.constants)) if i not in self.constants]
@@ -64,12 +72,16 @@ class Node:
         }
         for place, array in zip(self.places(arrays), arrays):
             array = Number(array) if place in self.numbers else array
-            found[place] = Batched(array) if place in self.mapped else array
+            found[place] = self.shared(array, self.mapped.get(place))
         return [found[place] for place in range(len(found))]
 
     def applied(self, operation: Any, given: Sequence[Any]) -> Sequence[Any]:
         """Another operation of the same call."""
-        mapped = frozenset(i for i, x in enumerate(given) if isinstance(x, Batched))
+        mapped = {
+            i: x.share or Share(1, x.array.shape[0])
+            for i, x in enumerate(given)
+            if isinstance(x, Batched)
+        }
         arrays = [_bare(x) for i, x in enumerate(given) if i not in self.constants]
         return apply(replace(self, operation=operation, mapped=mapped), arrays)
 
@@ -83,7 +95,8 @@ class Node:
         operation = self.on_device(self.operation, on_gpu)
         where: dict[str, Any] = {"launcher": launcher}
         if self.summed:
-            where["summed"] = tuple(operation.keys[operation.open][i] for i in self.summed)
+            places = operation.keys[operation.open]
+            where["summed"] = tuple((places[i], share) for i, share in self.summed.items())
         results = operation.run(self.given(arrays), self.shape, self.count, **where)
         return list(map(_bare, results))
 
@@ -106,7 +119,7 @@ def apply(node: Node, arrays: Sequence[Any]) -> Sequence[Any]:
 def _results(*arrays: Any, node: Node) -> list[Any]:
     whole, found = jax.NamedSharding(arrays[0].sharding.mesh, jax.P()), []
     for i, (shape, dtype) in enumerate(node.operation.results(node.given(arrays), node.shape)):
-        shape = (node.count, *shape) if node.has_members(i) else shape
+        shape = (share.extent, *shape) if (share := node.share_of(i)) else shape
         changes = {"shape": shape, "dtype": canonical(dtype), "sharding": whole}
         found.append(arrays[0].update(weak_type=False, **changes))
     return found
@@ -123,9 +136,8 @@ def _eagerly(*given: Any, node: Node) -> list[Any]:
     (device,) = first.devices()
     arrays = jax.device_put(arrays, device)
     on_gpu = device.platform == "gpu"
-    found = node.run(
-        on_gpu, partial(launches.at_once, device.local_hardware_id if on_gpu else CPU), *arrays
-    )
+    launcher = partial(launches.at_once, device.local_hardware_id if on_gpu else CPU)
+    found = node.run(on_gpu, launcher, *arrays)
     # A texture that was made from another library's array gives results of that library.
     return [jax.device_put(x if is_operand(x) else jnp.from_dlpack(x), device) for x in found]
 
@@ -147,77 +159,5 @@ def local_gpus() -> list[int]:
     return [device.local_hardware_id for device in jax.local_devices(backend="cuda")]
 
 
-def _as_slope(array: Any) -> Any:
-    return jnp.asarray(array, slope_dtype(kinds.dtype_of(array)))
-
-
-def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, node: Node) -> Any:
-    results = apply(node, arrays)
-    changes = {
-        place: Batched(_as_slope(x)) if place in node.mapped else _as_slope(x)
-        for place, x in zip(node.places(arrays), tangents)
-        if type(x) is not ad.Zero and x.dtype != jax.dtypes.float0
-    }
-    zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
-    is_fixed = [zero.aval.dtype == jax.dtypes.float0 for zero in zeros]
-    if not changes or all(is_fixed):
-        return results, zeros
-    given = node.given(list(map(jnp.asarray, arrays)))
-    found = node.operation.pushed_forward(given, changes, node.applied)
-    return results, [
-        zero if fixed else x.astype(zero.aval.dtype)
-        for x, zero, fixed in zip(found, zeros, is_fixed)
-    ]
-
-
-def _transposed(cotangents: Sequence[Any], *arrays: Any, node: Node) -> list[Any]:
-    """JAX's cotangents are the conjugates of ours. What it asks for is linear, so zeros will do."""
-    places = node.places(arrays)
-    wanted = {i: x.aval for i, x in zip(places, arrays) if ad.is_undefined_primal(x)}
-    known = [ad.zeros_like_aval(x.aval) if i in wanted else x for i, x in zip(places, arrays)]
-    seeds = {i: _as_slope(x).conj() for i, x in enumerate(cotangents) if type(x) is not ad.Zero}
-    seeds = {i: Batched(seed) if node.has_members(i) else seed for i, seed in seeds.items()}
-    unmapped = [place for place in wanted if node.count is not None and place not in node.mapped]
-    shared = set(map(node.operation.opened_for, unmapped))
-
-    def applied(operation: Any, given: Sequence[Any]) -> Sequence[Any]:
-        keys = enumerate(operation.keys[operation.open])
-        summed = frozenset(i for i, key in keys if (operation.open, key) in shared)
-        if operation.open:
-            return replace(node, summed=summed).applied(operation, given)
-        results = replace(node, summed=frozenset()).applied(operation, given)
-        return [x.sum(0) if i in summed else x for i, x in enumerate(results)]
-
-    given = node.given(list(map(jnp.asarray, known)))
-    found = node.operation.pulled_back(given, seeds, list(wanted) if seeds else [], applied)
-    for place, gradient in found.items():
-        if any(wanted[place].sharding.spec):
-            gradient = jax.sharding.reshard(gradient, wanted[place].sharding)
-        found[place] = gradient.conj().astype(wanted[place].dtype)
-    return [found.get(place) for place in places]
-
-
-def _batched(arrays: Sequence[Any], axes: Sequence[int | None], *, node: Node) -> Any:
-    """An axis that is mapped already is merged with the new one, as a launch has only one."""
-    outer = next(x.shape[axis] for x, axis in zip(arrays, axes) if axis is not None)
-    inner, mapped, merged = node.count, set(node.mapped), []
-    count = outer if inner is None else outer * inner
-    for place, x, axis in zip(node.places(arrays), arrays, axes):
-        if axis is not None or place in node.mapped:
-            x = batching.bdim_at_front(x, axis, outer)
-            if inner is not None:
-                x = x if place in node.mapped else jnp.repeat(x[:, np.newaxis], inner, axis=1)
-                x = x.reshape(count, *x.shape[2:])
-            mapped.add(place)
-        merged.append(x)
-    whole = replace(node, count=count, mapped=frozenset(mapped), summed=frozenset())
-    results = apply(whole, merged)
-    split = [x if inner is None else x.reshape(outer, inner, *x.shape[1:]) for x in results]
-    return [x.sum(1) if i in node.summed else x for i, x in enumerate(split)], [0] * len(split)
-
-
-ad.primitive_jvps[shader_p] = _jvp
-ad.primitive_transposes[shader_p] = _transposed
-batching.primitive_batchers[shader_p] = _batched
 mlir.register_lowering(shader_p, partial(_lowered, False), platform="cpu")
 mlir.register_lowering(shader_p, partial(_lowered, True), platform="cuda")

@@ -25,7 +25,7 @@ from numbatex.ir.program import (
 from numbatex.lifting.results import Element, Types
 from numbatex.lifting.symbols import like
 from numbatex.rules import arrays
-from numbatex.shaders.outputs import Batch, flattened
+from numbatex.shaders.outputs import Batch, Share, flattened
 from numbatex.spec.formats import as_seen
 
 
@@ -57,6 +57,12 @@ def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[A
     p = Program(inner.name, result=inner.result, is_lifted=True)
     member = [Value(p, I64)] if batch.has_axis else []
 
+    def index_for(place: int) -> list[Value]:
+        found = member
+        for name, number in zip(("floor_divide", "remainder"), dict(batch.shares).get(place, ())):
+            found = list(p.emit("plain", [*found, Value(p, I64, number)], [I64], name))
+        return found
+
     def whole(symbol: Any) -> Any:
         if isinstance(symbol, tuple):
             return like(symbol, [whole(item) for item in symbol])
@@ -64,11 +70,12 @@ def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[A
             return symbol
         value = Value(p, WHOLE_ARRAY)
         if place in batch.arrays:
-            p.steps.append(Step("array_take", (value, *member), (symbol.value,), (0,)))
+            inputs = value, *index_for(place)
+            p.steps.append(Step("array_take", inputs, (symbol.value,), (0,)))
             return ArrayValue(replace(symbol.kind, ndim=symbol.kind.ndim + 1), value)
         dtype = as_seen(dialect.dtype_of(kinds[place].dtype))
         numbers = ArrayValue(Array(dtype, len(member)), value)
-        for loaded, number in zip(arrays.load(p, numbers, member), leaves(symbol)):
+        for loaded, number in zip(arrays.load(p, numbers, index_for(place)), leaves(symbol)):
             is_flag = number.dtype == BOOL
             inputs = (loaded, Value(p, loaded.dtype, 0)) if is_flag else (loaded,)
             p.steps.append(Step("plain", inputs, (number,), ("ne" if is_flag else "cast",)))
@@ -114,8 +121,9 @@ def require_fit(batch: Batch, count: int, shapes: Mapping[int, Sequence[int]]) -
     """``shapes`` has those of the array arguments, by place."""
     for place in batch.places if batch.has_axis else ():
         shape = tuple(shapes.get(place, ()))
-        if (shape if place in batch.numbers else shape[:1]) != (count,):
+        extent = dict(batch.shares).get(place, Share(1, count)).extent
+        if (shape if place in batch.numbers else shape[:1]) != (extent,):
             raise ValueError(
-                f"a batch of {count} needs an array with that many along its first axis, and "
+                f"a batch of {extent} needs an array with that many along its first axis, and "
                 f"argument {place} has shape {shape}."
             )

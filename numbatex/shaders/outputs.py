@@ -36,6 +36,13 @@ def leaf_names(name: str, given: object) -> Iterator[str]:
         yield name
 
 
+class Share(NamedTuple):
+    """Member ``m`` takes slice ``m // run % extent`` of an array, as nested batches need."""
+
+    run: int
+    extent: int
+
+
 class Batch(NamedTuple):
     """The places, among the flattened arguments, of those whose first axis is a hidden batch's."""
 
@@ -44,8 +51,10 @@ class Batch(NamedTuple):
     numbers: tuple[int, ...] = ()
     #: With no such axis there is one call, whose numbers are in arrays with no axes.
     has_axis: bool = True
-    #: Gradients that have no such axis, as every member adds its own into the one array.
+    #: Gradients into which several members add. One that is not among the arrays serves them all.
     summed: tuple[int, ...] = ()
+    #: For each place whose first axis is shorter than the batch's, how the members share it.
+    shares: tuple[tuple[int, Share], ...] = ()
 
     @property
     def places(self) -> tuple[int, ...]:
@@ -53,7 +62,8 @@ class Batch(NamedTuple):
 
     def is_shared(self, place: int) -> bool:
         """Whether the members would undo each other's writes there."""
-        return self.has_axis and place not in self.arrays + self.summed
+        is_own = place in self.arrays and place not in dict(self.shares)
+        return self.has_axis and not is_own and place not in self.summed
 
 
 class Options(NamedTuple):

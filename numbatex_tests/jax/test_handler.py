@@ -46,7 +46,10 @@ def test_a_mapped_reduction_with_constants(xla, ours):
 
 
 def test_the_gradient_of_what_members_share(xla, ours):
-    check(lambda f: with_gradients(vmap(f, (None, 0))), *rand((2, 3), (4, 3)), pair=(ours, theirs))
+    def nested(f):
+        return with_gradients(vmap(vmap(f, (None, 0, None)), (0, None, None)))
+
+    check(nested, *rand((2, 2, 3), (4, 3)), 1.5, pair=(ours, theirs))
 
 
 def test_xlas_flag_asks_for_the_same_bits(xla, monkeypatch):

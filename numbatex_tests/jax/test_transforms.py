@@ -82,10 +82,32 @@ def test_members_add_into_one_gradient_of_what_they_share():
     check(lambda f: vmap(grad(loss(f)), (None, None, 0)), a, b, jnp.array([1.0, 2.0]))
 
 
-def test_nested_maps_and_an_empty_one():
-    a, b, gains = rand((2, 4, 3), (5, 3), 2)
-    check(lambda f: vmap(vmap(f, (None, 0, None)), (0, None, 0)), a, b, gains)
-    assert vmap(ours, (0, None, 0))(a[:0], b[0], gains[:0]).shape == (0, 4, 3)
+def test_nested_maps_repeat_no_array():
+    def nested(f):
+        return with_gradients(vmap(vmap(f, (None, 0, None)), (0, None, 0)))
+
+    arguments = rand((2, 4, 3), (5, 3), 2)
+    check(nested, *arguments)
+    lines = jit(nested(ours)).lower(*arguments).as_text().splitlines()
+    calls = [line for line in lines if "custom_call" in line]
+    assert len(calls) == 2 and all("(tensor<2x4x3xf32>, tensor<5x3xf32>" in line for line in calls)
+
+
+def test_a_map_between_two_of_an_arrays_own():
+    def nested(f):
+        return vmap(vmap(vmap(f, (0, None)), (None, 0)), (0, None))
+
+    a, b = rand((2, 4, 1, 3), (5, 3))
+    check(lambda f: grad(lambda a: with_gradients(nested(f))(a, b)[1][1].var()), a)
+
+
+def test_empty_maps():
+    a, b = rand((2, 4, 3), (5, 3))
+    nested = with_gradients(vmap(vmap(ours, (None, 0)), (0, None)))
+    for arrays in (a[:0], b), (a, b[:0]):
+        result, gradients = nested(*arrays)
+        assert result.shape == (*map(len, arrays), 4, 3)
+        assert_close(gradients, tuple(map(jnp.zeros_like, arrays)))
 
 
 def test_scan_and_checkpoints():
