@@ -11,6 +11,7 @@ from numbatex.derivatives.calls import Call
 from numbatex.derivatives.family import Family
 from numbatex.derivatives.request import Gradients, Seed
 from numbatex.errors import KernelMisuseError
+from numbatex.runtime.untraced import untraced
 from numbatex.shaders import frameworks
 from numbatex.shaders.new_arrays import replaced
 from numbatex.shaders.outputs import flattened
@@ -109,6 +110,7 @@ def _pulled_back(call: Call, chosen: Any, cotangent: Any, others: Sequence[Any])
 class Vjp(Derivative):
     """What :func:`vjp` returns."""
 
+    @untraced
     def __call__(self, *arguments: object, cotangent: Any, **keywords: Any) -> Any:
         call, chosen = self._described(arguments, keywords, cotangent)
         if call.out is not None:
@@ -133,6 +135,7 @@ class Vjp(Derivative):
 class ValueAndGrad(Derivative):
     """What :func:`value_and_grad` returns."""
 
+    @untraced
     def __call__(self, *arguments: object, reduce: str = "sum", **keywords: Any) -> tuple[Any, Any]:
         call, chosen = self._described(arguments, keywords | {"reduce": reduce or "sum"})
         if call.outputs:
@@ -150,6 +153,7 @@ class ValueAndGrad(Derivative):
 class Jvp(Derivative):
     """What :func:`jvp` returns."""
 
+    @untraced
     def __call__(self, *arguments: object, tangent: Any, **keywords: Any) -> tuple[Any, Any]:
         call, chosen = self._described(arguments, keywords, tangent)
         if call.options.channel_axis not in (None, -1, len(call.kept)):

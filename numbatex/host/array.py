@@ -12,6 +12,7 @@ from numbatex.host.contexts import OnDevice, Switch, gpu_context
 from numbatex.host.history import refuse_to_drop_gradient
 from numbatex.runtime import adapters, interop, streams
 from numbatex.runtime.streams import Stream
+from numbatex.runtime.untraced import untraced
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
 from numbatex.spec import checks, formats
 from numbatex.spec.geometry import Shape, require_texels
@@ -73,6 +74,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
     #: The form of the last device array that was copied in or out, and what its checks gave.
     _last_copy: tuple[object, Any] = None, None
 
+    @untraced
     def __init__(
         self,
         shape: Integers,
@@ -134,6 +136,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         view._library = self._library
         return view
 
+    @untraced
     def generate_mipmaps(self, *, srgb: bool = False, stream: object = None) -> None:
         """Refill levels 1 and up from level 0, with a box filter.
 
@@ -149,6 +152,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
                 history.note_write()
             level.context.generate_mipmaps(level.storage, srgb, queue)
 
+    @untraced
     def copy_from(
         self,
         data: Any,
@@ -164,6 +168,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         """
         self._copy(True, data, channel_axis, origin, stream)
 
+    @untraced
     def copy_to(
         self,
         out: Out,
@@ -181,6 +186,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         self._copy(False, out, channel_axis, origin, stream)
         return out
 
+    @untraced
     def copy_to_host(self, *, stream: object = None) -> np.ndarray:
         """Level 0 as a NumPy array, with its channels last, and no such axis for one channel."""
         _ = self._resource
@@ -364,6 +370,7 @@ class Upload:
         return array
 
 
+@untraced
 def to_cuda_array(
     data: Any,
     *,

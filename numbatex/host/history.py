@@ -13,21 +13,15 @@ from numbatex.runtime import adapters
 class History:
     """That of one level."""
 
-    #: It goes up whenever the texels may have been written.
-    version: int = 0
     #: A tensor with the shape of ``copy_to_host()``. It passes gradients to the one copied.
     origin: Any = None
-    #: The version that the copy made.
-    copied: int = 0
+    #: It is False once the texels may have been written since that copy.
+    is_as_copied: bool = True
     #: What keeps the texels for a backward pass, and must be told when they change.
     holders: "WeakSet[Any] | None" = None
 
-    @property
-    def is_as_copied(self) -> bool:
-        return self.version == self.copied
-
     def note_write(self) -> None:
-        self.version += 1
+        self.is_as_copied = False
         if self.holders:
             for holder in list(self.holders):
                 holder.note_write()
@@ -35,7 +29,7 @@ class History:
     def note_copy(self, origin: Any) -> None:
         """All of the texels have been replaced."""
         self.note_write()
-        self.origin, self.copied = origin, self.version
+        self.origin, self.is_as_copied = origin, True
 
 
 class Held:

@@ -1,8 +1,8 @@
 """Textures and surfaces: the handles through which a kernel reaches an array."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Generic, NoReturn, Self, TypeVar, Unpack, cast
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, Unpack, cast
 
 from numbatex.device.evaluate import assign, subscript
 from numbatex.errors import KernelMisuseError
@@ -19,6 +19,7 @@ from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refu
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
 from numbatex.host.contexts import OnDevice, Switch, require_agreement
 from numbatex.runtime import adapters
+from numbatex.runtime.untraced import untraced
 from numbatex.spec import checks, description
 from numbatex.spec.geometry import GEOMETRIES, LINEAR
 from numbatex.spec.layout import Layout
@@ -123,6 +124,9 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     """
 
     _sampler: Sampler
+    #: ``torch.tickets`` sets these, once ``torch.compile`` has met a texture.
+    _ticket: Any = None
+    _on_making: ClassVar[Callable[["Texture"], None] | None] = None
     filter = _Option[Filter]()
     address = _Option[tuple[AddressMode, ...]]()
     normalized_coords = _Option[bool]()
@@ -136,6 +140,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
     seamless = _Option[bool]()
     sliced = _Option[bool]()
 
+    @untraced
     @checks.suggesting_keywords
     def __new__(
         cls,
@@ -197,7 +202,13 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
             self._library, self._histories = array._library, array._histories
         else:
             self._library, self._in_place = adapters.of(array), (array,)
+        if Texture._on_making:
+            Texture._on_making(self)
         return self
+
+    def close(self) -> None:
+        self._ticket = None
+        super().close()
 
     def _option(self, name: str) -> Any:
         if in_simulated_kernel():
@@ -214,6 +225,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
         return self._array
 
     @classmethod
+    @untraced
     def from_linear(
         cls,
         device_array: Any,
@@ -235,6 +247,7 @@ class Texture(_ArrayHandle[TextureObject], TextureHandle[TextureObject]):
             return cls._with_sampler(memory, sampling, device_array)
 
     @classmethod
+    @untraced
     def from_pitched(
         cls,
         device_array: Any,
@@ -275,6 +288,7 @@ class Surface(_ArrayHandle[SurfaceObject], SurfaceHandle[SurfaceObject]):
 
     _notes_writes = True
 
+    @untraced
     @checks.suggesting_keywords
     def __new__(
         cls,

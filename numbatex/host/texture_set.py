@@ -11,6 +11,7 @@ from numbatex.handle import Handle
 from numbatex.host.array import array_of
 from numbatex.host.backend import AnyContext, Level, Table
 from numbatex.host.texture import Texture
+from numbatex.runtime.untraced import untraced
 from numbatex.spec.description import OPTIONS_IN_TYPE, Description
 from numbatex.spec.formats import COMPLEX64
 from numbatex.spec.geometry import GEOMETRIES, LINEAR
@@ -69,6 +70,7 @@ class TextureSet(Handle[Table]):
 
     _count: int
 
+    @untraced
     def __new__(cls, textures: Iterable[Texture]) -> Self:
         if isinstance(textures, Handle) or not isinstance(textures, Iterable):
             raise TypeError(f"TextureSet takes a list of textures, and got {textures!r}.")

@@ -9,14 +9,10 @@ import numpy as np
 from numbatex.handle import Closable
 from numbatex.runtime.adapters import BY_TYPE, JAX, TORCH
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.untraced import is_being_compiled as is_being_compiled
 
 _HOLDERS = tuple, Closable
 _USUAL = {int, float, type(None), np.ndarray}
-
-
-def is_being_compiled() -> bool:
-    """Whether ``torch.compile`` is reading the caller, and not running it."""
-    return "torch._dynamo" in modules and modules["torch.compiler"].is_dynamo_compiling()
 
 
 def _any_tensor(given: tuple[Any, ...], test: Callable[[Any], bool]) -> bool:

@@ -17,6 +17,7 @@ from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.plans import Cache
+from numbatex.runtime.untraced import is_under_compiler
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.new_arrays import library_of
@@ -103,7 +104,7 @@ class Shader:
         """Run the function once for each element of ``out``, or of a new array of ``shape``."""
         if others or len(arguments) != self._count:
             arguments = self._completed(arguments, others)
-        is_compiled = frameworks.is_being_compiled()
+        is_compiled = is_under_compiler()
         if is_compiled or frameworks.is_watched(arguments, out):
             torch = frameworks.for_torch()
             call = torch.compiled_call if is_compiled else torch.call

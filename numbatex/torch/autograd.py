@@ -14,7 +14,9 @@ from numbatex.derivatives.operations import Apply, Operation
 from numbatex.host.history import Held
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.untraced import untraced
 from numbatex.torch import traced
+from numbatex.torch.tickets import Ticketed
 
 #: PyTorch nests no more maps than this.
 _MOST_LEVELS = 64
@@ -61,7 +63,7 @@ class Node:
     operation: Operation
     shape: tuple[Any, ...]
     #: The handle at each of these places. Its operand is its stand-in, or None.
-    handles: Mapping[int, Held]
+    handles: Mapping[int, Held | Ticketed]
     device: Any = None
     #: Under ``vmap``, how many members there are, and which operands have an axis for them.
     count: Any = None
@@ -170,6 +172,7 @@ def gradients(
     return None, *(found.get(i) for i in range(len(operands)))
 
 
+@untraced
 def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
     return gradients(ctx, saved(ctx), cotangents, ctx.node.applied)
 

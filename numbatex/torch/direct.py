@@ -15,6 +15,7 @@ from numbatex.derivatives import replays
 from numbatex.derivatives.operations import Operation
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.untraced import untraced
 from numbatex.torch import autograd
 from numbatex.torch.autograd import Node
 from numbatex.torch.recent import Recent, without_transforms
@@ -60,6 +61,7 @@ class _Direct(torch.autograd.Function):
         return tuple(_played(ctx.node, launch, operands))
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         operands, node = autograd.saved(ctx), ctx.node
         if torch.is_grad_enabled() or not _is_plain_eager():

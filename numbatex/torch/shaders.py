@@ -12,15 +12,17 @@ from numbatex.derivatives.calls import stored_as
 from numbatex.derivatives.forms import Form, form_of
 from numbatex.handle import CPU, Handle
 from numbatex.host.history import Held
+from numbatex.host.texture import Texture
 from numbatex.lifting.symbols import like
 from numbatex.runtime import interop, streams
 from numbatex.runtime.adapters import TORCH
+from numbatex.runtime.untraced import is_being_compiled
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Options, checked_shape, flattened
 from numbatex.shaders.shader import BY_NAME, Shader, checked_options
 from numbatex.spec.formats import as_dtype
-from numbatex.torch import autograd, direct, links
+from numbatex.torch import autograd, direct, links, tickets
 from numbatex.torch.recent import Recent
 
 _EXAMPLES = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
@@ -46,7 +48,7 @@ def _with_shape(options: Options, out: Any) -> Options:
 
 def _operand(leaf: Any, is_recorded: bool) -> Any:
     if isinstance(leaf, Handle):
-        return links.stand_in(leaf)
+        return leaf.stand_in if isinstance(leaf, tickets.Ticketed) else links.stand_in(leaf)
     # Autograd cannot tell when another library's array changes.
     needs_copy = is_recorded and operands.is_array(leaf) and hasattr(leaf, "copy")
     return leaf.copy() if needs_copy else leaf
@@ -101,7 +103,9 @@ def _in_general(call: _Call, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
     operation, leaves = call.node.operation, tuple(flattened(arguments))
     given, handles, written = list(leaves), {}, operation.form.written
     for i in call.foreign:
-        if isinstance(leaves[i], Handle):
+        if isinstance(leaves[i], tickets.Ticketed):
+            handles[i] = leaves[i]
+        elif isinstance(leaves[i], Handle):
             handles[i] = Held(leaves[i], i in written)
         given[i] = _operand(leaves[i], torch.is_grad_enabled() and i not in written)
     node = autograd.Node(operation, call.node.shape, handles, call.node.device)
@@ -200,6 +204,8 @@ def _for_graph(given: Any) -> Any:
     """A graph can hold tuples, but no object of ours."""
     if isinstance(given, Output):
         return "Output", given.shape, _dtype_name(given.dtype)
+    if isinstance(given, Texture):
+        return "Texture", *tickets.for_graph(given)
     return like(given, [_for_graph(item) for item in given]) if isinstance(given, tuple) else given
 
 
@@ -207,6 +213,8 @@ def _from_graph(given: Any) -> Any:
     if not isinstance(given, tuple):
         return given
     if given and isinstance(given[0], str):
+        if given[0] == "Texture":
+            return tickets.Ticketed(*given[1:])
         return Output.unchecked(tuple(given[1]), np.dtype(given[2]))
     return like(given, map(_from_graph, given))
 
@@ -219,10 +227,20 @@ def _in_graph(name: str, arguments: Any, out: Any, device: Any, *keywords: Any) 
 def _fits_in_graph(given: Any) -> bool:
     if isinstance(given, tuple):
         return all(_fits_in_graph(item) for item in given)
+    if isinstance(given, Texture):
+        return tickets.start_issuing() and given._ticket is not None
     return given is None or isinstance(given, Tensor | Output | int | float | complex)
 
 
-@torch.compiler.disable(reason="a graph can pass a shader only tensors, numbers and nt.Output")
+def _gives_tensors(given: Any) -> bool:
+    if isinstance(given, Texture):
+        return given._library is TORCH or links.stand_in(given) is not None
+    return isinstance(given, Tensor)
+
+
+@torch.compiler.disable(
+    reason="a graph passes a shader only tensors, numbers, nt.Output and textures not read in place"
+)
 def _outside_graph(shader: Shader, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return shader(*arguments, **keywords)
 
@@ -237,8 +255,8 @@ def compiled_call(
 ) -> Any:
     """The compiler reads this function, and puts one call of ``_in_graph`` in its graph."""
     shape, dtype, *rest = keywords
-    has_tensor = any(isinstance(x, Tensor) for x in flattened(arguments))
-    if not has_tensor or not _fits_in_graph((arguments, out)) or stream is not None:
+    fits = is_being_compiled() and stream is None and _fits_in_graph((arguments, out))
+    if not fits or not any(_gives_tensors(x) for x in flattened(arguments)):
         names = "out", "device", "stream", "shape", "dtype", "channel_axis", "reduce", "axis"
         return _outside_graph(shader, arguments, dict(zip(names, (out, device, stream, *keywords))))
     name = None if dtype is None else _dtype_name(dtype)

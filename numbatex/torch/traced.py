@@ -6,7 +6,7 @@ A graph holds only tensors and numbers. So it is given a key for all the rest of
 import enum
 import hashlib
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,11 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from numbatex.shaders.new_arrays import Output
+from numbatex.torch.tickets import Ticketed, redeemed
 
 #: Those that a graph has recorded are never dropped, as it may run at any later time.
-_calls: dict[str, tuple[Any, list[Any]]] = {}
+#: With each node are its operands' blanks, and the places of the textures that have tickets.
+_calls: dict[str, tuple[Any, list[Any], list[int]]] = {}
 
 
 class _Given(enum.Enum):
@@ -35,8 +37,7 @@ def _shapes(extents: Sequence[int], ranks: Sequence[int]) -> list[list[int]]:
     return [[next(given) for _ in range(rank)] for rank in ranks]
 
 
-@torch.library.custom_op("numbatex::shader", mutates_args=())
-def _shader(
+def _run(
     key: str,
     tensors: Sequence[Tensor],
     integers: Sequence[int],
@@ -51,7 +52,7 @@ def _shader(
             "this graph calls a shader that was traced in another process, and a shader cannot be "
             "saved with a graph. Trace the model again here."
         )
-    (node, blanks), arrays, numbers = _calls[key], iter(tensors), iter(integers)
+    (node, blanks, ticketed), arrays, numbers = _calls[key], iter(tensors), iter(integers)
 
     def filled(blank: Any) -> Any:
         if isinstance(blank, Output):
@@ -59,14 +60,26 @@ def _shader(
         return next(arrays) if blank is _TENSOR else next(numbers) if blank is _INTEGER else blank
 
     operands, shape = list(map(filled, blanks)), tuple(next(numbers) for _ in node.shape)
-    return list(replace(node, shape=shape, count=next(numbers, None)).computed(operands))
+    handles = node.handles | dict(zip(ticketed, map(redeemed, arrays)))
+    node = replace(node, shape=shape, handles=handles, count=next(numbers, None))
+    return list(node.computed(operands))
 
 
-@_shader.register_fake
+_shader = torch.library.custom_op("numbatex::shader", _run, mutates_args=())
+#: A CUDA graph would keep the texture that it was captured with, whatever the ticket.
+_with_tickets = torch.library.custom_op(
+    "numbatex::shader_with_textures", _run, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+)
+
+
 def _blank_results(key: str, tensors: Any, integers: Any, *results: Any) -> list[Tensor]:
     extents, ranks, dtypes, device = results
     pairs = zip(_shapes(extents, ranks), dtypes.split())
     return [torch.empty(shape, dtype=getattr(torch, name), device=device) for shape, name in pairs]
+
+
+_shader.register_fake(_blank_results)
+_with_tickets.register_fake(_blank_results)
 
 
 def _blank(operand: Any) -> Any:
@@ -79,15 +92,25 @@ def _blank(operand: Any) -> Any:
     return _INTEGER if type(operand) in (int, torch.SymInt) else operand
 
 
-def _key(node: Any, blanks: Sequence[Any]) -> str:
+def _key(node: Any, blanks: Sequence[Any], ticketed: Mapping[int, Ticketed]) -> str:
     """Equal keys mean the same work, in any process, so the compiler's cache serves again."""
     operation = node.operation
-    is_plain = all(isinstance(x, _Given | Output | int | float | complex) for x in blanks)
+    is_plain = all(isinstance(x, _Given | Output | int | float | complex | None) for x in blanks)
     if node.handles or not is_plain or operation.form.text is None:
         return uuid.uuid4().hex
     slots = operation.keys, operation.open, sorted(node.mapped), node.count is None
-    everything = operation.form.text, slots, len(node.shape), node.device, blanks
+    kinds = [(place, texture._description) for place, texture in ticketed.items()]
+    everything = operation.form.text, slots, len(node.shape), node.device, blanks, kinds
     return hashlib.sha256(repr(everything).encode()).hexdigest()
+
+
+def _device(node: Any, tensors: Sequence[Tensor], ticketed: Mapping[int, Ticketed]) -> torch.device:
+    """That of the results. A texture's stand-in is where the tensor that was copied is."""
+    if node.device is not None:
+        return torch.device(node.device)
+    for texture in (*ticketed.values(), *(held.unchanged() for held in node.handles.values())):
+        return torch.device("cpu" if texture.device == "cpu" else f"cuda:{texture.device}")
+    return tensors[0].device
 
 
 def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -107,18 +130,20 @@ def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]
         (x.shape, str(x.dtype).removeprefix("torch.")) for x in written if isinstance(x, Tensor)
     ]
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    key = _key(node, blanks)
-    is_new = key not in _calls
-    _calls.setdefault(key, (replace(node, shape=(0,) * len(node.shape), count=None), blanks))
+    ticketed = {i: x for i, x in node.handles.items() if isinstance(x, Ticketed)}
+    node = replace(node, handles={i: x for i, x in node.handles.items() if i not in ticketed})
+    key = _key(node, blanks, ticketed)
+    is_new, bare = key not in _calls, replace(node, shape=(0,) * len(node.shape), count=None)
+    _calls.setdefault(key, (bare, blanks, list(ticketed)))
     try:
-        found = _shader(
+        found = (_with_tickets if ticketed else _shader)(
             key,
-            tensors,
+            [*tensors, *(texture.ticket for texture in ticketed.values())],
             [*integers, *node.shape, *batch],
             [extent for shape, _ in results for extent in shape],
             [len(shape) for shape, _ in results],
             " ".join(name for _, name in results),
-            tensors[0].device if node.device is None else torch.device(node.device),
+            _device(node, tensors, ticketed),
         )
     finally:
         if is_new and get_proxy_mode() is None:

@@ -46,6 +46,8 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "is_batched_grad": ("_C._functorch.is_legacy_batchedtensor", lambda tensor: False),
     "remove_batch_axis": ("_remove_batch_dim", None),
     "add_batch_axis": ("_add_batch_dim", None),
+    # Without this, the compiler reads some of our functions in vain after a break in its graph.
+    "frame_hook": ("_C._dynamo.eval_frame.get_eval_frame_callback", lambda: None),
     # These questions have no public form. Each answer here sends a call through the dispatcher.
     "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
     "has_storage": ("_C._has_storage", lambda tensor: False),
