@@ -45,6 +45,11 @@ def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:
         return False
     if internals.in_transform() or internals.dispatch_modes() or internals.forward_level() >= 0:
         return _any_tensor((arguments, out), _is_watched)
+    if internals.is_jit_tracing() and _any_tensor((arguments, out), lambda _: True):
+        raise RuntimeError(
+            "torch.jit.trace cannot see what numbatex computes, and would keep the result as a "
+            "constant. Use torch.compile or torch.export."
+        )
     # Every call comes here, so the usual arguments are ruled out with as little as possible.
     for item in (*arguments, out):
         kind = type(item)

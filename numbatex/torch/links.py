@@ -7,6 +7,7 @@ from torch import Tensor
 
 from numbatex.handle import Handle
 from numbatex.host.texture import Texture
+from numbatex.runtime.untraced import untraced
 from numbatex.spec.layout import Layout
 
 
@@ -19,6 +20,7 @@ class _Link(torch.autograd.Function):
         return torch.zeros((), dtype=dtype, device=texels.device).expand(texels.shape)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return gradient if ctx.is_complex else gradient.real, None
 

@@ -27,9 +27,11 @@ class _Given(enum.Enum):
 
     TENSOR = enum.auto()
     INTEGER = enum.auto()
+    #: The compiler would fix a float that an operator takes, so it comes in a tensor on the CPU.
+    FLOAT = enum.auto()
 
 
-_TENSOR, _INTEGER = _Given
+_TENSOR, _INTEGER, _FLOAT = _Given
 
 
 def _shapes(extents: Sequence[int], ranks: Sequence[int]) -> list[list[int]]:
@@ -57,6 +59,8 @@ def _run(
     def filled(blank: Any) -> Any:
         if isinstance(blank, Output):
             return Output([next(numbers) for _ in blank.shape], blank.dtype)
+        if blank is _FLOAT:
+            return next(arrays).item()
         return next(arrays) if blank is _TENSOR else next(numbers) if blank is _INTEGER else blank
 
     operands, shape = list(map(filled, blanks)), tuple(next(numbers) for _ in node.shape)
@@ -66,9 +70,9 @@ def _run(
 
 
 _shader = torch.library.custom_op("numbatex::shader", _run, mutates_args=())
-#: A CUDA graph would keep the texture that it was captured with, whatever the ticket.
-_with_tickets = torch.library.custom_op(
-    "numbatex::shader_with_textures", _run, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+#: It reads tickets or floats on the host, which a CUDA graph would not do again.
+_with_host_inputs = torch.library.custom_op(
+    "numbatex::shader_with_host_inputs", _run, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
 )
 
 
@@ -79,7 +83,7 @@ def _blank_results(key: str, tensors: Any, integers: Any, *results: Any) -> list
 
 
 _shader.register_fake(_blank_results)
-_with_tickets.register_fake(_blank_results)
+_with_host_inputs.register_fake(_blank_results)
 
 
 def _blank(operand: Any) -> Any:
@@ -88,7 +92,7 @@ def _blank(operand: Any) -> Any:
     if isinstance(operand, Tensor):
         return _TENSOR
     if isinstance(operand, torch.SymFloat | torch.SymBool):
-        return float(operand) if isinstance(operand, torch.SymFloat) else bool(operand)
+        return _FLOAT if isinstance(operand, torch.SymFloat) else bool(operand)
     return _INTEGER if type(operand) in (int, torch.SymInt) else operand
 
 
@@ -102,6 +106,13 @@ def _key(node: Any, blanks: Sequence[Any], ticketed: Mapping[int, Ticketed]) -> 
     kinds = [(place, texture._description) for place, texture in ticketed.items()]
     everything = operation.form.text, slots, len(node.shape), node.device, blanks, kinds
     return hashlib.sha256(repr(everything).encode()).hexdigest()
+
+
+def _as_tensor(operand: Tensor | torch.SymFloat) -> Tensor:
+    if isinstance(operand, Tensor):
+        return operand
+    # The compiler turns this product back into the tensor that it keeps for the float.
+    return torch.ones((), dtype=torch.float64, device="cpu") * operand
 
 
 def _device(node: Any, tensors: Sequence[Tensor], ticketed: Mapping[int, Ticketed]) -> torch.device:
@@ -131,14 +142,16 @@ def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]
     ]
     tensors = [x for x in operands if isinstance(x, Tensor)]
     ticketed = {i: x for i, x in node.handles.items() if isinstance(x, Ticketed)}
+    inputs = [_as_tensor(x) for x in operands if isinstance(x, Tensor | torch.SymFloat)]
+    inputs += [texture.ticket for texture in ticketed.values()]
     node = replace(node, handles={i: x for i, x in node.handles.items() if i not in ticketed})
     key = _key(node, blanks, ticketed)
     is_new, bare = key not in _calls, replace(node, shape=(0,) * len(node.shape), count=None)
     _calls.setdefault(key, (bare, blanks, list(ticketed)))
     try:
-        found = (_with_tickets if ticketed else _shader)(
+        found = (_with_host_inputs if len(inputs) > len(tensors) else _shader)(
             key,
-            [*tensors, *(texture.ticket for texture in ticketed.values())],
+            inputs,
             [*integers, *node.shape, *batch],
             [extent for shape, _ in results for extent in shape],
             [len(shape) for shape, _ in results],

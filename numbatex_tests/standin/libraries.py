@@ -197,6 +197,7 @@ def install(driver, monkeypatch):
             _dynamo=SimpleNamespace(guards=guards),
             _are_functorch_transforms_active=lambda: False,
             _len_torch_dispatch_stack=lambda: 0,
+            _is_tracing=lambda: False,
             _has_storage=lambda tensor: True,
         ),
         autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),

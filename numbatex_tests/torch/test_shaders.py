@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import numbatex as nt
+from numbatex.shaders.shader import Shader
 from numbatex_tests.support import run_python
 
 
@@ -252,6 +253,37 @@ def test_a_training_step_in_a_cuda_graph(no_garbage):
     graphed = torch.cuda.make_graphed_callables(lambda a, b: ours(a, b), (a, b))
     others = [torch.rand(3, device="cuda", requires_grad=True) for _ in range(2)]
     assert_close(gradients(graphed, *others), gradients(theirs, *others))
+
+
+@pytest.mark.gpu
+def test_a_step_runs_on_the_current_stream_and_never_waits():
+    a, b = (torch.rand(3, device="cuda", requires_grad=True) for _ in range(2))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        for scale in 1, 2, 3, 4:  # The first step loads the kernels, which may wait.
+            torch.cuda._sleep(5 * 10**8)
+            late = a * scale, b * scale
+            found = gradients(ours, *late)
+            assert scale == 1 or not stream.query()
+            assert_close(found, gradients(theirs, *late))
+
+
+def test_only_the_arguments_are_saved_and_vmap_is_one_launch(rand, monkeypatch):
+    a, b, saved, launches, run = rand(2, 3), rand(3), [], [], Shader.run
+    monkeypatch.setattr(Shader, "run", lambda *call: launches.append(call) or run(*call))
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        result = ours(a, b)
+    assert [x.data_ptr() for x in saved] == [a.data_ptr(), b.data_ptr()]
+    torch.autograd.grad(result, (a, b), rand(5, 2, 3), is_grads_batched=True)
+    vmap(ours, (0, None))(a, b)
+    assert len(launches) == 3
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_jit_trace_keeps_no_result_as_a_constant(rand, place):
+    for function in lambda a: wave(a, a, 2.0, shape=3), lambda a: nt.Texture(a, device=place):
+        with pytest.raises(RuntimeError, match="trace"):
+            torch.jit.trace(function, rand(3, dtype=torch.float32).detach())
 
 
 def test_cotangents_that_are_not_plain_memory(rand):

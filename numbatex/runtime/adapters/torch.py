@@ -140,6 +140,7 @@ class _Torch(Adapter):
     def refuse_transformed(self, array: Array) -> None:
         tracer = modules.get("torch.fx.experimental.proxy_tensor")
         is_traced = tracer and internals.dispatch_modes() and tracer.get_proxy_mode()
+        is_traced = is_traced or internals.is_jit_tracing()
         # Within a transform, even a constant is wrapped by whatever is done to it.
         is_wrapped = internals.in_transform() and self.is_transformed(array.detach())
         if is_traced or is_wrapped or self.is_transformed(array):

@@ -40,6 +40,7 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "FunctionBase": ("_C._FunctionBase", None),
     # Without this, a graph keeps its textures for as long as it lives.
     "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
+    "is_jit_tracing": ("_C._is_tracing", lambda: _torch().jit.is_tracing()),
     # A zero tensor of this kind has no memory.
     "is_zero": ("Tensor._is_zerotensor", lambda tensor: not tensor.data_ptr()),
     # Without these, `is_grads_batched=True` is refused. It uses a forerunner of `torch.func.vmap`.
