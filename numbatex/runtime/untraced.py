@@ -25,7 +25,6 @@ def is_under_compiler() -> bool:
 def untraced(function: Function) -> Function:
     """The compiler ends its graph before a call, and starts another after it."""
 
-    @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if not is_under_compiler():
             return function(*arguments, **keywords)
@@ -35,4 +34,4 @@ def untraced(function: Function) -> Function:
 
     # The compiler keeps only a few versions of each code object.
     call.__code__ = call.__code__.replace()
-    return cast(Function, call)
+    return cast(Function, functools.update_wrapper(call, function))

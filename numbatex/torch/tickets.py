@@ -74,15 +74,19 @@ def for_graph(texture: Texture) -> tuple[Any, ...]:
     return *kind, texture._ticket, links.stand_in(texture)
 
 
+def _fixed(given: Any) -> Any:
+    """With ``dynamic=True``, the compiler makes a symbol of every integer that it reads."""
+    return int(given) if isinstance(given, torch.SymInt) else given
+
+
 class Ticketed(Handle[Any]):
     """Stands for a texture while a graph is traced, and is made of what ``for_graph`` gives."""
 
     def __init__(
         self, description: Any, shape: Any, device: Any, ticket: Tensor, stand_in: Tensor | None
     ) -> None:
-        fields = (int(x) if isinstance(x, torch.SymInt) else x for x in (device, *description))
-        self._device, *rest = fields
-        self._description = Description(*rest)._replace(address=tuple(rest[6]))
+        self._description = Description(*map(_fixed, description))
+        self._device = _fixed(device)
         self.shape, self.ticket, self.stand_in = tuple(shape), ticket, stand_in
 
     def unchanged(self) -> Handle[Any]:
