@@ -14,7 +14,7 @@ from numbatex.host.contexts import CUDA, OnDevice
 from numbatex.jax.arguments import Constant, canonical, is_operand, with_plain_numbers
 from numbatex.runtime.plans import Address, Slot
 from numbatex.runtime.views import DeviceView
-from numbatex.shaders.new_arrays import Output, replaced
+from numbatex.shaders.new_arrays import replaced
 from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.shader import Shader
 
@@ -49,9 +49,9 @@ class Launch:
         if making.result:
             shape, dtype, self.options = making.result
             self._out = self._add(shape, canonical(dtype))
-        outputs: dict[int, Output] = {place: leaves[place] for place in making.places}
+        outputs = {i: self._add(leaves[i].shape, canonical(leaves[i].dtype)) for i in making.places}
         #: The buffers that must start as zeros.
-        self.zeroed = [self._add(x.shape, canonical(x.dtype)) for x in outputs.values()]
+        self.zeroed = [buffer for place, buffer in outputs.items() if place not in making.filled]
         #: Those that the shader's call returns.
         self.results = self.buffers[self._first_result :]
         #: XLA lets a call write an operand only as a result, and copies it first if it must.
@@ -59,7 +59,7 @@ class Launch:
         for place in (place for place in written if place in self._homes):
             self.aliases[self._homes[place]] = len(self.buffers) - self._first_result
             self._homes[place] = self._add(leaves[place].shape, leaves[place].dtype)
-        self._homes.update(zip(outputs, self.zeroed))
+        self._homes.update(outputs)
 
     def _add(self, shape: Any, dtype: Any) -> int:
         self.buffers.append(jax.ShapeDtypeStruct(shape, dtype))
