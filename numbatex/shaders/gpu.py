@@ -203,6 +203,9 @@ class GpuShader:
             for grid, first in frames.launches(frame, shape)
         ]
 
+    def is_double(self, element: Element) -> bool:
+        return self._kernels.is_double(element.types)
+
     def sweep(
         self,
         found: Outline | None,

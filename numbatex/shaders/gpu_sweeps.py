@@ -9,6 +9,7 @@ import numpy as np
 
 from numbatex.launch.arguments import ArrayForm, Form, TupleForm, flattened, value_count
 from numbatex.launch.queueing import Queue
+from numbatex.lifting.results import Element
 from numbatex.runtime.adapters import OTHER
 from numbatex.runtime.adapters.base import ALIGNMENT
 from numbatex.runtime.plans import Address, Launch, Plan, Recorder, Slot
@@ -18,7 +19,7 @@ from numbatex.shaders.outlines import Outline
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.reductions import Reduction
 from numbatex.shaders.settings import Settings
-from numbatex.shaders.sweeps import Sizes, Sweep
+from numbatex.shaders.sweeps import Load, Sizes, Sweep
 from numbatex.spec.geometry import Shape
 
 
@@ -28,6 +29,8 @@ class Shader(Protocol):
     def planned(
         self, given: tuple[object, ...], out: Any, options: Options
     ) -> tuple[Plan, list[Any]]: ...
+
+    def is_double(self, element: Element) -> bool: ...
 
     def sweep(
         self,
@@ -88,7 +91,7 @@ def _second_stage(
 ) -> Launch:
     """One block for each total combines its rows."""
     rows = reduction._replace(axes=(0,), row=(*reduction.row, 1))
-    sweep, sizes = sweeps.on_gpu(totals.shape, 1, rows, None, most_blocks=1)
+    sweep, sizes = sweeps.on_gpu(totals.shape, Load(), rows, None, most_blocks=1)
     if sweep.combining and reduction.operation == "mean":
         sweep = sweep._replace(combining=sweep.combining._replace(divides=True))
     target = out[(None, *(slice(None),) * out.ndim, None)]
@@ -112,7 +115,9 @@ def planned(
     slots = iter(recorder.given[len(outs) :])
     values: list[list[Any]] = [list(itertools.islice(slots, value_count(f))) for f in leaves]
     adding, terms = (summed.adding, summed.terms) if summed else (None, 0)
-    sweep, sizes = sweeps.on_gpu(found.shape, max(found.element.reads, terms), reduction, adding)
+    stores = len(found.written) > (len(summed.arrays) if summed else 0)
+    load = Load(found.element.reads, terms, stores, shader.is_double(found.element))
+    sweep, sizes = sweeps.on_gpu(found.shape, load, reduction, adding)
     rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
     row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))
     totals, exponents, partials = _temporaries(recorder, queue, summed, (rows, *row), dtype)

@@ -17,6 +17,7 @@ _MOST_BLOCKS = 2048
 #: Until there are this many, each thread makes one element.
 _FEWEST_BLOCKS = 256
 _BLOCK_BITS, _WARP_BITS = THREADS.bit_length() - 1, 5
+_FEW_READS, _FEW_TERMS = 8, 16
 _MOST_BOXES = 256
 #: The CPU cuts a reduced axis only while the partial totals stay within about this many.
 _MOST_PARTIAL_TOTALS = 1 << 18
@@ -49,6 +50,17 @@ class Sweep(NamedTuple):
     resident_blocks: int = 0
 
 
+class Load(NamedTuple):
+    """About what one element does."""
+
+    reads: int = 1
+    #: How many it adds into totals.
+    terms: int = 0
+    #: Whether it writes to anything but those.
+    stores: bool = False
+    is_double: bool = False
+
+
 class Sizes(NamedTuple):
     """The numbers that a sweep is passed. The first two have one for each axis."""
 
@@ -72,9 +84,20 @@ def _combining(reduction: Reduction | None) -> Combining | None:
     return Combining(reduction.operation, reduction.axes, reduction.dtype.name, reduction.row[-1])
 
 
-def _per_round(reads: int, reduction: Reduction | None, adding: Adding | None) -> int:
-    is_light = reduction is not None and adding is None and reads * reduction.row[-1] <= 8
-    return 4 if is_light else 1
+def _tuning(load: Load, reduction: Reduction | None, adding: Adding | None) -> tuple[int, int]:
+    """A GPU's ``per_round`` and ``resident_blocks``.
+
+    Left alone, the assembler spends over 100 registers on a light loop, and the few threads that
+    remain cannot hide its reads.
+    """
+    reads = load.reads * (reduction.row[-1] if reduction else 1)
+    if reads > 4 * _FEW_READS or load.terms > _FEW_TERMS or (adding and adding.in_integers):
+        return 1, 0
+    is_light = reads <= _FEW_READS and adding is None
+    resident = (4 if is_light else 3) - load.is_double
+    if load.stores:  # One element's reads cannot pass another's stores.
+        return 1, resident
+    return 4 if is_light or reads <= 2 else 2, resident
 
 
 def _tile(shape: Shape) -> list[int]:
@@ -90,32 +113,30 @@ def _tile(shape: Shape) -> list[int]:
 
 def on_gpu(
     shape: Shape,
-    reads: int,
+    load: Load,
     reduction: Reduction | None,
     adding: Adding | None,
     most_blocks: int = _MOST_BLOCKS,
 ) -> tuple[Sweep, Sizes]:
-    """A thread has one place on each axis that is kept, and strides along the others.
-
-    ``reads`` is about how many times an element reaches memory.
-    """
+    """A thread has one place on each axis that is kept, and strides along the others."""
     axes, bits = reduction.axes if reduction else range(len(shape)), _tile(shape)
     tiles = [-(-extent // (1 << span)) for extent, span in zip(shape, bits)]
     counts = [1 if axis in axes else count for axis, count in enumerate(tiles)]
     if math.prod(counts) >= 2**31:
         raise ValueError(f"shape {shape} has too many totals for one call: reduce it in parts.")
     # Combining a block's totals costs as much as several light elements.
-    per_thread = min(8 if reads <= 8 else 1, max(math.prod(tiles) // _FEWEST_BLOCKS, 1))
+    most_each = 8 if max(load.reads, load.terms) <= _FEW_READS else 1
+    per_thread = min(most_each, max(math.prod(tiles) // _FEWEST_BLOCKS, 1))
     room = min(most_blocks // math.prod(counts), math.prod(tiles[a] for a in axes) // per_thread)
     for axis in reversed(axes):
         counts[axis] = max(min(tiles[axis], room), 1)
         room //= counts[axis]
-    per_round, looped = _per_round(reads, reduction, adding), list(axes)
-    if per_round > 1 and looped:
+    (per_round, resident), looped = _tuning(load, reduction, adding), list(axes)
+    if resident and looped:
         longest = max(reversed(looped), key=lambda axis: tiles[axis] // counts[axis])
         looped.sort(key=lambda axis: axis == longest)
-    wide = max(shape) >= 2**30
-    sweep = Sweep(len(shape), tuple(looped), per_round, wide, _combining(reduction), adding)
+    wide, combining = max(shape) >= 2**30, _combining(reduction)
+    sweep = Sweep(len(shape), tuple(looped), per_round, wide, combining, adding, resident)
     return sweep, Sizes(tuple(bits), tuple(counts))
 
 
@@ -131,6 +152,7 @@ def on_cpu(
         counts.append(-(-extent // spans[-1]))
         room //= counts[-1]
         rows //= counts[-1] if is_reduced else 1
-    looped, per_round = tuple(range(len(shape))), _per_round(reads, reduction, adding)
+    is_light = reduction and adding is None and reads * reduction.row[-1] <= _FEW_READS
+    looped, per_round = tuple(range(len(shape))), 4 if is_light else 1
     sweep = Sweep(len(shape), looped, per_round, True, _combining(reduction), adding)
     return sweep, Sizes(tuple(spans), tuple(counts))

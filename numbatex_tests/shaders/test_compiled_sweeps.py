@@ -37,7 +37,9 @@ def assembled_ptx(body, shape, arrays, cc=(9, 0), divides=False, **options):
         element = kernels.element(len(shape), types, None, shapes)
         reduction = options.reduce and reductions.reduction(options, shape, element.result, None)
         summed = sums.chosen(element, shape, given, options, on_gpu=True)
-        sweep, _ = sweeps.on_gpu(shape, element.reads, reduction, summed and summed.adding)
+        sweep, _ = sweeps.on_gpu(
+            shape, sweeps.Load(element.reads), reduction, summed and summed.adding
+        )
         if reduction:
             sweep = sweep._replace(combining=sweep.combining._replace(divides=divides))
             outs.append(kernels.array_type(reduction.dtype, 1 + len(reduction.row), "C"))
@@ -73,7 +75,8 @@ def test_a_fixed_index_is_summed_in_registers_with_no_float64(cc):
     ptx = assembled_ptx(body, CUBE, {"a": (CUBE, "f4"), "g": ((3, 4), "f4")}, cc)
     start = ptx.index("ld.global")
     loops = ptx[start : ptx.index("bra", start)]
-    assert loops.count("sub.rn.f32") == 3 * 9 and "atom" not in loops and ".f64" not in loops
+    assert loops.count("sub.rn.f32") == 2 * 3 * 9  # A round makes two elements.
+    assert "atom" not in loops and ".f64" not in loops
     assert ptx.count(".shared.add.f64") == 9
 
 
