@@ -85,8 +85,8 @@ def integer(name: str, value: object) -> int:
 
 def integers(name: str, value: Any) -> tuple[int, ...]:
     """A shape or an origin, which may be a lone integer."""
-    if type(value) is tuple and set(map(type, value)) == {int}:  # Small calls pass here.
-        return value
+    if isinstance(value, tuple) and set(map(type, value)) == {int}:  # Small calls pass here.
+        return tuple(value)
     items = value if isinstance(value, tuple | list) or np.ndim(value) == 1 else (value,)
     try:
         return tuple(integer(name, item) for item in items)
