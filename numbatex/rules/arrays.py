@@ -81,6 +81,20 @@ def atomic_add_run(
     p.emit("array_atomic_add_run", [array.value, *index, *floats], [], offsets, parts)
 
 
+def joined_terms(
+    p: Program, array: ArrayValue, index: Sequence[Value], axes: Sequence[int], floats: list[Value]
+) -> tuple[Value, list[Value]]:
+    """For the taps along ``axes`` from one element: whether this thread adds to them, and what.
+
+    A GPU's atomics on one address take turns, and cost far more than a shuffle.
+    """
+    # Two views may start at one element, and go on differently.
+    strides = [p.emit("array_stride", [array.value], [I64], axis)[0] for axis in axes]
+    inputs, dtypes = [array.value, *index, *strides, *floats], [U32, *[F32] * len(floats)]
+    is_first, *sums = p.emit("array_join_terms", inputs, dtypes, (0,) * len(index))
+    return is_first, sums
+
+
 def atomic_add_four(
     p: Program, array: ArrayValue, index: Sequence[Value], floats: Sequence[Value]
 ) -> tuple[Value, ...]:

@@ -8,6 +8,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from numbatex.ir.program import (
@@ -28,6 +29,8 @@ from numbatex.spec.description import Description
 #: A texture here is a 2D or a sliced one, whose sampler plays no part.
 Storage = ArrayValue | HandleValue
 _Item = TypeVar("_Item")
+#: How many of a scatter's terms a thread holds at once, to sum them with its neighbours'.
+_MOST_JOINED = 16
 
 
 def extents(p: Program, storage: Storage) -> list[Value]:
@@ -142,10 +145,22 @@ class Interior(Source):
     def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:
         """It adds a row at a time; see ``arrays.takes_runs`` for what that needs."""
         elements, p = self.elements, stencil.p
-        for outer, row in itertools.groupby(stencil.weights().items(), lambda tap: tap[0][1:]):
-            terms = [p.where(w, "eq", 0, -0.0, v * w) for _, w in row for v in value]
-            offsets = elements.offsets((stencil.offsets[0], *outer), len(self.index))
-            arrays.atomic_add_run(p, elements.array, self.index, offsets, terms)
+        taps, width = list(stencil.weights().items()), len(stencil.offsets)
+
+        def add(keys: Sequence[Key], sums: list[Value]) -> None:
+            for first in range(0, len(keys), width):
+                row = sums[first * len(value) : (first + width) * len(value)]
+                offsets = elements.offsets(keys[first], len(self.index))
+                arrays.atomic_add_run(p, elements.array, self.index, offsets, row)
+
+        together = width * max(_MOST_JOINED // (width * len(value)), 1)
+        for start in range(0, len(taps), together):
+            keys, weights = zip(*taps[start : start + together])
+            terms = [p.where(w, "eq", 0, -0.0, v * w) for w in weights for v in value]
+            flag, sums = arrays.joined_terms(
+                p, elements.array, self.index, elements.axes[1:], terms
+            )
+            p.branch(flag, partial(add, keys, sums))
 
 
 @dataclass(frozen=True)

@@ -231,3 +231,21 @@ def test_the_sanitizer_knows_that_an_adjoint_is_atomic_and_a_sample_is_a_read():
         assert out.copy_to_host()[0] == pytest.approx(4)
         with pytest.raises(nt.SanitizerError, match=r"data race.*atomically updates"):
             kernel[1, 2](out, False)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_threads_that_add_to_the_same_texels(dtype):
+    """Some threads sit out, and some take a view that starts at the same element."""
+    rng, count = np.random.default_rng(0), 500
+    x, y = rng.uniform(6, 9, count).astype("f4"), rng.uniform(0.5, 2, count).astype("f4")
+    values, steps = rng.random(2 * count, np.float32).view(dtype)[:count], rng.integers(0, 3, count)
+    array, expected = cuda.to_device(np.zeros((6, 16), dtype)), np.zeros((6, 16), complex)
+    statement = "if step: nt.interp.linear_adjoint(a[::step], v, x, y)"
+    run_rows(statement, a=array, v=values, x=x, y=y, step=steps)
+    for value, step, u, v in zip(values[steps > 0], steps[steps > 0], x[steps > 0], y[steps > 0]):
+        down, across = (
+            np.maximum(1 - abs(np.arange(n) + 0.5 - c), 0) for n, c in ((6 // step, v), (16, u))
+        )
+        expected[::step] += value * np.outer(down, across)
+    assert_allclose(array.copy_to_host(), expected, 1e-5, 1e-5)

@@ -153,6 +153,36 @@ OPCODES["array_atomic_add_run"] = Opcode(
 )
 
 
+def _join_ptx(step: Step, out: Operands, args: Operands) -> str:
+    """The peers are ranked by their lanes. In each round the odd ones hand their sums down."""
+    (is_first, *sums), count = out, len(out) - 1
+    keys, floats = args[:-count], args[-count:]
+    lines = ["activemask.b32 active; mov.b32 peers, active;"]
+    lines += [f"match.any.sync.b64 lanes, {k}, active; and.b32 peers, peers, lanes;" for k in keys]
+    lines += [
+        "mov.u32 lanes, %lanemask_lt; and.b32 lanes, lanes, peers; popc.b32 rank, lanes;",
+        "mov.u32 lanes, %lanemask_gt; and.b32 peers, peers, lanes;",
+        f"setp.eq.u32 p, rank, 0; selp.b32 {is_first}, 1, 0, p;",
+        *(f"mov.f32 {total}, {term};" for total, term in zip(sums, floats)),
+        "again: setp.ne.u32 p, peers, 0; vote.sync.any.pred q, p, active; @!q bra done;",
+        "brev.b32 next, peers; bfind.shiftamt.u32 next, next;",
+        *(f"shfl.sync.idx.b32 t, {s}, next, 31, active; @p add.rn.f32 {s}, {s}, t;" for s in sums),
+        "and.b32 lanes, rank, 1; setp.eq.u32 q, lanes, 0; vote.sync.ballot.b32 lanes, q, active;",
+        "and.b32 peers, peers, lanes; shr.u32 rank, rank, 1; bra again; done:",
+    ]
+    registers = ".reg .pred p, q; .reg .b32 active, peers, lanes, rank, next; .reg .f32 t;"
+    return f"{{ {registers} {' '.join(lines)} }}"
+
+
+OPCODES["array_join_terms"] = Opcode(
+    "array, indices, int64 keys, float32s -> flag, float32s; offsets. Those of a warp's threads "
+    "that have one element and the same keys sum their floats. One gets the sums, and the flag",
+    _join_ptx,
+    lambda step, args: python_tuple(["uint32(1)", *args[1 - len(step.outputs) :]]),
+    Effects.MEMORY | Effects.EARLY_OUTPUTS,
+)
+
+
 def _atomic_add_four_ptx(step: Step, out: Operands, args: Operands) -> str:
     return (
         f"{{ .reg .u64 place; cvta.to.global.u64 place, {args[0]}; "

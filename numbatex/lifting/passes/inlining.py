@@ -8,6 +8,7 @@ from numbatex.ir.program import (
     Program,
     Step,
     Value,
+    all_steps,
     leaves,
     rewritten,
 )
@@ -33,10 +34,13 @@ def _inlined(call: Step, program: Program) -> list[Step]:
         else:  # Not every instruction takes an immediate.
             made.append(_copy(given, name(parameter), call))
 
+    asking = (step for step in all_steps(rule.steps) if step.opcode == "has_vector_atomics")
+    asks_for_vectors = {step.outputs[0] for step in asking}
+
     def renamed(step: Step) -> list[Step]:
         if step.opcode == "has_vector_atomics":
             return [_copy(Value(program, U32, 0), name(step.outputs[0]), call)]
-        if step.opcode == "array_atomic_add_run":
+        if step.opcode == "branch" and step.inputs[0] in asks_for_vectors:
             return []
         options = tuple(
             Block(o.steps, tuple(map(name, o.results))) if isinstance(o, Block) else o
