@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbatex.derivatives.members import launched
+from numbatex.derivatives.members import Summed, launched
 from numbatex.derivatives.operands import is_array, oddity
 from numbatex.derivatives.operations import Operation
+from numbatex.derivatives.request import Places
 from numbatex.handle import Handle
 from numbatex.host.texture import Texture
 from numbatex.shaders.new_arrays import Output, replaced, with_leaves
@@ -84,7 +85,7 @@ def _sources(
             sources.append(place)
         elif id(leaf) in in_slots:
             sources.append(in_slots[id(leaf)])
-        elif isinstance(leaf, Output | float):
+        elif isinstance(leaf, Output | Summed | float):
             sources.append(len(given) + len(constants))
             constants.append(leaf)
         else:  # It is a copy that another launch made.
@@ -93,7 +94,7 @@ def _sources(
 
 
 def _observed(
-    operation: Operation, given: Sequence[Any], shape: Shape, count: int | None, device: Any
+    operation: Operation, given: Sequence[Any], shape: Shape, count: int | None, **keywords: Any
 ) -> tuple[Sequence[Any], Launch | None]:
     launches = []
 
@@ -102,7 +103,7 @@ def _observed(
         launches.append((shader, arguments, options, _as_tuple(made)))
         return made
 
-    results = operation.run(given, shape, count, launch, device=device)
+    results = operation.run(given, shape, count, launch, **keywords)
     ((shader, arguments, options, made),) = launches
     leaves = list(flattened(arguments))
     if not (found := _sources(leaves, given, operation.form.count)):
@@ -114,24 +115,32 @@ def _observed(
     return results, Launch(shader, options, count, nesting, *found, picked)
 
 
-def _key(operation: Operation, given: Sequence[Any], shape: Shape, count: int | None) -> Hashable:
-    return operation.keys, operation.open, shape, count, *signature(given)
+def _key(
+    operation: Operation, given: Sequence[Any], shape: Shape, count: int | None, summed: Places
+) -> Hashable:
+    return operation.keys, operation.open, shape, count, summed, *signature(given)
 
 
-def noted(
-    operation: Operation, given: Sequence[Any], shape: Shape, count: int | None
-) -> Launch | None:
-    """The one launch that does this call's work, if an earlier call has shown it."""
-    launch: Launch | None = operation.form.replays.get(_key(operation, given, shape, count))
+def noted(operation: Operation, given: Sequence[Any], shape: Shape) -> Launch | None:
+    """The one launch that does the work of a call with no batch, if an earlier one has shown it."""
+    launch: Launch | None = operation.form.replays.get(_key(operation, given, shape, None, ()))
     return launch
 
 
 def run(
-    operation: Operation, given: Sequence[Any], shape: Shape, count: int | None, device: Any
+    operation: Operation,
+    given: Sequence[Any],
+    shape: Shape,
+    count: int | None,
+    device: Any,
+    summed: Places,
 ) -> Sequence[Any]:
-    """What ``operation.run`` gives."""
-    if launch := noted(operation, given, shape, count):
-        return launch.play(given, device)
-    results, launch = _observed(operation, given, shape, count, device)
-    operation.form.replays.keep(_key(operation, given, shape, count), launch)
+    """What ``operation.run`` gives. All the members add into the gradients at ``summed``."""
+    known, key = operation.form.replays, _key(operation, given, shape, count, summed)
+    if launch := known.get(key):
+        results: Sequence[Any] = launch.play(given, device)
+        return results
+    sums = {"summed": tuple((place, None) for place in summed)} if summed else {}
+    results, launch = _observed(operation, given, shape, count, device=device, **sums)
+    known.keep(key, launch)
     return results

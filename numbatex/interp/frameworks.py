@@ -10,7 +10,8 @@ import numpy as np
 from numbatex.handle import Device
 from numbatex.runtime.adapters import BY_TYPE, JAX, TORCH
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.shaders.frameworks import is_being_compiled, is_watched
+from numbatex.runtime.untraced import is_under_compiler
+from numbatex.shaders.frameworks import is_watched
 
 if TYPE_CHECKING:
     from numbatex.resamplers.prefilter import Prefilter
@@ -104,7 +105,7 @@ def compilable(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if is_being_compiled():
+        if is_under_compiler():
             return _for_torch().compiled_call(name, arguments, keywords)
         return function(*arguments, **keywords)
 

@@ -68,6 +68,12 @@ class Node:
     #: Under ``vmap``, how many members there are, and which operands have an axis for them.
     count: Any = None
     mapped: frozenset[int] = frozenset()
+    #: The keys of the results into which all the members add, and which have no axis for them.
+    summed: tuple[int, ...] = ()
+
+    def has_members(self, result: int) -> bool:
+        is_summed = self.summed and self.operation.keys[self.operation.open][result] in self.summed
+        return self.count is not None and not is_summed
 
     def wrapped(self, operands: list[Any]) -> list[Any]:
         if not self.mapped:
@@ -78,9 +84,11 @@ class Node:
         handles = self.handles
         return [handles[i].unchanged() if i in handles else x for i, x in enumerate(operands)]
 
-    def applied(self, operation: Operation, operands: Sequence[Any]) -> Sequence[Tensor]:
+    def applied(
+        self, operation: Operation, operands: Sequence[Any], summed: tuple[int, ...] = ()
+    ) -> Sequence[Tensor]:
         """Another operation of the same call."""
-        node = Node(operation, self.shape, self.handles, self.device, self.count)
+        node = Node(operation, self.shape, self.handles, self.device, self.count, summed=summed)
         if self.count is not None:
             node.mapped = frozenset(i for i, x in enumerate(operands) if isinstance(x, Batched))
             operands = [x.array if isinstance(x, Batched) else x for x in operands]
@@ -95,7 +103,9 @@ class Node:
                 copies.append(given[place].clone(memory_format=torch.contiguous_format))
                 given[place] = copies[-1]
         whole = self.with_handles(self.wrapped(given))
-        results = replays.run(self.operation, whole, self.shape, self.count, self.device)
+        results = replays.run(
+            self.operation, whole, self.shape, self.count, self.device, self.summed
+        )
         arrays = results if self.count is None else [x.array for x in results]
         return *as_tensors(arrays), *copies
 
@@ -159,22 +169,33 @@ def gradients(
 ) -> tuple[Tensor | None, ...]:
     node = ctx.node
     given = {
-        i: c if node.count is None else Batched(c)
+        i: Batched(c) if node.has_members(i) else c
         for i, c in enumerate(cotangents)
         if c is not None
     }
     wanted = [i for i, is_wanted in enumerate(ctx.needs_input_grad[1:]) if is_wanted and given]
     found = node.operation.pulled_back(node.wrapped(operands), given, wanted, apply)
-    for i, gradient in found.items():
-        is_shared = node.count is not None and i not in node.mapped
-        found[i] = converted(gradient.sum(0) if is_shared else gradient, operands[i])
     release(ctx)
-    return None, *(found.get(i) for i in range(len(operands)))
+    return None, *(converted(found[i], x) if i in found else None for i, x in enumerate(operands))
+
+
+def _summing(node: Node, operation: Operation, given: Sequence[Any]) -> Sequence[Tensor]:
+    """Members that share an operand share its gradient. A copy for each could fill the memory."""
+    own = {node.operation.opened_for(operand) for operand in node.mapped}
+    keys = operation.keys[operation.open]
+    shared = tuple(key for key in keys if (operation.open, key) not in own)
+    if operation.open:
+        return node.applied(operation, given, shared)
+    # A cotangent's gradient is the function's own result, which is never added into.
+    return [
+        x.sum(0) if key in shared else x for key, x in zip(keys, node.applied(operation, given))
+    ]
 
 
 @untraced
 def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-    return gradients(ctx, saved(ctx), cotangents, ctx.node.applied)
+    apply = ctx.node.applied if ctx.node.count is None else partial(_summing, ctx.node)
+    return gradients(ctx, saved(ctx), cotangents, apply)
 
 
 def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -184,7 +205,8 @@ def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ..
     given = {
         i: Batched(t) if i in node.mapped else t for i, t in enumerate(tangents) if t is not None
     }
-    found = node.operation.pushed_forward(node.wrapped(saved(ctx)), given, node.applied)
+    apply = partial(node.applied, summed=node.summed)
+    found = node.operation.pushed_forward(node.wrapped(saved(ctx)), given, apply)
     is_fixed = [not (dtype.is_floating_point or dtype.is_complex) for dtype in ctx.dtypes]
     return tuple(
         None if fixed else x.to(dtype) for x, dtype, fixed in zip(found, ctx.dtypes, is_fixed)
@@ -204,8 +226,11 @@ def _mapped(node: Node, operands: Sequence[Any], axes: Sequence[Any], outer: int
         given[i] = x
         mapped.add(i)
     count = outer if inner is None else outer * inner
-    results = apply(replace(node, count=count, mapped=frozenset(mapped)), given)
-    return [x if inner is None else x.unflatten(0, (outer, inner)) for x in results]
+    results = apply(replace(node, count=count, mapped=frozenset(mapped), summed=()), given)
+    if inner is None:
+        return list(results)
+    split = (x.unflatten(0, (outer, inner)) for x in results)
+    return [x if node.has_members(i) else x.sum(1) for i, x in enumerate(split)]
 
 
 def _vmap(info: Any, axes: Sequence[Any], node: Node, *operands: Any) -> tuple[Any, Any]:

@@ -32,7 +32,7 @@ def _noted(node: Node, operation: Operation, operands: Sequence[Any]) -> replays
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if not all(TORCH.has_own_memory(x) and autograd.holds_its_values(x) for x in tensors):
         return None
-    return replays.noted(operation, node.with_handles(operands), node.shape, None)
+    return replays.noted(operation, node.with_handles(operands), node.shape)
 
 
 def _played(node: Node, launch: replays.Launch, operands: Sequence[Any]) -> list[Tensor]:

@@ -15,6 +15,7 @@ from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import adapters, interop, streams
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.untraced import is_being_compiled, untraced
 from numbatex.shaders.frameworks import refuse_tracked
 from numbatex.spec.formats import as_dtype
 from numbatex.torch.autograd import for_batched_grads
@@ -50,6 +51,7 @@ class _Prefilter(torch.autograd.Function):
         ctx.plan = filter_slopes.from_text(inputs[1])
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
         dense = cotangent if cotangent.layout == torch.strided else cotangent.to_dense()
         return filter_slopes.pulled_back(ctx.plan, dense, _filtered, torch.cat), None
@@ -168,7 +170,7 @@ def _outside_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, An
 def compiled_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The compiler reads this function, and puts one call of ``_in_graph`` in its graph."""
     data = arguments[0] if arguments else keywords.get("input", keywords.get("data"))
-    if isinstance(data, Tensor) and keywords.get("max_memory") is None:
+    if is_being_compiled() and isinstance(data, Tensor) and keywords.get("max_memory") is None:
         given, named = _for_graph(arguments), {k: _for_graph(x) for k, x in keywords.items()}
         if _fits_in_graph((given, tuple(named.values()))):
             return _in_graph(name, *given, **named)

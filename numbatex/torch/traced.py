@@ -102,7 +102,7 @@ def _key(node: Any, blanks: Sequence[Any], ticketed: Mapping[int, Ticketed]) -> 
     is_plain = all(isinstance(x, _Given | Output | int | float | complex | None) for x in blanks)
     if node.handles or not is_plain or operation.form.text is None:
         return uuid.uuid4().hex
-    slots = operation.keys, operation.open, sorted(node.mapped), node.count is None
+    slots = operation.keys, operation.open, sorted(node.mapped), node.summed, node.count is None
     kinds = [(place, texture._description) for place, texture in ticketed.items()]
     everything = operation.form.text, slots, len(node.shape), node.device, blanks, kinds
     return hashlib.sha256(repr(everything).encode()).hexdigest()
@@ -135,7 +135,10 @@ def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]
         )
     ]
     own = node.operation.results(node.wrapped(list(operands)), node.shape)
-    results = [((*batch, *shape), dtype.name) for shape, dtype in own]
+    results = [
+        ((*batch, *shape) if node.has_members(i) else shape, dtype.name)
+        for i, (shape, dtype) in enumerate(own)
+    ]
     written = (operands[i] for i in node.operation.form.written if i not in node.handles)
     results += [
         (x.shape, str(x.dtype).removeprefix("torch.")) for x in written if isinstance(x, Tensor)

@@ -124,6 +124,9 @@ USES = {
     "vmap": lambda f, a, b: vmap(f, (1, None))(a.T, b),
     "vmap of vmap": lambda f, a, b: vmap(vmap(f, (0, None)), (None, 0))(a, a + b),
     "backward of vmap": lambda f, *x: gradients(vmap(f, (0, None)), *x),
+    "penalty of vmap": lambda f, *x: penalty(vmap(f, (0, None)), *x),
+    "hessian of vmap": lambda f, *x: hessian(total(vmap(f, (0, None))), (0, 1))(*x),
+    "jacrev twice of vmap": lambda f, *x: jacrev(jacrev(total(vmap(f, (0, None))), 1), (0, 1))(*x),
     "vmap of grad": lambda f, *x: vmap(grad(total(f), 1), (0, None))(*x),
 }
 
@@ -206,6 +209,8 @@ def test_vmap_writes_to_each_members_own_arguments(rand):
     vmap(lambda a, out: wave(a, a, 2.0, out=out))(a, out)
     vmap(lambda a, sums: (spread(a, sums, shape=3), a)[1])(a, sums)
     assert_close((out, sums), expected)
+    vmap(vmap(lambda a, sums: (spread(a, sums, shape=3), a)[1]))(a[None], sums[None])
+    assert_close(sums, expected[1] + a)
 
 
 def test_deterministic_gradients_are_right(rand):
@@ -277,6 +282,18 @@ def test_only_the_arguments_are_saved_and_vmap_is_one_launch(rand, monkeypatch):
     torch.autograd.grad(result, (a, b), rand(5, 2, 3), is_grads_batched=True)
     vmap(ours, (0, None))(a, b)
     assert len(launches) == 3
+
+
+def test_members_add_into_one_gradient_for_what_they_share(rand, monkeypatch):
+    tensors, made, run = (rand(5, 3), rand(3)), [], Shader.run
+    monkeypatch.setattr(Shader, "run", lambda *call: made.append(run(*call)) or made[-1])
+    expected = gradients(theirs, *tensors)
+    for function in (
+        vmap(ours, (0, None)),
+        torch.compile(vmap(ours, (0, None)), backend="aot_eager"),
+    ):
+        assert_close(gradients(function, *tensors), expected)
+        assert [x.shape for x in made[-1]] == [(5, 3), (3,)]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
