@@ -62,6 +62,8 @@ def floor_fma(a: float, b: float, c: float) -> float:
 def floor_fma32(a: float, b: float, c: float) -> float:
     """The greatest whole float32 that is not above the exact result."""
     total = float32(fma32(a, b, c))
+    if c == 0 and (b == 1 or b == 0.5):  # For these constants the compiler drops the rest.
+        return float32(-1) if b < 1 and total == 0 and a < 0 else float32(floor(total))
     if floor(total) != total:
         return float32(floor(total))
     whole = floor_fma(a, b, c)

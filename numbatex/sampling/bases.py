@@ -188,6 +188,12 @@ class SharpCubic(_Wide):
     """Cubic convolution with a = -0.75, which is PyTorch's and OpenCV's bicubic."""
 
     zero_at_centre = (-1, 1, 2)
+    polynomials = (
+        (0, -0.75, 1.5, -0.75),
+        (1, 0, -2.25, 1.25),
+        (0, 0.75, 1.5, -1.25),
+        (0, 0, -0.75, 0.75),
+    )
 
     @cached_property
     def outer_weights(self) -> Row:

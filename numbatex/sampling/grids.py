@@ -5,6 +5,7 @@ order x, y, z. ``aligned`` is ``align_corners`` as an integer.
 """
 
 import math
+import operator
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from numbatex.sampling.bases import Basis, Nearest, SharpCubic, Tent
 from numbatex.sampling.positions import Values, floor_and_fraction
 from numbatex.sampling.precision import working_precision
 from numbatex.sampling.sources import Bounded, Elements, Guarded, Landing, Source, unsigned
-from numbatex.sampling.stencil import Stencil, slope_orders
+from numbatex.sampling.stencil import Orders, Stencil, slope_orders
 
 #: An array of this dtype holds bfloat16, which NumPy lacks.
 BFLOAT16 = np.dtype(np.uint16)
@@ -33,29 +34,48 @@ class Sampling(NamedTuple):
     mode: str
     padding_mode: str
     axes: int
-    #: Of the tensors.
+    #: Of the grid.
     dtype: np.dtype
     #: Every index fits in 31 bits.
     narrow: bool
+    #: Of the samples, if that is not the grid's.
+    result: np.dtype | None = None
+    #: If it has any, what is sampled is that derivative of the interpolant. Its unit is one texel,
+    #: in the direction in which the grid's number grows.
+    orders: Orders = ()
 
     @property
     def work(self) -> np.dtype:
         return working_precision(self.dtype)
 
+    @property
+    def basis(self) -> type[Basis]:
+        return _BASES[self.mode]
 
-def _widened(p: Program, value: Value) -> Value:
+    @property
+    def taps(self) -> int:
+        return int(len(self.basis.offsets) ** self.axes)
+
+
+def degree_of(mode: str) -> int:
+    """A higher derivative along one axis is zero."""
+    return len(_BASES[mode].offsets) - 1
+
+
+def widened(p: Program, value: Value) -> Value:
+    """Integers are only ever copied."""
     if value.dtype == BFLOAT16:
         return p.compute("shl", value.to(U32), 16).bits_as(F32)
-    return value.to(np.result_type(value.dtype, F32))
+    return value.to(np.result_type(value.dtype, F32)) if value.dtype.kind == "f" else value
 
 
 def _number(p: Program, array: ArrayValue, index: Values, offsets: tuple[int, ...] = ()) -> Value:
-    return _widened(p, arrays.load(p, array, index, offsets)[0])
+    return widened(p, arrays.load(p, array, index, offsets)[0])
 
 
-def stored(plan: Sampling, p: Program, value: Value) -> Value:
+def _stored(dtype: np.dtype, p: Program, value: Value) -> Value:
     """A number as it is stored into a tensor. bfloat16 rounds to nearest, with ties to even."""
-    if plan.dtype != BFLOAT16:
+    if dtype != BFLOAT16:
         return value
     bits = value.bits_as(U32)
     is_odd = p.compute("shr", p.compute("shl", bits, 15), 31)
@@ -63,7 +83,7 @@ def stored(plan: Sampling, p: Program, value: Value) -> Value:
     return p.where(value, "eq", value, rounded, 0x7FC0).to(BFLOAT16)
 
 
-def _sizes(plan: Sampling, p: Program, image: ArrayValue) -> list[Value]:
+def sizes_of(plan: Sampling, p: Program, image: ArrayValue) -> list[Value]:
     extents = (arrays.extent(p, image, image.kind.ndim - 1 - axis) for axis in range(plan.axes))
     return [extent.to(I32 if plan.narrow else I64) for extent in extents]
 
@@ -99,7 +119,7 @@ def place_of(plan: Sampling, p: Program, given: Values, image: ArrayValue, align
     """``given`` are the grid's numbers. Any beyond the plan's axes are left out."""
     given = given[: plan.axes]
     inset, axes = aligned.to(U32).to(plan.work), []
-    for value, extent in zip(given, _sizes(plan, p, image)):
+    for value, extent in zip(given, sizes_of(plan, p, image)):
         size = extent.to(plan.work)
         slope = (size - inset) * 0.5
         x = p.fma(value + 1, slope, p.fma(inset, 0.5, -0.5))
@@ -125,11 +145,11 @@ def _moves_taps(plan: Sampling) -> bool:
     return plan.mode == "bicubic" and plan.padding_mode != "zeros"
 
 
-def _taps(
+def taps_of(
     plan: Sampling, p: Program, floor: Value, size: Value, aligned: Value
 ) -> dict[int, Value]:
     """Each offset's index."""
-    offsets = _BASES[plan.mode].offsets
+    offsets = plan.basis.offsets
     if plan.mode == "bicubic" and plan.padding_mode == "reflection":
         boundary = boundaries.mirrored(p, aligned)
         run = boundaries.repeated(p, boundary, floor.to(I64) - 1, len(offsets), size.to(I64))
@@ -141,26 +161,41 @@ def _taps(
 def _source(
     plan: Sampling, p: Program, image: ArrayValue, plane: Values, floors: Values, aligned: Value
 ) -> Source:
-    sizes, axes = _sizes(plan, p, image), (4, 3, 2)[: plan.axes]
-    elements = Elements(p, image, axes, partial(_widened, p))
+    sizes, axes = sizes_of(plan, p, image), (4, 3, 2)[: plan.axes]
+    elements = Elements(p, image, axes, partial(widened, p))
     index = elements.placed(floors, [*plane, *[p.constant(0, I64)] * 3])
     if not _moves_taps(plan):
         return Guarded(elements, index, sizes)
     landings = [
-        {k: Landing(i) for k, i in _taps(plan, p, floor, size, aligned).items()}
+        {k: Landing(i) for k, i in taps_of(plan, p, floor, size, aligned).items()}
         for floor, size in zip(floors, sizes)
     ]
     return Bounded(elements, list(map(Landing, index)), landings)
+
+
+def _directed(plan: Sampling, p: Program, value: Value, slopes: Values) -> Value:
+    """A derivative by the position. That may run against the grid, or be held at an edge."""
+    for order, slope in zip(plan.orders, slopes):
+        if order % 2:
+            value = p.where(slope, "lt", 0, p.compute("neg", value), value)
+        if order:
+            value = p.where(slope, "eq", 0, 0, value)
+    return value
 
 
 def sample(
     plan: Sampling, p: Program, image: ArrayValue, plane: Values, place: Place, aligned: Value
 ) -> Value:
     """``plane`` is the index in the batch and the channel."""
-    floors, fractions, _, is_number = place
-    stencil = Stencil(p, _BASES[plan.mode], fractions)
-    (value,) = _source(plan, p, image, plane, floors, aligned).sample(stencil)
-    return stored(plan, p, p.where(is_number, "ne", 0, value, math.nan))
+    return sample_of(plan, p, _source(plan, p, image, plane, place[0], aligned), place)
+
+
+def sample_of(plan: Sampling, p: Program, source: Source, place: Place) -> Value:
+    _, fractions, slopes, is_number = place
+    (value,) = source.sample(Stencil(p, plan.basis, fractions, [plan.orders] * any(plan.orders)))
+    missing = math.nan if value.dtype.kind == "f" else 0
+    value = p.where(is_number, "ne", 0, _directed(plan, p, value, slopes), missing)
+    return _stored(plan.dtype if plan.result is None else plan.result, p, value)
 
 
 def upstream(p: Program, gradient: ArrayValue, at: Values, channel: Value) -> Value:
@@ -181,27 +216,45 @@ def add_slopes(
     place: Place,
     aligned: Value,
 ) -> Values:
-    floors, fractions, _, _ = place
-    stencil = Stencil(p, _BASES[plan.mode], fractions, slope_orders(plan.axes))
-    slopes = _source(plan, p, image, plane, floors, aligned).sample(stencil)
-    return tuple(p.fma(slope, factor, total) for slope, total in zip(slopes, totals))
+    source = _source(plan, p, image, plane, place[0], aligned)
+    return add_slopes_of(plan, p, totals, factor, source, place)
+
+
+def add_slopes_of(
+    plan: Sampling, p: Program, totals: Values, factor: Value, source: Source, place: Place
+) -> Values:
+    own, sums = plan.orders or (0,) * plan.axes, list(totals)
+    raised = {
+        axis: tuple(map(operator.add, own, step))
+        for axis, step in enumerate(slope_orders(plan.axes))
+        if own[axis] < degree_of(plan.mode)
+    }
+    if raised:
+        stencil = Stencil(p, plan.basis, place[1], list(raised.values()))
+        for axis, slope in zip(raised, source.sample(stencil)):
+            sums[axis] = p.fma(_directed(plan, p, slope, place[2]), factor, sums[axis])
+    return tuple(sums)
 
 
 def grid_gradient(plan: Sampling, p: Program, totals: Values, place: Place) -> Values:
     """Where nothing depends on the position, not even a NaN gradient reaches the grid."""
     _, _, slopes, is_number = place
     products = (p.where(slope, "eq", 0, 0, total * slope) for total, slope in zip(totals, slopes))
-    return tuple(stored(plan, p, p.where(is_number, "ne", 0, each, math.nan)) for each in products)
+    return tuple(
+        _stored(plan.dtype, p, p.where(is_number, "ne", 0, each, math.nan)) for each in products
+    )
 
 
 def footprint(
     plan: Sampling, p: Program, image: ArrayValue, place: Place, aligned: Value
 ) -> tuple[tuple[Values, Values], ...]:
     """For x, y and z: the taps' indices and their weights, which are 0 outside the image."""
-    (floors, fractions, _, is_number), result = place, []
-    for floor, t, size in zip(floors, fractions, _sizes(plan, p, image)):
-        indices, weights = _taps(plan, p, floor, size, aligned), []
-        for k, weight in _BASES[plan.mode](p, t).weights().items():
+    (floors, fractions, slopes, is_number), result = place, list[tuple[Values, Values]]()
+    orders = plan.orders or (0,) * plan.axes
+    for floor, t, size, order in zip(floors, fractions, sizes_of(plan, p, image), orders):
+        indices, weights = taps_of(plan, p, floor, size, aligned), []
+        for k, weight in plan.basis(p, t).derivative_weights(order).items():
+            weight = weight if result else _directed(plan, p, weight, slopes)  # Once is enough.
             counts = p.all_hold([(indices[k], "below", size), (is_number, "ne", 0)])
             weights.append(p.where(counts, "ne", 0, weight, 0))
         result.append((tuple(indices.values()), tuple(weights)))
@@ -215,8 +268,8 @@ def first_tap(
 ) -> tuple[Values, Value]:
     """The lowest z, y and x of the taps inside the image, and a flag that is set if any is."""
     (floors, _, _, is_number), lows, tests = place, [], list[Comparison]()
-    for floor, size in zip(floors, _sizes(plan, p, image)):
-        indices = _taps(plan, p, floor, size, aligned).values()
+    for floor, size in zip(floors, sizes_of(plan, p, image)):
+        indices = taps_of(plan, p, floor, size, aligned).values()
         low, high = (reduce(partial(p.compute, end), indices) for end in ("min", "max"))
         tests += [(low, "lt", size), (high, "ge", 0)]
         lows.append(unsigned(p.compute("max", low, 0)))

@@ -15,12 +15,21 @@ from numbatex.spec.geometry import Shape
 from numbatex.workspaces.cpu import Workspace
 
 _FLOAT32, _INT32, _INT64 = map(np.dtype, ("f4", "i4", "i8"))
+#: The magnitudes of a derivative's weights along one axis total less than 2 to this power.
+_DERIVATIVE_BITS = 5
 
 
 class Options(NamedTuple):
     mode: str
     padding_mode: str
     align_corners: bool
+    #: Whether the samples have the grid's type, and not the image's.
+    widens: bool = False
+    #: How often the interpolant is differentiated along x, y and z, as digits in base 4.
+    derivative: int = 0
+
+    def orders(self, axes: int) -> tuple[int, ...]:
+        return tuple(self.derivative >> 2 * axis & 3 for axis in range(axes))
 
 
 class PassSpace(Workspace):
@@ -47,25 +56,30 @@ class Pass:
 
     def __init__(self, space: PassSpace, options: Options) -> None:
         self._space, self._aligned = space, int(options.align_corners)
-        self._dtype = space.given[0].dtype
+        self._dtype, grid_dtype = space.given[0].dtype, space.given[1].dtype
+        self._result = grid_dtype if options.widens else self._dtype
         self._shape, self._grid_shape = space.given[0].shape, space.given[1].shape
         axes, narrow = len(self._shape) - 2, max(*self._shape, *self._grid_shape) < 2**30
-        self._plan = plan = Sampling(*options[:2], axes, self._dtype, narrow)
+        result = None if self._result == grid_dtype else self._result
+        orders = options.orders(axes) if options.derivative else ()
+        self._plan = plan = Sampling(*options[:2], axes, grid_dtype, narrow, result, orders)
         self._views = tuple(map(_with_depth, space.given, (2, 1, 2)))
         image, self._grid = self._views[:2]
         count, channels, *extents = image.shape
         self._texels, self._samples = (count * channels, *extents), self._grid.shape[:-1]
         self._has_one_channel = channels == 1
-        is_linear = plan.mode == "bilinear" and plan.work == np.float32
+        is_linear = plan.mode == "bilinear" and plan.work == np.float32 and not orders
         self._is_tiled = is_linear and narrow and space.on_gpu
 
     @property
     def can_make_both(self) -> bool:
         return self._is_tiled and self._has_one_channel and self._dtype == np.float32
 
+    def _new_samples(self) -> View:
+        return self._space.new_array((*self._shape[:2], *self._grid_shape[1:-1]), self._result)
+
     def sample(self) -> None:
-        space, given = self._space, (*self._views, self._aligned)
-        out = space.new_array((*self._shape[:2], *self._grid_shape[1:-1]), self._dtype)
+        space, given, out = self._space, (*self._views, self._aligned), self._new_samples()
         shader = grid_shaders.forward(self._plan, self._has_one_channel)
         if self._has_one_channel:
             space.run(shader, given, views.reshaped(out, self._samples))
@@ -73,7 +87,7 @@ class Pass:
             space.run(shader, (*given, _with_depth(out, 2)), None, self._samples)
 
     def _new_slopes(self) -> View:
-        return _with_depth(self._space.new_array(self._grid_shape, self._dtype), 1)
+        return _with_depth(self._space.new_array(self._grid_shape, self._plan.dtype), 1)
 
     def for_grid(self) -> None:
         shader = grid_shaders.grid_gradient(self._plan, self._has_one_channel)
@@ -98,7 +112,7 @@ class Pass:
 
     def for_image(self, with_slopes: bool = False) -> None:
         space, count = self._space, math.prod(self._texels)
-        if self._dtype != np.float32:
+        if self._result != np.float32:
             return self._scatter(deposits.PLAIN, self._new_totals())
         totals = self._new_totals(zeroed=False)
         slopes = self._new_slopes() if with_slopes else None
@@ -112,13 +126,14 @@ class Pass:
     def for_both(self) -> None:
         self.for_image(with_slopes=True)
 
-    def for_image_in_integers(self) -> None:
+    def for_image_repeatably(self) -> None:
         space, totals = self._space, self._new_totals()
         cells = self._texels[0], *(-(-n // 2**deposits.CELL_BITS) for n in self._texels[1:])
         noted, exponents = space.zeros(cells, _INT32), space.temporary(cells, _INT32)
         sums = space.zeros(self._texels, _INT64)
         # Every sample could add to one texel, and a cubic's clamped taps add up to under 4.
         digits = 60 - math.prod(self._samples[1:]).bit_length()
+        digits -= _DERIVATIVE_BITS * sum(map(bool, self._plan.orders))
         note = shaders.exponents(self._plan, self._has_one_channel, space.on_gpu)
         space.run(note, (*self._views, noted, self._aligned), None, self._samples)
         space.run(shaders.widen_exponents, (noted,), exponents)

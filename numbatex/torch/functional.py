@@ -13,12 +13,17 @@ from torch import Tensor
 
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter.grid_passes import Options
-from numbatex.torch import operators, routines
+from numbatex.torch import grid_rules, operators, routines
 from numbatex.torch.recent import Recent, without_transforms
 from numbatex.torch.routines import Routine
 
 _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
+_HALVES = _FLOATS[2:]
+#: A shader takes these for other types, so their bits go through as those on the right.
+_DISGUISES = {torch.bool: torch.uint8, torch.uint16: torch.int16}
+_INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
+_INTEGERS += (torch.uint32, torch.uint64, *_DISGUISES)
 _PLAIN = Tensor, torch.nn.Parameter
 _forwards, _backwards = Recent(), Recent()
 
@@ -47,12 +52,12 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled() or internals.dispatch_modes():
-            return operators.differentiate_anywhere(ctx, gradient)[:3]
+            return *grid_rules.gradients(ctx, gradient), None
         given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
         key = ctx.options, wanted, torch.are_deterministic_algorithms_enabled()
         if not (backward := _backwards.find(key, *given)):
             if _is_watched() or not _is_plain(gradient):
-                return operators.differentiate_anywhere(ctx, gradient, given[:2])[:3]
+                return *grid_rules.gradients(ctx, gradient, given[:2]), None
             backward = routines.backward_for(given, ctx.options, *wanted[:2])
             _backwards.keep(key, backward, *given)
         return *backward(*given), None
@@ -63,14 +68,18 @@ def _apply_eagerly() -> Callable[..., Tensor]:
     return without_transforms(_Eager)
 
 
-def _autocast(input: Tensor, grid: Tensor) -> list[Tensor]:
-    """On the CPU, PyTorch casts to float32. On a GPU, it casts to the wider of the two types."""
-    keeps = input.is_cuda and input.dtype == grid.dtype
-    halves = () if keeps else (torch.float16, torch.bfloat16)
-    return [tensor.float() if tensor.dtype in halves else tensor for tensor in (input, grid)]
+def _autocast(input: Tensor, grid: Tensor, options: Options) -> tuple[Tensor, Options]:
+    """On the CPU, PyTorch casts to float32. On a GPU, it casts to the wider of the two types.
+
+    The result has that type here too, but the input is read as it is.
+    """
+    if input.is_cuda and input.dtype == grid.dtype:
+        return grid, options
+    widened = Options(*options[:3], widens=input.dtype in _HALVES)
+    return grid.float() if grid.dtype in _HALVES else grid, widened
 
 
-def _check(input: Tensor, grid: Tensor) -> None:
+def _check(input: Tensor, grid: Tensor, mode: str) -> None:
     given, points = input.shape, grid.shape
     if len(given) not in (4, 5) or len(points) != len(given):
         problem = "the input and the grid must both have 4 axes, or both 5"
@@ -84,10 +93,15 @@ def _check(input: Tensor, grid: Tensor) -> None:
         )
     elif input.layout != torch.strided or grid.layout != torch.strided:
         problem = "both must be dense tensors"
-    elif input.dtype != grid.dtype:
-        problem = f"the grid must have the input's precision, {input.dtype}, and is {grid.dtype}"
-    elif input.dtype not in _FLOATS:
-        raise NotImplementedError(f"grid_sample(): {input.dtype} is no float type: convert it.")
+    elif input.dtype in _INTEGERS and grid.dtype in _FLOATS:
+        if mode == "nearest":
+            return
+        problem = f'an input of {input.dtype} takes only mode="nearest": convert it for any other'
+    elif input.dtype != grid.dtype and not (input.dtype in _HALVES and grid.dtype == torch.float32):
+        wider = " or float32" * (input.dtype in _HALVES)
+        problem = f"the grid is {grid.dtype}, and needs the input's precision, {input.dtype}{wider}"
+    elif grid.dtype not in _FLOATS:
+        raise NotImplementedError(f"grid_sample(): {grid.dtype} is no float type: convert it.")
     else:
         return
     raise RuntimeError(
@@ -95,22 +109,52 @@ def _check(input: Tensor, grid: Tensor) -> None:
     )
 
 
+def _is_exported(input: Tensor, options: Options) -> bool:
+    """Whether the graph is to run without numbatex, and PyTorch's own operator can serve it."""
+    is_exported = torch.compiler.is_exporting() or (
+        torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
+    )
+    return is_exported and not (options.mode == "bicubic" and input.ndim == 5)
+
+
+def _by_pytorch(input: Tensor, grid: Tensor, options: Options) -> Tensor:
+    if input.dtype == grid.dtype:
+        return torch.nn.functional.grid_sample(input, grid, *options[:3])
+    work = (
+        torch.float64 if input.dtype.itemsize > 2 or grid.dtype == torch.float64 else torch.float32
+    )
+    samples = torch.nn.functional.grid_sample(input.to(work), grid.to(work), *options[:3])
+    return samples if options.widens else samples.to(input.dtype)
+
+
 def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
     """The full path, with every check, for a call that matches no recent eager one."""
     if input.is_complex():
-        return torch.complex(*(grid_sample(p, grid, *options) for p in (input.real, input.imag)))
+        return torch.complex(
+            *(grid_sample(p, grid, *options[:3]) for p in (input.real, input.imag))
+        )
     if torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu"):
-        input, grid = _autocast(input, grid)
-    _check(input, grid)
+        grid, options = _autocast(input, grid, options)
+    _check(input, grid, options.mode)
+    if _is_exported(input, options):
+        return _by_pytorch(input, grid, options)
+    if input.dtype in _DISGUISES:
+        return grid_sample(input.view(_DISGUISES[input.dtype]), grid, *options[:3]).view(
+            input.dtype
+        )
+    if input.dtype in _INTEGERS and (
+        torch.compiler.is_compiling() or internals.forward_level() >= 0
+    ):
+        grid = grid.detach()
     if torch.compiler.is_compiling():
         return operators.forward(input, grid, *options)
     if internals.in_transform() or internals.forward_level() >= 0:
-        return operators.Transformed.apply(input, grid, *options)
+        return grid_rules.Sample.apply(input, grid, *options)
     if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
         return operators.forward(input, grid, *options)
-    if not (plan := _forwards.find(options, input, grid)):  # Autocast may have changed them.
+    if not (plan := _forwards.find(options[:3], input, grid)):  # Autocast may have changed them.
         plan = _Forward(routines.forward_for(input, grid, options), options)
-        _forwards.keep(options, plan, input, grid)
+        _forwards.keep(options[:3], plan, input, grid)
     return _sample_eagerly(input, grid, plan)
 
 
@@ -129,16 +173,21 @@ def grid_sample(
 ) -> Tensor:
     """Sample ``input`` at the positions in ``grid``, as ``torch.nn.functional.grid_sample`` does.
 
-    :param input: A CUDA or CPU tensor of shape (N, C, H, W) or (N, C, D, H, W). It may be complex.
+    :param input: A CUDA or CPU tensor of shape (N, C, H, W) or (N, C, D, H, W). It may be complex,
+        and for ``"nearest"`` it may hold integers.
     :param grid: Of shape (N, h, w, 2) or (N, d, h, w, 3), with x first on its last axis, and -1 to
-        1 across the input. It is real, and has the input's precision.
+        1 across the input. It has the input's precision, or is float32 for an input of half
+        precision. For integers it may have any float type.
     :param mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, each in 2D and in 3D.
     :param padding_mode: What lies outside the input: ``"zeros"``, ``"border"`` or ``"reflection"``.
     :param align_corners: Whether -1 and 1 are the centres of the outermost texels, and not their
         outer edges. None means False, with a warning.
-    :returns: A tensor of shape (N, C, h, w) or (N, C, d, h, w). It is NaN where the grid is.
+    :returns: A tensor of shape (N, C, h, w) or (N, C, d, h, w), and of the input's type. Where the
+        grid is NaN, it is NaN, or 0 for integers.
     """
     if not isinstance(input, Tensor) or not isinstance(grid, Tensor):
+        if isinstance(input, torch.fx.Proxy) or isinstance(grid, torch.fx.Proxy):
+            return torch.nn.functional.grid_sample(input, grid, mode, padding_mode, align_corners)
         raise TypeError(f"grid_sample() takes two tensors, and got {type(input)} and {type(grid)}.")
     if mode not in _MODES:
         raise ValueError(f"mode={mode!r} is not known: use one of {_MODES}.")
@@ -167,3 +216,7 @@ def grid_sample(
     else:
         result = _sample_anew(input, grid, Options(*options))
     return result
+
+
+# TorchScript compiles what this returns in the function's place.
+vars(grid_sample)["__prepare_scriptable__"] = lambda: torch.nn.functional.grid_sample

@@ -11,13 +11,15 @@ from numbatex.host import contexts
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import Cache, Plan
 from numbatex.scatter.grid_passes import Options, Pass
+from numbatex.scatter.run_passes import RunPass
 from numbatex.torch.spaces import OnCpu, OnGpu
 
-Methods = tuple[Callable[[Pass], None], ...]
+#: The names of a pass's methods.
+Methods = tuple[str, ...]
 Routine = Callable[..., list[Tensor]]
 Gradients = tuple[Tensor | None, Tensor | None]
 #: The two methods that `Pass.for_both` can replace with one kernel.
-_SEPARATE = Pass.for_image, Pass.for_grid
+_SEPARATE = "for_image", "for_grid"
 _address_of = Tensor.data_ptr
 _routines = Cache[Routine]()
 
@@ -34,7 +36,7 @@ class _Runner:
     def on_cpu(self, *given: Tensor) -> list[Tensor]:
         space = OnCpu(*given)
         for method in self._methods:
-            method(Pass(space, self._options))
+            getattr(RunPass(space, self._options), method)()
         return space.results
 
     def on_gpu(self, *given: Tensor) -> list[Tensor]:
@@ -61,10 +63,10 @@ class _Runner:
     def _recorded(self, given: Sequence[Tensor]) -> list[tuple[Plan, list[int]]]:
         methods = self._methods
         if methods == _SEPARATE and Pass(OnGpu(*given), self._options).can_make_both:
-            methods = (Pass.for_both,)
+            methods = ("for_both",)
         spaces = [OnGpu(*given) for _ in methods]
         for method, space in zip(methods, spaces):
-            method(Pass(space, self._options))
+            getattr(Pass(space, self._options), method)()
         return [(space.recorder.finish(), space.results) for space in spaces]
 
 
@@ -83,11 +85,15 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
     return _routines.keep(key, runner.on_cpu if device < 0 else runner.on_gpu)
 
 
+def new_samples(image: Tensor, grid: Tensor, options: Options) -> Tensor:
+    return (grid if options.widens else image).new_empty((*image.shape[:2], *grid.shape[1:-1]))
+
+
 def forward_for(image: Tensor, grid: Tensor, options: Options) -> Routine:
     """A function that takes the image and the grid, and returns a list of the one result."""
     if image.numel() and grid.numel():
-        return _routine_for((Pass.sample,), options, image, grid)
-    return lambda image, grid: [image.new_empty((*image.shape[:2], *grid.shape[1:-1]))]
+        return _routine_for(("sample",), options, image, grid)
+    return lambda image, grid: [new_samples(image, grid, options)]
 
 
 def backward_for(
@@ -101,8 +107,8 @@ def backward_for(
     has_sums = for_image and gradient.numel() > 0
     has_slopes = for_grid and gradient.numel() > 0 and options.mode != "nearest"
     is_deterministic = torch.are_deterministic_algorithms_enabled()
-    scatter = Pass.for_image_in_integers if is_deterministic else Pass.for_image
-    wanted = (scatter, has_sums), (Pass.for_grid, has_slopes)
+    scatter = "for_image_repeatably" if is_deterministic else "for_image"
+    wanted = (scatter, has_sums), ("for_grid", has_slopes)
     methods = tuple(method for method, is_wanted in wanted if is_wanted)
     routine, is_half = _routine_for(methods, options, image, grid, gradient), image.itemsize == 2
 

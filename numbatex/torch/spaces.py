@@ -1,5 +1,6 @@
 """The workspaces of a pass, which take tensors and give tensors."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ def _stored_as(dtype: Any) -> np.dtype:
     return BFLOAT16 if dtype == torch.bfloat16 else TORCH.numpy_dtype(dtype)
 
 
+@cache
 def _torchs(stored: np.dtype) -> Any:
     return torch.bfloat16 if stored == BFLOAT16 else getattr(torch, stored.name)
 

@@ -31,3 +31,12 @@ def rand(place):
         return torch.rand(shape, dtype=dtype, device=place).requires_grad_()
 
     return made
+
+
+@pytest.fixture
+def shaders(request, monkeypatch):
+    """For grid_sample the CPU has shaders of its own, but it can run most of the GPU's too."""
+    from numbatex.scatter.grid_passes import Pass
+
+    if request.param == "GPU":
+        monkeypatch.setattr("numbatex.torch.routines.RunPass", Pass)

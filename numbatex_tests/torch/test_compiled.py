@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numba import types
 
-from numbatex.sampling.grids import Sampling
+from numbatex.resamplers import grid_shaders
+from numbatex.sampling.grids import BFLOAT16, Sampling
 from numbatex.scatter import deposits, shaders
 from numbatex.scatter.tiles import Tiling
 from numbatex_tests.shaders.support import COMPILES_SHADERS
@@ -45,3 +46,24 @@ def test_the_search_for_exponents_reads_past_the_cache():
     )
     arguments = IMAGE, IMAGE, IMAGE, TEXELS.copy(types.int32), types.int64
     assert "ld.global.cg" in own_ptx(shader, (1, 8, 64, 64), arguments)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(
+    ("mode", "stored", "orders"),
+    [
+        ("bilinear", "f2", (1, 0)),
+        ("bicubic", BFLOAT16, (2, 1)),
+        ("nearest", "u1", ()),
+        ("nearest", "i8", ()),
+    ],
+)
+def test_derivatives_and_narrow_inputs_stay_in_float32(mode, stored, orders):
+    plan = Sampling(mode, "reflection", 2, np.dtype("f4"), True, np.dtype(stored), orders)
+    image = IMAGE.copy(getattr(types, np.dtype(stored).name))
+    launches = [(grid_shaders.forward(plan, False), (image, IMAGE, types.int64, image))]
+    if orders:
+        arguments = image, IMAGE, image, types.Tuple([TEXELS]), types.int64
+        launches.append((shaders.by_taps(plan, deposits.PLAIN), arguments))
+    for shader, arguments in launches:
+        assert ".f64" not in own_ptx(shader, (1, 8, 64, 64), arguments)

@@ -59,20 +59,9 @@ def test_autocast_follows_pytorch(place, half):
 
 def test_only_the_gradients_that_are_needed(monkeypatch):
     image, grid = problem(2, torch.float32)
-    monkeypatch.setattr("numbatex.scatter.grid_passes.Pass._scatter", None)
+    monkeypatch.setattr("numbatex.scatter.grid_passes.Pass._new_totals", None)
     ours(image, grid.requires_grad_()).sum().backward()
     assert grid.grad.any()
-
-
-def test_other_derivatives_raise_and_are_never_zero():
-    image, grid = (tensor.requires_grad_() for tensor in problem(2, torch.float32))
-    (slopes,) = torch.autograd.grad(ours(image, grid).sum(), grid, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        (slopes.square().sum() + grid.sum()).backward()
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        func.grad(lambda g: func.grad(lambda h: ours(image, h).sum())(g).square().sum())(grid)
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        ours(image.detach(), torch.autograd.forward_ad.make_dual(grid.detach(), grid.detach()))
 
 
 def test_changing_the_input_before_backward_raises():

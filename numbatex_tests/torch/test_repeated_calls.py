@@ -97,9 +97,10 @@ def test_batched_upstream_gradients(given):
     assert_near(results(ours), results(theirs), 1e-5)
 
 
-def test_a_forward_derivative_raises(given):
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        ours(given[0], forward_ad.make_dual(given[1], given[1]))
+def test_a_forward_derivative(given):
+    with forward_ad.dual_level():
+        out = ours(forward_ad.make_dual(given[0], 2 * given[0]), given[1])
+        assert_close(forward_ad.unpack_dual(out).tangent, 2 * theirs(*given))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from numbatex.host.contexts import gpu_context
+from numbatex.scatter.grid_passes import Pass
 from numbatex.torch import grid_sample, routines
 from numbatex.torch.recent import Recent
 
@@ -36,22 +37,31 @@ def problem(axes, dtype, channels=5, spread=1.7):
     return image, (torch.rand(2, *(3, 18, 19)[-axes:], axes, dtype=dtype) * 2 - 1) * spread
 
 
+def with_shaders(names, *cases):
+    """The first value of each case says whose shaders the CPU runs."""
+    return pytest.mark.parametrize(f"shaders, {names}", cases, indirect=["shaders"])
+
+
 @pytest.mark.sampled(6)
-@pytest.mark.parametrize(("dtype", "share"), [(torch.float64, 1e-10), (torch.float32, 1e-5)])
+@with_shaders("dtype, share", ("GPU", torch.float64, 1e-10), ("CPU", torch.float32, 1e-5))
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 @pytest.mark.parametrize(
     ("axes", "mode"), [*itertools.product((2, 3), ("bilinear", "nearest")), (2, "bicubic")]
 )
-def test_every_option(axes, mode, padding_mode, dtype, share):
+def test_every_option(axes, mode, padding_mode, dtype, share, shaders):
     for aligned, spread in ((False, 1.3), (True, 4)):
         options = {"mode": mode, "padding_mode": padding_mode, "align_corners": aligned}
         image, grid = problem(axes, dtype, spread=spread)
         assert_near(*(with_gradients(f, image, grid, **options) for f in (ours, theirs)), share)
 
 
-@pytest.fixture(params=["atomics", "atomics without vectors", "deterministic"])
+@pytest.fixture(params=["atomics", "atomics without vectors", "deterministic", "by planes"])
 def summing(request, place, monkeypatch):
     """Each way in which the input's gradient is summed."""
+    if request.param != "by planes":
+        monkeypatch.setattr(routines, "RunPass", Pass)
+    elif place != "cpu":
+        pytest.skip("only the CPU sums a plane on one thread")
     if request.param == "atomics without vectors":
         if place == "cpu" or torch.cuda.get_device_capability() < (9, 0):
             pytest.skip("this device has no vector atomics to do without")
@@ -139,6 +149,22 @@ def test_any_strides():
     assert_near(*(with_gradients(f, image, grid, upstream) for f in (ours, theirs)), 1e-5)
     complex_image = torch.complex(image, 2 * image)
     assert_close(ours(complex_image.conj(), grid), theirs(image, grid) * (1 - 2j))
+
+
+@pytest.mark.parametrize("threads", [1, 3, 64])
+def test_any_count_of_threads_and_groups_of_channels(monkeypatch, threads):
+    monkeypatch.setattr("numbatex.runtime.threads.thread_count", lambda: threads)
+    monkeypatch.setattr("numbatex.scatter.run_passes._TAPS_PER_PIECE", 1)
+    monkeypatch.setattr("numbatex.scatter.run_passes._SUMS_BYTES", 1)
+    image, grid = problem(2, torch.float32, channels=7 if threads > 3 else 17)
+    for given in image, image.contiguous(memory_format=torch.channels_last), image[..., :2]:
+        assert_near(*(with_gradients(f, given, grid) for f in (ours, theirs)), 1e-5)
+
+
+def test_a_nan_texel_reaches_only_the_samples_that_weigh_it():
+    image = torch.tensor([[[[1.0, math.nan, math.nan, 4]]]])
+    grid = torch.tensor([[x, 0] for x in (-1.5, -1, -0.75, 0.75, 1, 1.5)])[None, None]
+    assert ours(image, grid).flatten().tolist() == [0, 0.5, 1, 4, 2, 0]
 
 
 def test_nearest_rounds_ties_to_even():

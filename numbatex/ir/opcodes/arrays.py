@@ -9,7 +9,7 @@ Where such a step has PTX, the emitter first replaces the array and the indices 
 
 from dataclasses import replace
 
-from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, python_tuple
+from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, python_tuple, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import U64, Step, Value
 
@@ -53,11 +53,11 @@ OPCODES["array_store"] = Opcode(
 
 
 def _load_if_ptx(step: Step, out: Operands, args: Operands) -> str:
-    (address, flag), bits = args, f"b{8 * step.outputs[0].dtype.itemsize}"
+    (address, flag), dtype = args, step.outputs[0].dtype
     return (
         f"{{ .reg .pred p; .reg .u64 place; setp.ne.u32 p, {flag}, 0; "
-        f"cvta.to.global.u64 place, {address}; mov.{bits} {out[0]}, 0; "
-        f"@p ld.global.nc.{bits} {out[0]}, [place]; }}"
+        f"cvta.to.global.u64 place, {address}; mov.b{register_bits(dtype)} {out[0]}, 0; "
+        f"@p ld.global.nc.b{8 * dtype.itemsize} {out[0]}, [place]; }}"
     )
 
 
@@ -67,7 +67,7 @@ def _load_if_python(step: Step, args: Operands) -> str:
 
 
 OPCODES["array_load_if"] = Opcode(
-    "array, indices, flag -> real element of 16 bits or more, or 0 if the flag is not set; "
+    "array, indices, flag -> real element, or 0 if the flag is not set; "
     "offsets. The array is in global memory, and the kernel does not write it",
     _load_if_ptx,
     _load_if_python,

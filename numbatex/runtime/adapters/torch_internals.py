@@ -49,6 +49,8 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "add_batch_axis": ("_add_batch_dim", None),
     # Without this, the compiler reads some of our functions in vain after a break in its graph.
     "frame_hook": ("_C._dynamo.eval_frame.get_eval_frame_callback", lambda: None),
+    # There is no other way to nest forward mode, so without this a transform's `jvp` raises.
+    "set_forward_mode": ("autograd.forward_ad._set_fwd_grad_enabled", None),
     # These questions have no public form. Each answer here sends a call through the dispatcher.
     "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
     "has_storage": ("_C._has_storage", lambda tensor: False),
