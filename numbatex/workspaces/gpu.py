@@ -169,6 +169,15 @@ class GpuWorkspace(Workspace):
         with RelaxedCapture():
             pitched.copy(self.context.gpu, source, target, self.queue)
 
+    def queue_copy(self, source: View, target: View) -> None:
+        """Between packed views of one dtype, of which one is pinned. The host does not wait."""
+        copy = cu.cuMemcpyHtoDAsync if isinstance(target, DeviceView) else cu.cuMemcpyDtoHAsync
+        call(copy, views.address_of(target), views.address_of(source), target.nbytes, self.stream)
+
+    def follow(self, other: "GpuWorkspace") -> None:
+        """What is queued from now on runs after all that the other has queued."""
+        driver.make_wait(self.stream, other.stream)
+
     def texture(self, source: View, is_oblique: bool, order: int) -> Any:
         assert isinstance(source, DeviceView)
         if textures.suits_in_place(self.context, source):

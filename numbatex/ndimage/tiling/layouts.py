@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from numbatex.ndimage.tiling import storage
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.storage import Source, Stored
@@ -32,6 +34,8 @@ class Layout(NamedTuple):
     lanes: int
     #: The bytes that a lane has for its block of the input, and for the work on that.
     room: int
+    #: Whether that room serves one lane at a time, while another only writes its tile.
+    takes_turns: bool = False
 
 
 def moved_bytes(source: Source, grain: Shape, block: Shape) -> float:
@@ -124,9 +128,12 @@ class Costs:
             if longer > n:
                 yield (*tile[:axis], longer, *tile[axis + 1 :])
 
-    def _cheapest(self, budget: int, most_elements: float) -> tuple[float, Shape] | None:
+    def _cheapest(self, budget: int, takes_turns: bool) -> tuple[float, Shape] | None:
+        most_elements = math.inf if self._on_gpu else max(_MOST_TAPS_ON_CPU // self._job.taps, 1)
+
         def fits(tile: Shape) -> bool:
-            return self.memory(tile) <= budget and math.prod(tile) <= most_elements
+            needed = self.memory(tile) + takes_turns * self._tile_memory(tile)
+            return needed <= budget and math.prod(tile) <= most_elements
 
         best = None
         for cost, tile in self.shrinking():
@@ -156,17 +163,19 @@ class Costs:
         """The budget is at least ``least_memory``."""
         if self.is_small(budget):
             return Layout(self._target.shape, 1, budget)
-        most_elements = math.inf if self._on_gpu else max(_MOST_TAPS_ON_CPU // self._job.taps, 1)
+        # Each may cost so much more than the last and still be taken, for the sake of overlapping.
+        ways = [(lanes, min(budget // lanes, _AMPLE_BYTES), 3.0), (lanes, budget // lanes, 2.0)]
+        in_memory = all(isinstance(source, np.ndarray) for source in self._sources)
+        if self._on_gpu and lanes > 1 and in_memory and not self._job.takes_points:
+            # Uploads take most of the time and go one at a time, so their bytes count for most.
+            ways = [(*ways[0][:2], 1.4), (*ways[1][:2], 1.3), (2, budget, 1.25)]
         choices = []
-        # Each may cost so much more than the next and still be taken, for the sake of overlapping.
-        for count, room, allowance in (
-            (lanes, min(budget // lanes, _AMPLE_BYTES), 3),
-            (lanes, budget // lanes, 2),
-            (1, budget, 1),
-        ):
-            if found := self._cheapest(room, most_elements):
+        for count, room, allowance in (*ways, (1, budget, 1)):
+            takes_turns = count * room > budget
+            if found := self._cheapest(room, takes_turns):
                 cost, tile = found
-                layout = Layout(tile, min(count, self.count(tile)), room - self._tile_memory(tile))
+                room -= self._tile_memory(tile) * (1 + takes_turns)
+                layout = Layout(tile, min(count, self.count(tile)), room, takes_turns)
                 if self.count(tile) == 1:
                     return layout
                 choices.append((cost / allowance, layout))

@@ -1,6 +1,7 @@
 """The one tiler, for the CPU and the GPU. Each tile goes through the job's own resampler."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,6 +87,7 @@ class Tiler:
         ):
             layout = costs.layout(budget - nbytes, most_lanes)
         self._lanes, self._room = Lanes(space, layout.lanes), layout.room
+        self._turn = threading.Lock() if layout.takes_turns else None
         boxes, count = regions.tiles_of(target.shape, layout.tile), costs.count(layout.tile)
         with lanes.progress(count * (1 + must_wait), self._part is None) as advance:
             if not must_wait:
@@ -112,7 +114,13 @@ class Tiler:
             return views.reshaped(self._at_points(space, box), shape)
         if self._part is not None:
             box = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(self._part, box))
-        return self._from_region(space, self._job.region(box), box, shape)
+        if self._turn is None:
+            return self._from_region(space, self._job.region(box), box, shape)
+        with self._turn:
+            self._lanes.stop_if_failed()
+            tile = self._from_region(space, self._job.region(box), box, shape)
+            space.wait()  # Only then is the block's memory free for the other lane.
+        return tile
 
     def _from_region(
         self, space: Workspace, region: Region | None, where: Any, shape: tuple[int, ...]
