@@ -103,10 +103,11 @@ def compilable(function: _Function) -> _Function:
     name = function.__name__
     BY_NAME[name] = function
 
-    @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if is_under_compiler():
             return _for_torch().compiled_call(name, arguments, keywords)
         return function(*arguments, **keywords)
 
-    return cast(_Function, call)
+    # The compiler keeps only a few versions of each code object.
+    call.__code__ = call.__code__.replace()
+    return cast(_Function, functools.update_wrapper(call, function))

@@ -145,6 +145,7 @@ def prefilter(
     """
     from numbatex.interp.plans import plan_for  # Most programs never need what this imports.
 
+    refuse_tracked("prefilter's border_color", tuple(leaves([border_color])))
     if isinstance(data, CudaArray):
         refuse_tracked("prefilter", (data, out if not isinstance(out, CudaArray) else None))
     elif framework := watcher_of((data, None if isinstance(out, CudaArray) else out)):

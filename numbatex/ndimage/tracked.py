@@ -69,6 +69,8 @@ class TrackedCall(Call):
         return
 
     def source(self, array: Any) -> Any:
+        if isinstance(array, list | tuple) and any(map(self._arrays.owns, leaves(array))):
+            return self._arrays.concatenated([self.source(item)[None] for item in array], 0)
         if not self._arrays.owns(array) and storage.is_stored(array):
             raise TypeError(
                 f"a {type(array).__name__} is read in tiles, and a call that is differentiated or "

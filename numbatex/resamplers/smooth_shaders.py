@@ -25,50 +25,71 @@ from numbatex.shaders.shader import Shader, shader
 
 #: It gives its first operand, and changes as its second does.
 _like = Builtin(partial(floating, "like"))
-#: Code for more taps than this would compile too slowly, so a loop covers the other axes.
-_MOST_UNROLLED = 16
+#: Code for more taps than these would compile too slowly, so a loop covers the other axes.
+_MOST_UNROLLED, _MOST_UNROLLED_AT_EDGE = 16, 6
 
 
-def _summing(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
-    """The sum of the taps. Each axis has a row of indices and a row of weights."""
-    work, taps, texel = plan.work.type, plan.order + 1, operation_of(map_taps.texel, plan)
-    looped = list(plan.axes)
-    while looped and taps ** (len(plan.axes) - len(looped) + 1) <= _MOST_UNROLLED:
-        looped.pop()
-    rank, parts, outer = (
-        len(plan.moving),
-        taps ** len(looped),
-        tuple(range(max(looped, default=-1) + 1)),
-    )
-    moving = plan.moving
+def _reading(plan: Resampling, from_texture: bool, at_edge: bool) -> Callable[..., Any]:
+    texel, outside = operation_of(map_taps.texel, plan), operation_of(map_taps.outside, plan)
+    work = plan.work.type
 
-    def read(source: Any, index: Any, outside: Any) -> Any:
-        inside, is_outside = (), False  # type: tuple[Any, bool]
+    def read(source: Any, edges: Any, index: Any) -> Any:
+        inside: tuple[Any, ...] = ()
+        is_outside = False
         for i in index:
-            inside, is_outside = (*inside, np.uint64(max(i, 0))), is_outside | (i == OUTSIDE)
-        return choose(
-            is_outside, outside, texel(source, inside) if from_texture else work(source[inside])
-        )
+            inside += (np.uint64(max(i, 0) if at_edge else i),)
+            is_outside |= at_edge and i == OUTSIDE
+        tap = texel(source, inside) if from_texture else work(source[inside])
+        return choose(is_outside, outside(edges), tap) if at_edge else tap
 
-    def unrolled(source: Any, index: Any, indices: Any, weights: Any, outside: Any) -> Any:
+    return read
+
+
+def _weighing(plan: Resampling) -> Callable[..., Any]:
+    weigh, work = operation_of(map_taps.weights, plan.order), plan.work.type
+    order, moving = plan.order, plan.moving
+
+    def weights_of(past: Any, positions: Any, is_reversed: Any) -> Any:
+        weights: tuple[Any, ...] = ()
+        for t, x, moves, flips in zip(past, positions, moving, is_reversed):
+            if moves and order:
+                weights += (weigh(_like(t, choose(flips, -x, x) if order == 1 else x)),)
+            else:  # The slope is 0 on purpose, so it deserves no warning that one was lost.
+                weights += ((_like(work(1), scale(work(0), x)),),)
+        return weights
+
+    return weights_of
+
+
+def _summing(plan: Resampling, from_texture: bool, at_edge: bool) -> Callable[..., Any]:
+    """The sum of the taps. Each axis has a row of indices and a row of weights."""
+    taps, looped = plan.order + 1, plan.axes
+    most = _MOST_UNROLLED_AT_EDGE if at_edge else _MOST_UNROLLED
+    while looped and taps ** (len(plan.axes) - len(looped) + 1) <= most:
+        looped.pop()
+    parts, outer = taps ** len(looped), tuple(range(max(looped, default=-1) + 1))
+    read, work, moving = _reading(plan, from_texture, at_edge), plan.work.type, plan.moving
+
+    def unrolled(source: Any, edges: Any, index: Any, indices: Any, weights: Any) -> Any:
         axis = len(index)
-        if axis == rank:
-            return read(source, index, outside)
+        if axis == len(moving):
+            return read(source, edges, index)
         total = work(0)
         for i, weight in zip(indices[axis], weights[axis]):
-            total += scale(weight, unrolled(source, (*index, i), indices, weights, outside))
+            total += scale(weight, unrolled(source, edges, (*index, i), indices, weights))
         return total
 
-    def summed(source: Any, indices: Any, weights: Any, outside: Any) -> Any:
+    def summed(source: Any, edges: Any, indices: Any, weights: Any) -> Any:
         if parts == 1:
-            return unrolled(source, (), indices, weights, outside)
+            return unrolled(source, edges, (), indices, weights)
         total = work(0)
         for part in range(parts):
-            index, weight, rest = (), work(1), np.uint32(part)  # type: tuple[Any, Any, Any]
+            index: tuple[Any, ...] = ()
+            weight, rest = work(1), np.uint32(part)
             for axis in outer:
                 digit, rest = (rest % taps, rest // taps) if moving[axis] else (0, rest)
                 index, weight = (*index, indices[axis][digit]), weight * weights[axis][digit]
-            total += scale(weight, unrolled(source, index, indices, weights, outside))
+            total += scale(weight, unrolled(source, edges, index, indices, weights))
         return total
 
     return summed
@@ -79,35 +100,25 @@ def _smooth(plan: Resampling, from_texture: bool) -> Callable[..., Any]:
     rules = maps.locate, far.unclamped, far.doubled, maps.bound, map_taps.looks_back
     locate, unclamped, doubled, bound, looks_back = (operation_of(r, plan) for r in rules)
     inside, at_edge = (operation_of(map_taps.placed, plan, e) for e in (False, True))
-    outside, weigh = (
-        operation_of(map_taps.outside, plan),
-        operation_of(map_taps.weights, plan.order),
-    )
-    summed, work = _summing(plan, from_texture), plan.work.type
-    order, moving, may_be_far = plan.order, plan.moving, plan.may_be_far
+    sum_inside, sum_at_edge = (_summing(plan, from_texture, e) for e in (False, True))
+    weights_of, work, may_be_far = _weighing(plan), plan.work.type, plan.may_be_far
+    forwards = (False,) * len(plan.moving)
 
     def smooth(at: Any, source: Any, where: Any, edges: Any, positions: Any) -> Any:
         fixed = stop_gradient(source)
         index, fractions, is_interior, _ = locate(at, fixed, where, edges)
         if is_interior:
             indices, past = inside(fixed, edges, index, fractions)
-            is_reversed = looks_back(fixed, edges, index)
-        else:
-            floors, lacking, most, is_undefined = unclamped(at, where, edges, index)
-            while may_be_far and most:
-                floors, lacking, most = doubled(fixed, edges, floors, lacking)
-            floors, is_cut = bound(fixed, edges, floors, fractions)
-            if is_cut or is_undefined:
-                return work(0)
-            indices, past = at_edge(fixed, edges, floors, fractions)
-            is_reversed = looks_back(fixed, edges, floors)
-        weights: tuple[Any, ...] = ()
-        for t, x, moves, flips in zip(past, positions, moving, is_reversed):
-            if moves and order:
-                weights += (weigh(_like(t, choose(flips, -x, x) if order == 1 else x)),)
-            else:  # The slope is 0 on purpose, so it deserves no warning that one was lost.
-                weights += ((_like(work(1), scale(work(0), x)),),)
-        return summed(source, indices, weights, outside(edges))
+            return sum_inside(source, edges, indices, weights_of(past, positions, forwards))
+        floors, lacking, most, is_undefined = unclamped(at, where, edges, index)
+        while may_be_far and most:
+            floors, lacking, most = doubled(fixed, edges, floors, lacking)
+        floors, is_cut = bound(fixed, edges, floors, fractions)
+        if is_cut or is_undefined:
+            return work(0)
+        indices, past = at_edge(fixed, edges, floors, fractions)
+        weights = weights_of(past, positions, looks_back(fixed, edges, floors))
+        return sum_at_edge(source, edges, indices, weights)
 
     return smooth
 

@@ -21,6 +21,9 @@ from numbatex.spec.formats import as_dtype
 from numbatex.torch.autograd import for_batched_grads
 from numbatex.workspaces.choice import workspace_for
 
+#: The parameters whose numbers the host never reads, which may therefore be a graph's tensors.
+_DATA, _POSITIONS = ("input", "data"), ("coordinates", "matrix", "offset", "shift")
+
 torch.library.define("numbatex::prefilter", "(Tensor samples, str plan) -> Tensor")
 
 
@@ -132,46 +135,55 @@ class TorchArrays:
 
 
 @torch.compiler.assume_constant_result
+def _parameters(name: str) -> tuple[str, ...]:
+    """Those that the function takes by position."""
+    code = BY_NAME[name].__code__
+    return code.co_varnames[: code.co_argcount]
+
+
+@torch.compiler.assume_constant_result
 def _dtype_name(dtype: Any) -> str:
     return as_dtype(dtype).name
 
 
-def _for_graph(given: Any) -> Any:
+def _for_graph(key: str, given: Any) -> Any:
     """A graph can hold tensors, numbers, strings and tuples of those."""
     if isinstance(given, tuple | list):
-        return tuple(_for_graph(item) for item in given)
-    if isinstance(given, np.ndarray):  # The compiler has made a tensor of it already.
-        return torch.as_tensor(given)
-    return ("dtype", _dtype_name(given)) if isinstance(given, type | np.dtype) else given
+        return tuple(_for_graph(key, item) for item in given)
+    if isinstance(given, np.ndarray) and key in _POSITIONS:
+        return torch.as_tensor(given)  # The compiler has made a tensor of it already.
+    is_dtype = key == "output" and isinstance(given, type | np.dtype)
+    return ("dtype", _dtype_name(given)) if is_dtype else given
 
 
-def _from_graph(given: Any) -> Any:
-    is_dtype = isinstance(given, tuple) and len(given) == 2 and given[0] == "dtype"
-    return np.dtype(given[1]) if is_dtype else given
-
-
-def _fits_in_graph(given: Any) -> bool:
+def _fits_in_graph(key: str, given: Any) -> bool:
     if isinstance(given, tuple):
-        return all(_fits_in_graph(item) for item in given)
-    return given is None or isinstance(given, Tensor | int | float | complex | str | torch.dtype)
+        return key not in _DATA and all(_fits_in_graph(key, item) for item in given)
+    if isinstance(given, Tensor):
+        return key in (*_DATA, *_POSITIONS, "output", "out")
+    is_plain = isinstance(given, int | float | complex | str | torch.dtype)
+    return given is None or (is_plain and key != "max_memory")
 
 
 @torch.compiler.allow_in_graph
-def _in_graph(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    named = {key: _from_graph(given) for key, given in keywords.items()}
-    return BY_NAME[name](*map(_from_graph, arguments), **named)
+def _in_graph(name: str, /, **keywords: Any) -> Any:
+    if isinstance(output := keywords.get("output"), tuple):
+        keywords["output"] = np.dtype(output[1])
+    return BY_NAME[name](**keywords)
 
 
-@torch.compiler.disable(reason="a graph can hold only a call whose input is a tensor")
+@torch.compiler.disable(reason="only data and positions can be tensors here, and the data must be")
 def _outside_graph(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return BY_NAME[name](*arguments, **keywords)
 
 
 def compiled_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The compiler reads this function, and puts one call of ``_in_graph`` in its graph."""
-    data = arguments[0] if arguments else keywords.get("input", keywords.get("data"))
-    if is_being_compiled() and isinstance(data, Tensor) and keywords.get("max_memory") is None:
-        given, named = _for_graph(arguments), {k: _for_graph(x) for k, x in keywords.items()}
-        if _fits_in_graph((given, tuple(named.values()))):
-            return _in_graph(name, *given, **named)
+    if not is_being_compiled():
+        return _outside_graph(name, arguments, keywords)
+    pairs = [*zip(_parameters(name), arguments), *keywords.items()]
+    named = {key: _for_graph(key, given) for key, given in pairs}
+    is_well_formed = len(named) == len(arguments) + len(keywords)
+    if is_well_formed and all(_fits_in_graph(key, given) for key, given in named.items()):
+        return _in_graph(name, **named)
     return _outside_graph(name, arguments, keywords)

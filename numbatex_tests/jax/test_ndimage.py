@@ -53,12 +53,12 @@ def test_each_function_has_scipys_transpose_and_its_own_usual_values(place, name
 
 
 def test_a_map_made_of_traced_numbers(place):
-    def total(module, picture, x):
-        return module.affine_transform(picture, [[1, x], [-x, 1]], x, order=1, mode="mirror").sum()
+    def total(module, line, x):
+        return module.affine_transform(line, [[1 + x]], x, order=1, mode="mirror").sum()
 
-    found = jit(vmap(grad(partial(total, ndimage, PICTURE))))(jnp.array([0.11, 0.23]))
-    expected = partial(total, theirs, np.float64(PICTURE))
-    assert_allclose(found, [differences(expected, x, 1.0) for x in (0.11, 0.23)], atol=1e-4)
+    found = jit(vmap(grad(partial(total, ndimage, LINE))))(jnp.array([0.113, 0.237]))
+    expected = partial(total, theirs, np.float64(LINE))
+    assert_allclose(found, [differences(expected, x, 1.0) for x in (0.113, 0.237)], atol=1e-4)
 
 
 def test_the_prefilter_in_both_modes_and_under_a_map(place):

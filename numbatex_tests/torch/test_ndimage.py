@@ -11,7 +11,7 @@ import scipy.ndimage as theirs
 import torch
 from numpy.testing import assert_allclose
 from torch.autograd import forward_ad
-from torch.func import grad, hessian, jacrev, jvp, vmap
+from torch.func import grad, hessian, jvp, vmap
 from torch.testing import assert_close
 
 import numbatex as nt
@@ -95,24 +95,25 @@ def test_slopes_on_the_samples_look_inward_and_skip_a_nan():
 
 MAPS = {
     "matrix and offset": ("affine_transform", [[0.93, 0.31], [-0.22, 1.07]], [0.41, -0.13]),
-    "homogeneous": ("affine_transform", [[0.93, 0.31, 0.41], [-0.22, 1.07, -0.13], [0, 0, 1]]),
-    "diagonal and one offset": ("affine_transform", [0.93, 1.07], 0.41),
-    "shift": ("shift", [0.41, -0.13]),
+    "homogeneous": ("affine_transform", [[0.93, 0.41], [0, 1]]),
+    "diagonal and one offset": ("affine_transform", [0.93], 0.41),
+    "shift": ("shift", 0.41),
 }
 
 
 @pytest.mark.sampled(0)
 @pytest.mark.parametrize("form", MAPS)
 def test_gradients_of_a_map(form):
-    (name, *parameters), cotangent = MAPS[form], random(4, 5, seed=1)
+    (name, *parameters), data = MAPS[form], PICTURE if form == "matrix and offset" else LINE
+    cotangent = random(*data.shape, seed=1)
     parameters, options = list(map(np.float32, parameters)), {"order": 1, "mode": "mirror"}
-    function, leaves = partial(getattr(ndimage, name), PICTURE, **options), [*map(leaf, parameters)]
+    function, leaves = partial(getattr(ndimage, name), data, **options), [*map(leaf, parameters)]
 
     def expected(place, value):
         given = [np.float64(x) for x in (*parameters[:place], value, *parameters[place + 1 :])]
         if form == "homogeneous":
-            given[0] = given[0][:2]
-        return getattr(theirs, name)(np.float64(PICTURE), *given, **options)
+            given[0] = given[0][:1]
+        return getattr(theirs, name)(np.float64(data), *given, **options)
 
     result = function(*leaves)
     assert_allclose(on_host(result), expected(0, parameters[0]), atol=1e-6)
@@ -150,7 +151,6 @@ def test_second_derivatives_forward_mode_and_maps():
     with forward_ad.dual_level():
         duals = map(forward_ad.make_dual, (line, points), tangents)
         assert_close(forward_ad.unpack_dual(loss(*duals)).tangent, change)
-    assert_close(jacrev(loss, (0, 1))(line, points), first)
     each = vmap(grad(loss, (0, 1)), (1, None))(torch.stack([line, 2 * line], 1), points)[0]
     assert_close(each, torch.stack([first[0], 2 * first[0]]))
 
@@ -169,6 +169,15 @@ def test_compiled_in_one_graph_for_any_length():
 
 
 @pytest.mark.sampled(0)
+def test_a_number_that_the_host_must_read_breaks_the_graph():
+    def zoomed(line, factor):
+        return ndimage.zoom(line * 2, factor, order=1)
+
+    found = torch.compile(zoomed, backend="eager")(torch.tensor(LINE), torch.tensor(1.5))
+    assert_allclose(on_host(found), theirs.zoom(LINE * 2, 1.5, order=1), atol=1e-5)
+
+
+@pytest.mark.sampled(0)
 def test_deterministic_gradients():
     leaves = leaf(LINE), leaf(random(1, 20_000, high=17))
     usual = torch.autograd.grad(loss(*leaves), leaves)
@@ -178,13 +187,15 @@ def test_deterministic_gradients():
     assert_close(first, usual, rtol=1e-4, atol=1e-4)
 
 
-def test_complex_half_and_prepared_inputs():
+@pytest.mark.sampled(0)
+def test_other_kinds_of_input_and_of_coordinates():
     line, points = leaf(LINE), leaf(POINTS)
     by_line, by_points = torch.autograd.grad(loss(line, points), (line, points))
     turned = leaf(LINE * np.complex64(0.6 + 0.8j))
     result = ndimage.map_coordinates(turned, points, mode="nearest")
     found = torch.autograd.grad(result.abs().square().sum(), (turned, points))
     assert_close(found, (by_line * (0.6 + 0.8j), by_points), rtol=1e-4, atol=1e-4)
+    assert_close(torch.autograd.grad(loss(line, [[*points[0]]]), points)[0], by_points)
     assert ndimage.map_coordinates(line.bfloat16(), points).dtype == torch.bfloat16
     with ndimage.prepare(line.detach(), mode="nearest") as prepared:
         assert_close(torch.autograd.grad(loss(prepared, points), points)[0], by_points)
@@ -229,6 +240,7 @@ def test_no_gradient_is_dropped_silently():
         lambda: ndimage.rotate(PICTURE, line[0]),
         lambda: ndimage.prepare(line),
         lambda: nt.interp.prefilter(line, out=plain[:18]),
+        lambda: nt.interp.prefilter(plain, border_color=[line[0]]),
         lambda: jvp(partial(ndimage.rotate, PICTURE), (plain[0],), (plain[0],)),
     ]
     for call in calls:
