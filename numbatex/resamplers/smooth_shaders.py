@@ -20,7 +20,7 @@ from numbatex.rules.operations import operation_of
 from numbatex.sampling import far, map_taps, maps
 from numbatex.sampling.map_taps import OUTSIDE
 from numbatex.sampling.maps import Resampling
-from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
+from numbatex.sampling.positions import GIVEN
 from numbatex.shaders.shader import Shader, shader
 
 #: It gives its first operand, and changes as its second does.
@@ -165,9 +165,7 @@ def resampler(plan: Resampling, from_texture: bool, layout: int | None) -> Shade
 
     if plan.result.kind == "f":
         stand_ins.register(value, stand_in)
-    is_double = plan.work == np.float64 or plan.positions in (DOUBLE, FAR_DOUBLE)
-    precision = np.float64 if is_double else np.float32
-    return shader(resample, precision=precision, cache=True, boundscheck=False)
+    return shader(resample, precision=plan.work, cache=True, boundscheck=False)
 
 
 @shader(cache=True)
