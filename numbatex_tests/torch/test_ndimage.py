@@ -3,6 +3,7 @@
 Compiling takes nearly all the time, so most tests share one rank, order and dtype.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -266,11 +267,13 @@ def test_a_step_on_a_gpu_never_waits_and_can_be_captured(place):
     with torch.cuda.stream(side := torch.cuda.Stream()):
         side.wait_stream(torch.cuda.default_stream())
         expected = step()
-        torch.cuda.set_sync_debug_mode("error")
+        with warnings.catch_warnings(action="ignore"):  # PyTorch calls this mode a prototype.
+            torch.cuda.set_sync_debug_mode("error")
         try:
             step()
         finally:
-            torch.cuda.set_sync_debug_mode("default")
+            with warnings.catch_warnings(action="ignore"):
+                torch.cuda.set_sync_debug_mode("default")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side):
         found = step()
     graph.replay()
