@@ -22,16 +22,25 @@ _BYTES, _MOST_SLOTS = 768, 128
 _FEW_SLOTS, _MOST_BYTES = 12, 1 << 16
 
 
-def slots_for(state: Sequence[Node], memory: Memory) -> int:
-    size = 1  # Each slot has a byte that tells its round.
+def bytes_of(state: Sequence[Node], memory: Memory) -> int:
+    size = 0
     for node in state:
         if isinstance(node, Contents):
             count = math.prod(memory.locals[node.root])
             size += count * memory.array(node.root).kind.dtype.itemsize
         else:
             size += node.dtype.itemsize
-    has_views = any(node in memory.kinds for node in state)
-    plenty = 0 if has_views else min(_BYTES // size, _MOST_SLOTS)
+    return size
+
+
+def has_views(state: Sequence[Node], memory: Memory) -> bool:
+    return any(node in memory.kinds for node in state)
+
+
+def slots_for(state: Sequence[Node], memory: Memory, spent: int) -> int:
+    """``spent`` counts the bytes that the loop keeps for another purpose."""
+    size = bytes_of(state, memory) + 1  # Each slot has a byte that tells its round.
+    plenty = 0 if has_views(state, memory) else min((_BYTES - spent) // size, _MOST_SLOTS)
     return max(plenty, min(_MOST_BYTES // size, _FEW_SLOTS), 1)
 
 

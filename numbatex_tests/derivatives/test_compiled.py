@@ -11,6 +11,7 @@ from numba.cuda import types
 import numbatex as nt
 from numbatex.derivatives import elements, preparing
 from numbatex.derivatives.request import Gradients, Request, Seed, Tangents
+from numbatex.derivatives.steps import steps_in_loops
 from numbatex.ir.printer import printed
 from numbatex.shaders.settings import Settings
 from numbatex.shaders.sources import Derived
@@ -85,13 +86,14 @@ def test_an_element_that_is_read_at_its_own_index_gets_a_plain_store():
     assert [use.reads for use in code.element.uses] == [True, True, True, False]
 
 
-def test_what_a_loop_adds_to_an_elements_own_place_is_stored_once():
+def test_what_a_loop_adds_to_an_elements_own_place_is_summed_in_registers():
     def function(at, rays, volume, steps):
         return render(at, volume, rays, steps)
 
     code = gradient_of_first(function, (PICTURE, VOLUME, types.int64), [(64, 3), (9, 9, 9)])
-    assert "add_into" not in printed(code.element.program)
-    assert not code.element.uses[-1].reads
+    looped = steps_in_loops(code.element.program.steps)
+    assert looped and not any(step.opcode == "add_into" for step in looped)
+    assert not re.search(r"\b(atom|red)\.", code.ptx)
 
 
 def test_a_loop_that_only_sums_keeps_nothing_and_computes_only_what_is_asked():

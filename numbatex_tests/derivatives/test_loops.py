@@ -280,3 +280,17 @@ FUNCTIONS = [
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_flow_against_finite_differences(function, device):
     check(function, "a b", 4, a=np.random.default_rng(1).uniform(0.1, 1, 8), b=0.6)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("n", [0, 7, 8, 37, 1500])
+def test_samples_that_only_some_rounds_take(n, device):
+    def function(at, line, n):
+        x, light = line[at] + 1.3, 1.0
+        for i in range(n):
+            if i % 3 != at[0]:
+                light *= 1 + (nt.interp.cubic(line, x, address="wrap") - 0.5) / n
+            x += 3 * light / n
+        return light * x
+
+    check(function, "line", 2, 1e-6, line=np.random.default_rng(0).random(5), n=n)
