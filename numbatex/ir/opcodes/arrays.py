@@ -76,7 +76,10 @@ OPCODES["array_load_if"] = Opcode(
 
 
 def _atomic_add_ptx(step: Step, out: Operands, args: Operands) -> str:
-    """Local memory has no atomics and needs none, as no other thread can reach it."""
+    """Local memory has no atomics and needs none, as no other thread can reach it.
+
+    Global memory goes first, as a generic atomic takes some forty instructions.
+    """
     (address, flag, *parts), dtype = args, step.inputs[-1].dtype
     name, bits = ptx_type(dtype), f"b{8 * dtype.itemsize}"
     atomic = "red.add.noftz" if dtype.itemsize == 2 else "red.add"
@@ -86,10 +89,16 @@ def _atomic_add_ptx(step: Step, out: Operands, args: Operands) -> str:
         for i, part in enumerate(parts)
         for place in [f"[{address}+{i * dtype.itemsize}]"]
     )
+    in_global = (
+        f"@common {atomic.replace('red', 'red.global')}.{name} [at+{i * dtype.itemsize}], {part};"
+        for i, part in enumerate(parts)
+    )
     return (
-        f"{{ .reg .pred own, common; .reg .{bits} sum; isspacep.local own, {address}; "
-        f"setp.ne.and.u32 common, {flag}, 0, !own; setp.ne.and.u32 own, {flag}, 0, own; "
-        f"{' '.join(adds)} }}"
+        f"{{ .reg .pred own, common, is_global; .reg .{bits} sum; .reg .u64 at; "
+        f"isspacep.global is_global, {address}; setp.ne.and.u32 common, {flag}, 0, is_global; "
+        f"cvta.to.global.u64 at, {address}; {' '.join(in_global)} "
+        f"setp.eq.or.u32 is_global, {flag}, 0, is_global; @is_global bra done; "
+        f"isspacep.local own, {address}; not.pred common, own; {' '.join(adds)} done: }}"
     )
 
 
