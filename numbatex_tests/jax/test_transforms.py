@@ -77,7 +77,8 @@ def test_members_add_into_one_gradient_of_what_they_share():
     a, b = rand((7, 3), (5, 3))
     check(lambda f: grad(loss(f), (0, 2)), a, b, 1.5)
     lines = jit(grad(loss(ours))).lower(a, b, 1.5).as_text().splitlines()
-    assert [line for line in lines if "custom_call" in line][-1].count("-> tensor<7x3xf32>") == 1
+    results = [line for line in lines if "custom_call" in line][-1].rpartition("->")[2]
+    assert "tensor<7x3xf32>" in results and "5x7x3" not in results
     check(lambda f: grad(lambda a: grad(loss(f))(a, b, 1.5).var()), a)
     check(lambda f: vmap(grad(loss(f)), (None, None, 0)), a, b, jnp.array([1.0, 2.0]))
 
