@@ -45,9 +45,9 @@ class Frame(NamedTuple):
 
 
 def choose(
-    shape: Shape, reads: int, stores: bool, per_thread: int | None, double: bool = False
+    shape: Shape, reads: int, stores: int, per_thread: int | None, double: bool = False
 ) -> Frame:
-    """``reads`` is about how many reads of memory one element makes."""
+    """One element makes about that many ``reads`` of memory, and ``stores`` that many channels."""
     wide, tiled = (
         max(shape) >= 2**31 - 2**16,
         1 < len(shape) <= 4 and shape[-1] >= 16 and shape[-2] >= 4,
@@ -58,6 +58,8 @@ def choose(
     if per_thread is None:
         per_thread = 1 if not stores or reads > 32 else 2 if reads > 4 else 4 if reads > 1 else 8
         resident = {2: 3, 4: 3 if double else 6}.get(per_thread, 0)
+        if per_thread == 2 and stores > 1 and reads <= 16 and not double:
+            resident = 4  # A few channels' taps would take all 80.
     if wide or not tiled:
         return Frame(len(shape), None, per_thread, wide, resident)
     # With one element each the axis makes no difference, and would only compile a second kernel.

@@ -116,7 +116,8 @@ def planned(
     values: list[list[Any]] = [list(itertools.islice(slots, value_count(f))) for f in leaves]
     adding, terms = (summed.adding, summed.terms) if summed else (None, 0)
     stores = len(found.written) > (len(summed.arrays) if summed else 0)
-    load = Load(found.element.reads, terms, stores, shader.is_double(found.element))
+    scatters = summed is not None and not summed.is_fixed
+    load = Load(found.element.reads, terms, stores, shader.is_double(found.element), scatters)
     sweep, sizes = sweeps.on_gpu(found.shape, load, reduction, adding)
     rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
     row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))

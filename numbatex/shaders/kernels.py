@@ -77,7 +77,7 @@ class ShaderKernels(Specialisations):
 
     def frame(self, element: Element, shape: Shape) -> Frame:
         own, is_double = self.settings, self.is_double(element.types)
-        stores = element.result is not None
+        stores = 0 if element.result is None else 1 if own.is_own else element.result.channels or 1
         frame = frames.choose(shape, own.reads or element.reads, stores, own.per_thread, is_double)
         resident = own.resident_blocks or frame.resident_blocks
         return frame._replace(resident_blocks=resident, in_rows=own.in_rows)

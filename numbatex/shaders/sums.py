@@ -87,6 +87,8 @@ class Sums(NamedTuple):
     arrays: tuple[Summed, ...]
     #: About how many terms each element of the launch adds.
     terms: int
+    #: Whether each of them always reaches the same element.
+    is_fixed: bool
 
     @property
     def numbers(self) -> int:
@@ -134,16 +136,18 @@ def chosen(
             is_wanted = size <= _MOST_ELEMENTS
         # With nowhere to add, a GPU's failed check would reach another array's entry.
         if is_wanted and not options.adds_at_once and all(a.numbers for a in members.values()):
-            candidates.append((members, group.terms))
+            candidates.append((members, group.terms, group.is_fixed))
     if options.deterministic:
-        _require_determinism(element, {i for members, _ in candidates for i in members})
+        _require_determinism(element, {i for members, *_ in candidates for i in members})
     if not candidates:
         return None
-    groups, terms = zip(*candidates)
-    return _laid_out(groups, sum(terms), options.deterministic and on_gpu)
+    groups, terms, fixed = zip(*candidates)
+    return _laid_out(groups, sum(terms), all(fixed), options.deterministic and on_gpu)
 
 
-def _laid_out(groups: Sequence[dict[int, Summed]], terms: int, in_integers: bool) -> Sums:
+def _laid_out(
+    groups: Sequence[dict[int, Summed]], terms: int, is_fixed: bool, in_integers: bool
+) -> Sums:
     """The small arrays come first, with their floats before their integers."""
     small: dict[int, Summed] = {}
     medium: dict[int, Summed] = {}
@@ -167,7 +171,7 @@ def _laid_out(groups: Sequence[dict[int, Summed]], terms: int, in_integers: bool
     narrow = tuple(i for members in groups for i, a in members.items() if a.dtype == BFLOAT16)
     places = [tuple(sorted(tier)) for tier in (small, medium, large)]
     adding = Adding(places[0], places[1], places[2], narrow, capacity, in_integers)
-    return Sums(adding, Sharing(entries(floats), shared, copies), tuple(placed), terms)
+    return Sums(adding, Sharing(entries(floats), shared, copies), tuple(placed), terms, is_fixed)
 
 
 def _within(memory: AnyView, start: int, shape: Shape, strides: Shape, dtype: Any) -> AnyView:

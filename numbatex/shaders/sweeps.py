@@ -59,6 +59,8 @@ class Load(NamedTuple):
     #: Whether it writes to anything but those.
     stores: bool = False
     is_double: bool = False
+    #: Whether the place of a term varies, so that it takes a branch and more registers.
+    scatters: bool = False
 
 
 class Sizes(NamedTuple):
@@ -91,7 +93,8 @@ def _tuning(load: Load, reduction: Reduction | None, adding: Adding | None) -> t
     remain cannot hide its reads.
     """
     reads = load.reads * (reduction.row[-1] if reduction else 1)
-    if reads > 4 * _FEW_READS or load.terms > _FEW_TERMS or (adding and adding.in_integers):
+    adds_much = load.terms > _FEW_TERMS or load.scatters or (adding and adding.in_integers)
+    if reads > 4 * _FEW_READS or adds_much:
         return 1, 0
     is_light = reads <= _FEW_READS and adding is None
     resident = (4 if is_light else 3) - load.is_double

@@ -41,6 +41,8 @@ class Group(NamedTuple):
     terms: int
     #: Whether each element of the arrays certainly gets only a few terms, from one thread.
     is_few: bool
+    #: Whether each addition reaches the same element each time, in every thread.
+    is_fixed: bool
 
 
 class Site(NamedTuple):
@@ -84,14 +86,16 @@ def groups(program: Program) -> list[Group]:
     for roots in reached.values():
         touched = [group for group in joined if group & roots]
         joined = [group for group in joined if group not in touched] + [roots.union(*touched)]
-    found = []
+    found, uniform = [], _uniform_values(program)
     for group in joined:
         if group & spoilt or not group <= set(accesses.arguments):
             continue
         own = [step for step, roots in reached.items() if roots & group]
         terms = sum(len(inner_writes(s)) * (_LOOP_ROUNDS if s in looped else 1) for s in own)
         is_few = looped.isdisjoint(own) and all(map(accesses.is_apart, group))
-        found.append(Group(tuple(sorted(map(accesses.arguments.index, group))), terms, is_few))
+        is_fixed = all(step.opcode == "add_into" and step.inputs[0] in uniform for step in own)
+        places = tuple(sorted(map(accesses.arguments.index, group)))
+        found.append(Group(places, terms, is_few, is_fixed))
     return found
 
 
