@@ -1,5 +1,6 @@
 """The prefilter as an operator of PyTorch, and what else ``nt.ndimage`` asks of its tensors."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from numbatex.workspaces.choice import workspace_for
 _DATA, _POSITIONS = ("input", "data"), ("coordinates", "matrix", "offset", "shift")
 
 torch.library.define("numbatex::prefilter", "(Tensor samples, str plan) -> Tensor")
+torch.library.define("numbatex::ndimage", "(Tensor[] tensors, str call) -> Tensor")
 
 
 @torch.library.register_fake("numbatex::prefilter")
@@ -152,24 +154,53 @@ def _for_graph(key: str, given: Any) -> Any:
         return tuple(_for_graph(key, item) for item in given)
     if isinstance(given, np.ndarray) and key in _POSITIONS:
         return torch.as_tensor(given)  # The compiler has made a tensor of it already.
-    is_dtype = key == "output" and isinstance(given, type | np.dtype)
+    is_dtype = key == "output" and isinstance(given, type | np.dtype | torch.dtype)
     return ("dtype", _dtype_name(given)) if is_dtype else given
 
 
 def _fits_in_graph(key: str, given: Any) -> bool:
     if isinstance(given, tuple):
-        return key not in _DATA and all(_fits_in_graph(key, item) for item in given)
+        return all(_fits_in_graph(key, item) for item in given)
     if isinstance(given, Tensor):
         return key in (*_DATA, *_POSITIONS, "output", "out")
-    is_plain = isinstance(given, int | float | complex | str | torch.dtype)
+    is_plain = isinstance(given, int | float | complex | str)
     return given is None or (is_plain and key != "max_memory")
+
+
+def _called(name: str, keywords: dict[str, Any]) -> Any:
+    if isinstance(output := keywords.get("output"), tuple | list):
+        keywords = keywords | {"output": np.dtype(output[1])}
+    return BY_NAME[name](**keywords)
+
+
+def _usual_call(tensors: Sequence[Tensor], call: str) -> Any:
+    name, keys, others = json.loads(call)
+    return _called(name, dict(zip(keys, tensors)) | others)
+
+
+torch.library.impl("numbatex::ndimage", ("cpu", "cuda"), _usual_call)
+
+
+@torch.library.register_fake("numbatex::ndimage")
+def _blank_result(tensors: Sequence[Tensor], call: str) -> Any:
+    result = _usual_call(tensors, call)
+    return result.new_empty(result.shape)
 
 
 @torch.compiler.allow_in_graph
 def _in_graph(name: str, /, **keywords: Any) -> Any:
-    if isinstance(output := keywords.get("output"), tuple):
-        keywords["output"] = np.dtype(output[1])
-    return BY_NAME[name](**keywords)
+    """A call with no derivative stays whole, and so runs as quickly as it does with no graph."""
+    tensors = {key: x for key, x in keywords.items() if isinstance(x, Tensor)}
+    others = {key: x for key, x in keywords.items() if key not in tensors}
+    has_derivatives = any(TORCH.requires_grad(x) for x in tensors.values())
+    is_transformed = internals.in_transform() or internals.forward_level() >= 0
+    if has_derivatives or is_transformed or not tensors.keys() <= {*_DATA, "coordinates"}:
+        return _called(name, keywords)
+    try:
+        call = json.dumps([name, list(tensors), others])
+    except TypeError:  # It has a compiler's symbol, a complex number or a tuple of tensors.
+        return _called(name, keywords)
+    return torch.ops.numbatex.ndimage(list(tensors.values()), call)
 
 
 @torch.compiler.disable(reason="only data and positions can be tensors here, and the data must be")
@@ -183,7 +214,8 @@ def compiled_call(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any
         return _outside_graph(name, arguments, keywords)
     pairs = [*zip(_parameters(name), arguments), *keywords.items()]
     named = {key: _for_graph(key, given) for key, given in pairs}
-    is_well_formed = len(named) == len(arguments) + len(keywords)
+    has_data = any(isinstance(named.get(key), Tensor) for key in _DATA)
+    is_well_formed = has_data and len(named) == len(arguments) + len(keywords)
     if is_well_formed and all(_fits_in_graph(key, given) for key, given in named.items()):
         return _in_graph(name, **named)
     return _outside_graph(name, arguments, keywords)

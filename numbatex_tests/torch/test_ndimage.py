@@ -170,6 +170,20 @@ def test_compiled_in_one_graph_for_any_length():
 
 
 @pytest.mark.sampled(0)
+def test_a_compiled_call_with_no_derivative_takes_the_usual_path(monkeypatch):
+    def step(picture):
+        return ndimage.rotate(picture * 2, 25, (1, 0), output=np.float32, mode="grid-wrap")
+
+    compiled, picture = torch.compile(step, fullgraph=True, backend="aot_eager"), leaf(PICTURE)
+    with torch.no_grad():
+        compiled(picture)
+        monkeypatch.setattr("numbatex.ndimage.tracked.TrackedCall", None)
+        assert torch.equal(compiled(picture), step(picture))
+    monkeypatch.undo()
+    assert compiled(picture).requires_grad
+
+
+@pytest.mark.sampled(0)
 def test_a_number_that_the_host_must_read_breaks_the_graph():
     def zoomed(line, factor):
         return ndimage.zoom(line * 2, factor, order=1)
