@@ -3,6 +3,7 @@
 import linecache
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -171,9 +172,16 @@ def lift(
             # The caller refuses to drop an imaginary part.
             is_lossy = stored is None or (result.dtype.kind == "c" and stored.kind != "c")
             p.result = _converted(p, returned, result.dtype if is_lossy else stored)  # type: ignore[arg-type]
+        loaded = changes.loaded_arguments(p)
         _finish(p)
     kinds = tuple(settled(dialect, *pair) for pair in zip(types, arguments))
-    return element_of(p, result, kinds, references.test(), tuple(p.fixed_extents.items()))
+    element = element_of(p, result, kinds, references.test(), tuple(p.fixed_extents.items()))
+    uses = list(element.uses)
+    for place in loaded:
+        # What was loaded would miss a write through a second name, so there must be none.
+        if any(use.writes for other, use in enumerate(uses) if other != place):
+            uses[place] = uses[place]._replace(at_axes=None)
+    return replace(element, uses=uses)
 
 
 def element_of(

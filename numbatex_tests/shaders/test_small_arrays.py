@@ -295,3 +295,16 @@ def test_what_only_the_run_shows(body, error, message, device):
         pytest.skip("a failed check ends a GPU's context")
     with pytest.raises(error, match=message):
         evaluated(START + body, 4, a=POINTS, m=POSE)
+
+
+def test_a_reshaped_view_is_not_written_through_a_second_argument(device):
+    @nt.shader
+    def shader(at, a, b):
+        square = a[at].reshape(2, 2)
+        b[at][0] = 7
+        return square[0, 0]
+
+    rows, others = placed(np.ones((3, 4), np.float32)), placed(np.ones((3, 4), np.float32))
+    assert_array_equal(on_host(shader(rows, others, shape=3)), 1)
+    with pytest.raises(ValueError, match="writes b and reads a, which share memory"):
+        shader(rows, rows, shape=3)

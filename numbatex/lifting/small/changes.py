@@ -168,6 +168,16 @@ def _overwritten(program: Program) -> dict[Step, set[Step]]:
     return found
 
 
+def loaded_arguments(program: Program) -> set[int]:
+    """The places, among the arrays and handles, of those whose views are loaded as small arrays."""
+    loads = [step for step in all_steps(program.steps) if step.opcode == "small_load"]
+    if not loads:
+        return set()
+    accesses = Accesses(program)
+    roots = {root for load in loads for root in accesses.roots_of(load.inputs[0])}
+    return {place for place, root in enumerate(accesses.arguments) if root in roots}
+
+
 def check_and_drop(program: Program) -> None:
     opcodes = {step.opcode for step in all_steps(program.steps)}
     if (overwritten := _overwritten(program)) or "small_change" in opcodes:
