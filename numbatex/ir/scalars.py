@@ -53,6 +53,8 @@ def fma32(a: float, b: float, c: float) -> float:
 def floor_fma(a: float, b: float, c: float) -> float:
     total = a * b + c
     whole = floor(total)
+    if c == 0 and (b == 1 or b == 0.5):  # The sum is exact, and the compiler drops the rest.
+        return whole
     if whole == total and (a * b - total) + c < 0:
         # Rounding has carried the sum up to a whole number. Past 2**53, the next is over 1 away.
         return whole - greatest(1.0, abs(whole) * (2.0**-53 + 2.0**-69))

@@ -21,10 +21,13 @@ from numbatex.sampling.stencil import Key, Stencil, keys_of
 RUN = 256
 #: Rows that were a power of two apart would crowd into a few sets of the cache.
 PITCH = RUN + 16
+#: Channels that lie side by side are blended this many at a time, into a tile.
+BLOCK = 32
+TILE_PITCH, SHORT_RUN = BLOCK + 1, RUN // 4
 #: The first rows of the sheet of floats. A row for each tap's weight follows them.
 COORDINATES, _FRACTIONS, _SLOPES, _TOTALS, UPSTREAM, _WEIGHTS = 0, 3, 6, 9, 12, 13
 #: Those of the sheet of integers. A row for each tap's offset in its plane follows them.
-_IS_NUMBER, _INDICES, _OFFSETS = 0, 1, 13
+_IS_NUMBER, _ARE_INSIDE, _OFFSETS = 0, 1, 13
 
 
 def _keys(plan: Sampling) -> list[Key]:
@@ -33,7 +36,11 @@ def _keys(plan: Sampling) -> list[Key]:
 
 def sheet_sizes(plan: Sampling) -> tuple[int, int, int]:
     """Of the floats, the integers and the taps."""
-    return (_WEIGHTS + plan.taps) * PITCH, (_OFFSETS + plan.taps) * PITCH, plan.taps * PITCH
+    return (
+        (_WEIGHTS + plan.taps) * PITCH,
+        (_OFFSETS + plan.taps) * PITCH,
+        max(plan.taps, TILE_PITCH) * PITCH,
+    )
 
 
 def _read(p: Program, sheet: ArrayValue, row: int, at: Value, count: int) -> Values:
@@ -47,6 +54,10 @@ def _write(p: Program, sheet: ArrayValue, row: int, at: Value, values: Sequence[
 
 def copy(p: Program, source: ArrayValue, index: Value, floats: ArrayValue, at: Value) -> None:
     arrays.store(p, floats, [at], [grids.widened(p, arrays.load(p, source, [index])[0])])
+
+
+def move(p: Program, source: ArrayValue, index: Value, target: ArrayValue, at: Value) -> None:
+    arrays.store(p, target, [at], arrays.load(p, source, [index]))
 
 
 def _located(
@@ -92,7 +103,8 @@ def locate(
     _write(p, floats, _FRACTIONS, at, fractions)
     _write(p, floats, _SLOPES, at, slopes)
     _write(p, integers, _IS_NUMBER, at, [is_number])
-    _write(p, integers, _INDICES, at, [index for row in indices for index in row])
+    flags = [p.all_hold([(i, "below", size)]) for row, size in zip(indices, sizes) for i in row]
+    _write(p, integers, _ARE_INSIDE, at, flags)
     offsets = _offsets(plan, p, indices, (sizes[0] - int(paired), *sizes[1:]), strides)
     _write(p, integers, _OFFSETS, at, offsets[:: 1 + paired])
 
@@ -118,26 +130,33 @@ def fetch(
 
 @dataclass(frozen=True)
 class _Fetched(Source):
+    """``flags`` say which of each axis's taps are inside."""
+
     plan: Sampling
     paired: bool
-    sheets: Any
-    at: Value
-    form: ArrayValue
+    flags: Values
+    found: Sequence[Value]
 
     def sample(self, stencil: Stencil) -> list[Value]:
-        p, plan, (_, integers, sheet), at = stencil.p, self.plan, self.sheets, self.at
-        width, sizes, taps = len(stencil.offsets), grids.sizes_of(plan, p, self.form), {}
-        indices = [_read(p, integers, _INDICES + width * k, at, width) for k in range(plan.axes)]
-        places = _tap_places(plan, self.paired, at)
-        found = [grids.widened(p, arrays.load(p, sheet, *place)[0]) for place in places]
-        for k, key in enumerate(_keys(plan)):
+        p, width, taps = stencil.p, len(stencil.offsets), {}
+        found = [grids.widened(p, tap) for tap in self.found]
+        for k, key in enumerate(_keys(self.plan)):
             tap = found[k]
             if self.paired:  # If its partner is outside, it is at the other end of the pair.
-                tap = p.where(indices[0][1 - key[0]], "below", sizes[0], tap, found[k ^ 1])
-            tests = [(row[j], "below", size) for row, j, size in zip(indices, key, sizes)]
+                tap = p.where(self.flags[1 - key[0]], "ne", 0, tap, found[k ^ 1])
+            tests = [(self.flags[axis * width + j], "ne", 0) for axis, j in enumerate(key)]
             value = p.where(p.all_hold(tests), "ne", 0, tap, 0)
             taps[tuple(stencil.offsets[j] for j in key)] = [value]
         return stencil.apply(taps)
+
+
+def _flags(plan: Sampling, p: Program, sheets: Any, at: Value) -> Values:
+    return _read(p, sheets[1], _ARE_INSIDE, at, len(plan.basis.offsets) * plan.axes)
+
+
+def _fetched(plan: Sampling, paired: bool, p: Program, sheets: Any, at: Value) -> Source:
+    found = [arrays.load(p, sheets[2], *place)[0] for place in _tap_places(plan, paired, at)]
+    return _Fetched(plan, paired, _flags(plan, p, sheets, at), found)
 
 
 def _place(plan: Sampling, p: Program, sheets: Any, at: Value) -> Place:
@@ -146,25 +165,55 @@ def _place(plan: Sampling, p: Program, sheets: Any, at: Value) -> Place:
 
 
 def blend(
-    plan: Sampling,
-    paired: bool,
-    p: Program,
-    sheets: Any,
-    at: Value,
-    form: Any,
-    out: Any,
-    start: Any,
+    plan: Sampling, paired: bool, p: Program, sheets: Any, at: Value, out: Any, start: Value
 ) -> None:
-    source, place = _Fetched(plan, paired, sheets, at, form), _place(plan, p, sheets, at)
+    source, place = _fetched(plan, paired, p, sheets, at), _place(plan, p, sheets, at)
     arrays.store(p, out, [start + at], [grids.sample_of(plan, p, source, place)])
+
+
+def recall(plan: Sampling, p: Program, sheets: Any, at: Value) -> Any:
+    """All that a loop over channels needs to know of one sample."""
+    offsets = _read(p, sheets[1], _OFFSETS, at, plan.taps)
+    return offsets, _flags(plan, p, sheets, at), _place(plan, p, sheets, at)[1:]
+
+
+def _channel(plan: Sampling, p: Program, sample: Any, image: Any, plane: Value) -> Any:
+    """For channels that lie side by side, so that a loop over those needs no fetch of its own."""
+    offsets, flags, place = sample
+    found = [arrays.load(p, image, [plane + unsigned(offset)])[0] for offset in offsets]
+    return _Fetched(plan, False, flags, found), ((), *place)
+
+
+def blend_channel(
+    plan: Sampling, p: Program, sample: Any, image: Any, plane: Value, tile: Any, at: Value
+) -> None:
+    arrays.store(
+        p, tile, [at], [grids.sample_of(plan, p, *_channel(plan, p, sample, image, plane))]
+    )
+
+
+def note_slopes(
+    plan: Sampling, p: Program, sample: Any, image: Any, plane: Value, tiles: Any, at: Value
+) -> None:
+    """Each axis has a tile for a short run."""
+    start, channel = grids.no_slopes(plan, p), _channel(plan, p, sample, image, plane)
+    for axis, slope in enumerate(grids.add_slopes_of(plan, p, start, start[0] + 1, *channel)):
+        arrays.store(p, tiles, [at], [slope], (axis * SHORT_RUN * TILE_PITCH,))
+
+
+def add_noted(plan: Sampling, p: Program, sheets: Any, at: Value, channel: Value) -> None:
+    (floats, _, tiles), index = sheets, [at * TILE_PITCH + channel]
+    totals, (factor,) = _read(p, floats, _TOTALS, at, plan.axes), _read(p, floats, UPSTREAM, at, 1)
+    slopes = [arrays.load(p, tiles, index, (k * SHORT_RUN * TILE_PITCH,)) for k in range(plan.axes)]
+    _write(p, floats, _TOTALS, at, [p.fma(a, factor, b) for (a,), b in zip(slopes, totals)])
 
 
 def clear_slopes(plan: Sampling, p: Program, sheets: Any, at: Value) -> None:
     _write(p, sheets[0], _TOTALS, at, grids.no_slopes(plan, p))
 
 
-def add_slopes(plan: Sampling, paired: bool, p: Program, sheets: Any, at: Value, form: Any) -> None:
-    floats, source = sheets[0], _Fetched(plan, paired, sheets, at, form)
+def add_slopes(plan: Sampling, paired: bool, p: Program, sheets: Any, at: Value) -> None:
+    floats, source = sheets[0], _fetched(plan, paired, p, sheets, at)
     totals, (factor,) = _read(p, floats, _TOTALS, at, plan.axes), _read(p, floats, UPSTREAM, at, 1)
     place = _place(plan, p, sheets, at)
     _write(p, floats, _TOTALS, at, grids.add_slopes_of(plan, p, totals, factor, source, place))

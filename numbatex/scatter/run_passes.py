@@ -22,8 +22,8 @@ _SUMS_BYTES = 1 << 20
 _FEWEST_CHANNELS = 4
 #: An atomic addition takes about this many times as long as a plain one.
 _ATOMIC_COST = 4
-#: Where a texel's channels fill a line of the cache, a run's lines must stay there for all of them.
-_LINE_BYTES, _SHORT_RUN = 64, 32
+#: With this much in a texel's channels, a loop over those beats one over the samples.
+_LINE_BYTES = 64
 _loops: dict[object, Callable[..., None]] = {}
 
 
@@ -52,6 +52,8 @@ class RunPass(Pass):
         self._count, self._size = math.prod(self._samples[1:]), math.prod(self._shape[2:])
         has_rows = image.strides[-1] == image.itemsize and image.shape[-1] > 1
         self._taps, self._is_paired = self._plan.taps, has_rows and options.mode == "bilinear"
+        are_adjacent = image.strides[1] == image.itemsize
+        self._is_channels_last = are_adjacent and image.shape[1] * image.itemsize >= _LINE_BYTES
         self._suits_runs = self._plan.narrow and max(_reach(image, 2), self._size) < 2**31
 
     def _given(self, steps: list[int]) -> tuple[Any, ...]:
@@ -75,30 +77,36 @@ class RunPass(Pass):
             loop = _loops[key] = shader.once_on_cpu(arguments)
         loop(*arguments)
 
-    def _read_by_runs(self, shader: OwnShader, *others: Any) -> None:
+    def _read_by_runs(self, shader: OwnShader, taps: np.dtype, length: int, *others: Any) -> None:
         given, image = self._given(_steps(self._image)[2:]), _flat(self._image, 0, 1)
-        is_channels_last = image[1][1] == 1 and self._shape[1] * self._dtype.itemsize >= _LINE_BYTES
-        length = _SHORT_RUN if is_channels_last else runs.RUN
 
         def work(start: int, stop: int) -> None:
-            span, sheets = ((start, stop, self._count, length)), self._sheets(self._dtype)
+            span, sheets = (start, stop, self._count, length), self._sheets(taps)
             self._run(shader, span, given, sheets, image, *others)
 
-        taps = min(self._count, length) * self._taps * (self._shape[1] + 1)
+        cost = min(self._count, length) * self._taps * (self._shape[1] + 1)
         count = self._shape[0] * -(-self._count // length)
-        threads.in_pieces(work, count, -(-_TAPS_PER_PIECE // taps))
+        threads.in_pieces(work, count, -(-_TAPS_PER_PIECE // cost))
 
     def sample(self) -> None:
         if not self._suits_runs:
             return super().sample()
         out = cast(np.ndarray, self._new_samples()).ravel()
-        self._read_by_runs(run_shaders.forward(self._plan, self._is_paired), out)
+        if self._is_channels_last:
+            shader, taps = run_shaders.forward_across_channels(self._plan), self._result
+        else:
+            shader, taps = run_shaders.forward(self._plan, self._is_paired), self._dtype
+        self._read_by_runs(shader, taps, runs.RUN, out)
 
     def for_grid(self) -> None:
         if not self._suits_runs:
             return super().for_grid()
         out = cast(np.ndarray, self._new_slopes()).ravel()
-        self._read_by_runs(run_shaders.for_grid(self._plan, self._is_paired), self._upstream(), out)
+        if self._is_channels_last:
+            how = run_shaders.for_grid_across_channels(self._plan), self._plan.work, runs.SHORT_RUN
+        else:
+            how = run_shaders.for_grid(self._plan, self._is_paired), self._dtype, runs.RUN
+        self._read_by_runs(*how, self._upstream(), out)
 
     def for_image(self, with_slopes: bool = False) -> None:
         is_large = self._count * self._taps > _TAPS_PER_PIECE
@@ -119,7 +127,7 @@ class RunPass(Pass):
         group = min(max(_SUMS_BYTES // (8 * size), _FEWEST_CHANNELS), self._shape[1], share)
 
         def work(start: int, stop: int) -> None:
-            span, sums = ((start, stop, self._count, size)), np.zeros(group * size)
+            span, sums = (start, stop, self._count, size), np.zeros(min(group, stop - start) * size)
             self._run(shader, span, given, self._sheets(sums.dtype), upstream, sums, out.ravel())
 
         least = -(-_TAPS_PER_PIECE // (self._count * self._taps + size))

@@ -13,7 +13,7 @@ import numpy as np
 from numbatex.rules.operations import operation_of
 from numbatex.sampling import runs
 from numbatex.sampling.grids import Sampling
-from numbatex.sampling.runs import COORDINATES, PITCH, RUN, UPSTREAM
+from numbatex.sampling.runs import BLOCK, COORDINATES, PITCH, RUN, TILE_PITCH, UPSTREAM
 from numbatex.shaders.own import OwnShader
 
 _copy = operation_of(runs.copy)
@@ -67,7 +67,37 @@ def forward(plan: Sampling, paired: bool) -> OwnShader:
                 for i in range(count):
                     fetch(sheets, i, texels, n * strides[0] + c * strides[1])
                 for i in range(count):
-                    blend(sheets, i, form, out, (n * channels + c) * samples + first)
+                    blend(sheets, i, out, (n * channels + c) * samples + first)
+
+    return _shader(sample, plan)
+
+
+@cache
+def forward_across_channels(plan: Sampling) -> OwnShader:
+    """The sheet of taps is its tile, which has a row for each sample and is then turned round."""
+    begin, move = (
+        _beginning(plan.axes, operation_of(runs.locate, plan, False)),
+        operation_of(runs.move),
+    )
+    recall, blend = operation_of(runs.recall, plan), operation_of(runs.blend_channel, plan)
+
+    def sample(at: Any, span: Any, given: Any, sheets: Any, image: Any, out: Any) -> None:
+        (start, stop, samples, length), (texels, strides), tile = span, image, sheets[2]
+        each, channels = (samples + length - 1) // length, given[1].shape[1]
+        for run in range(start, stop):
+            n, first = run // each, run % each * length
+            count = min(samples - first, length)
+            begin(n, first, count, given, sheets)
+            for low in range(0, channels, BLOCK):
+                width = min(channels - low, BLOCK)
+                for i in range(count):
+                    known = recall(sheets, i)
+                    for c in range(width):
+                        blend(known, texels, n * strides[0] + low + c, tile, i * TILE_PITCH + c)
+                for c in range(width):
+                    row = (n * channels + low + c) * samples + first
+                    for i in range(count):
+                        move(tile, i * TILE_PITCH + c, out, row + i)
 
     return _shader(sample, plan)
 
@@ -95,7 +125,40 @@ def for_grid(plan: Sampling, paired: bool) -> OwnShader:
                 for i in range(count):
                     fetch(sheets, i, texels, n * strides[0] + c * strides[1])
                 for i in range(count):
-                    add_slopes(sheets, i, form)
+                    add_slopes(sheets, i)
+            for i in range(count):
+                finish(sheets, i, out, n * samples + first)
+
+    return _shader(slopes, plan)
+
+
+@cache
+def for_grid_across_channels(plan: Sampling) -> OwnShader:
+    begin = _beginning(plan.axes, operation_of(runs.locate, plan, False))
+    steps = runs.clear_slopes, runs.recall, runs.note_slopes, runs.add_noted, runs.finish_slopes
+    clear, recall, note, add_noted, finish = (operation_of(rule, plan) for rule in steps)
+
+    def slopes(
+        at: Any, span: Any, given: Any, sheets: Any, image: Any, upstream: Any, out: Any
+    ) -> None:
+        (start, stop, samples, length), (texels, strides), tiles = span, image, sheets[2]
+        each, channels = (samples + length - 1) // length, given[1].shape[1]
+        for run in range(start, stop):
+            n, first = run // each, run % each * length
+            count = min(samples - first, length)
+            begin(n, first, count, given, sheets)
+            for i in range(count):
+                clear(sheets, i)
+            for low in range(0, channels, BLOCK):
+                width = min(channels - low, BLOCK)
+                for i in range(count):
+                    known = recall(sheets, i)
+                    for c in range(width):
+                        note(known, texels, n * strides[0] + low + c, tiles, i * TILE_PITCH + c)
+                for c in range(width):
+                    _copy_row(upstream, n, first, count, low + c, sheets[0], UPSTREAM)
+                    for i in range(count):
+                        add_noted(sheets, i, c)
             for i in range(count):
                 finish(sheets, i, out, n * samples + first)
 

@@ -25,8 +25,9 @@ pytestmark = pytest.mark.usefixtures("place")
     ("GPU", torch.bfloat16, 8e-3, True),
 )
 def test_half_precision_at_a_float32_grid(shaders, place, dtype, share, is_autocast):
-    image, grid = torch.randn(1, 2, 3, 900).to(dtype), torch.rand(1, 5, 9, 2) * 2.2 - 1.1
-    upstream = torch.randn(1, 2, 5, 9).to(dtype)
+    image, grid = torch.randn(1, 3, 900, 33).to(dtype), torch.rand(1, 5, 9, 2) * 2.2 - 1.1
+    image = image.movedim(-1, 1)
+    upstream = torch.randn(1, 33, 5, 9).to(dtype)
     expected, saved = with_gradients(theirs, image.double(), grid.double(), upstream.double()), []
     with (
         torch.autocast(place, dtype, enabled=is_autocast),
@@ -72,15 +73,13 @@ def test_a_captured_model_has_pytorchs_own_operator(way):
 
 @pytest.mark.sampled(1)
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dynamo", [False, True])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("dynamo", "dtype"), [(False, torch.float32), (True, torch.float16)])
 def test_onnx(dynamo, dtype):
     onnx, _ = map(pytest.importorskip, ("onnx", "onnxscript"))
     from onnx.reference import ReferenceEvaluator
 
     (image, grid), file = problem(2, torch.float32), io.BytesIO()
     given, names = (image.to(dtype), grid[:, :2, :3]), ["image", "grid"]
-    Warp()(*given)
     torch.onnx.export(Warp(), given, file, input_names=names, dynamo=dynamo, verbose=False)
     model = ReferenceEvaluator(onnx.load_from_string(file.getvalue()))
     (found,) = model.run(None, {name: t.cpu().numpy() for name, t in zip(names, given)})

@@ -156,7 +156,7 @@ def test_any_count_of_threads_and_groups_of_channels(monkeypatch, threads):
     monkeypatch.setattr("numbatex.runtime.threads.thread_count", lambda: threads)
     monkeypatch.setattr("numbatex.scatter.run_passes._TAPS_PER_PIECE", 1)
     monkeypatch.setattr("numbatex.scatter.run_passes._SUMS_BYTES", 1)
-    image, grid = problem(2, torch.float32, channels=7 if threads > 3 else 17)
+    image, grid = problem(2, torch.float32, channels=7 if threads > 3 else 37)
     for given in image, image.contiguous(memory_format=torch.channels_last), image[..., :2]:
         assert_near(*(with_gradients(f, given, grid) for f in (ours, theirs)), 1e-5)
 
