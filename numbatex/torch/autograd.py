@@ -1,113 +1,23 @@
 """A shader's operations as functions of PyTorch's autograd and of its function transforms."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from numbatex.derivatives import replays
 from numbatex.derivatives.members import Batched
 from numbatex.derivatives.operations import Apply, Operation
-from numbatex.host.history import Held
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import untraced
 from numbatex.torch import traced
-from numbatex.torch.tickets import Ticketed
+from numbatex.torch.nodes import Node
 
 #: PyTorch nests no more maps than this.
 _MOST_LEVELS = 64
-
-
-def holds_its_values(tensor: Tensor) -> bool:
-    """Autograd makes cotangents whose memory does not simply do so."""
-    is_lazy = internals.is_zero(tensor) or tensor.is_conj() or tensor.is_neg()
-    return tensor.layout == torch.strided and not is_lazy
-
-
-def _in_memory(tensor: Tensor) -> Tensor:
-    if tensor.layout != torch.strided:
-        return tensor.to_dense()
-    if internals.is_zero(tensor):
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
-
-
-def as_tensors(arrays: Sequence[Any]) -> list[Tensor]:
-    return [x if isinstance(x, Tensor) else torch.from_dlpack(x) for x in arrays]
-
-
-def _span(tensor: Tensor) -> range:
-    last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride()))
-    length = (last + 1) * tensor.element_size() if tensor.numel() else 0
-    return range(tensor.data_ptr(), tensor.data_ptr() + length)
-
-
-def _require_own_memory(operands: Sequence[Any], place: int) -> None:
-    own = _span(operands[place])
-    others = (_span(x) for i, x in enumerate(operands) if isinstance(x, Tensor) and i != place)
-    if any(max(own.start, other.start) < min(own.stop, other.stop) for other in others):
-        raise ValueError(
-            "a shader writes an argument that lies in the same memory as another. While it is "
-            "compiled, traced or mapped, it writes to a copy. Pass separate tensors."
-        )
-
-
-@dataclass(slots=True)
-class Node:
-    """All of a call but its operands."""
-
-    operation: Operation
-    shape: tuple[Any, ...]
-    #: The handle at each of these places. Its operand is its stand-in, or None.
-    handles: Mapping[int, Held | Ticketed]
-    device: Any = None
-    #: Under ``vmap``, how many members there are, and which operands have an axis for them.
-    count: Any = None
-    mapped: frozenset[int] = frozenset()
-    #: The keys of the results into which all the members add, and which have no axis for them.
-    summed: tuple[int, ...] = ()
-
-    def has_members(self, result: int) -> bool:
-        is_summed = self.summed and self.operation.keys[self.operation.open][result] in self.summed
-        return self.count is not None and not is_summed
-
-    def wrapped(self, operands: list[Any]) -> list[Any]:
-        if not self.mapped:
-            return operands
-        return [Batched(x) if i in self.mapped else x for i, x in enumerate(operands)]
-
-    def with_handles(self, operands: Sequence[Any]) -> Sequence[Any]:
-        handles = self.handles
-        return [handles[i].unchanged() if i in handles else x for i, x in enumerate(operands)]
-
-    def applied(
-        self, operation: Operation, operands: Sequence[Any], summed: tuple[int, ...] = ()
-    ) -> Sequence[Tensor]:
-        """Another operation of the same call."""
-        node = Node(operation, self.shape, self.handles, self.device, self.count, summed=summed)
-        if self.count is not None:
-            node.mapped = frozenset(i for i, x in enumerate(operands) if isinstance(x, Batched))
-            operands = [x.array if isinstance(x, Batched) else x for x in operands]
-        return apply(node, operands)
-
-    def computed(self, operands: Sequence[Any]) -> tuple[Tensor, ...]:
-        """A tensor that the shader writes is copied, and the copy follows the results."""
-        given, copies = [_in_memory(x) if isinstance(x, Tensor) else x for x in operands], []
-        for place in self.operation.form.written:
-            if isinstance(given[place], Tensor) and place not in self.handles:
-                _require_own_memory(operands, place)
-                copies.append(given[place].clone(memory_format=torch.contiguous_format))
-                given[place] = copies[-1]
-        whole = self.with_handles(self.wrapped(given))
-        results = replays.run(
-            self.operation, whole, self.shape, self.count, self.device, self.summed
-        )
-        arrays = results if self.count is None else [x.array for x in results]
-        return *as_tensors(arrays), *copies
 
 
 def refuse_writes() -> RuntimeError:
@@ -120,6 +30,17 @@ def refuse_writes() -> RuntimeError:
 
 def _is_differentiable(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def applied(
+    node: Node, operation: Operation, operands: Sequence[Any], summed: tuple[int, ...] = ()
+) -> Sequence[Tensor]:
+    """Another operation of the same call."""
+    other = Node(operation, node.shape, node.handles, node.device, node.count, summed=summed)
+    if node.count is not None:
+        other.mapped = frozenset(i for i, x in enumerate(operands) if isinstance(x, Batched))
+        operands = [x.array if isinstance(x, Batched) else x for x in operands]
+    return apply(other, operands)
 
 
 def _forward(node: Node, *operands: Any) -> tuple[Tensor, ...]:
@@ -157,6 +78,23 @@ def _remember(ctx: Any, inputs: Sequence[Any], results: Sequence[Tensor]) -> Non
         ctx.mark_non_differentiable(*fixed)
 
 
+def _will_run(function: Any) -> bool:
+    try:
+        return bool(internals.will_run(function))
+    except RuntimeError:  # It is a leaf that `autograd.grad` asks for, or autograd is not running.
+        return True
+
+
+def wanted_of(ctx: Any, operands: Sequence[Any]) -> tuple[int, ...]:
+    """The places of the gradients that this pass needs, which may be fewer than require one."""
+    places = [i for i, is_needed in enumerate(ctx.needs_input_grad, -1) if is_needed]
+    if len(places) > 1 and (edges := getattr(ctx, "next_functions", ())):
+        tensors = [i for i, x in enumerate(operands) if isinstance(x, Tensor)]
+        asked = [i for i, (to, _) in zip(tensors, edges, strict=True) if to and _will_run(to)]
+        places = asked or places
+    return tuple(places)
+
+
 def converted(gradient: Tensor, operand: Tensor) -> Tensor:
     if gradient.dtype == operand.dtype and gradient.device == operand.device:
         return gradient
@@ -165,7 +103,11 @@ def converted(gradient: Tensor, operand: Tensor) -> Tensor:
 
 
 def gradients(
-    ctx: Any, operands: list[Any], cotangents: Sequence[Tensor | None], apply: Apply
+    ctx: Any,
+    operands: list[Any],
+    cotangents: Sequence[Tensor | None],
+    wanted: Sequence[int],
+    apply: Apply,
 ) -> tuple[Tensor | None, ...]:
     node = ctx.node
     given = {
@@ -173,8 +115,9 @@ def gradients(
         for i, c in enumerate(cotangents)
         if c is not None
     }
-    wanted = [i for i, is_wanted in enumerate(ctx.needs_input_grad[1:]) if is_wanted and given]
-    found = node.operation.pulled_back(node.wrapped(operands), given, wanted, apply)
+    found = node.operation.pulled_back(
+        node.wrapped(operands), given, wanted if given else (), apply
+    )
     release(ctx)
     return None, *(converted(found[i], x) if i in found else None for i, x in enumerate(operands))
 
@@ -185,17 +128,18 @@ def _summing(node: Node, operation: Operation, given: Sequence[Any]) -> Sequence
     keys = operation.keys[operation.open]
     shared = tuple(key for key in keys if (operation.open, key) not in own)
     if operation.open:
-        return node.applied(operation, given, shared)
+        return applied(node, operation, given, shared)
     # A cotangent's gradient is the function's own result, which is never added into.
     return [
-        x.sum(0) if key in shared else x for key, x in zip(keys, node.applied(operation, given))
+        x.sum(0) if key in shared else x for key, x in zip(keys, applied(node, operation, given))
     ]
 
 
 @untraced
 def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-    apply = ctx.node.applied if ctx.node.count is None else partial(_summing, ctx.node)
-    return gradients(ctx, saved(ctx), cotangents, apply)
+    apply = partial(applied if ctx.node.count is None else _summing, ctx.node)
+    operands = saved(ctx)
+    return gradients(ctx, operands, cotangents, wanted_of(ctx, operands), apply)
 
 
 def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -205,7 +149,7 @@ def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ..
     given = {
         i: Batched(t) if i in node.mapped else t for i, t in enumerate(tangents) if t is not None
     }
-    apply = partial(node.applied, summed=node.summed)
+    apply = partial(applied, node, summed=node.summed)
     found = node.operation.pushed_forward(node.wrapped(saved(ctx)), given, apply)
     is_fixed = [not (dtype.is_floating_point or dtype.is_complex) for dtype in ctx.dtypes]
     return tuple(

@@ -17,7 +17,7 @@ from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import untraced
 from numbatex.torch import autograd
-from numbatex.torch.autograd import Node
+from numbatex.torch.nodes import Node, as_tensors, holds_its_values
 from numbatex.torch.recent import Recent, without_transforms
 
 _requires_grad = attrgetter("requires_grad")
@@ -30,27 +30,28 @@ def _is_plain_eager() -> bool:
 
 def _noted(node: Node, operation: Operation, operands: Sequence[Any]) -> replays.Launch | None:
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    if not all(TORCH.has_own_memory(x) and autograd.holds_its_values(x) for x in tensors):
+    if not all(TORCH.has_own_memory(x) and holds_its_values(x) for x in tensors):
         return None
     return replays.noted(operation, node.with_handles(operands), node.shape)
 
 
 def _played(node: Node, launch: replays.Launch, operands: Sequence[Any]) -> list[Tensor]:
     given = node.with_handles(operands) if node.handles else operands
-    return autograd.as_tensors(launch.play(given, node.device))
+    return as_tensors(launch.play(given, node.device))
 
 
-def _learning_backward(ctx: Any, operands: list[Any], cotangents: Sequence[Any], key: Any) -> Any:
+def _learning_backward(
+    ctx: Any, operands: list[Any], cotangents: Sequence[Any], wanted: Sequence[int], key: Any
+) -> Any:
     node, recent = ctx.node, ctx.recent
 
     def apply(operation: Operation, given: Sequence[Any]) -> Sequence[Tensor]:
         if key and (launch := _noted(node, operation, given)):
             tensors = [x for x in given if isinstance(x, Tensor)]
-            recent.keep(key, (launch, operation.keys[operation.open]), *tensors)
-        results: Sequence[Tensor] = node.applied(operation, given)
-        return results
+            recent.keep(key, launch, *tensors)
+        return autograd.applied(node, operation, given)
 
-    return autograd.gradients(ctx, operands, cotangents, apply)
+    return autograd.gradients(ctx, operands, cotangents, wanted, apply)
 
 
 class _Direct(torch.autograd.Function):
@@ -64,16 +65,16 @@ class _Direct(torch.autograd.Function):
     @untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         operands, node = autograd.saved(ctx), ctx.node
+        wanted = autograd.wanted_of(ctx, operands)
         if torch.is_grad_enabled() or not _is_plain_eager():
-            return _learning_backward(ctx, operands, cotangents, None)
+            return _learning_backward(ctx, operands, cotangents, wanted, None)
         given = operands + [c for c in cotangents if c is not None]
-        key = ctx.needs_input_grad, *map(type, operands), *map(type, cotangents)
-        found = ctx.recent.find(key, *[x for x in given if isinstance(x, Tensor)])
-        if found is None:
-            return _learning_backward(ctx, operands, cotangents, key)
-        launch, places = found
+        key = wanted, *map(type, operands), *map(type, cotangents)
+        launch = ctx.recent.find(key, *[x for x in given if isinstance(x, Tensor)])
+        if launch is None:
+            return _learning_backward(ctx, operands, cotangents, wanted, key)
         gradients: list[Tensor | None] = [None] * len(operands)
-        for place, gradient in zip(places, _played(node, launch, given)):
+        for place, gradient in zip(wanted, _played(node, launch, given)):
             gradients[place] = autograd.converted(gradient, operands[place])
         autograd.release(ctx)
         return None, *gradients

@@ -23,6 +23,7 @@ from numbatex.shaders.outputs import Options, checked_shape, flattened
 from numbatex.shaders.shader import BY_NAME, Shader, checked_options
 from numbatex.spec.formats import as_dtype
 from numbatex.torch import autograd, direct, links, tickets
+from numbatex.torch.nodes import Node
 from numbatex.torch.recent import Recent
 
 _EXAMPLES = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
@@ -66,7 +67,7 @@ class _Call(NamedTuple):
     """What the calls with one signature have in common."""
 
     #: It has no handles.
-    node: autograd.Node
+    node: Node
     recent: Recent
     #: The places of the handles, and of the arrays that are no tensors.
     foreign: list[int]
@@ -80,7 +81,7 @@ def _new_call(shader: Shader, arguments: tuple[Any, ...], options: Options, devi
     in_memory = ((i, x) for i, x in leaves if isinstance(x, Handle) or operands.is_array(x))
     foreign = [i for i, x in in_memory if not isinstance(x, Tensor | Output)]
     is_simple = not (foreign or form.written or any(isinstance(x, tuple) for x in arguments))
-    node = autograd.Node(operations.value_of(form), options.shape, {}, device)
+    node = Node(operations.value_of(form), options.shape, {}, device)
     return _Call(node, Recent(), foreign, is_simple)
 
 
@@ -108,7 +109,7 @@ def _in_general(call: _Call, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
         elif isinstance(leaves[i], Handle):
             handles[i] = Held(leaves[i], i in written)
         given[i] = _operand(leaves[i], torch.is_grad_enabled() and i not in written)
-    node = autograd.Node(operation, call.node.shape, handles, call.node.device)
+    node = Node(operation, call.node.shape, handles, call.node.device)
     if not written:
         return direct.apply(node, call.recent, given)
     found, count = autograd.apply(node, given), len(operation.keys[0])

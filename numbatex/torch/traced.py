@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from numbatex.shaders.new_arrays import Output
+from numbatex.torch.nodes import Node
 from numbatex.torch.tickets import Ticketed, redeemed
 
 #: Those that a graph has recorded are never dropped, as it may run at any later time.
 #: With each node are its operands' blanks, and the places of the textures that have tickets.
-_calls: dict[str, tuple[Any, list[Any], list[int]]] = {}
+_calls: dict[str, tuple[Node, list[Any], list[int]]] = {}
 
 
 class _Given(enum.Enum):
@@ -64,7 +65,7 @@ def _run(
         return next(arrays) if blank is _TENSOR else next(numbers) if blank is _INTEGER else blank
 
     operands, shape = list(map(filled, blanks)), tuple(next(numbers) for _ in node.shape)
-    handles = node.handles | dict(zip(ticketed, map(redeemed, arrays)))
+    handles = {**node.handles, **dict(zip(ticketed, map(redeemed, arrays)))}
     node = replace(node, shape=shape, handles=handles, count=next(numbers, None))
     return list(node.computed(operands))
 
@@ -96,7 +97,7 @@ def _blank(operand: Any) -> Any:
     return _INTEGER if type(operand) in (int, torch.SymInt) else operand
 
 
-def _key(node: Any, blanks: Sequence[Any], ticketed: Mapping[int, Ticketed]) -> str:
+def _key(node: Node, blanks: Sequence[Any], ticketed: Mapping[int, Ticketed]) -> str:
     """Equal keys mean the same work, in any process, so the compiler's cache serves again."""
     operation = node.operation
     is_plain = all(isinstance(x, _Given | Output | int | float | complex | None) for x in blanks)
@@ -115,7 +116,9 @@ def _as_tensor(operand: Tensor | torch.SymFloat) -> Tensor:
     return torch.ones((), dtype=torch.float64, device="cpu") * operand
 
 
-def _device(node: Any, tensors: Sequence[Tensor], ticketed: Mapping[int, Ticketed]) -> torch.device:
+def _device(
+    node: Node, tensors: Sequence[Tensor], ticketed: Mapping[int, Ticketed]
+) -> torch.device:
     """That of the results. A texture's stand-in is where the tensor that was copied is."""
     if node.device is not None:
         return torch.device(node.device)
@@ -124,8 +127,7 @@ def _device(node: Any, tensors: Sequence[Tensor], ticketed: Mapping[int, Tickete
     return tensors[0].device
 
 
-def through_dispatcher(node: Any, operands: Sequence[Any]) -> tuple[Tensor, ...]:
-    """``node`` is one of ``autograd``'s, which calls this."""
+def through_dispatcher(node: Node, operands: Sequence[Any]) -> tuple[Tensor, ...]:
     blanks, batch = list(map(_blank, operands)), () if node.count is None else (node.count,)
     integers = [
         number

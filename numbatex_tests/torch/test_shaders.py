@@ -284,6 +284,18 @@ def test_only_the_arguments_are_saved_and_vmap_is_one_launch(rand, monkeypatch):
     assert len(launches) == 3
 
 
+def test_only_the_gradients_that_are_asked_for_are_computed(rand, monkeypatch):
+    tensors, made, run = (rand(5, 3), rand(3)), [], Shader.run
+    monkeypatch.setattr(Shader, "run", lambda *call: made.append(run(*call)) or made[-1])
+    for asked, create_graph in [(0, False), (1, False), (1, True)] * 3:
+        found, expected = (
+            torch.autograd.grad(f(*tensors).sum(), tensors[asked], create_graph=create_graph)
+            for f in (ours, theirs)
+        )
+        assert_close(found, expected)
+        assert made[-1].shape == tensors[asked].shape
+
+
 def test_members_add_into_one_gradient_for_what_they_share(rand, monkeypatch):
     tensors, made, run = (rand(5, 3), rand(3)), [], Shader.run
     monkeypatch.setattr(Shader, "run", lambda *call: made.append(run(*call)) or made[-1])

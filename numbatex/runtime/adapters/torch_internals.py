@@ -40,6 +40,8 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "FunctionBase": ("_C._FunctionBase", None),
     # Without this, a graph keeps its textures for as long as it lives.
     "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
+    # Without this, a backward pass also computes the gradients that were not asked for.
+    "will_run": ("_C._will_engine_execute_node", lambda function: True),
     "is_jit_tracing": ("_C._is_tracing", lambda: _torch().jit.is_tracing()),
     # A zero tensor of this kind has no memory.
     "is_zero": ("Tensor._is_zerotensor", lambda tensor: not tensor.data_ptr()),
