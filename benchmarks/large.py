@@ -37,10 +37,12 @@ def there_and_back(work: str, data: np.ndarray, linear: np.ndarray, error: float
         return cupys("affine_transform")(uploaded, on_device, order=1, **mode).get(out=out)
 
     ours = partial(nt.ndimage.affine_transform, matrix=matrix, order=1)
-    times = timed(work, partial(ours, data), partial(theirs, data, None), error)
+    timer = partial(wall_times, rounds=3)
+    times = timed(work, partial(ours, data), partial(theirs, data, None), error, timer)
     yield row(f"{work}, NumPy in and out", times)
     given, mine, other = (pinned(data) for _ in range(3))
-    times = timed(work, partial(ours, given, output=mine), partial(theirs, given, other), error)
+    calls = partial(ours, given, output=mine), partial(theirs, given, other)
+    times = timed(work, *calls, error)
     yield row(f"{work}, from pinned memory into pinned memory", times)
 
 

@@ -95,9 +95,9 @@ def _tuning(load: Load, reduction: Reduction | None, adding: Adding | None) -> t
     reads = load.reads * (reduction.row[-1] if reduction else 1)
     adds_much = load.terms > _FEW_TERMS or load.scatters or (adding and adding.in_integers)
     if reads > 4 * _FEW_READS or adds_much:
-        return 1, 0
+        return 1, 0 if load.is_double else 2
     is_light = reads <= _FEW_READS and adding is None
-    resident = (4 if is_light else 3) - load.is_double
+    resident = 4 if is_light and not load.is_double else 3
     if load.stores:  # One element's reads cannot pass another's stores.
         return 1, resident
     return 4 if is_light or reads <= 2 else 2, resident
@@ -135,7 +135,7 @@ def on_gpu(
         counts[axis] = max(min(tiles[axis], room), 1)
         room //= counts[axis]
     (per_round, resident), looped = _tuning(load, reduction, adding), list(axes)
-    if resident and looped:
+    if resident > 2 and looped:
         longest = max(reversed(looped), key=lambda axis: tiles[axis] // counts[axis])
         looped.sort(key=lambda axis: axis == longest)
     wide, combining = max(shape) >= 2**30, _combining(reduction)
