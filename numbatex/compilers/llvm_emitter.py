@@ -8,8 +8,10 @@ from llvmlite import ir
 
 from numbatex.compilers.emitter import ArrayParts, Emitter
 from numbatex.ir.opcodes.syntax import in_float_register, register_bits
+from numbatex.ir.program import Step
 
 BYTE, INT64 = ir.IntType(8), ir.IntType(64)
+_FOUR_FLOATS = ir.VectorType(ir.FloatType(), 4)
 
 
 def register_type(dtype: np.dtype) -> Any:
@@ -97,6 +99,11 @@ class LLVMEmitter(Emitter):
     def load(self, pointer: Any, dtype: np.dtype) -> Any:
         typed = self.builder.bitcast(pointer, memory_type(dtype).as_pointer())
         return self.to_register(dtype, self.builder.load(typed, align=dtype.itemsize))
+
+    def _array_load_four(self, step: Step) -> list[Any]:
+        typed = self.builder.bitcast(self._element(step), _FOUR_FLOATS.as_pointer())
+        four = self.builder.load(typed, align=16)
+        return [self.builder.extract_element(four, ir.IntType(32)(i)) for i in range(4)]
 
     def store(self, pointer: Any, dtype: np.dtype, register: Any) -> None:
         value = self.builder.trunc(register, BYTE) if dtype.itemsize == 1 else register

@@ -22,9 +22,9 @@ class Forward(Mode):
             return cast(self.p, 0.0, dtype)
         return self._tangents.setdefault(value, Value(self.p, dtype))
 
-    def _read(self, port: Port) -> Value:
+    def _read(self, port: Port, stored: Mapping[Port, Value]) -> Value:
         if isinstance(port, InMemory):
-            return self.shadows.read(port)
+            return stored[port]
         if isinstance(port, Variable):
             return recall(self.p, self.tangent(port.value))
         return self.tangent(port)
@@ -34,21 +34,25 @@ class Forward(Mode):
         with p.inside(made):
             form = self.run(step)
             totals: dict[Port, Value | None] = dict.fromkeys(form.overwritten)
+            stored = self.shadows.read(term.source for term in form.terms)
             for term in form.terms:
-                change = self.scaled(term, self._read(term.source))
+                change = self.scaled(term, self._read(term.source, stored))
                 totals[term.target] = self.sum(totals.get(term.target), change)
+            added = []
             for target, total in totals.items():
-                self._put(target, total, target in form.overwritten)
+                if not isinstance(target, InMemory) or target in form.overwritten:
+                    self._put(target, total)
+                elif total is not None:
+                    added.append((target, total))
+            self.shadows.add(added)
         return made
 
-    def _put(self, target: Port, total: Value | None, overwrites: bool) -> None:
+    def _put(self, target: Port, total: Value | None) -> None:
         p, change = self.p, 0.0 if total is None else total
         if isinstance(target, Value):
             self._tangents[target] = cast(p, change, slope_dtype(target.dtype))
         elif isinstance(target, Variable):
             variable = self.tangent(target.value)
             assign(p, variable, cast(p, change, variable.dtype))
-        elif overwrites:
+        else:
             self.shadows.set(target, change)
-        elif total is not None:
-            self.shadows.add(target, total)

@@ -88,7 +88,7 @@ class Reverse(Mode):
 
     def _add(self, port: Port, change: Value) -> None:
         if isinstance(port, InMemory):
-            self.shadows.add(port, change)
+            self.shadows.add([(port, change)])
         elif isinstance(port, Variable):
             self._add_to_variable(port.value, change)
         elif self.activity.is_active(port):
@@ -107,7 +107,7 @@ class Reverse(Mode):
 
     def _cotangent(self, port: Port) -> Value | None:
         if isinstance(port, InMemory):
-            return self.shadows.read(port)
+            return self.shadows.read([port])[port]
         if isinstance(port, Variable):
             self._variable(port.value)
             return self._take(port.value)
@@ -116,15 +116,21 @@ class Reverse(Mode):
     def _undo_step(self, step: Step, form: Linear) -> None:
         self.p.place = step.place
         targets = dict.fromkeys(term.target for term in form.terms)
-        cotangents = {target: self._cotangent(target) for target in targets}
+        stored, added = self.shadows.read(targets), []
+        cotangents = {x: stored[x] if x in stored else self._cotangent(x) for x in targets}
         for port in form.overwritten:
             if isinstance(port, Variable):
                 assign(self.p, self._variable(port.value), _NOTHING)
             elif isinstance(port, InMemory) and self.memory.roots(port.view) & self._overwritten:
                 self.shadows.set(port, 0.0)
         for term in form.terms:
-            if (cotangent := cotangents[term.target]) is not None:
+            if (cotangent := cotangents[term.target]) is None:
+                continue
+            if isinstance(term.source, InMemory):
+                added.append((term.source, self.scaled(term, cotangent)))
+            else:
                 self._add(term.source, self.scaled(term, cotangent))
+        self.shadows.add(added)
 
     @contextmanager
     def _nested(self) -> Iterator[list[Step]]:

@@ -6,127 +6,47 @@ are closed under differentiation.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from numbatex.derivatives import texels
 from numbatex.derivatives.memory import Memory
 from numbatex.derivatives.request import LONGEST_KNOWN_SIDE, Oddity, slope_dtype
 from numbatex.derivatives.steps import cast, mapped
-from numbatex.derivatives.terms import InMemory, Linear, Term, real_part
+from numbatex.derivatives.taps import (
+    OMITTED,
+    Arguments,
+    Position,
+    Taps,
+    call_rule,
+    plane_of,
+    position_of,
+)
+from numbatex.derivatives.terms import Linear, Term
 from numbatex.derivatives.texels import Texel
-from numbatex.ir.kinds import Constant, Omitted
 from numbatex.ir.program import (
-    F32,
-    I64,
     ArrayValue,
     HandleValue,
     Step,
     Value,
-    kind_of,
     leaves,
 )
-from numbatex.lifting import arrays, intrinsics, numbers
+from numbatex.lifting import numbers
 from numbatex.lifting.builder import Builder
 from numbatex.rules import subscripts, textures
-from numbatex.rules.arguments import AXES
 from numbatex.rules.operations import operation_of
 from numbatex.sampling import functions
-from numbatex.sampling.bases import Basis, BSpline, Tent
+from numbatex.sampling.bases import BSpline, Tent
 from numbatex.sampling.stencil import Orders, slope_orders
 
-Arguments = dict[str, Any]
-_ABSENT, _OMITTED = Constant(None), Constant(Omitted())  # type: ignore[arg-type]
 _GATHERED = (0, 1), (1, 1), (1, 0), (0, 0)
 _USE_INTERP = "Read it with nt.interp.linear or a subscript."
 Oddities = Mapping[Value, Oddity]
 
 
-def _call(p: Builder, rule: Callable[..., Any], options: Sequence[Any], given: Arguments) -> Any:
-    operation = operation_of(rule, *options)
-    symbols = [given.get(name, _ABSENT) for name in operation.parameters]
-    return intrinsics.called(p, operation.trace(tuple(map(kind_of, symbols))), symbols)
-
-
 def _raised(orders: Orders, axis: int) -> Orders:
     return tuple(order + (i == axis) for i, order in enumerate(orders))
-
-
-class _Position(NamedTuple):
-    basis: type[Basis]
-    #: As the call has them, with its source under the name "tex".
-    given: Arguments
-    coordinates: Sequence[Value]
-    layer: Value | None
-
-    def is_flat(self, orders: Orders) -> bool:
-        return max(orders) >= len(self.basis.offsets)
-
-
-def _position(basis: type[Basis], given: Arguments) -> _Position:
-    values = [x for name in (*AXES, "layer") if isinstance(x := given.get(name), Value)]
-    is_layered = isinstance(tex := given["tex"], HandleValue) and tex.description.geometry.layered
-    layer = values.pop() if is_layered else None
-    return _Position(basis, given, values, layer)
-
-
-@dataclass(frozen=True, eq=False)
-class Taps(InMemory):
-    """One derivative of the interpolant of one real channel."""
-
-    position: _Position
-    orders: Orders
-    channel: int
-
-    def _arguments(self, p: Builder, shadow: ArrayValue) -> tuple[Arguments, list[Value]]:
-        """Those of a call for a plain array, and what turns slopes per texel into the source's."""
-        _, given, coordinates, layer = self.position
-        source, factors = given["tex"], []
-        if isinstance(source, ArrayValue):
-            plane, address = _plane_of(p, shadow, given, self.channel), given["address"]
-        else:
-            plane = texels.plane_of(p, shadow, source, layer, self.channel)
-            address = tuple(map(Constant, source.description.address))
-            coordinates = [cast(p, x, F32) for x in coordinates]
-            if source.description.normalized_coords:
-                sizes = [
-                    p.emit("array_extent", [plane.value], [I64], axis)[0]
-                    for axis in reversed(range(len(coordinates)))
-                ]
-                factors = [size for size, order in zip(sizes, self.orders) for _ in range(order)]
-                # The product is exact in float64, so the position falls between the same texels.
-                pairs = zip(coordinates, sizes)
-                coordinates = [numbers.alike(p, "mul", pair, numbers.DOUBLE) for pair in pairs]
-        named = {"tex": plane, "array": plane, "address": address, "border_color": _OMITTED}
-        return named | dict(zip(AXES, coordinates)), factors
-
-    def read(self, p: Builder, shadow: ArrayValue) -> Value:
-        given, factors = self._arguments(p, shadow)
-        options = self.position.basis, (self.orders,), False
-        (total,) = _call(p, functions.derivatives, options, given)
-        return _times(p, total, factors)
-
-    def add(self, p: Builder, shadow: ArrayValue, change: Value) -> None:
-        def scatter() -> None:
-            given, factors = self._arguments(p, shadow)
-            options = self.position.basis, self.orders
-            _call(p, functions.adjoint, options, given | {"value": _times(p, change, factors)})
-
-        p.branch(numbers.compare(p, "ne", change, 0), scatter)
-
-
-def _plane_of(p: Builder, shadow: ArrayValue, given: Arguments, channel: int) -> ArrayValue:
-    parts = 2 if shadow.kind.dtype.kind == "c" else 1
-    if (channels := given["channel_axis"].value) is not None:
-        shadow = arrays.take_inside(p, shadow, channel // parts, channels.axis)
-    return real_part(p, shadow, channel % parts)
-
-
-def _times(p: Builder, total: Value, factors: Sequence[Value]) -> Value:
-    for factor in factors:
-        total = numbers.alike(p, "mul", [total, factor], numbers.type_of(total))
-    return total
 
 
 def _by_orders(values: Sequence[Value], all_orders: Sequence[Orders]) -> dict[Orders, list[Value]]:
@@ -138,7 +58,7 @@ def _by_orders(values: Sequence[Value], all_orders: Sequence[Orders]) -> dict[Or
 
 def _of_sample(
     step: Step,
-    position: _Position,
+    position: Position,
     all_orders: Sequence[Orders],
     is_exact: bool,
     of_border: bool = False,
@@ -154,7 +74,10 @@ def _of_sample(
         return slopes[orders][channel]
 
     def border_weight(orders: Orders, p: Builder) -> Value:
-        weight: Value = _call(p, functions.derivatives, (basis, (orders,), True), given)[0]
+        plane = plane_of(p, given["tex"], given, 0)  # It is the same in every channel.
+        alone = {k: v for k, v in given.items() if k != "channel_axis"}
+        alone |= {"tex": plane, "border_color": OMITTED}
+        weight: Value = call_rule(p, functions.derivatives, (basis, (orders,), True), alone)[0]
         return weight
 
     wanted = dict.fromkeys(all_orders)
@@ -170,8 +93,8 @@ def _of_sample(
                 terms.append(Term(border[channel % parts], result, partial(border_weight, orders)))
 
     def with_slopes(p: Builder) -> None:
-        exact = {"address": _OMITTED, "border_color": _OMITTED} | given
-        values = _call(p, functions.derivatives, (basis, tuple(wanted), of_border), exact)
+        exact = {"address": OMITTED, "border_color": OMITTED} | given
+        values = call_rule(p, functions.derivatives, (basis, tuple(wanted), of_border), exact)
         slopes.update(_by_orders(values, list(wanted)))
         if is_exact:
             others = values[len(step.outputs) :]
@@ -183,11 +106,12 @@ def _of_sample(
     return Linear(terms, with_slopes=with_slopes)
 
 
-def _of_scatter(position: _Position, orders: Orders) -> Linear:
+def _of_scatter(position: Position, values: Mapping[Orders, Any]) -> Linear:
     array, terms = position.given["tex"], []
-    parts, items = 2 if array.kind.dtype.kind == "c" else 1, position.given["value"]
-    for k, item in enumerate(items if isinstance(items, tuple) else (items,)):
-        for channel, value in enumerate(leaves(item), k * parts):
+    parts = 2 if array.kind.dtype.kind == "c" else 1
+    for orders, items in values.items():
+        each = enumerate(items if isinstance(items, tuple) else (items,))
+        for channel, value in (x for k, item in each for x in enumerate(leaves(item), k * parts)):
             terms.append(Term(value, Taps(array.value, position, orders, channel)))
             for axis, coordinate in enumerate(position.coordinates):
                 if not position.is_flat(higher := _raised(orders, axis)):
@@ -208,7 +132,7 @@ def _of_texel(
 
 
 def _first_texel(
-    position: _Position, shift: float, offsets: Sequence[int], p: Builder
+    position: Position, shift: float, offsets: Sequence[int], p: Builder
 ) -> list[Value]:
     operation = operation_of(texels.first_texel, shift)
     first = p.call(operation, position.given["tex"], tuple(position.coordinates))
@@ -216,7 +140,7 @@ def _first_texel(
 
 
 def _of_gather(step: Step, given: Arguments) -> Linear:
-    tex, position, terms = given["tex"], _position(Tent, given), []
+    tex, position, terms = given["tex"], position_of(Tent, given), []
     channels = (0, 1) if tex.description.is_complex else (given["comp"].value,)
     places = [(offsets, channel) for offsets in _GATHERED for channel in channels]
     for (offsets, channel), result in zip(places, step.outputs, strict=True):
@@ -229,7 +153,7 @@ def _of_fetch(step: Step, rule: Any, given: Arguments, oddity: Oddity) -> Linear
     """A read by the hardware, at coordinates."""
     tex = given["tex"]
     is_spline = rule.func is functions.spline_from_linear_fetches
-    position = _position(BSpline if is_spline else Tent, given)
+    position = position_of(BSpline if is_spline else Tent, given)
     zeros, problem = (0,) * len(position.coordinates), ""
     if rule.func is not textures.gather and tex.description.filter == "linear":
         form = _of_sample(step, position, [zeros], is_exact=False)
@@ -269,13 +193,15 @@ def linear_form(step: Step, memory: Memory, oddities: Oddities) -> Linear | None
             return None
     match rule.args:
         case basis, gradient if rule.func is functions.interpolate:
-            axes = len((position := _position(basis, given)).coordinates)
+            axes = len((position := position_of(basis, given)).coordinates)
             return _of_sample(step, position, [(0,) * axes, *slope_orders(axes) * gradient], True)
         case basis, all_orders, of_border if rule.func is functions.derivatives:
-            return _of_sample(step, _position(basis, given), all_orders, True, of_border)
-        case basis, orders if rule.func is functions.adjoint:
-            position = _position(basis, given)
-            return _of_scatter(position, orders or (0,) * len(position.coordinates))
+            return _of_sample(step, position_of(basis, given), all_orders, True, of_border)
+        case basis, () if rule.func is functions.adjoint:
+            position = position_of(basis, given)
+            return _of_scatter(position, {(0,) * len(position.coordinates): given["value"]})
+        case basis, all_orders if rule.func is functions.adjoint:
+            return _of_scatter(position_of(basis, given), dict(zip(all_orders, given["value"])))
     if rule.func in (subscripts.get, textures.fetch_linear):
         return _of_subscript(step, source, given.get("index", given.get("i")))
     is_plain_fetch = rule.func is textures.sample and not rule.args[1]

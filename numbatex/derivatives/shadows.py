@@ -1,13 +1,15 @@
 """For each view of an array that has derivatives, the same view of the array that holds those."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from numbatex.derivatives.memory import COPIES, VIEWS, Memory, Node, viewed
 from numbatex.derivatives.request import slope_dtype
 from numbatex.derivatives.steps import assign, cast, recall
-from numbatex.derivatives.terms import InMemory
+from numbatex.derivatives.terms import InMemory, Port
 from numbatex.ir.kinds import Array
 from numbatex.ir.program import BOOL, WHOLE_ARRAY, ArrayValue, Step, Value, rewritten
 from numbatex.lifting.builder import Builder
@@ -117,20 +119,37 @@ class Shadows:
         else:
             self._p.branch(shadow.is_there, lambda: act(shadow.array))
 
-    def read(self, port: InMemory) -> Value:
-        p, shadow = self._p, self._of(port.view)
+    def _read_group(self, ports: Sequence[InMemory]) -> list[Value]:
+        p, first, shadow = self._p, ports[0], self._of(ports[0].view)
         assert shadow is not None
         if shadow.is_there is None:
-            return port.read(p, shadow.array)
-        held = Value(p, slope_dtype(part_dtype(shadow.array.kind.dtype)))
-        assign(p, held, 0.0)
-        self._where_there(
-            port, lambda array: assign(p, held, cast(p, port.read(p, array), held.dtype))
-        )
-        return recall(p, held)
+            return first.read_all(p, shadow.array, ports)
+        held = [Value(p, slope_dtype(part_dtype(shadow.array.kind.dtype))) for _ in ports]
 
-    def add(self, port: InMemory, change: Value) -> None:
-        self._where_there(port, lambda array: port.add(self._p, array, change))
+        def read(array: ArrayValue) -> None:
+            for variable, value in zip(held, first.read_all(p, array, ports)):
+                assign(p, variable, cast(p, value, variable.dtype))
+
+        for variable in held:
+            assign(p, variable, 0.0)
+        self._where_there(first, read)
+        return [recall(p, variable) for variable in held]
+
+    def read(self, ports: Iterable[Port]) -> dict[Port, Value]:
+        """The change at each of the ports that is in memory."""
+        groups = defaultdict(list)
+        for port in dict.fromkeys(ports):
+            if isinstance(port, InMemory):
+                groups[port.group].append(port)
+        return {k: v for group in groups.values() for k, v in zip(group, self._read_group(group))}
+
+    def add(self, changes: Iterable[tuple[InMemory, Value]]) -> None:
+        groups = defaultdict(list)
+        for port, change in changes:
+            groups[port.group].append((port, change))
+        for group in groups.values():
+            first = group[0][0]
+            self._where_there(first, partial(first.add_all, self._p, changes=group))
 
     def set(self, port: InMemory, change: Number) -> None:
         self._where_there(port, lambda array: port.set(self._p, array, change))

@@ -5,9 +5,9 @@ Forward mode does just that. Reverse mode swaps the two.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbatex.derivatives.request import slope_dtype
 from numbatex.derivatives.steps import cast
@@ -40,6 +40,19 @@ class InMemory(ABC):
 
     def set(self, p: Builder, shadow: ArrayValue, change: Number) -> None:
         raise NotImplementedError
+
+    @property
+    def group(self) -> Hashable:
+        """Ports of one class and one view have the same, if one call can serve them all."""
+        return self
+
+    def read_all(self, p: Builder, shadow: ArrayValue, ports: Sequence[Any]) -> list[Value]:
+        """The ports are of its group, as those of :meth:`add_all` are."""
+        return [port.read(p, shadow) for port in ports]
+
+    def add_all(self, p: Builder, shadow: ArrayValue, changes: Sequence[tuple[Any, Value]]) -> None:
+        for port, change in changes:
+            port.add(p, shadow, change)
 
 
 def real_part(p: Builder, array: ArrayValue, part: int) -> ArrayValue:

@@ -8,6 +8,7 @@ from numbatex.ir.program import F32, I64, U8, U32, ArrayValue, Comparison, Progr
 from numbatex.spec.formats import part_dtype
 
 Offsets = tuple[int, ...]
+_VECTOR_BYTES = 16
 
 
 def part_dtypes(array: ArrayValue) -> list[np.dtype]:
@@ -27,6 +28,41 @@ def load(
 ) -> list[Value]:
     offsets = offsets or (0,) * len(index)
     return list(p.emit("array_load", [array.value, *index], part_dtypes(array), offsets))
+
+
+def stride(p: Program, array: ArrayValue, axis: int) -> Value:
+    """In bytes."""
+    return p.emit("array_stride", [array.value], [I64], axis)[0]
+
+
+def has_aligned_rows(p: Program, array: ArrayValue) -> list[Comparison]:
+    """Whether the last axis has no gaps, and always starts at a multiple of 16 bytes."""
+    last = array.kind.ndim - 1
+    bits = address(p, array, [Value(p, I64, 0)] * array.kind.ndim)
+    for axis in range(last):
+        bits = p.compute("or", bits, stride(p, array, axis))
+    return [
+        (stride(p, array, last), "eq", array.kind.dtype.itemsize),
+        (p.compute("and", bits, _VECTOR_BYTES - 1), "eq", 0),
+    ]
+
+
+def load_run(
+    p: Program,
+    array: ArrayValue,
+    index: Sequence[Value],
+    offsets: Offsets,
+    count: int,
+    is_packed: Value,
+) -> list[Value]:
+    """Whole fours of float32 along the last axis. ``is_packed`` is :func:`has_aligned_rows`."""
+    inputs = array.value, *index
+
+    def loads(opcode: str, width: int) -> list[Value]:
+        places = ((*offsets[:-1], offsets[-1] + k) for k in range(0, count, width))
+        return [x for place in places for x in p.emit(opcode, inputs, [F32] * width, place)]
+
+    return p.branch(is_packed, lambda: loads("array_load_four", 4), lambda: loads("array_load", 1))
 
 
 def load_if(
@@ -66,11 +102,11 @@ def atomic_add(
 
 def takes_runs(p: Program, array: ArrayValue) -> list[Comparison]:
     """What :func:`atomic_add_run` needs of the GPU and of the array, apart from its type."""
-    stride = p.emit("array_stride", [array.value], [I64], array.kind.ndim - 1)[0]
+    step = stride(p, array, array.kind.ndim - 1)
     return [
         (p.emit("has_vector_atomics", [], [U32])[0], "ne", 0),
         (p.emit("array_is_global", [array.value], [U32], ())[0], "ne", 0),
-        (stride, "eq", array.kind.dtype.itemsize),
+        (step, "eq", array.kind.dtype.itemsize),
     ]
 
 
@@ -81,6 +117,13 @@ def atomic_add_run(
     p.emit("array_atomic_add_run", [array.value, *index, *floats], [], offsets, parts)
 
 
+def atomic_add_fours(
+    p: Program, array: ArrayValue, index: Sequence[Value], offsets: Offsets, floats: list[Value]
+) -> None:
+    """A run of whole fours that starts at a multiple of 16 bytes. It touches nothing else."""
+    p.emit("array_atomic_add_fours", [array.value, *index, *floats], [], offsets, 1)
+
+
 def joined_terms(
     p: Program, array: ArrayValue, index: Sequence[Value], axes: Sequence[int], floats: list[Value]
 ) -> tuple[Value, list[Value]]:
@@ -89,7 +132,7 @@ def joined_terms(
     A GPU's atomics on one address take turns, and cost far more than a shuffle.
     """
     # Two views may start at one element, and go on differently.
-    strides = [p.emit("array_stride", [array.value], [I64], axis)[0] for axis in axes]
+    strides = [stride(p, array, axis) for axis in axes]
     inputs, dtypes = [array.value, *index, *strides, *floats], [U32, *[F32] * len(floats)]
     is_first, *sums = p.emit("array_join_terms", inputs, dtypes, (0,) * len(index))
     return is_first, sums

@@ -3,6 +3,7 @@
 No coordinate reaches memory outside the array. A NaN coordinate counts as far below it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,7 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.rules import addressing, arrays
+from numbatex.sampling import texel_adds
 from numbatex.sampling.precision import working_precision
 from numbatex.sampling.sources import Bounded, Elements, Interior, Landing, Source, extents
 from numbatex.sampling.stencil import Stencil, split
@@ -32,6 +34,9 @@ from numbatex.spec.formats import part_dtype
 _FAR = 2.0**62
 #: A vector atomic may reach this many floats past those that it changes.
 _RUN_MARGIN = 3
+#: From this many channels on, a path of its own for the interior would save little and double the
+#: code. They also fill a sector of a GPU's cache, and so are read together.
+_MANY_CHANNELS = 8
 
 
 def precision_of(dtype: np.dtype) -> np.dtype:
@@ -62,6 +67,10 @@ class ArraySource(Source):
         self.sizes = [sizes[axis] for axis in axes]
         self._count = channels.count if channels else 1
         self.elements = Elements(p, array, axes, lambda part: part.to(self.dtype))
+        self._has_channels_last = self._count > 1 and array.kind.ndim - 1 not in axes
+        self._has_fours = (
+            self._has_channels_last and array.kind.dtype == F32 and not self._count % 4
+        )
         self.floors, self.fractions = [], []
         for coordinate in coordinates:
             # A float32 could not tell the elements of a long axis apart, so a float64 stays one.
@@ -74,13 +83,14 @@ class ArraySource(Source):
         self.elements = replace(self.elements, convert=lambda _: self.p.constant(0, self.dtype))
         self.border = [self.p.constant(1, self.dtype) for _ in self.border]
 
-    def _by_channel(self, numbers: Sequence[Value]) -> list[Sequence[Value]]:
-        width = len(numbers) // self._count
-        return [numbers[c * width : (c + 1) * width] for c in range(self._count)]
+    def _split(self, numbers: Sequence[Value], run: int = 1) -> list[Sequence[Value]]:
+        """Into those of each run of channels."""
+        width = len(numbers) // self._count * run
+        return [numbers[i * width : (i + 1) * width] for i in range(self._count // run)]
 
-    def _channel_indices(self) -> list[Value]:
+    def _first_channels(self, run: int) -> list[Value]:
         """Each is for the one axis, if there is any, along which no taps lie."""
-        return [Value(self.p, I64, channel) for channel in range(self._count)]
+        return [Value(self.p, I64, channel) for channel in range(0, self._count, run)]
 
     def _all_inside(self, offsets: range, row_margin: int = 0) -> list[Comparison]:
         """They are compared as floats, so that a NaN fails."""
@@ -92,13 +102,13 @@ class ArraySource(Source):
             tests += [(floor, "ge", margin - offsets[0]), (floor, "lt", end.to(floor.dtype))]
         return tests
 
-    def _interior(self) -> list[Source]:
+    def _interior(self, elements: Elements) -> list[Interior]:
         # The upper half of each index is known to be zero, which saves multiplies.
         index = [(f.to(U32) if f.dtype == F32 else f).to(I64) for f in reversed(self.floors)]
-        elements, ndim = self.elements, self.array.kind.ndim
+        ndim = self.array.kind.ndim
         return [
             Interior(elements, elements.placed(index[::-1], [channel] * ndim))
-            for channel in self._channel_indices()
+            for channel in self._first_channels(elements.run)
         ]
 
     def _landings(self, mode: str, first: Value, offsets: range, size: Value) -> dict[int, Landing]:
@@ -112,11 +122,12 @@ class ArraySource(Source):
 
     def _near_edge(
         self,
+        elements: Elements,
         offsets: range,
-        touch: Callable[[list[Source]], list[Value] | None],
+        touch: Callable[[list[Bounded]], list[Value] | None],
         outside: Callable[[], list[Value]] = list,
     ) -> list[Value]:
-        """Call ``touch`` with each channel's taps, unless none of them lies in the array."""
+        """Call ``touch`` with the taps of each run of channels, unless no tap lies in the array."""
         p = self.p
         firsts = [
             p.compute("min", p.compute("max", floor, -_FAR), _FAR).to(I64) + offsets[0]
@@ -130,49 +141,67 @@ class ArraySource(Source):
 
         def inside() -> list[Value] | None:
             landings = [self._landings(mode, first, offsets, size) for mode, first, size in axes]
-            indices = ([Landing(c)] * self.array.kind.ndim for c in self._channel_indices())
-            pairs = zip(indices, self._by_channel(self.border))
-            return touch([Bounded(self.elements, i, landings, border) for i, border in pairs])
+            channels, ndim = self._first_channels(elements.run), self.array.kind.ndim
+            pairs = zip(channels, self._split(self.border, elements.run))
+            return touch([Bounded(elements, [Landing(c)] * ndim, landings, b) for c, b in pairs])
 
         return p.branch(p.all_hold(reached), inside, outside)
 
     def sample(self, stencil: Stencil) -> list[Value]:
-        def sampled(channels: list[Source]) -> list[Value]:
+        p, elements = self.p, self.elements
+        if self._has_fours:
+            is_packed = p.all_hold(arrays.has_aligned_rows(p, self.array))
+            run = math.gcd(self._count, _MANY_CHANNELS)
+            elements = replace(elements, run=run, is_packed=is_packed)
+
+        def sampled(channels: Sequence[Source]) -> list[Value]:
             shared = stencil.shared()
             return [number for taps in channels for number in taps.sample(shared)]
 
         outside = partial(stencil.apply_to_constant, self.border)
-        return self.p.branch(
-            self.p.all_hold(self._all_inside(stencil.offsets)),
-            lambda: sampled(self._interior()),
-            lambda: self._near_edge(stencil.offsets, sampled, outside),
-        )
+        anywhere = partial(self._near_edge, elements, stencil.offsets, sampled, outside)
+        if self._count >= _MANY_CHANNELS:
+            return anywhere()
+        is_inside = p.all_hold(self._all_inside(stencil.offsets))
+        return p.branch(is_inside, lambda: sampled(self._interior(elements)), anywhere)
 
     def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:
-        p, offsets = self.p, stencil.offsets
-        value = [part.to(self.dtype) for part in value]
+        """The value's numbers are in the order that :meth:`sample` gives."""
+        p, array, elements, offsets = self.p, self.array, self.elements, stencil.offsets
+        value, along = [part.to(self.dtype) for part in value], elements.axes[0]
 
-        def spread(channels: list[Source]) -> None:
+        def spread(channels: Sequence[Source]) -> None:
             shared = stencil.shared()
-            for taps, parts in zip(channels, self._by_channel(value)):
+            for taps, parts in zip(channels, self._split(value)):
                 taps.scatter(shared, parts)
 
-        def by_rows() -> None:
-            arrays.with_vector_atomics(p, lambda: spread(self._interior()))
+        def by_runs() -> None:
+            if self._has_channels_last:
+                return texel_adds.by_runs(self._interior(elements)[0], stencil, value)
+            spread(self._interior(elements))
+
+        def by_fours(channels: list[Bounded]) -> None:
+            texel_adds.by_fours(channels[0], stencil, value)
 
         def one_by_one() -> None:
-            self._near_edge(offsets, spread)
+            self._near_edge(elements, offsets, spread)
 
-        has_rows = self.elements.axes[0] == self.array.kind.ndim - 1
-        if part_dtype(self.array.kind.dtype) != F32 or not has_rows:
+        if self._has_fours and self._count >= _MANY_CHANNELS:
+            self._near_edge(elements, offsets, by_fours)
+            return
+        has_runs = self._has_channels_last or along == array.kind.ndim - 1
+        if part_dtype(array.kind.dtype) != F32 or not has_runs:
             return one_by_one()
-        margin = -(-_RUN_MARGIN // len(arrays.part_dtypes(self.array)))
-        flag = p.all_hold(self._all_inside(offsets, margin) + arrays.takes_runs(p, self.array))
-        p.branch(flag, by_rows, one_by_one)
+        count = self._count if self._has_channels_last else 1
+        margin = -(-_RUN_MARGIN // (count * len(arrays.part_dtypes(array))))
+        tests = self._all_inside(offsets, margin) + arrays.takes_runs(p, array)
+        if self._has_channels_last:
+            tests.append((arrays.stride(p, array, along), "eq", count * array.kind.dtype.itemsize))
+        p.branch(p.all_hold(tests), partial(arrays.with_vector_atomics, p, by_runs), one_by_one)
 
     def per_coordinate(self, slope: Value, axis: int) -> Value:
         return slope
 
     def packed(self, channels: Sequence[Value]) -> Symbol:
-        each = [ComplexValue(*n) if len(n) > 1 else n[0] for n in self._by_channel(channels)]
+        each = [ComplexValue(*n) if len(n) > 1 else n[0] for n in self._split(channels)]
         return tuple(each) if self.channels else each[0]

@@ -184,7 +184,7 @@ def derivatives(
 
 def adjoint(
     basis: type[Basis],
-    orders: Orders,
+    all_orders: tuple[Orders, ...],
     p: Program,
     array: Symbol,
     value: Symbol,
@@ -194,17 +194,19 @@ def adjoint(
     address: Symbol,
     channel_axis: Symbol,
 ) -> None:
-    """The transpose of one of the :func:`derivatives`, or with no orders that of the value."""
+    """The transpose of the value, or else of :func:`derivatives`, with a value for each order."""
     if not isinstance(array, ArrayValue) or array.kind.dtype.kind not in "fc":
         fix = "Add into a float32 device array, and convert or copy that afterwards."
         p.refuse_argument("array", array, "a float or complex array", fix)
     if not array.kind.writable:
         p.refuse("array is read-only: pass an array that the kernel can write to.")
     channels = _channels(p, channel_axis)
-    parts = _each_channel(p, "value", value, array, channels)
+    values = value if all_orders and isinstance(value, tuple) else (value,)
+    each = (_each_channel(p, "value", one, array, channels) for one in values)
+    parts = [number for numbers in zip(*each) for number in numbers]
     coordinates = _array_coordinates(p, array, channels, {"x": x, "y": y, "z": z})
     source = ArraySource(p, array, coordinates, _modes(p, address, len(coordinates)), (), channels)
-    source.scatter(Stencil(p, basis, source.fractions, [orders] if orders else ()), parts)
+    source.scatter(Stencil(p, basis, source.fractions, all_orders), parts)
 
 
 def _reciprocal_of_product(p: Program, product: Value) -> Value:

@@ -6,7 +6,7 @@ which the taps lie, in the stencil's order, which is x first.
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -30,7 +30,7 @@ from numbatex.spec.description import Description
 Storage = ArrayValue | HandleValue
 _Item = TypeVar("_Item")
 #: How many of a scatter's terms a thread holds at once, to sum them with its neighbours'.
-_MOST_JOINED = 16
+MOST_JOINED = 16
 
 
 def extents(p: Program, storage: Storage) -> list[Value]:
@@ -89,6 +89,10 @@ class Elements:
     axes: Sequence[int]
     #: Gives a number that has been read in the type that the stencil sums.
     convert: Callable[[Value], Value]
+    #: How many elements along an array's last axis make one tap. It is 1 or a multiple of four.
+    run: int = 1
+    #: For a longer run, the flag of ``arrays.has_aligned_rows``.
+    is_packed: Value | None = None
 
     def placed(self, entries: Sequence[_Item], index: Sequence[_Item]) -> list[_Item]:
         """The index, with those entries for the axes of the taps."""
@@ -100,7 +104,10 @@ class Elements:
 
     def read(self, index: Sequence[Value], key: Key = ()) -> list[Value]:
         p, storage, offsets = self.p, self.storage, self.offsets(key, len(index))
-        if isinstance(storage, ArrayValue):
+        if self.is_packed is not None:
+            place = list(map(unsigned, index)), offsets
+            channels = arrays.load_run(p, self.array, *place, self.run, self.is_packed)
+        elif isinstance(storage, ArrayValue):
             channels = arrays.load(p, storage, list(map(unsigned, index)), offsets)
         else:
             *layer, y, x = (i.to(I32) + k if k else i.to(I32) for i, k in zip(index, offsets))
@@ -146,17 +153,18 @@ class Interior(Source):
         """It adds a row at a time; see ``arrays.takes_runs`` for what that needs."""
         elements, p = self.elements, stencil.p
         taps, width = list(stencil.weights().items()), len(stencil.offsets)
+        floats = len(value) // len(stencil.derivatives)
 
         def add(keys: Sequence[Key], sums: list[Value]) -> None:
             for first in range(0, len(keys), width):
-                row = sums[first * len(value) : (first + width) * len(value)]
+                row = sums[first * floats : (first + width) * floats]
                 offsets = elements.offsets(keys[first], len(self.index))
                 arrays.atomic_add_run(p, elements.array, self.index, offsets, row)
 
-        together = width * max(_MOST_JOINED // (width * len(value)), 1)
+        together = width * max(MOST_JOINED // (width * floats), 1)
         for start in range(0, len(taps), together):
             keys, weights = zip(*taps[start : start + together])
-            terms = [p.where(w, "eq", 0, -0.0, v * w) for w in weights for v in value]
+            terms = [term for each in weights for term in stencil.terms(each, value)]
             flag, sums = arrays.joined_terms(
                 p, elements.array, self.index, elements.axes[1:], terms
             )
@@ -226,9 +234,17 @@ class Bounded(Source):
 
         return stencil.apply(read_taps(self.landings, read))
 
-    def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:
-        p = stencil.p
-        for key, weight in stencil.weights().items():
+    def targets(self, stencil: Stencil) -> Iterator[tuple[list[Value], Value, list[Value]]]:
+        """Each tap's index, a flag for whether a scatter adds to it, and its weights."""
+        for key, weights in stencil.weights().items():
             index, tests = self._located([row[k] for row, k in zip(self.landings, key)])
-            flag = p.all_hold([(weight, "ne", 0), *tests])
-            arrays.atomic_add(p, self.elements.array, index, flag, [v * weight for v in value])
+            size = weights[0]
+            for weight in weights[1:]:
+                size = stencil.p.compute("abs", size) + stencil.p.compute("abs", weight)
+            yield index, stencil.p.all_hold([(size, "ne", 0), *tests]), weights
+
+    def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:
+        for index, flag, weights in self.targets(stencil):
+            is_single = len(weights) == 1  # Then the flag has dealt with a weight of zero.
+            terms = [v * weights[0] for v in value] if is_single else stencil.terms(weights, value)
+            arrays.atomic_add(stencil.p, self.elements.array, index, flag, terms)

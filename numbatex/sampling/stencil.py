@@ -90,14 +90,31 @@ class Stencil:
             for orders in self.derivatives
         ]
 
-    def weights(self) -> dict[Key, Value]:
-        """Each tap's weight in the first of the derivatives, with x changing fastest."""
-        axes = reversed(list(zip(self.fractions, self.derivatives[0])))
+    def _weights_in(self, orders: Orders) -> dict[Key, Value]:
+        axes = reversed(list(zip(self.fractions, orders)))
         rows = [self.basis(self.p, t).derivative_weights(order) for t, order in axes]
         products: dict[Key, Value] = {(k,): weight for k, weight in rows[0].items()}
         for row in rows[1:]:
             products = {(k, *key): a * b for key, a in products.items() for k, b in row.items()}
         return products
+
+    def weights(self) -> dict[Key, list[Value]]:
+        """Each tap's weight in each of the derivatives, with x changing fastest."""
+        each = list(map(self._weights_in, self.derivatives))
+        return {key: [weights[key] for weights in each] for key in each[0]}
+
+    def terms(self, weights: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
+        """What a tap gets in each channel, from numbers in the order that :meth:`apply` gives.
+
+        A weight of zero gives nothing, even from a number that is not finite.
+        """
+        p, totals = self.p, []
+        for first in range(0, len(numbers), len(weights)):
+            total = p.where(weights[0], "eq", 0, -0.0, numbers[first] * weights[0])
+            for weight, number in zip(weights[1:], numbers[first + 1 :]):
+                total = p.where(weight, "eq", 0, total, p.fma(number, weight, total))
+            totals.append(total)
+        return totals
 
 
 def summed(taps: Taps, bases: Sequence[Basis], derivatives: Sequence[Orders]) -> list[Value]:

@@ -52,6 +52,24 @@ OPCODES["array_store"] = Opcode(
 )
 
 
+def _along_row(step: Step, k: int) -> Step:
+    """The step, for the element that lies ``k`` further along the last axis."""
+    *outer, last = step.options[0]
+    return replace(step, options=((*outer, last + k),))
+
+
+def _load_four_python(step: Step, args: Operands) -> str:
+    return python_tuple([f"load({_element(_along_row(step, k), args)[0]})" for k in range(4)])
+
+
+OPCODES["array_load_four"] = Opcode(
+    "array, indices -> four float32s along the last axis; offsets. They are 16 aligned bytes",
+    None,
+    _load_four_python,
+    Effects.MEMORY,
+)
+
+
 def _load_if_ptx(step: Step, out: Operands, args: Operands) -> str:
     (address, flag), dtype = args, step.outputs[0].dtype
     return (
@@ -144,10 +162,10 @@ def _atomic_add_run_ptx(step: Step, out: Operands, args: Operands) -> str:
 
 
 def _atomic_add_run_python(step: Step, args: Operands) -> str:
-    (*outer, last), parts = step.options
-    floats, adds = args[2 + len(outer) :], []
+    offsets, parts = step.options
+    floats, adds = args[1 + len(offsets) :], []
     for k in range(len(floats) // parts):
-        element, _ = _element(replace(step, options=((*outer, last + k),)), args)
+        element, _ = _element(_along_row(step, k), args)
         number = _number(floats[k * parts : (k + 1) * parts])
         adds.append(f"atomic_add({element}, {number}) if {number} != 0 else None")
     return python_tuple(adds)
@@ -157,6 +175,24 @@ OPCODES["array_atomic_add_run"] = Opcode(
     "array, indices, float32s -> nothing; offsets, floats per element. It adds into consecutive "
     "elements of a contiguous row in global memory, which must go on for 12 bytes on each side",
     _atomic_add_run_ptx,
+    _atomic_add_run_python,
+    Effects.MEMORY,
+)
+
+
+def _atomic_add_fours_ptx(step: Step, out: Operands, args: Operands) -> str:
+    address, *floats = args
+    adds = (
+        f"red.global.add.v4.f32 [start+{4 * first}], {ptx_vector(floats[first : first + 4])};"
+        for first in range(0, len(floats), 4)
+    )
+    return f"{{ .reg .u64 start; cvta.to.global.u64 start, {address}; {' '.join(adds)} }}"
+
+
+OPCODES["array_atomic_add_fours"] = Opcode(
+    "array, indices, whole fours of float32s -> nothing; offsets, floats per element. It adds into "
+    "consecutive elements in global memory, which start at a multiple of 16 bytes",
+    _atomic_add_fours_ptx,
     _atomic_add_run_python,
     Effects.MEMORY,
 )
@@ -200,9 +236,9 @@ def _atomic_add_four_ptx(step: Step, out: Operands, args: Operands) -> str:
 
 
 def _atomic_add_four_python(step: Step, args: Operands) -> str:
-    (*outer, last), adds = step.options[0], []
+    adds = []
     for k in range(4):
-        element, floats = _element(replace(step, options=((*outer, last + k),)), args)
+        element, floats = _element(_along_row(step, k), args)
         adds.append(f"(load({element}), atomic_add({element}, {floats[k]}))[0]")
     return python_tuple(adds)
 

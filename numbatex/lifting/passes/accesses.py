@@ -20,9 +20,9 @@ from numbatex.lifting.results import Use
 from numbatex.lifting.symbols import Refusal
 
 _WAITS = "tex", "gather", "surface_read", "array_load"
-_READS = *_WAITS, "array_load_if", "load_fresh"
+_READS = *_WAITS, "array_load_if", "array_load_four", "load_fresh"
 _ATOMICS = "atomic", "swap", "array_atomic_add_four"
-ADDS = "add_into", "array_atomic_add", "array_atomic_add_run"
+ADDS = "add_into", "array_atomic_add", "array_atomic_add_run", "array_atomic_add_fours"
 WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16

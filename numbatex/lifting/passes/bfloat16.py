@@ -32,7 +32,14 @@ from numbatex.lifting.symbols import Refusal, like
 _BITS = np.dtype(np.uint16)
 _CELL = Array(_BITS, 0)
 _NAN = 0x7FC0
-_HARMLESS = "array_extent", "array_stride", "array_start", "array_is_global", "assign"
+_HARMLESS = (
+    "array_extent",
+    "array_stride",
+    "array_start",
+    "array_address",
+    "array_is_global",
+    "assign",
+)
 #: Lifts one of the functions here, for arguments of those kinds.
 Lift = Callable[[Callable[..., Any], tuple[Kind, ...]], Program]
 

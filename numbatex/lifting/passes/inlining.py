@@ -19,7 +19,7 @@ def _copy(source: Value, target: Value, like: Step) -> Step:
 
 
 def _inlined(call: Step, program: Program) -> list[Step]:
-    """A rule's steps, with new values. Its vector atomics are ruled out."""
+    """A rule's steps, with new values. They reach one element at a time."""
     rule, made = call.options[0], []
     names: dict[Value, Value] = {}
 
@@ -47,6 +47,12 @@ def _inlined(call: Step, program: Program) -> list[Step]:
             for o in step.options
         )
         inputs, outputs = tuple(map(name, step.inputs)), tuple(map(name, step.outputs))
+        if step.opcode == "array_load_four":
+            *outer, last = step.options[0]
+            places = (((*outer, last + k),) for k in range(4))
+            return [
+                Step("array_load", inputs, (x,), at, call.place) for x, at in zip(outputs, places)
+            ]
         return [Step(step.opcode, inputs, outputs, options, call.place)]
 
     made += rewritten(rule.steps, renamed)
