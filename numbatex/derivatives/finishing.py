@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from numbatex.derivatives import registers, sites
+from numbatex.derivatives import pooling, registers, sites
 from numbatex.derivatives.memory import VIEWS, Contents, Memory, Node
 from numbatex.derivatives.preparing import hoisted
 from numbatex.derivatives.slicing import is_check, sliced
@@ -132,6 +132,7 @@ def _needed(program: Program) -> Program:
 def finished(p: Builder, program: Program, outputs: set[Value]) -> Program:
     """``outputs`` are the arrays that start as zeros."""
     program = _needed(_without_marks(with_steps(program, hoisted(program.steps))))
+    program = pooling.with_additions_pooled(program, outputs)
     steps = _lowered(p, registers.with_sums_in_registers(p, program, outputs), outputs)
     # Each leaf of the result is made at the end, so that it is repaired like any other value.
     results = {value: replace(value, immediate=None) for value in leaves(program.result)}

@@ -214,11 +214,18 @@ def prefetch_and_add_four(p, array, i):
     return arrays.atomic_add_four(p, array, [i], [p.constant(k, F32) for k in (1, 2, 3, 4)])
 
 
+def double_eight(p, array, i):
+    index, is_packed = [i, p.constant(0, I32)], p.all_hold(arrays.has_aligned_rows(p, array))
+    floats = arrays.load_run(p, array, index, (0, 0), 8, is_packed)
+    arrays.atomic_add_fours(p, array, index, (0, 0), floats)
+
+
 def array_steps():
     for dtype in ("f2", "f4", "c16"):
         yield rule("move or add", move_or_add, Array(np.dtype(dtype), 2), I32, I32)
     yield rule("next or zero", next_or_zero, Array(F32, 1), I32)
     yield rule("prefetch and add four", prefetch_and_add_four, Array(F32, 1), I32)
+    yield rule("double eight", double_eight, Array(F32, 2), I32)
 
 
 GROUPS = [

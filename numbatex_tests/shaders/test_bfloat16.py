@@ -83,6 +83,20 @@ def test_its_gradient_is_float32(torch):
 
 
 @pytest.mark.sampled(0)
+@pytest.mark.parametrize("count", [4, 8])
+def test_channels_that_float32_would_move_in_fours(count, torch):
+    @nt.shader
+    def blend(at, a, b):
+        nt.interp.linear_adjoint(b, a[0] * 4, 2 * at[0] + 0.75, channel_axis=-1)
+        return nt.interp.linear(a, at[0] + 1.0, channel_axis=-1)
+
+    a = torch.arange(4 * count).reshape(4, count).bfloat16()
+    b = torch.zeros_like(a)
+    assert blend(a, b, shape=2).tolist() == ((a[:2] + a[1:3]) / 2).tolist()
+    assert b.tolist() == [(a[0] * weight).tolist() for weight in (3, 1, 3, 1)]
+
+
+@pytest.mark.sampled(0)
 def test_an_item_has_two_bytes(torch):
     shader = nt.shader(lambda at, a, b: (a[1:].itemsize, b.itemsize))
     assert shader(torch.ones(2).bfloat16(), torch.ones(2), shape=1).tolist() == [[2, 4]]
