@@ -45,7 +45,7 @@ def compared(
         # A slope jumps at a texel's centre, and rounding puts a few points on either side.
         for found, wanted in zip(step(), expected, strict=True):
             require_agreement(name, abs(found - wanted).mean() / abs(wanted).mean(), 0, 2e-3)
-    times = dict(zip(steps, loop_times(*steps.values(), count=5)))
+    times = dict(zip(steps, loop_times(*steps.values(), count=20)))
     peer = min(peers, key=times.__getitem__)
     for name in own:
         yield Row(name, times[name], peer, times[peer])

@@ -40,12 +40,13 @@ class _Readers(dict[type, Callable[[Any], Any]]):
         return lambda array: (kind, getattr(array, "dtype", None), getattr(array, "shape", None))
 
 
-_readers = _Readers()
+#: By an argument's type, what gives its part of a signature.
+READERS = _Readers()
 
 
 def signature(given: Sequence[Any]) -> list[Hashable]:
     """All that the rules on the host read of these arguments."""
-    return [_readers[type(item)](item) for item in given]
+    return [READERS[type(item)](item) for item in given]
 
 
 class Launch(NamedTuple):
@@ -60,12 +61,14 @@ class Launch(NamedTuple):
     #: Which of its results are the operation's.
     results: list[int]
 
+    def arguments(self, given: Sequence[Any]) -> tuple[object, ...]:
+        leaves = map([*given, *self.constants].__getitem__, self.sources)
+        return tuple(leaves) if self.nesting is None else with_leaves(self.nesting, leaves)
+
     def play(self, given: Sequence[Any], device: Any) -> list[Any]:
-        shader, options, members, nesting, sources, constants, results = self
-        leaves = map([*given, *constants].__getitem__, sources)
-        arguments = tuple(leaves) if nesting is None else with_leaves(nesting, leaves)
-        made = _as_tuple(launched(shader, arguments, options, members, device=device))
-        return [*map(made.__getitem__, results)]
+        arguments = self.arguments(given)
+        made = launched(self.shader, arguments, self.options, self.members, device=device)
+        return [*map(_as_tuple(made).__getitem__, self.results)]
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, gpu_forms, gpu_sweeps, new_arrays, outputs, overlaps
-from numbatex.shaders.gpu_calls import Call, shortcut
+from numbatex.shaders.gpu_calls import Call, Shortcut, shortcut
 from numbatex.shaders.gpu_memory import GpuFerry, GpuMaker
 from numbatex.shaders.kernels import ByValue, MachineCode, ShaderKernels
 from numbatex.shaders.outlines import Outline, outline
@@ -100,6 +100,13 @@ class GpuShader:
         """A plan and its values, for a call that orders no streams and makes no array."""
         found, values = self._found(given, out, options)
         return found.plan, values
+
+    def shortcut(
+        self, given: tuple[object, ...], options: Options, library: Adapter
+    ) -> Shortcut | None:
+        """The one that a call with no ``out`` and no stream would take, if it has one by now."""
+        found = self._calls.get(tuple(read(given, (options, True)).forms))
+        return found.shortcuts.get(library) if found and found.shortcuts else None
 
     def making(self, given: tuple[object, ...], options: Options) -> new_arrays.Making | None:
         return self._found(given, None, options)[0].making

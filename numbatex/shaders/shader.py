@@ -64,8 +64,9 @@ class Shader:
         self._count = len(parameters_of(source))
         #: What ``derivatives.forms`` has kept for the calls that a framework has seen.
         self._forms: Any = None
-        #: What ``torch.shaders`` has kept for those, by their shapes too.
+        #: What ``torch.shaders`` has kept for those: by their signatures, and by their tensors.
         self._torch_calls = Cache[Any]()
+        self._recent: Any = None
         self._name = f"{self._function.__name__} {next(_numbers)}"
         BY_NAME[self._name] = self
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.plans import Cache
 
 #: A model with several scales cycles through many forms. Each one that is tried costs 0.2 µs.
 _MOST_PER_KEY = 32
@@ -19,7 +20,7 @@ class Recent:
     """
 
     def __init__(self) -> None:
-        self._entries: dict[Hashable, tuple[tuple[Callable[..., bool], Any], ...]] = {}
+        self._entries = Cache[tuple[tuple[Callable[..., bool], Any], ...]]()
 
     def find(self, key: Hashable, *tensors: Tensor) -> Any:
         for fits, made in self._entries.get(key, ()):
@@ -32,7 +33,7 @@ class Recent:
             guards = internals.Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         except TypeError:  # This PyTorch has no such guards, or they take other arguments.
             return
-        self._entries[key] = ((guards.check, made), *self._entries.get(key, ()))[:_MOST_PER_KEY]
+        self._entries.keep(key, ((guards.check, made), *self._entries.get(key, ()))[:_MOST_PER_KEY])
 
 
 def without_transforms(function: Any) -> Callable[..., Any]:

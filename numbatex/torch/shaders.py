@@ -1,7 +1,8 @@
 """A shader's call that autograd, a function transform or the compiler has to see."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,16 +64,14 @@ def _form(shader: Shader, arguments: tuple[Any, ...], options: Options, device: 
     return form_of(shader, plain, options, on_gpu=place != CPU)
 
 
-class _Call(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Call:
     """What the calls with one signature have in common."""
 
-    #: It has no handles.
-    node: Node
-    recent: Recent
+    operation: operations.Operation
+    shape: Any
     #: The places of the handles, and of the arrays that are no tensors.
     foreign: list[int]
-    #: Whether the arguments are the operands as they stand, and none is written.
-    is_simple: bool
 
 
 def _new_call(shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any) -> _Call:
@@ -80,43 +79,55 @@ def _new_call(shader: Shader, arguments: tuple[Any, ...], options: Options, devi
     form, leaves = _form(shader, arguments, options, device), enumerate(flattened(arguments))
     in_memory = ((i, x) for i, x in leaves if isinstance(x, Handle) or operands.is_array(x))
     foreign = [i for i, x in in_memory if not isinstance(x, Tensor | Output)]
-    is_simple = not (foreign or form.written or any(isinstance(x, tuple) for x in arguments))
-    node = Node(operations.value_of(form), options.shape, {}, device)
-    return _Call(node, Recent(), foreign, is_simple)
+    return _Call(operations.value_of(form), options.shape, foreign)
+
+
+def _call_for(shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any) -> _Call:
+    key = options, device, placement.of_arguments(arguments), *replays.signature(arguments)
+    try:
+        found: _Call | None = shader._torch_calls.get(key)
+    except TypeError:  # A tracer's symbols have no hash.
+        return _new_call(shader, arguments, options, device)
+    if found is None or not found.operation.form.is_current():
+        found = _new_call(shader, arguments, options, device)
+        shader._torch_calls.keep(key, found)
+    return found
+
+
+def _is_hashable(keywords: Any) -> bool:
+    try:
+        hash(keywords)
+    except TypeError:
+        return False
+    return keywords is not None
 
 
 def _results(
-    shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any
+    shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any, keywords: Any = None
 ) -> Sequence[Tensor]:
-    key = options, device, placement.of_arguments(arguments), *replays.signature(arguments)
-    try:
-        found = shader._torch_calls.get(key)
-    except TypeError:  # A tracer's symbols have no hash.
-        return _in_general(_new_call(shader, arguments, options, device), arguments)
-    if found is None or not found.node.operation.form.is_current():
-        found = shader._torch_calls.keep(key, _new_call(shader, arguments, options, device))
-    if found.is_simple:
-        return direct.apply(found.node, found.recent, arguments)
-    return _in_general(found, arguments)
-
-
-def _in_general(call: _Call, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
-    operation, leaves = call.node.operation, tuple(flattened(arguments))
-    given, handles, written = list(leaves), {}, operation.form.written
+    """With the ``keywords`` as they were given, the next such call may skip their checks too."""
+    call, leaves = _call_for(shader, arguments, options, device), tuple(flattened(arguments))
+    given, handles, written = list(leaves), dict[int, Any](), call.operation.form.written
     for i in call.foreign:
         if isinstance(leaves[i], tickets.Ticketed):
             handles[i] = leaves[i]
         elif isinstance(leaves[i], Handle):
             handles[i] = Held(leaves[i], i in written)
         given[i] = _operand(leaves[i], torch.is_grad_enabled() and i not in written)
-    node = Node(operation, call.node.shape, handles, call.node.device)
-    if not written:
-        return direct.apply(node, call.recent, given)
-    found, count = autograd.apply(node, given), len(operation.keys[0])
-    tensors = (leaves[place] for place in written if isinstance(leaves[place], Tensor))
-    for tensor, copy in zip(tensors, found[count:]):
-        tensor.copy_(copy)
-    return found[:count]
+    node = Node(call.operation, call.shape, handles, device)
+    if written:
+        found, count = autograd.apply(node, given), len(call.operation.keys[0])
+        tensors = (leaves[place] for place in written if isinstance(leaves[place], Tensor))
+        for tensor, copy in zip(tensors, found[count:]):
+            tensor.copy_(copy)
+        return found[:count]
+    recent = shader._recent = shader._recent or Recent()
+    if known := direct.find(recent, call, given):
+        return direct.run(known, node, given)
+    is_flat = not call.foreign and not any(isinstance(x, tuple) for x in arguments)
+    label = keywords if is_flat and _is_hashable(keywords) else call
+    direct.learn(recent, label, node, given)
+    return autograd.apply(node, given)
 
 
 def _extremes(
@@ -157,6 +168,10 @@ def _checked(shape: Any, *keywords: Any) -> Options:
     return checked_options(known, *keywords)._replace(shape=tuple(extents))
 
 
+def _returned(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
 def call(
     shader: Shader,
     arguments: tuple[Any, ...],
@@ -166,6 +181,9 @@ def call(
     *keywords: Any,
 ) -> Any:
     """The last are those that ``checked_options`` takes."""
+    is_usual = out is device is stream is None
+    if is_usual and shader._recent and (known := direct.find(shader._recent, keywords, arguments)):
+        return _returned(direct.run(known, known.node, arguments))
     options = _checked(*keywords)
     if out is not None and not isinstance(out, Tensor):
         frameworks.refuse_tracked("a shader whose out= is no tensor", arguments)
@@ -185,10 +203,10 @@ def call(
     if new.reduce in ("min", "max"):
         results = _extremes(shader, arguments, _with_shape(new, None), device)
     else:
-        results = _results(shader, arguments, new, device)
+        results = _results(shader, arguments, new, device, keywords if is_usual else None)
     if out is not None:
         results = _into(out, results[0], options.channel_axis), *results[1:]
-    return results[0] if len(results) == 1 else tuple(results) or None
+    return _returned(results)
 
 
 @torch.compiler.assume_constant_result

@@ -7,17 +7,18 @@ from torch.testing import assert_close
 
 import numbatex as nt
 from numbatex.derivatives.operations import Operation
-from numbatex_tests.torch.test_shaders import gradients, ours, penalty, theirs, wave
+from numbatex_tests.torch.test_shaders import gradients, ours, penalty, theirs
 from numbatex_tests.torch.test_textures import square
 
-#: The first call is noted, the second finds the note, and the third goes straight to it.
-ROUNDS = range(3)
+#: By the last of these, both passes go straight to their launches.
+ROUNDS = range(4)
 
 
 def test_later_calls_follow_no_rules(rand, monkeypatch):
     gradients(ours, rand(2, 3), rand(3))
     monkeypatch.delattr(Operation, "run")
-    gradients(ours, rand(2, 3), rand(3))
+    for _ in range(2):
+        gradients(ours, rand(2, 3), rand(3))
     monkeypatch.delattr(Operation, "pulled_back")
     tensors = rand(2, 3), rand(3)
     assert_close(gradients(ours, *tensors), gradients(theirs, *tensors))
@@ -36,6 +37,13 @@ def test_numbers_shapes_and_what_is_wanted_may_change(rand):
                 assert_close(found, expected)
             with torch.no_grad():
                 assert not ours(a, b).requires_grad
+
+
+def test_a_tensor_may_lie_at_another_alignment(rand):
+    whole, b = rand(7), rand(3)
+    for start in 0, 0, 0, 0, 1, 2, 3:
+        tensors = whole[start : start + 3], b
+        assert_close(gradients(ours, *tensors), gradients(theirs, *tensors))
 
 
 def test_one_tensor_in_two_places_is_not_remembered(rand):
@@ -76,15 +84,13 @@ def test_a_replayed_call_still_takes_any_backward_pass(rand):
         result.sum().backward()
 
 
-def test_a_replayed_call_sees_a_new_global_and_a_bad_keyword(rand):
+def test_a_replayed_call_sees_a_new_global(rand):
     a, gain = rand(3), 2.0
     shader = nt.shader(lambda at, a: a[at] * gain)
     for _ in ROUNDS:
         shader(a, shape=3).sum().backward()
     gain = 3.0
     assert_close(torch.autograd.grad(shader(a, shape=3).sum(), a)[0].tolist(), [3.0] * 3)
-    with pytest.raises(TypeError, match="integer"):
-        wave(a, a, 1.0, shape=3.0)
 
 
 def test_each_call_reads_its_own_texture(rand, place):

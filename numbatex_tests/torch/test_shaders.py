@@ -279,21 +279,22 @@ def test_only_the_arguments_are_saved_and_vmap_is_one_launch(rand, monkeypatch):
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         result = ours(a, b)
     assert [x.data_ptr() for x in saved] == [a.data_ptr(), b.data_ptr()]
+    launches.clear()
     torch.autograd.grad(result, (a, b), rand(5, 2, 3), is_grads_batched=True)
     vmap(ours, (0, None))(a, b)
-    assert len(launches) == 3
+    assert len(launches) == 2
 
 
 def test_only_the_gradients_that_are_asked_for_are_computed(rand, monkeypatch):
-    tensors, made, run = (rand(5, 3), rand(3)), [], Shader.run
-    monkeypatch.setattr(Shader, "run", lambda *call: made.append(run(*call)) or made[-1])
+    tensors, made = (rand(5, 3), rand(3)), []
+    monkeypatch.setattr("numbatex.torch.autograd.converted", lambda x, _: made.append(x) or x)
     for asked, create_graph in [(0, False), (1, False), (1, True)] * 3:
         found, expected = (
             torch.autograd.grad(f(*tensors).sum(), tensors[asked], create_graph=create_graph)
             for f in (ours, theirs)
         )
         assert_close(found, expected)
-        assert made[-1].shape == tensors[asked].shape
+        assert made.pop().shape == tensors[asked].shape and not made
 
 
 def test_members_add_into_one_gradient_for_what_they_share(rand, monkeypatch):
