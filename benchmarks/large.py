@@ -49,18 +49,16 @@ def there_and_back(work: str, data: np.ndarray, linear: np.ndarray, error: float
 def overlapped(volume: np.ndarray) -> Iterator[Row]:
     """Calls with a prefilter or with coordinates, beside the same calls made in one piece."""
     field = np.indices(volume.shape, np.float32) * np.float32(0.99) + np.float32(1.3)
-    for place, put in ("NumPy", np.asarray), ("pinned", pinned):
-        given, where, out = put(volume), put(field), put(volume * 0)
-        at_points = partial(nt.ndimage.map_coordinates, given, where, out)
-        for work, call in (
-            ("`shift`, 512³, order 3", partial(nt.ndimage.shift, given, 2.3, out)),
-            ("`map_coordinates`, 512³, order 1", partial(at_points, order=1)),
-            ("`map_coordinates`, 512³, order 3", at_points),
-        ):
-            whole = mock.patch.object(slabs, "step_for", lambda *_: 0)(call)
-            require_agreement(work, call()[::9].copy(), whole()[::9], 1e-5)
-            mine, other = wall_times(call, whole)
-            yield Row(f"{work}, {place} in and out", mine, "With no overlap", other)
+    given, where, out = map(pinned, (volume, field, volume))
+    at_points = partial(nt.ndimage.map_coordinates, given, where, out)
+    for work, call in (
+        ("`shift`, 512³, order 3", partial(nt.ndimage.shift, given, 2.3, out)),
+        ("`map_coordinates`, 512³, order 3", at_points),
+    ):
+        whole = mock.patch.object(slabs, "step_for", lambda *_: 0)(call)
+        require_agreement(work, call()[::9].copy(), whole()[::9], 1e-5)
+        mine, other = wall_times(call, whole)
+        yield Row(f"{work}, from pinned memory into pinned memory", mine, "With no overlap", other)
 
 
 def picture() -> Row:

@@ -135,3 +135,5 @@ def _may_make_an_array(name: str) -> bool:
 for _name, _method in vars(da.Array).items():
     if inspect.isfunction(_method) and _may_make_an_array(_name) and _name not in vars(Array):
         setattr(Array, _name, _inheriting(_method))
+    elif _name in ("real", "imag"):
+        setattr(Array, _name, property(_inheriting(_method.fget)))

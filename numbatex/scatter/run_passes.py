@@ -15,7 +15,7 @@ from numbatex.shaders.own import OwnShader
 from numbatex.spec.geometry import Shape
 
 #: Handing work to another thread costs about as much as this many taps.
-_TAPS_PER_PIECE = 1 << 18
+_TAPS_PER_PIECE = 1 << 19
 #: Sums of this size stay in a core's cache.
 _SUMS_BYTES = 1 << 20
 #: Finding where samples lie costs as much as a channel or two, so this many share that if they can.

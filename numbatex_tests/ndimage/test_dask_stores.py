@@ -39,7 +39,7 @@ def path(tmp_path):
         lambda a, path: da.store(moved(a), zarr.open_array(path)),
         lambda a, path: da.store([at_points(a)], [zarr.open_array(path)], compute=False),
         lambda a, path: da.to_zarr(at_points(zarr.open_array(path)), zarr.open_array(path)),
-        lambda a, path: (a + np.sqrt(2 * moved(a + 1))).T.T[::-1].store(zarr.open_array(path)),
+        lambda a, path: (a + np.sqrt(2 * moved(a + 1))).T.T.real[::-1].store(zarr.open_array(path)),
         lambda a, path: np.clip(moved(a), 0, 1).map_blocks(abs).to_zarr(path, overwrite=True),
         lambda a, path: moved(at_points(a)).to_zarr(path.parent, "a", overwrite=True),
         lambda a, path: moved(a).astype("f8").to_zarr(path.parent, overwrite=True),

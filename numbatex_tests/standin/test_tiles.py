@@ -139,11 +139,7 @@ def test_a_task_of_dasks_joins_cupy_chunks_on_the_gpu(driver):
 
 @pytest.fixture
 def with_slabs(monkeypatch):
-    monkeypatch.setattr(slabs, "_PINNED_BYTES", DATA.nbytes // 10)
-    monkeypatch.setattr(slabs, "_PAGEABLE_BYTES", DATA.nbytes // 6)
-    monkeypatch.setattr(staging, "BUFFER_BYTES", 16_384)
-    for module in staging, device:
-        monkeypatch.setattr(module, "TOTAL_BYTES", 2 * staging._AHEAD * 16_384)
+    monkeypatch.setattr(slabs, "_LEAST_SLAB_BYTES", DATA.nbytes // 10)
 
 
 def pinned(driver, data):
@@ -161,20 +157,40 @@ def copies(driver):
     return noted
 
 
-@pytest.mark.parametrize("is_pinned", [True, False])
 @pytest.mark.parametrize(("angle", "mode"), [(3.0, "constant"), (170.0, "grid-wrap")])
-def test_the_download_begins_before_the_upload_ends(
-    driver, with_slabs, copies, is_pinned, angle, mode
-):
-    given, out = (pinned(driver, a) if is_pinned else a for a in (DATA, DATA * 0))
+def test_the_download_begins_before_the_upload_ends(driver, with_slabs, copies, angle, mode):
+    given, out = pinned(driver, DATA), pinned(driver, DATA * 0)
     turn(given, angle=angle, mode=mode, output=out)
     assert_allclose(out, theirs.rotate(DATA, angle, reshape=False, order=1, mode=mode), atol=1e-5)
     ways = [way for way, *_ in copies]
     assert "up" in ways[ways.index("down") :]
     assert sum(nbytes for way, _, nbytes in copies if way == "up") == DATA.nbytes
     starts = {"up": given.ctypes.data, "down": out.ctypes.data}
-    assert {0 <= at - starts[way] < DATA.nbytes for way, at, _ in copies} == {is_pinned}
-    assert len(driver.pinned) == 2  # They are the two arrays, or else the two rings.
+    assert all(0 <= at - starts[way] < DATA.nbytes for way, at, _ in copies)
+
+
+def test_pageable_arrays_go_whole(driver, with_slabs):
+    assert_allclose(turn(DATA, output=pinned(driver, DATA * 0)), TURNED, atol=1e-5)
+    assert len(driver.launches) == 1
+
+
+def test_pageable_tiles_go_up_and_come_down_through_a_ring_each(driver, monkeypatch):
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 4096)
+    for module in staging, device:
+        monkeypatch.setattr(module, "TOTAL_BYTES", 2 * staging._AHEAD * 4096)
+    assert_allclose(turn(DATA, max_memory=400_000), TURNED, atol=1e-5)
+    assert len(driver.pinned) == 2
+
+
+def test_an_interrupt_among_the_slabs_leaves_nothing_on_the_gpu(driver, with_slabs, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Resample, "fill_tile", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        turn(pinned(driver, DATA), output=pinned(driver, DATA * 0))
+    driver.run_all(), nt.free_unused()
+    assert caught.value and driver.used <= 1
 
 
 TALL = np.random.default_rng(2).random((2400, 40), np.float32)
@@ -263,5 +279,5 @@ def test_what_the_library_has_cached_counts_as_free(driver, kind):
 
 
 def test_a_host_array_that_is_turned_in_place_goes_up_whole(driver, with_slabs):
-    both = DATA.copy()
+    both = pinned(driver, DATA)
     assert_allclose(turn(both, output=both), TURNED, atol=1e-5)
