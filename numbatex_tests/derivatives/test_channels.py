@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from numba import cuda
 from numba.cuda import types
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -175,4 +176,26 @@ def test_one_scatter_with_vectors_serves_all_the_channels(count):
         text = printed(code.element.program)
         assert code.cubin and text.count("call adjoint") == 1 and text.count("add_into") == count
         assert ("red.global.add.v4" in code.ptx) == (cc == (9, 0))
+        assert "isspacep.local" not in code.ptx
         assert ("ld.global.v4" in code.ptx) == (count == 8)
+
+
+def into_a_local_array(at, x):
+    sums = cuda.local.array((4, 8), np.float32)
+    sums[:] = 0
+    nt.interp.linear_adjoint(sums, np.ones(8) * 4, x[at], channel_axis=-1)
+    return sums[at[0], 5]
+
+
+@pytest.mark.sampled(0)
+def test_a_scatter_into_a_local_array(device):
+    found = nt.shader(into_a_local_array)(placed(np.full(4, 1.75, "f4")), shape=4)
+    assert on_host(found).tolist() == [0, 3, 1, 0]
+
+
+@pytest.mark.parametrize("cc", [pytest.param((9, 0), marks=COMPILES_SHADERS)])
+@pytest.mark.sampled(0)
+def test_a_local_array_is_not_taken_to_be_global(cc):
+    from numbatex_tests.shaders.test_compiled import compiled
+
+    assert "isspacep.local" in compiled(into_a_local_array, (types.float32[::1],), (4,), cc).ptx

@@ -100,21 +100,23 @@ def _atomic_add_ptx(step: Step, out: Operands, args: Operands) -> str:
     """
     (address, flag, *parts), dtype = args, step.inputs[-1].dtype
     name, bits = ptx_type(dtype), f"b{8 * dtype.itemsize}"
-    atomic = "red.add.noftz" if dtype.itemsize == 2 else "red.add"
+    add = "add.noftz" if dtype.itemsize == 2 else "add"
+    in_global = f"cvta.to.global.u64 at, {address}; " + " ".join(
+        f"@common red.global.{add}.{name} [at+{i * dtype.itemsize}], {part};"
+        for i, part in enumerate(parts)
+    )
+    if any(step.options[1:]):
+        return f"{{ .reg .pred common; .reg .u64 at; setp.ne.u32 common, {flag}, 0; {in_global} }}"
     adds = (
-        f"@common {atomic}.{name} {place}, {part}; @own ld.{bits} sum, {place}; "
+        f"@common red.{add}.{name} {place}, {part}; @own ld.{bits} sum, {place}; "
         f"@own add.rn.{name} sum, sum, {part}; @own st.{bits} {place}, sum;"
         for i, part in enumerate(parts)
         for place in [f"[{address}+{i * dtype.itemsize}]"]
     )
-    in_global = (
-        f"@common {atomic.replace('red', 'red.global')}.{name} [at+{i * dtype.itemsize}], {part};"
-        for i, part in enumerate(parts)
-    )
     return (
         f"{{ .reg .pred own, common, is_global; .reg .{bits} sum; .reg .u64 at; "
         f"isspacep.global is_global, {address}; setp.ne.and.u32 common, {flag}, 0, is_global; "
-        f"cvta.to.global.u64 at, {address}; {' '.join(in_global)} "
+        f"{in_global} "
         f"setp.eq.or.u32 is_global, {flag}, 0, is_global; @is_global bra done; "
         f"isspacep.local own, {address}; not.pred common, own; {' '.join(adds)} done: }}"
     )
@@ -126,7 +128,8 @@ def _atomic_add_python(step: Step, args: Operands) -> str:
 
 
 OPCODES["array_atomic_add"] = Opcode(
-    "array, indices, flag, float element -> nothing; offsets. It adds only if the flag is set",
+    "array, indices, flag, float element -> nothing; offsets, and True if the array is known to be "
+    "in global memory. It adds only if the flag is set",
     _atomic_add_ptx,
     _atomic_add_python,
     Effects.MEMORY,

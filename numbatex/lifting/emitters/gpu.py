@@ -1,6 +1,7 @@
 """The emitter of whole shaders for a GPU."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ _IN_LIBDEVICE = {"abs": "fabs", "min": "fmin", "max": "fmax", "remainder_nearest
 class _Module:
     """What the functions of one kernel share."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, kernel: Program) -> None:
+        self.is_all_global = not _has_own_memory(kernel)
         #: Each failure's code, from 1 up.
         self.failures: dict[tuple[str, str], int] = {}
         self.functions: dict[Program, Any] = {}
@@ -39,6 +41,14 @@ def _inlined_function(module: Any, result: Any, parameters: Sequence[Any]) -> An
     function.linkage = "internal"
     function.attributes.add("alwaysinline")
     return function
+
+
+def _has_own_memory(program: Program) -> bool:
+    return any(
+        step.opcode in ("local_array", "shared_array")
+        or (step.opcode == "call" and _has_own_memory(step.options[0]))
+        for step in all_steps(program.steps)
+    )
 
 
 def _has_checks(steps: Sequence[Step]) -> bool:
@@ -67,7 +77,10 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
     _may_have_fault = False
 
     def emit_kernel(self, types: Sequence[Any], values: Sequence[Any]) -> None:
-        self._module, self._fault = _Module(self.builder.module), self.on_stack(_WORD)
+        self._module, self._fault = (
+            _Module(self.builder.module, self._program),
+            self.on_stack(_WORD),
+        )
         self._may_have_fault = _has_checks(self._program.steps)
         self.builder.store(_WORD(0), self._fault)
         self.emit_for(types, values)
@@ -81,6 +94,12 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
             )
             self.instruction(Step("fail", (flag,), (), (error, message)))
         builder.ret_void()
+
+    def instruction(self, step: Step) -> list[Any]:
+        # The code for other memory is long, and takes the assembler 10 ms for each addition.
+        if step.opcode == "array_atomic_add" and self._module.is_all_global:
+            step = replace(step, options=(*step.options, True))
+        return super().instruction(step)
 
     def _code_of(self, error: type[BaseException], message: str) -> Any:
         failures = self._module.failures
