@@ -51,7 +51,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or internals.dispatch_modes():
+        if torch.is_grad_enabled() or internals.dispatch_modes() or internals.forward_level() >= 0:
             return *grid_rules.gradients(ctx, gradient), None
         given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
         key = ctx.options, wanted, torch.are_deterministic_algorithms_enabled()

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 from torch import func
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from numbatex_tests.torch.test_values import assert_near, ours, theirs, with_shaders
@@ -29,6 +30,16 @@ def test_against_finite_differences(shaders, mode, padding_mode, aligned):
     given, options = small(2), {"nondet_tol": 1e-12}
     assert torch.autograd.gradcheck(function, given, check_forward_ad=True, **options)
     assert torch.autograd.gradgradcheck(function, given, check_fwd_over_rev=True, **options)
+
+
+def test_forward_mode_over_a_plain_backward_pass():
+    given, options = small(2), ("bilinear", "reflection")
+    samples = ours(*given, *options, align_corners=True)
+    tangent = torch.randn_like(samples)
+    expected = torch.autograd.grad(theirs(*given, *options, align_corners=True), given, tangent)
+    with forward_ad.dual_level():
+        found = torch.autograd.grad(samples, given, forward_ad.make_dual(2 * tangent, tangent))
+        assert_close([forward_ad.unpack_dual(x).tangent for x in found], list(expected))
 
 
 def product(dtype=torch.float64):
