@@ -23,6 +23,7 @@ from numbatex_tests.support import SIMULATED, define, on_host
         ("o[0, y, x] = o[0, y, x] = 1", (2, 3, 4), False),
         ("o[1, y, x] = o[-1, y, x] = 1", (2, 3, 4), False),
         ("o[y // 2, y, x] = 1", (2, 3, 4), False),
+        ("while True:\n  v = o[:3]\n  x -= 1\n  if x < 0: break\n v[at] = 1", (3, 4), False),
         ("if x: o[at] = 1", (3, 4), False),
         ("if x: return\n o[at] = 1", (3, 4), False),
     ],

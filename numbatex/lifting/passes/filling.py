@@ -7,11 +7,11 @@ from numbatex.lifting.passes.accesses import Accesses
 from numbatex.spec.geometry import Shape
 
 
-def _indices(view: Value, makers: dict[Value, Step]) -> dict[int, Value] | None:
+def _indices(view: Value, whole: Value, makers: dict[Value, Step]) -> dict[int, Value] | None:
     """The index for each axis of the whole array, if subscripts alone led to this one element."""
     takes = []
-    while view in makers:
-        if (step := makers[view]).opcode != "array_take":
+    while view is not whole:
+        if (step := makers.get(view)) is None or step.opcode != "array_take":
             return None
         view, index = step.inputs
         if index in makers and makers[index].opcode == "index":
@@ -24,7 +24,8 @@ def _indices(view: Value, makers: dict[Value, Step]) -> dict[int, Value] | None:
 def is_filled(program: Program, place: int, extents: Shape, shape: Shape) -> bool:
     """The array has those ``extents``, and that ``place`` among the arrays and handles."""
     accesses = Accesses(program)
-    own = [access for access in accesses.all if access.origin.root is accesses.arguments[place]]
+    whole = accesses.arguments[place]
+    own = [access for access in accesses.all if access.origin.root is whole]
     if not own or any(access.step.opcode != "array_store" for access in own):
         return False
     at = list(leaves(next(iter(program.arguments.values()))))
@@ -33,7 +34,7 @@ def is_filled(program: Program, place: int, extents: Shape, shape: Shape) -> boo
     stores = {access.step for access in own}.intersection(program.steps)
     layouts, parts = set(), set()
     for step in stores:
-        indices = _indices(step.inputs[0], makers) or {}
+        indices = _indices(step.inputs[0], whole, makers) or {}
         layout = sorted((at.index(i), axis) for axis, i in indices.items() if i in at)
         fixed = [(axis, i.immediate) for axis, i in sorted(indices.items()) if i not in at]
         spans_launch = [(position, extents[axis]) for position, axis in layout]
