@@ -66,6 +66,17 @@ def canonical(dtype: Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
 
+def copied(array: np.ndarray) -> Any:
+    """Unless x64 is on, JAX would wrap an integer that needs 64 bits."""
+    narrowed = array.astype(canonical(array.dtype.newbyteorder("=")))
+    if array.dtype.kind in "iu" and (lost := array[narrowed != array]).size:
+        raise OverflowError(
+            f"a NumPy array holds {lost[0]}, and beside a traced array it becomes one of JAX's, "
+            f"of {narrowed.dtype}. Turn on jax_enable_x64, or pass floats."
+        )
+    return jnp.asarray(narrowed)
+
+
 def is_operand(leaf: object) -> bool:
     return isinstance(leaf, jax.Array)
 
@@ -98,7 +109,7 @@ def for_trace(leaf: Any) -> Any:
             "and JAX cannot follow it. Pass jax.dlpack.from_dlpack(array)."
         )
     view = NUMPY.host_view(leaf, False)
-    return view.copy() if is_passed_by_value(view) else jnp.array(view)
+    return view.copy() if is_passed_by_value(view) else copied(view)
 
 
 def mapped(change: Any, arguments: tuple[object, ...]) -> Any:

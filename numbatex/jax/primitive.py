@@ -85,7 +85,8 @@ class Node:
         arrays = [_bare(x) for i, x in enumerate(given) if i not in self.constants]
         return apply(replace(self, operation=operation, mapped=mapped), arrays)
 
-    def run(self, on_gpu: bool, launcher: Launcher, *arrays: Any) -> list[Any]:
+    def __call__(self, on_gpu: bool, launcher: Launcher, *arrays: Any) -> list[Any]:
+        """JAX's caches hold a callable weakly. They would keep any other node's textures alive."""
         if self.device is not None and on_gpu == (self.device == CPU):
             raise ValueError(
                 f"JAX runs the shader {self.name} on {'a GPU' if on_gpu else 'the CPU'}, and its "
@@ -137,7 +138,7 @@ def _eagerly(*given: Any, node: Node) -> list[Any]:
     arrays = jax.device_put(arrays, device)
     on_gpu = device.platform == "gpu"
     launcher = partial(launches.at_once, device.local_hardware_id if on_gpu else CPU)
-    found = node.run(on_gpu, launcher, *arrays)
+    found = node(on_gpu, launcher, *arrays)
     # A texture that was made from another library's array gives results of that library.
     return [jax.device_put(x if is_operand(x) else jnp.from_dlpack(x), device) for x in found]
 
@@ -151,7 +152,7 @@ def _lowered(on_gpu: bool, context: Any, *operands: Any, node: Node) -> Any:
         emit = partial(gpu.on_gpu, context.module_context, gpus, node.handles)
     for handle in node.handles:
         handle.is_compiled = True
-    run = partial(node.run, on_gpu, partial(launches.lowered, emit, next(iter(gpus), None)))
+    run = partial(node, on_gpu, partial(launches.lowered, emit, next(iter(gpus), None)))
     return mlir.lower_fun(run, multiple_results=True)(context, *operands)
 
 

@@ -16,7 +16,8 @@ from numbatex.shaders.outputs import Share
 
 
 def _as_slope(array: Any) -> Any:
-    return jnp.asarray(array, slope_dtype(operands.dtype_of(array)))
+    array = jnp.asarray(array)
+    return array.astype(slope_dtype(operands.dtype_of(array)))
 
 
 def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, node: Node) -> Any:
@@ -24,7 +25,7 @@ def _jvp(arrays: Sequence[Any], tangents: Sequence[Any], *, node: Node) -> Any:
     changes = {
         place: node.shared(_as_slope(x), node.mapped.get(place))
         for place, x in zip(node.places(arrays), tangents)
-        if type(x) is not ad.Zero and x.dtype != jax.dtypes.float0
+        if type(x) is not ad.Zero and jax.typeof(x).dtype != jax.dtypes.float0
     }
     zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     is_fixed = [zero.aval.dtype == jax.dtypes.float0 for zero in zeros]

@@ -11,7 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from numbatex.handle import Device
-from numbatex.jax.arguments import canonical, is_operand
+from numbatex.jax.arguments import canonical, copied, is_operand
 from numbatex.resamplers import filter_slopes, prefilter
 from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import adapters, interop, streams
@@ -103,8 +103,7 @@ class JaxArrays:
                 f"a {type(array).__name__} was passed beside an array that JAX is tracing, and JAX "
                 "cannot follow it. Pass jax.dlpack.from_dlpack(array)."
             )
-        view = interop.as_view(array, streams.DEFAULT)
-        return jnp.asarray(np.array(view, canonical(view.dtype.newbyteorder("="))))
+        return copied(np.asarray(interop.as_view(array, streams.DEFAULT)))
 
     def converted(self, array: Any, dtype: str) -> Any:
         return array.astype(canonical(jnp.dtype(dtype)))

@@ -40,6 +40,21 @@ def test_traced_floats_are_weak_as_pythons_are(x64):
     assert_close(grad(lambda x: function(jnp.ones(1), x)[0])(0.5), jnp.array(-1.0))
 
 
+def test_a_tangent_may_be_a_python_number():
+    a = jnp.arange(3.0)
+    _, change = jax.jvp(lambda x: repeated(a, 3, (x, True), shape=3), (0.5,), (2.0,))
+    assert_close(change, 6 * a)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, wide: ours(x, wide), lambda x, wide: nt.ndimage.shift(wide, x, np.float32)],
+)
+def test_an_integer_that_jax_would_wrap(function):
+    with pytest.raises(OverflowError, match="holds 8589934592"):
+        jit(lambda x: function(x, np.arange(100) * 2**33)).lower(jnp.ones(1))
+
+
 def test_constants_keep_64_bits():
     shader = nt.shader(lambda at, a, n, x, v: a[at] + n % 10 + np.float64(x - 1e9) + (v[0] - 1e9))
     found = jit(lambda a: shader(a, 10**18 + 3, 1e9 + 0.5, np.array([1e9 + 0.25]), shape=1))
@@ -82,7 +97,14 @@ def test_a_compiled_function_keeps_its_texture_for_as_long_as_it_lives(place):
     gc.collect()
     assert_close(function(x), (jnp.array([1.0, 4.0]), (jnp.array([2.0, 16.0]),)))
     del function
-    jax.clear_caches()
+    gc.collect()
+    assert resource() is None
+
+
+def test_a_gradient_outside_jit_keeps_no_texture(place):
+    with texture(place) as tex:
+        resource = weakref.ref(tex._resource)
+        assert grad(lambda x: sample(tex, x, shape=1)[0])(jnp.ones(1)) == 2
     gc.collect()
     assert resource() is None
 
