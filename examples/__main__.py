@@ -8,16 +8,16 @@ from examples.support import cli, files, page
 from examples.support.result import UnavailableError
 from examples.support.running import run_example
 
-NAMES = ["render", "mirror_ball", "smoke", "floor", "rotate", "ct", "resample", "tiles"]
-NAMES += ["registration", "fourier_slices"]
+NAMES = ["render", "mirror_ball", "smoke", "homography", "rotate", "ct", "resample", "tiles"]
+NAMES += ["registration", "fourier_slices", "deskew"]
 
 
 def main() -> None:
     parser = cli.parser(__doc__, "gallery")
     parser.prog = "python -m examples"
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these: {', '.join(NAMES)}")
-    parser.add_argument("--picture", help=f"for rotate and tiles: {cli.PICTURE_HELP}")
-    parser.add_argument("--volume", help=f"for render and resample: {cli.VOLUME_HELP}")
+    parser.add_argument("--picture", help=f"for those that take one: {cli.PICTURE_HELP}")
+    parser.add_argument("--volume", help=f"for those that take one: {cli.VOLUME_HELP}")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no example {min(unknown)}: choose from {', '.join(NAMES)}")

@@ -1,246 +1,175 @@
-"""CT: projection, cone-beam reconstruction and iterative reconstruction.
+"""CT: a pose, and then a volume, from X-ray views.
 
-The hardware's filter interpolates along each ray of a Radon transform, and on the detector for the
-Feldkamp-Davis-Kress (FDK) reconstruction, whose slabs can go to a dask cluster. One slice is also
-reconstructed iteratively, with two backprojectors: the projector's exact adjoint, and a quicker one
-that reads a texture.
+A head that is known from an earlier scan has moved. The projector's gradient finds its new pose
+from four cone-beam views. All the views then give the volume: directly by Feldkamp, Davis and
+Kress (FDK), and then by iteration, with nt.vjp as the matched backprojector.
+
+Your own volume takes the head's place, and its views are simulated.
 """
 
+import math
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
-from numba import cuda
-from numpy import float32
-from scipy import fft
+from scipy import fft, optimize
+from scipy.spatial.transform import Rotation
 
 import numbatex as nt
-from examples.support import cli, cluster, pictures
-from examples.support.launch import SIMULATED, covering, device_name, in_quads, timed
-from examples.support.phantom import centres, densities, error_where_uniform, line_integrals
+from examples.support import cli, inputs, phantom, pictures
+from examples.support.launch import DEVICE, ON_CPU, refuse_simulator
 from examples.support.result import Check, Result
 
-SOURCE = float32(6)  # From the axis. The detector is scaled to pass through the axis.
-BATCH = 8  # Slices for each thread, which share the work of finding their detector column.
-HALF, ONE = float32(0.5), float32(1)
+#: The volume lies within ±1. The detector is scaled to pass through the axis, and reaches ±REACH.
+SOURCE, REACH = 6.0, 1.125
+SWEEPS = 4
+#: A pose is a turn, as its axis times the tangent of half its angle, and then a shift.
+TRUE_POSE = np.float32([[0.04, -0.03, 0.06], [0.05, -0.04, 0.03]])
 
 
-@cuda.jit
-def radon(slices, directions, out):
-    views, side, _ = out.shape
-    centre = HALF * float32(side)
-    first_ray, first_view = in_quads(cuda.grid(2))
-    for view in range(first_view, views, cuda.gridsize(2)[1]):
-        cos, sin = directions[view, 0], directions[view, 1]
-        for ray in range(first_ray, side, cuda.gridsize(2)[0]):
-            u, t = float32(ray) + HALF - centre, HALF - centre
-            x, y = centre - u * sin, centre + u * cos
-            upper = lower = float32(0)
-            for _ in range(side):
-                a, b = nt.tex2D(slices, x + t * cos, y + t * sin)
-                upper, lower, t = upper + a, lower + b, t + ONE
-            out[view, ray, 0], out[view, ray, 1] = upper / centre, lower / centre
+def turned(p, turn):
+    return p + 2 * np.cross(turn, p + np.cross(turn, p)) / (1 + turn @ turn)
 
 
-@cuda.jit
-def backproject(views, directions, lowest, spacing, out):
-    depth, side, _ = out.shape
-    centre = HALF * float32(side)
-    totals = cuda.local.array(BATCH, float32)
-    left, top, batch = cuda.grid(3)
-    left, top = in_quads((left, top))
-    across, down, batches = cuda.gridsize(3)
-    for first in range(batch * BATCH, depth, batches * BATCH):
-        z = lowest + float32(first) * spacing
-        for j in range(top, side, down):
-            for i in range(left, side, across):
-                x, y = (float32(i) + HALF) / centre - ONE, (float32(j) + HALF) / centre - ONE
-                for k in range(BATCH):
-                    totals[k] = 0
-                # Only the inscribed cylinder is in every view.
-                for view in range(directions.shape[0] if x * x + y * y < ONE else 0):
-                    cos, sin = directions[view, 0], directions[view, 1]
-                    scale = SOURCE / (SOURCE - x * cos - y * sin)
-                    weight, zoom = scale * scale, scale * centre
-                    u = centre + (y * cos - x * sin) * zoom
-                    v, step = centre + z * zoom, spacing * zoom
-                    for k in range(BATCH):
-                        totals[k] += weight * nt.tex2DLayered(views, u, v, view)
-                        v += step
-                for k in range(BATCH):
-                    if first + k < depth:
-                        out[first + k, j, i] = totals[k]
+def line_integral(at, volume, pose, angles):
+    side, cos, sin = volume.shape[0], math.cos(angles[at[0]]), math.sin(angles[at[0]])
+    v, u = REACH * (2 * (np.array(at[1:]) + 0.5) / side - 1)
+    pixel = np.array([-u * sin, u * cos, v])
+    ray = pixel - SOURCE * np.array([cos, sin, 0])
+    step = turned(ray, pose[0]) * REACH / np.linalg.norm(ray)  # These two are in voxels.
+    middle = (turned(pixel, pose[0]) + pose[1] + 1) * side / 2
+    total = 0.0
+    for i in range(side):
+        total += nt.interp.linear(volume, middle + (i + 0.5 - side / 2) * step, address="border")
+    return total * 2 * REACH / side
 
 
-@cuda.jit(device=True)
-def on_ray(directions, view, ray, step, side):
-    """The position of one sample of a parallel ray, in pixels."""
-    cos, sin, centre = directions[view, 0], directions[view, 1], HALF * float32(side)
-    u, t = float32(ray) + HALF - centre, float32(step) + HALF - centre
-    return centre - u * sin + t * cos, centre + u * cos + t * sin
+@nt.shader(cache=True)
+def mismatch(at, volume, pose, angles, views):
+    return (line_integral(at, volume, pose, angles) - views[at]) ** 2
 
 
-@nt.launcher
-@cuda.jit
-def find_residuals(image, directions, measured, out):
-    """What each ray lacks, per sample and per view."""
-    views, side = measured.shape
-    first_ray, first_view = cuda.grid(2)
-    for view in range(first_view, views, cuda.gridsize(2)[1]):
-        for ray in range(first_ray, side, cuda.gridsize(2)[0]):
-            total = float32(0)
-            for step in range(side):
-                x, y = on_ray(directions, view, ray, step, side)
-                total += nt.interp.linear(image, x, y, address="border")
-            out[view, ray] = (measured[view, ray] - total) / float32(side * views)
+project = nt.shader(line_integral, cache=True)
+backproject = nt.vjp(project, wrt="volume")
+mismatch_and_slope = nt.value_and_grad(mismatch, wrt="pose")
 
 
-@nt.launcher
-@cuda.jit
-def add_by_adjoint(residuals, directions, image):
-    """The projector's exact transpose: each ray adds to the pixels that it read, atomically."""
-    views, side = residuals.shape
-    first_ray, first_view = cuda.grid(2)
-    for view in range(first_view, views, cuda.gridsize(2)[1]):
-        for ray in range(first_ray, side, cuda.gridsize(2)[0]):
-            for step in range(side):
-                x, y = on_ray(directions, view, ray, step, side)
-                nt.interp.linear_adjoint(image, residuals[view, ray], x, y, address="border")
+@nt.shader(cache=True)
+def gather(at, filtered, pose, directions):
+    """FDK's backprojection, in which the hardware's filter interpolates on the detector."""
+    side, total = filtered.shape[-1], 0.0
+    x, y, z = turned(2 * (np.array(at[::-1]) + 0.5) / side - 1 - pose[1], -pose[0])
+    for view, (cos, sin) in enumerate(directions):
+        zoom = SOURCE / (SOURCE - x * cos - y * sin)
+        p = (np.array([y * cos - x * sin, z]) * zoom / REACH + 1) * side / 2
+        total += zoom**2 * nt.tex2DLayered(filtered, p, view)
+    return total
 
 
-@nt.launcher
-@cuda.jit
-def add_by_texture(residuals, directions, image):
-    """Each pixel reads its ray in every view. That is near the transpose, and needs no atomics."""
-    side = len(image)
-    centre, (left, top) = HALF * float32(side), in_quads(cuda.grid(2))
-    for j in range(top, side, cuda.gridsize(2)[1]):
-        for i in range(left, side, cuda.gridsize(2)[0]):
-            x, y, total = float32(i) + HALF - centre, float32(j) + HALF - centre, float32(0)
-            # Only the inscribed circle is in every view.
-            for view in range(len(directions) if x * x + y * y < centre * centre else 0):
-                u = centre + y * directions[view, 0] - x * directions[view, 1]
-                total += nt.tex2D(residuals, u, float32(view) + HALF)
-            image[j, i] += total
+def find_pose(volume: np.ndarray, angles: np.ndarray, views: np.ndarray) -> np.ndarray:
+    texture = nt.Texture(volume, sliced=True, address="border")  # It is uploaded only once.
+
+    def loss(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+        given = texture, np.float32(numbers).reshape(2, 3), angles, views
+        value, slope = map(np.asarray, mismatch_and_slope(*given, shape=views.shape, device=DEVICE))
+        return float(value), slope.ravel()
+
+    found = optimize.minimize(loss, np.zeros(6), jac=True, method="L-BFGS-B", tol=1e-6)
+    return np.float32(found.x).reshape(2, 3)
 
 
-def unit_vectors(count: int, degrees: float) -> np.ndarray:
-    angles = np.radians(np.arange(count) * degrees / count)
-    return np.column_stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
+def by_fdk(pose: np.ndarray, angles: np.ndarray, views: np.ndarray) -> np.ndarray:
+    count, side, _ = views.shape
+    v, u = np.ix_(*[REACH * phantom.centres(side)] * 2)
+    lag = fft.fftfreq(2 * side, 1 / (2 * side))
+    ramp = fft.rfft(1 / (1 - 4 * lag**2)).real * side / (np.pi * REACH * count)
+    weighted = views * SOURCE / np.sqrt(SOURCE**2 + u * u + v * v)
+    rows = fft.irfft(fft.rfft(weighted, 2 * side) * ramp)[..., :side]
+    filtered = nt.Texture(np.float32(rows), layered=True, filter="linear", address="border")
+    directions = np.column_stack([np.cos(angles), np.sin(angles)])
+    volume = np.asarray(gather(filtered, pose, directions, shape=(side,) * 3, device=DEVICE))
+    z, y, x = np.ix_(*[phantom.centres(side)] * 3)
+    return volume * (x * x + y * y + z * z < 1)  # Only this ball is in every view.
 
 
-def filtered_scan(side: int, directions: np.ndarray) -> np.ndarray:
-    """Exact cone-beam views, weighted and ramp-filtered as FDK needs."""
-    v, u = np.ix_(centres(side), centres(side))
-    lag = abs(fft.fftfreq(2 * side, 1 / (2 * side)))
-    ramp = fft.rfft(2 / (np.pi**2 * (1 - 4 * lag**2))).real * (side / 2) * np.pi / len(directions)
+def views_of(volume: np.ndarray, pose: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    shape = len(angles), *volume.shape[1:]
+    return np.asarray(project(volume, pose, angles, shape=shape, device=DEVICE))
 
-    def view(direction: np.ndarray) -> np.ndarray:
-        cos, sin = direction.astype(float)
-        x, y = SOURCE * cos, SOURCE * sin
-        # A ray's length cancels against FDK's cosine weight, which is SOURCE over that length.
-        weighted = SOURCE * line_integrals((x, y, 0), (-x - u * sin, -y + u * cos, v))
-        return fft.irfft(fft.rfft(weighted, 2 * side) * ramp)[:, :side].astype(np.float32)
+
+def refined(
+    volume: np.ndarray, pose: np.ndarray, angles: np.ndarray, views: np.ndarray
+) -> np.ndarray:
+    """Least squares with no negative density, by steps that each take an eighth of the views."""
+
+    def slope(volume: np.ndarray, angles: np.ndarray, views: np.ndarray | float) -> np.ndarray:
+        residual = views_of(volume, pose, angles) - views
+        return np.asarray(backproject(volume, pose, angles, cotangent=residual, device=DEVICE))
+
+    steepest = slope(np.ones_like(volume), angles[::8], 0).max()
+    for first in [0, 4, 2, 6, 1, 5, 3, 7] * SWEEPS:
+        step = slope(volume, angles[first::8], views[first::8]) / steepest
+        volume = np.maximum(volume - 1.5 * step, 0)
+    return volume
+
+
+def rotation(pose: np.ndarray) -> Rotation:
+    return Rotation.from_quat([*pose[0], 1])
+
+
+def exact_views(angles: np.ndarray, side: int) -> np.ndarray:
+    """The moved head's views, from its formula."""
+    v, u = np.meshgrid(*[REACH * phantom.centres(side)] * 2, indexing="ij")
+
+    def view(angle: float) -> np.ndarray:
+        axes = (rotation(TRUE_POSE) * Rotation.from_euler("z", angle)).as_matrix()
+        rays = np.array([np.full_like(u, -SOURCE), u, v]) / np.sqrt(SOURCE**2 + u * u + v * v)
+        source = SOURCE * axes[:, 0] + TRUE_POSE[1]
+        return phantom.line_integrals(source, np.einsum("ij,jvu->ivu", axes, rays))
 
     with ThreadPoolExecutor(4) as pool:
-        return np.stack(list(pool.map(view, directions)))
+        return np.float32(list(pool.map(view, angles)))
 
 
-def reconstruct(heights: np.ndarray, scan: np.ndarray) -> tuple[np.ndarray, float, str]:
-    """Evenly spaced slices, the kernel's time, and where it ran."""
-    count, side, _ = scan.shape
-    views = nt.Texture(scan, layered=True, filter="linear", address="border")
-    directions = cuda.to_device(unit_vectors(count, 360))
-    lowest, spacing = float32(heights[0]), float32(np.ptp(heights) / max(len(heights) - 1, 1))
-    out = cuda.device_array((len(heights), side, side), np.float32)
-    launch = backproject[covering(side, side, len(heights) / BATCH)]
-    seconds = timed(lambda: launch(views, directions, lowest, spacing, out))
-    return out.copy_to_host(), seconds, device_name()
-
-
-def project(side: int, count: int) -> tuple[np.ndarray, float, Check]:
-    """A sinogram, the kernel's time, and its check."""
-    heights = np.array([0, 0.25])
-    fine = densities(heights, 4 * side).reshape(2, side, 4, side, 4).mean(axis=(2, 4))
-    # Two float16 channels are filtered in the time of one float32.
-    slices = nt.Texture(fine, channel_axis=0, dtype=np.float16, filter="linear", address="border")
-    directions, out = unit_vectors(count, 180), cuda.device_array((count, side, 2), np.float32)
-    on_device = cuda.to_device(directions)
-    seconds = timed(lambda: radon[covering(count, side)](slices, on_device, out))
-    sinograms = out.copy_to_host()
-    cos, sin = directions.T.astype(float)[..., None, None]
-    u = centres(side)[:, None]
-    exact = line_integrals((-u * sin, u * cos, heights), (cos, sin, 0))
-    error = np.abs(sinograms - exact).mean() / exact.mean()
-    return sinograms[..., 0], seconds, Check("Radon, mean relative error", error, 1.5 / side)
-
-
-def iterate(side: int, sweeps: int, exact: bool) -> tuple[np.ndarray, float]:
-    """One slice by SART (Andersen and Kak, 1984), and the time of one backprojection."""
-    count, subsets = side // 8 * 12, 12
-    directions, u = unit_vectors(count, 180), centres(side)
-    cos, sin = directions.T.astype(float)[..., None]
-    measured = (line_integrals((-u * sin, u * cos, 0), (cos, sin, 0)) * side / 2).astype(np.float32)
-    batches = [
-        [cuda.to_device(each[first::subsets].copy()) for each in (directions, measured)]
-        for first in np.random.default_rng(0).permutation(subsets)
-    ]
-    residuals = nt.pitched_array((count // subsets, side), np.float32)
-    texture = nt.Texture.from_pitched(residuals, filter="linear", address="border")
-
-    def add(directions: Any, image: Any) -> None:
-        if exact:
-            add_by_adjoint[covering(*residuals.shape)](residuals, directions, image)
-        else:
-            add_by_texture[covering(side, side)](texture, directions, image)
-
-    image, spare = (cuda.to_device(np.zeros((side, side), np.float32)) for _ in range(2))
-    for some_directions, some_measured in batches * sweeps:
-        find_residuals[covering(*residuals.shape)](image, some_directions, some_measured, residuals)
-        add(some_directions, image)
-    return image.copy_to_host(), timed(lambda: add(some_directions, spare))
-
-
-def run(
-    side: int = 64 if SIMULATED else 256, scheduler: str | None = None, workers: int | None = None
-) -> Result:
-    count = side if SIMULATED else 3 * side // 2
-    heights = 0.09 * np.arange(-4, 4) if SIMULATED else centres(side)
-    scan = filtered_scan(side, unit_vectors(count, 360))
-    if scheduler or workers:
-        slabs = cluster.spread("examples.ct:reconstruct", heights, scan, scheduler, workers)
+def run(volume: np.ndarray | None = None, side: int = 64 if ON_CPU else 256) -> Result:
+    refuse_simulator()
+    count = side // 2
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False, dtype=np.float32)
+    if volume is None:
+        volume, views = phantom.densities(side), exact_views(angles, side)
     else:
-        slabs = [reconstruct(heights, scan)]
-    volume = np.concatenate([slab for slab, _, _ in slabs])
-    sinogram, seconds, radon_check = project(side, count)
-    seconds += max(time for _, time, _ in slabs)
+        volume = inputs.within_ball(volume, side)
+        views = views_of(volume, TRUE_POSE, angles)
 
-    error = error_where_uniform(volume, densities(heights, side), (1 if SIMULATED else 3, 3, 3))
-    limit = 0.005 + 0.5 / side  # FDK is approximate away from the source's plane, at any size.
-    checks = [radon_check, Check("FDK, mean error in density", error, limit)]
-    images = {
-        "sinogram": pictures.false_colour(sinogram.T / sinogram.max(), "magma"),
-        "FDK, across the axis": pictures.false_colour(volume[len(volume) // 2], "bone"),
-    }
-    if not SIMULATED:
-        images["FDK, along the axis"] = pictures.false_colour(volume[:, side // 2], "bone")
-    pixels = 24 if SIMULATED else side
-    for name, exact in (("the exact adjoint", True), ("a texture", False)):
-        image, step_seconds = iterate(pixels, pixels // 20, exact)
-        error = error_where_uniform(image, densities(np.zeros(1), pixels)[0], (3, 3))
-        what = f"iterative with {name} ({step_seconds * 1e3:.3g} ms per backprojection)"
-        checks.append(Check(f"{what}, mean error in density", error, 0.01 + 1.5 / pixels))
-        images[f"iterative, with {name}"] = pictures.false_colour(image, "bone")
-    work = f"{count} views of {side}², to two sinograms and {len(volume)} slices"
-    if scheduler or workers:
-        work += f" in {len(slabs)} slabs (on {', '.join(name for _, _, name in slabs)})"
-    return Result([pictures.panels(images, 512)], work, seconds, checks)
+    start, few = time.perf_counter(), np.arange(4) * count // 8
+    pose = find_pose(volume, angles[few], views[few])
+    direct = by_fdk(pose, angles, views)
+    solved = refined(direct, pose, angles, views)
+    seconds = time.perf_counter() - start
+
+    degrees = np.degrees((rotation(pose) * rotation(TRUE_POSE).inv()).magnitude())
+    voxels = np.linalg.norm(pose[1] - TRUE_POSE[1]) * side / 2
+    seen = views_of(volume, pose, angles[few])
+    back = np.asarray(backproject(volume, pose, angles[few], cotangent=views[few], device=DEVICE))
+    ratio = (back * volume).sum(dtype=float) / (seen * views[few]).sum(dtype=float)
+    checks = [
+        Check("the pose's error, in degrees", degrees, 0.2 + 32 / side),
+        Check("the pose's error, in voxels", voxels, 0.25),
+        Check("the backprojector's relative error as a transpose", abs(ratio - 1), 1e-4),
+        Check("FDK, mean error in density", abs(direct - volume).mean(), 0.02 + 2 / side),
+        Check("iterated, mean error in density", abs(solved - volume).mean(), 0.01 + 1 / side),
+    ]
+    images = {"a view": pictures.false_colour(views[0] / (views.max() or 1), "bone")}
+    for name, each in (("before", views_of(volume, 0 * pose, angles[:1])), ("after", seen)):
+        images[f"mismatch {name}"] = pictures.false_colour(0.5 + each[0] - views[0], "RdBu")
+    for name, each in (("FDK", direct), ("iterated", solved)):
+        images[name] = pictures.false_colour(each[side // 2], "bone")
+    work = f"a pose and {side}³ voxels from {count} views, with any compiling"
+    return Result([pictures.panels(images)], work, seconds, checks)
 
 
 if __name__ == "__main__":
     parser = cli.parser(__doc__, "ct.png")
+    parser.add_argument("volume", nargs="?", help=cli.VOLUME_HELP)
     parser.add_argument("--side", type=cli.between(24, 512, int), help="voxels across")
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--scheduler", metavar="ADDRESS", help="a running dask scheduler")
-    where.add_argument("--workers", type=cli.between(1, 64, int), help="start a LocalCluster")
     cli.main(run, parser)

@@ -2,15 +2,15 @@
 
 The Fourier transform of a projection is a central slice of the volume's transform. One shader
 extracts slices from a complex texture. Another adds them back through the adjoint, which
-reconstructs the volume.
+reconstructs the volume. Your own volume is first scaled to fit the box, and smoothed.
 """
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 from scipy.spatial.transform import Rotation
 
 import numbatex as nt
-from examples.support import cli, pictures
+from examples.support import cli, inputs, pictures
 from examples.support.launch import SIMULATED, by_device, timed
 from examples.support.result import Check, Result
 
@@ -53,10 +53,20 @@ def centred(transform, data: np.ndarray) -> np.ndarray:
     return fft.fftshift(transform(fft.ifftshift(data), workers=-1))
 
 
-def run() -> Result:
+def projected(density: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The sum along the matrix's last column, by SciPy."""
+    turn, centre = matrix[::-1, ::-1], np.full(3, len(density) // 2)
+    return ndimage.affine_transform(density, turn, centre - turn @ centre).sum(axis=0)
+
+
+def run(volume: np.ndarray | None = None) -> Result:
     box, count = by_device(gpu=(128, 1500), cpu=(64, 600), simulator=(8, 40))
     side, centres, width = 2 * box, atoms() * box, max(box / 50, 1)  # Padding makes slices finer.
-    density = gaussians(centres, side, width)
+    is_drawn = volume is None
+    if is_drawn:
+        density = gaussians(centres, side, width)
+    else:
+        density = ndimage.gaussian_filter(np.pad(inputs.within_ball(volume, box), box // 2), 1)
     # Linear interpolation of a spectrum multiplies the volume by this, so it is divided out.
     z, y, x = np.ix_(*[np.sinc((np.arange(side) - box) / side) ** 2] * 3)
     spectrum = centred(fft.fftn, (density / (x * y * z)).astype(np.float32))
@@ -77,18 +87,20 @@ def run() -> Result:
 
     inner, first = slice(box // 2, -box // 2), np.asarray(made["slices"][0])
     projection = centred(fft.ifftn, first).real[inner, inner]
-    exact = gaussians(centres @ matrices[0, :, :2], side, width)[inner, inner]
     volume, density = volume[inner, inner, inner], density[inner, inner, inner]
+    if is_drawn:
+        exact = gaussians(centres @ matrices[0, :, :2], side, width)[inner, inner]
+    else:
+        exact = projected(density, matrices[0])
     errors = [
         np.linalg.norm(a - b) / np.linalg.norm(b)
         for a, b in [(projection, exact), (volume, density)]
     ]
+    slack = 5 if SIMULATED else 1 if is_drawn else 2
     checks = [
-        Check(
-            "a projection's relative error from the formula", errors[0], 0.1 if SIMULATED else 0.02
-        ),
+        Check("a projection's relative error", errors[0], 0.02 * slack),
         # A weighted mean is biased by a few percent where slices crowd, near the origin.
-        Check("the reconstruction's relative error", errors[1], 0.15 if SIMULATED else 0.05),
+        Check("the reconstruction's relative error", errors[1], 0.05 * min(slack, 3)),
     ]
     power, top = np.log1p(abs(first)), volume.sum(axis=0)
     images = {
@@ -101,4 +113,6 @@ def run() -> Result:
 
 
 if __name__ == "__main__":
-    cli.main(run, cli.parser(__doc__, "fourier_slices.png"))
+    parser = cli.parser(__doc__, "fourier_slices.png")
+    parser.add_argument("volume", nargs="?", help=cli.VOLUME_HELP)
+    cli.main(run, parser)

@@ -1,13 +1,14 @@
 """A mirror ball in an environment.
 
 A cubemap is sampled by direction, so a reflection is one fetch. With seamless=True, the filter
-crosses the edges between its six faces.
+crosses the edges between its six faces. Your own picture is taken as a panorama of 360° by 180°.
 """
 
 import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy import ndimage
 
 import numbatex as nt
 from examples.support import cli, pictures
@@ -76,6 +77,19 @@ def compass(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.stack([x, y, z], axis=-1)
 
 
+def panorama(light: np.ndarray) -> Environment:
+    """The picture's columns are longitudes, and its rows are latitudes."""
+    planes = np.pad(light, [(0, 0), (1, 1), (0, 0)], mode="wrap").transpose(2, 0, 1)
+
+    def environment(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+        row = np.arccos(y.clip(-1, 1)) / np.pi * light.shape[0] - 0.5
+        column = (np.arctan2(x, z) / (2 * np.pi) + 0.5) * light.shape[1] + 0.5
+        bands = [ndimage.map_coordinates(p, [row, column], order=1, mode="nearest") for p in planes]
+        return np.stack(bands, axis=-1)
+
+    return environment
+
+
 def cubemap(environment: Environment, side: int) -> nt.Texture:
     t, s = (2 * np.mgrid[:side, :side] + 1) / side - 1
     one, length = np.ones_like(s), np.sqrt(s * s + t * t + 1)
@@ -104,12 +118,15 @@ def photograph(
     return light, seconds, errors[abs(miss - 1) > 0.001]  # On the rim, rounding decides.
 
 
-def run() -> Result:
+def run(picture: np.ndarray | None = None) -> Result:
     side, height = by_device(gpu=(1024, 1000), cpu=(768, 640), simulator=(512, 160))
-    light, seconds, errors = photograph(lake, side, height)
+    environment, limit = lake, 0.3 / side
+    if picture is not None:  # Its finest detail is about that of the faces, which soften it.
+        environment, limit = panorama(pictures.to_rgb(pictures.shrunk(picture, 3 * side))), 0.05
+    light, seconds, errors = photograph(environment, side, height)
     *_, seams = photograph(compass, 16, 40)
     checks = [
-        Check("mean difference from the formula", errors.mean(), 0.3 / side),
+        Check("mean difference from the formula", errors.mean(), limit),
         Check("largest difference with faces of 16², seams included", seams.max(), 0.006),
     ]
     work = f"{light.shape[1]} × {height} rays into six faces of {side}²"
@@ -117,4 +134,6 @@ def run() -> Result:
 
 
 if __name__ == "__main__":
-    cli.main(run, cli.parser(__doc__, "mirror_ball.png"))
+    parser = cli.parser(__doc__, "mirror_ball.png")
+    parser.add_argument("picture", nargs="?", help=cli.PICTURE_HELP)
+    cli.main(run, parser)

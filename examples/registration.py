@@ -1,46 +1,77 @@
-"""Deformable registration in PyTorch.
+"""Deformable registration by mutual information.
 
-A known smooth field deforms an image. Gradient descent through numbatex.torch.grid_sample then
-recovers that field from the two images alone. It is 3D on a GPU, and 2D on the CPU.
+One shader moves an image through a B-spline field and fills a joint histogram. A second scores
+that histogram, and a third the field's roughness. numbatex differentiates all three, and SciPy
+minimises their sum. The same code serves pictures and volumes.
+
+Given one image, this makes the other by a known field and a different contrast.
 """
 
+import math
 import time
-from typing import Any
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, optimize
 
+import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import by_device
-from examples.support.result import Check, Result, UnavailableError
+from examples.support.files import UserError
+from examples.support.launch import DEVICE, ON_CPU, refuse_simulator
+from examples.support.result import Check, Result
 
-try:
-    import torch
-    from torch.nn import functional
-
-    from numbatex.torch import grid_sample
-except ModuleNotFoundError:
-    torch = None
-
-#: The field is interpolated between this many control points along each axis.
-CONTROLS = 12
+#: The histogram's side, and how many of the spline's cells lie along the longest side.
+BINS, CELLS = 32, 10
+STIFFNESS = 0.5
 
 
-def register(moving: Any, fixed: Any, controls: Any, steps: int, rate: float) -> Any:
-    """Improve the control points in place. Returns the field in grid units, with x first."""
-    shape, axes = fixed.shape[2:], fixed.ndim - 2
-    unmoved = torch.eye(axes, axes + 1, device=fixed.device)[None]
-    identity = functional.affine_grid(unmoved, fixed.shape, align_corners=True)
-    optimiser, mode = torch.optim.Adam([controls], rate), "bicubic" if axes == 2 else "trilinear"
-    for _ in range(steps):
-        field = functional.interpolate(controls, shape, mode=mode, align_corners=True).movedim(
-            1, -1
-        )
-        warped = grid_sample(moving, identity + field, padding_mode="border", align_corners=True)
-        optimiser.zero_grad()
-        functional.mse_loss(warped, fixed, reduction="sum").backward()
-        optimiser.step()
-    return field.detach()
+def displacement(at, controls, spacing):
+    """In pixels, with x first. A control point is in cells, so that any size behaves alike."""
+    p = (np.array(at[::-1]) + 0.5) / spacing + 1.5
+    return spacing * nt.interp.cubic(controls, p, channel_axis=-1)
+
+
+@nt.shader(cache=True)
+def histogram(at, moving, fixed, controls, spacing, joint):
+    p = np.array(at[::-1]) + 0.5 + displacement(at, controls, spacing)
+    pair = np.array([nt.interp.linear(moving, p), fixed[at]])
+    nt.interp.cubic_adjoint(joint, 1 / fixed.size, 2 + pair * (BINS - 4))
+
+
+@nt.shader(cache=True)
+def information(at, joint):
+    share, chance = joint[at], joint[at[0]].sum() * joint[:, at[1]].sum()
+    return share * math.log((share + 1e-12) / (chance + 1e-12))
+
+
+@nt.shader(cache=True)
+def roughness(at, controls):
+    bend = controls[at] - nt.interp.cubic(controls, np.array(at[::-1]) + 0.5, channel_axis=-1)
+    return STIFFNESS * (bend @ bend)
+
+
+field = nt.shader(displacement, cache=True)
+back_to_controls = nt.vjp(histogram, wrt="controls")
+information_and_slope = nt.value_and_grad(information, wrt="joint")
+roughness_and_slope = nt.value_and_grad(roughness, wrt="controls")
+
+
+def register(moving: np.ndarray, fixed: np.ndarray, start: np.ndarray, steps: int) -> np.ndarray:
+    """Better control points than ``start``. The images' values run from 0 to 1."""
+    textures = [nt.Texture(np.float32(each), sliced=each.ndim == 3) for each in (moving, fixed)]
+    over_pixels = {"shape": fixed.shape, "device": DEVICE}
+
+    def loss(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+        controls = np.float32(numbers).reshape(start.shape)
+        given = *textures, controls, max(fixed.shape) / CELLS, nt.Output((BINS, BINS))
+        joint = histogram(*given, **over_pixels)
+        score, by_joint = information_and_slope(joint, shape=joint.shape)
+        by_controls = back_to_controls(*given, cotangent=by_joint, **over_pixels)
+        rough, by_rough = roughness_and_slope(controls, shape=start.shape[:-1], device="cpu")
+        return float(rough - np.asarray(score)), (by_rough - np.asarray(by_controls)).ravel()
+
+    options = {"maxiter": steps}
+    found = optimize.minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options=options)
+    return np.float32(found.x).reshape(start.shape)
 
 
 def draw_tissue(shape: tuple[int, ...]) -> np.ndarray:
@@ -52,46 +83,59 @@ def draw_tissue(shape: tuple[int, ...]) -> np.ndarray:
 
 def known_field(shape: tuple[int, ...]) -> np.ndarray:
     """For each axis, a wave along the next one, of up to 2.5% of the side. It is 0 on the faces."""
-    places = np.indices(shape) / (shape[0] - 1)
-    window = np.sin(np.pi * places).prod(axis=0)
-    return 0.025 * shape[0] * window * np.sin(7 * np.roll(places, 1, axis=0) + 1)
+    places = np.array(np.meshgrid(*[np.linspace(0, 1, n) for n in shape], indexing="ij"))
+    waves = np.sin(np.pi * places).prod(axis=0) * np.sin(7 * np.roll(places, 1, axis=0) + 1)
+    return np.array([0.025 * n * wave for n, wave in zip(shape, waves)])
 
 
-def run(shape: tuple[int, ...] | None = None) -> Result:
-    if torch is None:
-        raise UnavailableError('this example needs PyTorch: pip install -e ".[torch]"')
-    device = by_device("cuda" if torch.cuda.is_available() else "cpu", "cpu", "cpu")
-    shape = shape or ((128,) * 3 if device == "cuda" else (512, 512))
-    moving, truth = draw_tissue(shape), known_field(shape)
-    fixed = ndimage.map_coordinates(moving, np.indices(shape) + truth, order=3, mode="nearest")
+def moved(image: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return ndimage.map_coordinates(image, np.indices(image.shape) + by, order=1, mode="nearest")
 
-    controls = torch.zeros(1, len(shape), *[CONTROLS] * len(shape), device=device)
-    stages = []
-    for blur, steps, rate in (0.015, 50, 0.002), (0, 60, 0.0005):  # Blurred images match from afar.
-        pair = (ndimage.gaussian_filter(image, blur * shape[0]) for image in (moving, fixed))
-        tensors = [
-            torch.tensor(image, dtype=torch.float32, device=device)[None, None] for image in pair
-        ]
-        stages.append((tensors, steps, rate))
-    register(*stages[0][0], controls.clone().requires_grad_(), 1, 0)  # This compiles.
-    start = time.perf_counter()
-    for tensors, steps, rate in stages:
-        field = register(*tensors, controls.requires_grad_(), steps, rate)
-    found = np.moveaxis(field[0].cpu().numpy(), -1, 0)[::-1] * (shape[0] - 1) / 2
-    seconds = time.perf_counter() - start
 
-    error, size = (np.linalg.norm(each, axis=0).mean() for each in (found - truth, truth))
-    checks = [Check("mean error in the field, as a share of its mean size", error / size, 0.1)]
-    warped = ndimage.map_coordinates(moving, np.indices(shape) + found, order=1, mode="nearest")
+def uncertainty(fixed: np.ndarray, other: np.ndarray) -> float:
+    """The entropy that is left in ``fixed`` once ``other`` is known, by NumPy's histogram."""
+    joint = np.histogram2d(fixed.ravel(), other.ravel(), BINS, [(0, 1)] * 2)[0] / fixed.size + 1e-12
+    return -(joint * np.log(joint / joint.sum(axis=0))).sum()
+
+
+def run(moving: np.ndarray | None = None, fixed: np.ndarray | None = None) -> Result:
+    refuse_simulator()
+    truth, is_drawn = None, moving is None
+    if is_drawn:
+        moving = draw_tissue((256, 256) if ON_CPU else (128, 128, 128))
+    if fixed is None:
+        truth = known_field(moving.shape)
+        fixed = np.sin(2.4 * moved(moving, truth)) ** 2  # No correlation would match these two.
+    if (shape := fixed.shape) != moving.shape:
+        raise UserError(f"the images have shapes {moving.shape} and {shape}: give them one shape.")
+
+    start, spacing = time.perf_counter(), max(shape) / CELLS
+    controls = np.zeros([*(math.ceil(n / spacing) + 3 for n in shape), len(shape)], np.float32)
+    for blur, steps in (0.1, 20), (0, 30):  # Blurred images match from afar.
+        pair = (ndimage.gaussian_filter(image, blur * spacing) for image in (moving, fixed))
+        controls = register(*pair, controls, steps)
+    found = np.moveaxis(np.asarray(field(controls, spacing, shape=shape, device=DEVICE)), -1, 0)
+    seconds, found = time.perf_counter() - start, found[::-1]
+
+    warped = moved(moving, found)
+    change = uncertainty(fixed, warped) - uncertainty(fixed, moving)
+    checks = [Check("the change in the fixed image's conditional entropy", change, 0.01)]
+    if is_drawn:  # Your image may have blank parts, where no method could find the field.
+        error, size = (np.linalg.norm(each, axis=0).mean() for each in (found - truth, truth))
+        checks += [Check("mean error in the field, as a share of its mean size", error / size, 0.1)]
     middle = tuple(n // 2 for n in shape[:-2])
     images = {
+        "moving": pictures.false_colour(moving[middle], "bone"),
         "fixed": pictures.false_colour(fixed[middle], "bone"),
-        "difference before": pictures.false_colour(0.5 + (moving - fixed)[middle], "RdBu"),
-        "difference after": pictures.false_colour(0.5 + (warped - fixed)[middle], "RdBu"),
+        "their edges, before": pictures.edges(moving[middle], fixed[middle]),
+        "their edges, after": pictures.edges(warped[middle], fixed[middle]),
     }
-    work = f"{sum(s for _, s, _ in stages)} steps on {' × '.join(map(str, shape))}"
+    work = f"{controls.size} numbers for {' × '.join(map(str, shape))}, with any compiling"
     return Result([pictures.panels(images, 512)], work, seconds, checks)
 
 
 if __name__ == "__main__":
-    cli.main(run, cli.parser(__doc__, "registration.png"))
+    parser = cli.parser(__doc__, "registration.png")
+    parser.add_argument("moving", nargs="?", help="a picture, or a volume as .npy or a TIFF stack")
+    parser.add_argument("fixed", nargs="?", help="another, of the same shape")
+    cli.main(run, parser)

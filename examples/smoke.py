@@ -2,36 +2,28 @@
 
 Each of two arrays has a texture and a surface over it. A step samples one and writes the other,
 then they swap, with no copy. The flow is a small 3D texture whose third axis is time.
+Your own picture is stirred by the same eddies.
 """
 
 from collections.abc import Iterator
+from time import perf_counter
 
 import numpy as np
-from numba import cuda
-from numpy import float32
 from scipy import ndimage
 
 import numbatex as nt
 from examples.support import cli, pictures
-from examples.support.launch import SIMULATED, covering, in_quads, timed
+from examples.support.launch import SIMULATED, by_device
 from examples.support.result import Check, Result
 
-HALF = float32(0.5)
 
-
-@nt.launcher
-@cuda.jit
-def advect(flow, smoke, sources, time, dt, kept, out):
+@nt.shader(cache=True)
+def advect(at, flow, smoke, sources, time, dt, kept):
     """Positions, and time, run from 0 to 1. Each pixel takes the smoke from upstream of it."""
-    height, width = out.shape
-    left, top = in_quads(cuda.grid(2))
-    across, down = cuda.gridsize(2)
-    for j in range(top, height, down):
-        for i in range(left, width, across):
-            x, y = (float32(i) + HALF) / float32(width), (float32(j) + HALF) / float32(height)
-            u, v = nt.tex3D(flow, x, y, time)
-            u, v = nt.tex3D(flow, x - HALF * dt * u, y - HALF * dt * v, time)  # The midpoint rule.
-            out[j, i] = nt.tex2D(smoke, x - dt * u, y - dt * v) * kept + sources[j, i] * dt
+    p = (np.array(at[::-1]) + 0.5) / smoke.shape[::-1]
+    halfway = p - dt / 2 * np.array(nt.tex3D(flow, *p, time))  # The midpoint rule.
+    upstream = p - dt * np.array(nt.tex3D(flow, *halfway, time))
+    return nt.tex2D(smoke, upstream) * kept + sources[at] * dt
 
 
 class Smoke:
@@ -48,11 +40,11 @@ class Smoke:
         self.surfaces = [nt.Surface(array) for array in arrays]
 
     def advance(self, times: np.ndarray, dt: float, fading: float = 0) -> None:
-        launch, kept = advect[covering(*self.sources.shape)], float32(np.exp(-fading * dt))
-        for time in times.astype(np.float32):
+        kept = float(np.exp(-fading * dt))
+        for time in times:
             # Never the same array: a texture does not see writes made by the same launch.
             smoke, out = self.textures[0], self.surfaces[1]
-            launch(self.flow, smoke, self.sources, time, float32(dt), kept, out)
+            advect(self.flow, smoke, self.sources, time, dt, kept, out=out)
             self.textures.reverse()
             self.surfaces.reverse()
 
@@ -69,7 +61,7 @@ def blob(shape: tuple[int, int], x: float, y: float, radius: float) -> np.ndarra
     return np.exp(-((distance / radius) ** 2))[..., None]
 
 
-def draught() -> np.ndarray:
+def draught(rise: float) -> np.ndarray:
     """An updraught with eddies. As the curl of a potential, it neither gathers nor thins smoke."""
     noise = np.random.default_rng(4).standard_normal((48, 128, 192))
     potential = 0
@@ -78,7 +70,7 @@ def draught() -> np.ndarray:
         potential = potential + strength * smooth / smooth.std()
     calm_floor = np.linspace(1.6, 0.1, 128)[:, None].clip(0, 1)
     d_dy, d_dx = np.gradient(potential * calm_floor, 1 / 128, 1 / 192, axis=(1, 2))
-    return np.stack([0.5 * d_dy, -0.5 * d_dx - 3], axis=-1)
+    return np.stack([0.5 * d_dy, -0.5 * d_dx - rise], axis=-1)
 
 
 def check_orbit(side: int, count: int) -> Check:
@@ -95,25 +87,41 @@ def check_orbit(side: int, count: int) -> Check:
     return Check("a blob's distance from its known path, in widths", np.max(errors), limit)
 
 
-def run() -> Result:
-    shape, count, steps = ((48, 72), 36, 1) if SIMULATED else ((640, 960), 100, 4)
-    dt = 0.01 / steps
+def plumes(shape: tuple[int, int]) -> np.ndarray:
     colours = [(1, 0.05, 0.2), (1, 0.45, 0.02), (0.02, 0.8, 0.5), (0.05, 0.3, 1), (0.6, 0.1, 1)]
     radius = 0.04 if SIMULATED else 0.03
-    sources = sum(
+    return sum(
         blob(shape, x, 0.94, radius) * colour * 4 / radius
         for x, colour in zip(np.linspace(0.2, 0.8, len(colours)), colours)
     )
-    smoke, frames = Smoke(0 * sources, sources, draught()), []
 
-    def animate() -> None:  # Where this runs twice, the second run starts with the air full.
-        frames[:] = smoke.frames(count, steps, dt, fading=1.5)
 
-    seconds = timed(animate)
-    images = [pictures.to_image(1 - np.exp(-frame.astype(np.float32) - 0.002)) for frame in frames]
+def run(picture: np.ndarray | None = None) -> Result:
+    sizes = {
+        "gpu": ((640, 960), 100, 4),
+        "cpu": ((200, 300), 50, 2),
+        "simulator": ((32, 48), 24, 1),
+    }
+    shape, count, steps = by_device(**sizes)
+    if picture is None:
+        sources, dt, fading = plumes(shape), 0.01 / steps, 1.5
+        smoke = Smoke(0 * sources, sources, draught(rise=3))
+    else:
+        light, dt, fading = pictures.to_rgb(pictures.shrunk(picture, shape[1])), 0.001 / steps, 0
+        smoke, shape = Smoke(light, 0 * light, draught(rise=0)), light.shape[:2]
+    smoke.advance(np.zeros(1), 0.0)  # This compiles.
+    start = perf_counter()
+    frames = list(smoke.frames(count, steps, dt, fading))
+    seconds = perf_counter() - start
+    # The plumes have no limit to their brightness, so they are shown as film would see them.
+    shown = frames if picture is not None else (1 - np.exp(-np.float32(f) - 0.002) for f in frames)
+    images = [pictures.to_image(frame) for frame in shown]
+    orbit = by_device(gpu=(256, 32), cpu=(96, 24), simulator=(24, 8))
     work = f"{count * steps} steps of {shape[1]} × {shape[0]}, with {count} copies to the host"
-    return Result(images, work, seconds, [check_orbit(*((24, 8) if SIMULATED else (256, 32)))])
+    return Result(images, work, seconds, [check_orbit(*orbit)])
 
 
 if __name__ == "__main__":
-    cli.main(run, cli.parser(__doc__, "smoke.webp"))
+    parser = cli.parser(__doc__, "smoke.webp")
+    parser.add_argument("picture", nargs="?", help=cli.PICTURE_HELP)
+    cli.main(run, parser)

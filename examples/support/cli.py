@@ -10,11 +10,12 @@ from typing import Any
 
 from examples import FELL_BACK
 from examples.support import files
-from examples.support.inputs import load_picture, load_volume
+from examples.support.inputs import load_image, load_labels, load_picture, load_volume
 from examples.support.launch import SIMULATED, device_name
 from examples.support.result import Result, UnavailableError
 
-LOADERS = {"picture": load_picture, "volume": load_volume}
+LOADERS = {"picture": load_picture, "volume": load_volume, "labels": load_labels}
+LOADERS |= {"moving": load_image, "fixed": load_image}
 PICTURE_HELP = "a TIFF, or any picture that Pillow reads"
 VOLUME_HELP = "a 3D .npy array or a TIFF stack, of any real dtype"
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 #: These are made of ``@cuda.jit`` kernels, which only the simulator can run without a GPU.
-KERNEL_EXAMPLES = "smoke", "ct", "tiles"
+KERNEL_EXAMPLES = ("tiles",)
 SIMULATING = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBATEX_DEVICE": "cuda"}
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
+from scipy import ndimage
 
 import numbatex as nt
 from examples.support.files import UserError, reason_for
@@ -146,7 +147,7 @@ def _volume_shape(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> tuple[
     return tuple(kept)
 
 
-def _load_tiff_volume(path: Path) -> np.ndarray:
+def _read_tiff_volume(path: Path) -> tuple[np.ndarray, bool]:
     with _reading_tiff(path) as tiff:
         page, series = tiff.pages.first, tiff.series
         if page.axes == "YXS":
@@ -154,14 +155,14 @@ def _load_tiff_volume(path: Path) -> np.ndarray:
         # Pages that were written one at a time are a series each.
         whole = series[0].shape if len(series) == 1 else (len(tiff.pages), *page.shape)
         shape = _volume_shape(path, whole, np.dtype(page.dtype))
-        volume = _stretched(tiff.asarray(None if len(series) == 1 else slice(None)).reshape(shape))
-        return 1 - volume if page.photometric.name == "MINISWHITE" else volume
+        volume = tiff.asarray(None if len(series) == 1 else slice(None)).reshape(shape)
+        return volume, page.photometric.name == "MINISWHITE"
 
 
-def load_volume(path: Path) -> np.ndarray:
-    """A 3D ``.npy`` array or a TIFF stack of any real dtype, as float32 from 0 to 1."""
+def _read_volume(path: Path) -> tuple[np.ndarray, bool]:
+    """The stored values, and whether the lowest of them stands for white."""
     if _is_tiff(path):
-        return _load_tiff_volume(path)
+        return _read_tiff_volume(path)
     try:
         volume = np.lib.format.open_memmap(path, mode="r")  # Its size is known before it is read.
     except OSError as error:
@@ -170,4 +171,41 @@ def load_volume(path: Path) -> np.ndarray:
         is_npy = Path(path).suffix.lower() == ".npy"
         problem = "it is truncated, or not a .npy of numbers" if is_npy else _VOLUME_FORMATS
         raise UserError(f"cannot read {path}: {problem}.") from None
-    return _stretched(np.asarray(volume).reshape(_volume_shape(path, volume.shape, volume.dtype)))
+    return np.asarray(volume).reshape(_volume_shape(path, volume.shape, volume.dtype)), False
+
+
+def load_volume(path: Path) -> np.ndarray:
+    """A 3D ``.npy`` array or a TIFF stack of any real dtype, as float32 from 0 to 1."""
+    volume, is_inverted = _read_volume(path)
+    return 1 - _stretched(volume) if is_inverted else _stretched(volume)
+
+
+def load_labels(path: Path) -> np.ndarray:
+    """A volume of integers, with its values as they are."""
+    labels, _ = _read_volume(path)
+    if labels.dtype.kind not in "biu":
+        raise UserError(f"{path} holds {labels.dtype}: save the labels as integers.")
+    return np.array(labels, labels.dtype.newbyteorder("="), order="C")
+
+
+def load_image(path: Path) -> np.ndarray:
+    """A volume, or a picture in grey, as float32 from 0 to 1."""
+    is_volume = Path(path).suffix.lower() == ".npy"
+    if _is_tiff(path):
+        with _reading_tiff(path) as tiff:
+            is_volume = len(tiff.pages) > 1 or "Z" in tiff.series[0].axes
+    if is_volume:
+        return load_volume(path)
+    picture = load_picture(path)
+    return _stretched(picture[..., : 3 if picture.shape[2] > 2 else 1].mean(axis=2))
+
+
+def within_ball(volume: np.ndarray, side: int) -> np.ndarray:
+    """The volume in the middle of a cube, scaled so that no rotation takes any of it outside."""
+    scale = np.linalg.norm(volume.shape) / side
+    smooth = ndimage.gaussian_filter(volume, max(scale - 1, 0) / 2)
+    offset = (np.array(volume.shape) - 1 - scale * (side - 1)) / 2
+    cube = (side,) * 3
+    return ndimage.affine_transform(
+        smooth, [scale] * 3, offset, cube, order=1, mode="grid-constant"
+    )

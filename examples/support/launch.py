@@ -1,6 +1,5 @@
-"""Where the examples run, how their kernels are laid out, and their timing."""
+"""Where the examples run, and their timing."""
 
-import math
 import os
 import time
 import warnings
@@ -10,31 +9,20 @@ from typing import Any
 from numba import config, cuda
 
 import numbatex as nt
+from examples.support.result import UnavailableError
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 ON_CPU = not SIMULATED and os.environ.get("NUMBATEX_DEVICE") == "cpu"
+#: A call that names this takes NumPy arrays, and uploads them if it runs on a GPU.
+DEVICE = "cpu" if ON_CPU else "cuda"
 
-# Checks and small inputs launch small grids. This is set on import so that dask's workers have it.
+# Checks and small inputs launch small grids.
 warnings.filterwarnings("ignore", ".*Grid size")
 
 
-@cuda.jit(device=True)
-def in_quads(position):
-    """Move a thread so that each four neighbours cover a 2 × 2 square, and not a row.
-
-    The texture unit serves four threads at a time, and a square shares more texels than a row.
-    The block's sides must be multiples of 4 and 2.
-    """
-    x, y = position
-    swap = ((x >> 1) ^ y) & 1
-    return x ^ (swap << 1), y ^ swap
-
-
-def covering(height: float, width: float, depth: float = 1) -> tuple[tuple[int, ...], ...]:
-    """The grid and block with a thread for each item, or few threads where they are slow."""
+def refuse_simulator() -> None:
     if SIMULATED:
-        return (1, 1, 1), (4, 2)
-    return (math.ceil(width / 16), math.ceil(height / 8), math.ceil(depth)), (16, 8)
+        raise UnavailableError("this is too long to simulate: unset NUMBA_ENABLE_CUDASIM")
 
 
 def by_device(gpu: Any, cpu: Any, simulator: Any) -> Any:

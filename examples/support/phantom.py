@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import ndimage
 
 #: A head after Shepp and Logan's, within ±1: added density, semi-axes, centre, degrees about z.
 PHANTOM = [
@@ -30,22 +29,20 @@ def in_unit_balls(x: np.ndarray, y: np.ndarray, z: np.ndarray, moved: bool) -> I
         yield (p * cos + q * sin) / a, (q * cos - p * sin) / b, r / c
 
 
-def densities(heights: np.ndarray, side: int) -> np.ndarray:
-    z, y, x = np.ix_(heights, centres(side), centres(side))
-    balls = zip(PHANTOM, in_unit_balls(x, y, z, True))
-    return sum(part[0] * (p * p + q * q < 1 - r * r) for part, (p, q, r) in balls)
+def densities(side: int) -> np.ndarray:
+    """Each voxel is the mean of four points within it, so that edges fall between voxels."""
+    total = np.zeros((side,) * 3, np.float32)
+    for corner in (1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1):
+        z, y, x = np.ix_(*[centres(side) + sign / (2 * side) for sign in corner])
+        for part, (p, q, r) in zip(PHANTOM, in_unit_balls(x, y, z, True)):
+            total[p * p + q * q < 1 - r * r] += part[0] / 4
+    return total
 
 
-def line_integrals(start: tuple, direction: tuple) -> np.ndarray:
+def line_integrals(start: np.ndarray, direction: np.ndarray) -> np.ndarray:
     """The phantom's exact integrals along lines, with ``direction`` as the unit of length."""
     total = 0
     for part, p, d in zip(PHANTOM, in_unit_balls(*start, True), in_unit_balls(*direction, False)):
         pp, pd, dd = (a[0] * b[0] + a[1] * b[1] + a[2] * b[2] for a, b in [(p, p), (p, d), (d, d)])
         total = total + 2 * part[0] * np.sqrt(np.maximum(pd * pd - dd * (pp - 1), 0)) / dd
     return total
-
-
-def error_where_uniform(found: np.ndarray, truth: np.ndarray, reach: tuple[int, ...]) -> float:
-    """Any reconstruction blurs edges, so the mean error is taken away from them."""
-    uniform = ndimage.morphological_gradient(truth, size=reach) == 0
-    return np.abs(found - truth)[uniform & (truth > 0.1)].mean()

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 
 
 def decode_srgb(values: np.ndarray) -> np.ndarray:
@@ -45,6 +46,23 @@ def to_image(light: np.ndarray, dtype: type = np.uint8) -> Image.Image:
 
 def false_colour(values: np.ndarray, colormap: str) -> Image.Image:
     return Image.fromarray(colormaps[colormap](values.clip(0, 1), bytes=True)[..., :3])
+
+
+def coloured(labels: np.ndarray) -> Image.Image:
+    """Multiples of the golden ratio keep the colours of neighbouring labels apart."""
+    return false_colour(labels.astype(np.int64) % 997 * 0.618034 % 1, "Spectral")
+
+
+def edges(first: np.ndarray, second: np.ndarray) -> Image.Image:
+    """One image's edges in magenta and the other's in green, so they are white where they agree."""
+    slopes = (ndimage.gaussian_gradient_magnitude(each, 0.7) for each in (first, second))
+    a, b = (each / (np.quantile(each, 0.98) or 1) for each in slopes)
+    return Image.fromarray(np.uint8(255 * np.dstack([a, b, a]).clip(0, 1)))
+
+
+def to_rgb(picture: np.ndarray) -> np.ndarray:
+    """Three channels of linear light, over black."""
+    return to_light(picture)[..., _colours(picture)] * np.ones(3, np.float32)
 
 
 def shrunk(picture: np.ndarray, side: int) -> np.ndarray:

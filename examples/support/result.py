@@ -6,7 +6,7 @@ from PIL import Image
 
 
 class UnavailableError(Exception):
-    """The example needs a library that is not installed."""
+    """The example cannot run here."""
 
 
 @dataclass(frozen=True)

@@ -20,20 +20,8 @@ def texture(geometry, dtype, channels=1, **options):
 
 def signatures():
     real, plain = types.float32, {"normalized_coords": False}
-    line, table, volume = real[::1], real[:, ::1], real[:, :, ::1]
-    rgb, plane = nt.surface_type("2d", "float16", channels=3), real[:, :]
+    line, volume = real[::1], real[:, :, ::1]
     return {
-        "ct.backproject": (texture("2d_layered", "float32", **plain), table, real, real, volume),
-        "ct.radon": (texture("2d", "float16", 2, **plain), table, volume),
-        "ct.find_residuals": (table, table, table, plane),
-        "ct.add_by_adjoint": (plane, table, table),
-        "ct.add_by_texture": (texture("2d", "float32", **plain), table, table),
-        "smoke.advect": (
-            texture("3d", "float16", 2),
-            texture("2d", "float16", 3),
-            texture("2d", "float16", 3, filter="point", **plain),
-            *(real, real, real, rgb),
-        ),
         "tiles.blur": (texture("2d_layered", "float32", filter="point", **plain), line, volume),
         "tiles.transpose": (volume, volume),
     }
@@ -50,7 +38,17 @@ def test_kernels_compile_without_float64():
 
 
 def test_shaders_compile_without_float64():
-    from examples import floor, fourier_slices, mirror_ball, render, resample, rotate
+    from examples import (
+        ct,
+        fourier_slices,
+        homography,
+        mirror_ball,
+        registration,
+        render,
+        resample,
+        rotate,
+        smoke,
+    )
     from numbatex_tests.shaders.test_compiled import compiled
 
     real, whole = types.float32, types.int64
@@ -58,9 +56,15 @@ def test_shaders_compile_without_float64():
     matrix, rotations = real[:, ::1], real[:, :, ::1]
     bytes_ = [texture(g, "uint8", n, read="normalized") for g, n in (("3d", 1), ("1d", 4))]
     spectrum, waves = nt.texture_type("3d", "c8", sliced=True), types.complex64[:, :, ::1]
+    views = texture("2d_layered", "float32", normalized_coords=False)
     cube, turns, pose = (64, 64, 64), (64, 3, 3), (3, 4)
     for shader, rank, arguments, shapes in [
-        (floor.look, 2, (colours, whole), None),
+        (ct.project, 3, (rotations, matrix, real[::1]), [cube, (2, 3), (64,)]),
+        (ct.gather, 3, (views, matrix, matrix), [cube, (2, 3), (64, 2)]),
+        (homography.warp, 2, (colours, matrix), [(64, 64), (3, 3)]),
+        (registration.field, 2, (rotations, real), [(13, 13, 2)]),
+        (resample.by_largest_weight, 3, (types.int32[:, :, ::1], matrix), [cube, pose]),
+        (smoke.advect, 2, (texture("3d", "float16", 2), colours, colours, real, real, real), None),
         (fourier_slices.extract, 3, (spectrum, rotations), [cube, turns]),
         (fourier_slices.insert, 3, (waves, rotations, waves, rotations), [cube, turns, cube, cube]),
         (mirror_ball.reflect, 2, (texture("cubemap", "float16", 3), whole, whole), None),

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import numbatex as nt
-from examples import mirror_ball, smoke, tiles
+from examples import homography, mirror_ball, resample, smoke, tiles
 from examples.__main__ import NAMES
 from examples.support.fallback import KERNEL_EXAMPLES
-from examples.support.launch import in_quads
+from examples.support.files import UserError
 from examples.support.result import Check
 from numbatex_tests.examples.support import FOLDER, run_here, run_module
 from numbatex_tests.support import HAS_GPU, SIMULATED, random_texels
@@ -45,8 +45,8 @@ def test_the_gallery_lists_every_example():
 @pytest.mark.sampled(0)
 @pytest.mark.parametrize("name", NAMES)
 def test_example(name, tmp_path):
-    if name == "registration":
-        pytest.importorskip("torch")
+    if SIMULATED and name in ("ct", "deskew", "registration"):
+        pytest.skip("it is too long to simulate, and the run without the simulator tests it")
     if name in KERNEL_EXAMPLES and not (SIMULATED or HAS_GPU):
         pytest.skip("it would be simulated, as it is under NUMBA_ENABLE_CUDASIM=1")
     output = run_module(f"examples.{name}", cwd=tmp_path)
@@ -68,12 +68,11 @@ def test_with_no_gpu_an_example_says_where_it_runs(name, where, picture, tmp_pat
     assert (tmp_path / "a.png").exists()
 
 
-@pytest.mark.sampled(0)
-@pytest.mark.compiler
-def test_without_pytorch_registration_is_skipped_in_one_line(tmp_path):
-    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError")
-    output = run_module("examples", "registration", cwd=tmp_path)
-    assert "[1/1] registration: skipped, as this example needs PyTorch" in output
+@pytest.mark.simulator
+def test_a_long_example_is_not_simulated(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run_here("__main__", "ct") is None
+    assert "[1/1] ct: skipped, as this is too long to simulate" in capsys.readouterr().out
 
 
 @pytest.mark.sampled(0)
@@ -99,6 +98,23 @@ def test_a_wrong_result_fails_loudly(name, picture, tmp_path, monkeypatch, capsy
     assert "FAILED" in capsys.readouterr().out
 
 
+def test_a_homography_takes_its_corners_to_the_pictures():
+    corners = np.reshape(homography.CORNERS, (4, 2))
+    x, y, w = homography.homography(homography.CORNERS, 50) @ np.vstack([50 * corners.T, [1] * 4])
+    np.testing.assert_allclose([x / w, y / w], [[0, 1, 1, 0], [0, 0, 1, 1]], atol=1e-9)
+    assert (w > 0).all()
+    with pytest.raises(UserError, match="convex"):
+        homography.homography(tuple(corners[[0, 2, 1, 3]].flat), 50)
+
+
+@pytest.mark.backend
+def test_the_largest_weight_can_beat_the_nearest_label():
+    labels = np.uint64([[[2**63 + 1, 7], [7, 7]]])
+    view = np.float32([[0, 0, 0, 0], [0, 0, 0.2, 0.2], [0, 0, 0.2, 0.2]])  # It has 0.64, then 0.36.
+    found = resample.by_largest_weight(labels, view, shape=(1, 1, 2), device="cuda")
+    assert np.asarray(found).tolist() == [[[2**63 + 1, 7]]]
+
+
 def test_nan_fails_a_check():
     assert not Check("error", np.nan, 1).passed
 
@@ -121,11 +137,3 @@ def test_shared_memory_and_surfaces_pass_the_sanitizer():
     with nt.sanitize():
         assert tiles.run(random_texels((5, 35, 1), "uint8"), sigma=0.6).passed
         list(smoke.Smoke(start, start, np.ones((1, 2, 2, 2))).frames(1, 2, 0.1))
-
-
-def test_each_four_threads_cover_a_square():
-    places = [in_quads.py_func((x, y)) for y in range(2) for x in range(8)]
-    assert len(set(places)) == 16
-    for first in range(0, 16, 4):
-        x, y = places[first]
-        assert places[first : first + 4] == [(x, y), (x + 1, y), (x, y + 1), (x + 1, y + 1)]

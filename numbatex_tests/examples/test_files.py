@@ -111,6 +111,25 @@ def test_masked_and_constant_volumes(values, expected):
     assert inputs.load_volume("in.npy").ravel().tolist() == expected
 
 
+def test_labels_keep_their_values():
+    np.save("in.npy", np.array([[[2**40 + 1, -3]]], ">i8"))
+    assert inputs.load_labels("in.npy").tolist() == [[[2**40 + 1, -3]]]
+    np.save("in.npy", np.ones((2, 2, 2)))
+    assert "as integers" in run_here("resample", "--labels", "in.npy")
+
+
+def test_an_image_is_a_grey_picture_or_a_volume():
+    Image.fromarray(np.dstack([ALPHA] * 3)).save("in.tif")
+    np.save("in.npy", RGB > 9)
+    assert np.array_equal(inputs.load_image("in.tif"), ALPHA / 255)
+    assert np.array_equal(inputs.load_image("in.npy"), RGB > 9)
+
+
+def test_a_volume_within_a_ball_keeps_its_proportions():
+    inside = inputs.within_ball(np.ones((20, 40, 40)), 30) > 0.5  # Its diagonal is 60.
+    assert np.array_equal(inside, np.pad(np.ones((10, 20, 20)), [(10, 10), (5, 5), (5, 5)]))
+
+
 @pytest.mark.parametrize("shape", [(9, 14, 20), (1, 2, 3)])
 def test_a_volume_is_resampled(shape):
     np.save("in.npy", random_texels(shape, "int16"))
