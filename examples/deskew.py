@@ -35,9 +35,8 @@ def geometry(shape: tuple[int, ...], degrees: float, step: float) -> tuple[np.nd
 def deskew(stack: zarr.Array, matrix: np.ndarray, target: zarr.Array, on_cluster: bool) -> None:
     options = {"output_shape": target.shape, "order": 1, "mode": "grid-constant"}
     if on_cluster:
-        lazy = ndimage.affine_transform(
-            da.from_zarr(stack), matrix, chunks=target.chunks, **options
-        )
+        source = da.from_zarr(stack)
+        lazy = ndimage.affine_transform(source, matrix, chunks=target.chunks, **options)
         lazy.store(target, lock=False)  # Each task writes one whole chunk, so none needs a lock.
     else:
         ndimage.affine_transform(stack, matrix, output=target, **options)
