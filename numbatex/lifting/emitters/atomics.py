@@ -12,6 +12,10 @@ from numbatex.lifting.emitters.arithmetic import ArithmeticEmitter
 
 
 class AtomicsEmitter(ArithmeticEmitter):
+    def is_all_global(self) -> bool:
+        """Whether every array is in a GPU's global memory, where an addition need not answer."""
+        return False
+
     @abstractmethod
     def add_float(self, pointer: Any, number: Any) -> Any:
         """Add atomically, and give what was there."""
@@ -60,11 +64,11 @@ class AtomicsEmitter(ArithmeticEmitter):
             self.builder.store(self.builder.add(self.builder.load(pointer), number), pointer)
         elif dtype.kind != "f":
             self.builder.atomic_rmw("add", pointer, number, "monotonic")
-        elif dtype == F16:
-            flag, half = Value(self._program, U32), Value(self._program, F16)
+        elif dtype == F16 or self.is_all_global():
+            flag, added = Value(self._program, U32), Value(self._program, dtype)
             self._registers[flag] = self.flag(True)
-            self._registers[half] = self._converted(number, term.dtype, F16)
-            self._step(Step("array_atomic_add", (cell, flag, half), (), ((),)))
+            self._registers[added] = self._converted(number, term.dtype, dtype)
+            self._step(Step("array_atomic_add", (cell, flag, added), (), ((),)))
         else:
             self.add_float(pointer, self._converted(number, term.dtype, dtype))
         return []

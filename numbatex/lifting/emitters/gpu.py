@@ -95,6 +95,9 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
             self.instruction(Step("fail", (flag,), (), (error, message)))
         builder.ret_void()
 
+    def is_all_global(self) -> bool:
+        return self._module.is_all_global
+
     def instruction(self, step: Step) -> list[Any]:
         # The code for other memory is long, and takes the assembler 10 ms for each addition.
         if step.opcode == "array_atomic_add" and self._module.is_all_global:
