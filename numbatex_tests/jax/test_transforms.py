@@ -14,12 +14,12 @@ from numbatex_tests.jax.support import (
     check,
     ours,
     rand,
-    render,
     render_in_jax,
     theirs,
     wave,
     with_gradients,
 )
+from numbatex_tests.marching import render
 
 pytestmark = pytest.mark.usefixtures("place")
 

@@ -15,21 +15,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import numbatex as nt
 from numbatex.shaders.shader import Shader
+from numbatex_tests.marching import render
 from numbatex_tests.support import run_python
-
-
-@nt.shader
-def render(at, volume, sources, targets, steps):
-    start, ray = sources[at], targets[at] - sources[at]
-    colour, light, dt = 0.0, 1.0, np.linalg.norm(ray) / steps
-    for i in range(steps):
-        density = nt.interp.linear(volume, start + ray * (i + 0.5) / steps, address="border")
-        through = math.exp(-density * dt)
-        colour += light * (1 - through) * density
-        light *= through
-        if light < 1e-3:
-            break
-    return colour
 
 
 def render_in_pytorch(volume, sources, targets, steps):
