@@ -63,7 +63,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument(
         "--output",
         type=Path,
-        default=Path(__file__).parent.parent / "docs" / "figures",
+        default=report.FIGURES,
         metavar="DIR",
         help="default: the docs' figures",
     )

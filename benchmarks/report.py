@@ -1,10 +1,14 @@
-"""The results as JSON, as the tables of the performance page and as a plot."""
+"""The results as JSON, as the full tables, as the performance page's chosen rows and as a plot.
+
+``python -m benchmarks.report`` measures nothing, and writes the last three from the docs' JSON.
+"""
 
 import json
 import textwrap
 from pathlib import Path
 
 from benchmarks.harness import Row
+from benchmarks.headlines import HEADLINES
 
 #: Each group's module, and the heading that its rows go under.
 GROUPS = {
@@ -43,6 +47,21 @@ GROUPS = {
 #: These run on a machine with no GPU.
 CPU_GROUPS = "cpu", "large_cpu", "grid_sweep_cpu", "long_loop"
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+FIGURES = PAGE.parent / "figures"
+PREFACE = """\
+# Every benchmark
+
+`python -m benchmarks` writes this file. The ratio is the peer's figure over ours. The performance
+page has the method, and these rows also use a few terms of their own:
+
+- *With the copy* includes copying a device array into the texture.
+- *Gentle* is a rotation by 0.3 to 0.5 radians about each axis, which suits ordinary loads.
+- Under *a steep rotation*, a row of the result crosses many rows of the input.
+- A kernel by *loads* has its own tuning, and padded data that needs no bounds checks.
+- In *pairs*, each texel holds a voxel and the one behind it. Both sides get those ready-made.
+- The texture units' *peak* is four bilinear fetches per multiprocessor per cycle, at the top clock.
+"""
+HEADER = "| Work | numbatex | Peer | Peer's figure | Ratio |", "|---|--:|---|--:|--:|"
 START, END = "<!-- The benchmarks write what follows. -->", "<!-- The benchmarks end here. -->"
 OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#8a8f98"
 
@@ -68,13 +87,17 @@ def _ordered(results: dict) -> dict:
     return {name: results[name] for name in GROUPS if name in results}
 
 
+def _line(row: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |"
+
+
 def tables(results: dict) -> str:
     lines, heading, machine = [], None, None
     for name, result in _ordered(results).items():
         if (GROUPS[name], result["machine"]) != (heading, machine):
-            lines += ["", f"### {GROUPS[name]}", ""]
+            lines += ["", f"## {GROUPS[name]}", ""]
             lines += [f"Measured on: {result['machine']}.", ""] * (result["machine"] != machine)
-            lines += ["| Work | numbatex | Peer | Peer's figure | Ratio |", "|---|--:|---|--:|--:|"]
+            lines += HEADER
             heading, machine = GROUPS[name], result["machine"]
         rows = [cells(Row(**row)) for row in result["rows"]]
         rows += [
@@ -82,23 +105,39 @@ def tables(results: dict) -> str:
             for outcome in ("skipped", "failed")
             if outcome in result
         ]
-        lines += [
-            "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows
+        lines += map(_line, rows)
+    return "\n".join([PREFACE.strip(), *lines]) + "\n"
+
+
+def headline(results: dict, group: str, start: str) -> Row | None:
+    rows = (Row(**row) for row in results.get(group, {}).get("rows", ()))
+    return next((row for row in rows if f"{row.work}, against {row.peer}".startswith(start)), None)
+
+
+def headline_tables(results: dict) -> str:
+    lines = []
+    for heading, choices in HEADLINES.items():
+        rows = [
+            _line([*cells(row), results[group]["machine"].removeprefix("NVIDIA ")])
+            for group, start in choices
+            if (row := headline(results, group, start))
         ]
-    return "\n".join(lines).strip() + "\n"
+        if rows:
+            lines += [f"## {heading}", "", f"{HEADER[0]} On |", f"{HEADER[1]}---|", *rows, ""]
+    return "\n".join(lines)
 
 
 def save(results: dict, folder: Path) -> Path:
-    """Returns the file with the tables. In the docs' own folder that is the performance page."""
+    """Returns the file with the full tables. The docs' own folder also updates their page."""
     text = json.dumps(_ordered(results), indent=1, ensure_ascii=False, default=lambda v: v.item())
+    results, full = json.loads(text), folder / "benchmarks.md"
     (folder / "benchmarks.json").write_text(text + "\n", "utf-8")
-    if folder.resolve().parent != PAGE.resolve().parent:
-        (folder / "benchmarks.md").write_text(tables(json.loads(text)), "utf-8")
-        return folder / "benchmarks.md"
-    page = PAGE.read_text("utf-8")
-    before, after = page.partition(START)[0], page.partition(END)[2]
-    PAGE.write_text(f"{before}{START}\n\n{tables(json.loads(text))}\n{END}{after}", "utf-8")
-    return PAGE
+    full.write_text(tables(results), "utf-8")
+    if folder.resolve() == FIGURES.resolve():
+        page = PAGE.read_text("utf-8")
+        before, after = page.partition(START)[0], page.partition(END)[2]
+        PAGE.write_text(f"{before}{START}\n\n{headline_tables(results)}\n{END}{after}", "utf-8")
+    return full
 
 
 def plot(results: dict, folder: Path) -> None:
@@ -130,3 +169,9 @@ def plot(results: dict, folder: Path) -> None:
         axes.tick_params(length=0, labelsize=9)
         axes.spines[:].set_visible(False)
     figure.savefig(folder / "benchmarks.png", dpi=130)
+
+
+if __name__ == "__main__":
+    measured = load(FIGURES)
+    plot(measured, FIGURES)
+    print(f"Wrote {save(measured, FIGURES)} and {PAGE}")

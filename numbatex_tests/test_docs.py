@@ -3,11 +3,13 @@
 import importlib.util
 import re
 import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 import numbatex as nt
+from benchmarks import report
 from numbatex.compilers.contracts import WORKING_VERSIONS
 from numbatex_tests.support import HAS_GPU, SIMULATED, run_python
 
@@ -16,25 +18,42 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.M | re.S)
 PAGES = {
     page: page.read_text("utf-8") for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 }
-PROGRAMS = {
-    page.name: "\n".join(BLOCK.findall(text)) for page, text in PAGES.items() if BLOCK.search(text)
-}
 #: These need neither a GPU nor the simulator.
-ON_CPU = "tutorial.md", "ndimage.md", "large_data.md", "torch.md", "jax.md"
+ON_CPU = (
+    "tutorial.md",
+    "resampling.md",
+    "large_data.md",
+    "shaders.md",
+    "gradients.md",
+    "without_a_gpu.md",
+)
 
 
-@pytest.mark.sampled(3 if SIMULATED else 1)
+def programs():
+    """A page's blocks are one program, but a block that imports a framework stands alone."""
+    found = defaultdict(str)
+    for page, text in PAGES.items():
+        for block in BLOCK.findall(text):
+            found[" ".join([page.name, *re.findall(r"^import (torch|jax)$", block, re.M)])] += block
+    return found
+
+
+PROGRAMS = programs()
+
+
+@pytest.mark.sampled(2 if SIMULATED else 1)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_pages_blocks_run_as_one_program(name, tmp_path, monkeypatch):
-    if "import torch" in PROGRAMS[name] and not importlib.util.find_spec("torch"):
-        pytest.skip("needs PyTorch")
-    if "import jax" in PROGRAMS[name] and (SIMULATED or not importlib.util.find_spec("jax")):
-        pytest.skip("needs JAX, and no simulator")
-    if name == "recipes.md" and not HAS_GPU:
+    page, _, framework = name.partition(" ")
+    if framework and not importlib.util.find_spec(framework):
+        pytest.skip(f"needs {framework}")
+    if framework == "jax" and SIMULATED:
+        pytest.skip("JAX does not work with the simulator")
+    if page == "streams.md" and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU")
-    if not (HAS_GPU or SIMULATED or name in ON_CPU):
+    if not (HAS_GPU or SIMULATED or page in ON_CPU):
         pytest.skip("needs an NVIDIA GPU or NUMBA_ENABLE_CUDASIM=1")
-    if name == "tutorial.md" and not HAS_GPU:
+    if page == "tutorial.md" and not HAS_GPU:
         monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
         monkeypatch.setenv("NUMBATEX_DEVICE", "cpu")
     monkeypatch.chdir(tmp_path)
@@ -66,6 +85,21 @@ def test_the_gallery_quotes_each_example_as_it_is():
         assert any(textwrap.indent(quote, "    " * depth) in source for depth in range(4)), path
 
 
-def test_the_compilers_page_has_the_versions_that_errors_name():
-    page = PAGES[ROOT / "docs/compilers.md"]
+def test_the_kernels_page_has_the_versions_that_errors_name():
+    page = PAGES[ROOT / "docs/kernels.md"]
     assert all(f"`{versions}`" in page for versions in WORKING_VERSIONS.values())
+
+
+def test_the_tables_show_what_was_measured():
+    results = report.load(report.FIGURES)
+    assert report.headline_tables(results) in PAGES[report.PAGE]
+    assert report.tables(results) == (report.FIGURES / "benchmarks.md").read_text("utf-8")
+
+
+def test_each_finished_group_has_its_chosen_rows():
+    results = report.load(report.FIGURES)
+    finished = {name for name, result in results.items() if set(result) == {"machine", "rows"}}
+    for choices in report.HEADLINES.values():
+        for group, start in choices:
+            assert group in report.GROUPS
+            assert group not in finished or report.headline(results, group, start), start

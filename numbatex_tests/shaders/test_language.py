@@ -191,7 +191,7 @@ def test_the_manual_lists_every_function():
     from numbatex.lifting import cuda_names, language
 
     manual = (Path(__file__).parents[2] / "docs" / "shaders.md").read_text()
-    words = set(re.findall(r"\w+", manual.partition("### The language")[2]))
+    words = set(re.findall(r"\w+", manual.partition("## The language")[2]))
     for function in language.LANGUAGE:
         assert function.__name__ in words or function.__module__ == "_operator", function
     assert not {name.rpartition(".")[2] for name in cuda_names.FUNCTIONS} - words
