@@ -41,7 +41,7 @@ def programs():
 PROGRAMS = programs()
 
 
-@pytest.mark.sampled(2 if SIMULATED else 1)
+@pytest.mark.sampled(3 if SIMULATED else 1)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_pages_blocks_run_as_one_program(name, tmp_path, monkeypatch):
     page, _, framework = name.partition(" ")

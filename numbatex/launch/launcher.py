@@ -1,4 +1,4 @@
-"""A launch that costs about as much as one of CuPy's."""
+"""A launch that takes less time than Numba's own."""
 
 import functools
 from collections.abc import Callable, Sequence
