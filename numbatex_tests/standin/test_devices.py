@@ -234,7 +234,7 @@ def test_grid_sample_runs_on_the_gpu_that_holds_its_tensors(routines, driver, mo
     for device in (1, 0):
         with cuda.gpus[device]:
             given = Tensor(driver, image), Tensor(driver, grid)
-        sample = routines._Runner((routines.Pass.sample,), options, device).on_gpu
+        sample = routines._Runner(("sample",), options, device).on_gpu
         for _ in range(2):
             (result,) = sample(*given)
             assert device_of(driver, result) == device and driver.stack == [0]
