@@ -77,7 +77,9 @@ def torch():
     module = pytest.importorskip("torch")
     if not module.cuda.is_available():
         pytest.skip("needs PyTorch with CUDA")
-    return module
+    yield module
+    # A capture that fails leaves its stream current, and later tests would launch on that.
+    module.cuda.set_stream(module.cuda.default_stream())
 
 
 @pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.backend), "cpu"])

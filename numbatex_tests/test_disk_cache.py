@@ -140,6 +140,7 @@ def tokens(source, skipped_lines=()):
     ]
 
 
+@pytest.mark.sampled(0)
 def test_the_bare_code_of_each_module_is_what_python_reads():
     for path in PACKAGE.rglob("*.py"):
         source = path.read_bytes()

@@ -94,6 +94,8 @@ def test_a_generic_torch_stream_is_accepted(torch):
 def test_pytorchs_graph_captures_calls_that_name_no_stream(torch, dtype):
     array, graph = nt.CudaArray((2, 2), np.float32, levels=2), torch.cuda.CUDAGraph()
     x = torch.zeros(2, 2, device="cuda", dtype=getattr(torch, dtype))
+    array.copy_from(x)  # The manual asks for each call to be run once before a capture.
+    array.generate_mipmaps()
     with torch.cuda.graph(graph):
         array.copy_from(x)
         array.generate_mipmaps()

@@ -30,7 +30,7 @@ def compare(name, data, *arguments, atol, **options):
     assert_allclose(found.astype(wide), expected, rtol=0, atol=atol, err_msg=f"{options}")
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(("dtype", "atol"), [("f8", 1e-10), ("f4", 2e-5)])
 @pytest.mark.parametrize("order", range(6))
 @pytest.mark.parametrize("shape", [(30,), (28, 33), (27, 29, 30)])

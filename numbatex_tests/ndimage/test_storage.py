@@ -241,6 +241,8 @@ def interrupt():
 def test_a_failure_or_an_interrupt_ends_the_call_and_its_threads(side, action, error):
     if action is interrupt and not hasattr(signal, "pthread_kill"):
         pytest.skip("needs POSIX signals")
+    if action is interrupt and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        pytest.skip("needs Ctrl-C, which a shell's background job ignores")
     source, out = Sliced(DATA), Sliced(np.empty_like(DATA))
     (source if side == "read" else out).hook = on_third_call(action)
     with pytest.raises(error) as caught:
