@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import numbatex as nt
+from numbatex_tests.marching import render
 from numbatex_tests.shaders.support import COMPILES_SHADERS, evaluated, function_from
 from numbatex_tests.support import SIMULATED, on_host, placed
 
@@ -65,19 +66,6 @@ def test_the_reverse_of_at_is_a_position(device):
 
 
 def test_a_march_through_a_volume(device):
-    @nt.shader
-    def render(at, volume, sources, targets, steps):
-        start, ray = sources[at], targets[at] - sources[at]
-        colour, light, dt = 0.0, 1.0, np.linalg.norm(ray) / steps
-        for i in range(steps):
-            density = nt.interp.linear(volume, start + ray * (i + 0.5) / steps, address="border")
-            through = np.exp(-density * dt)
-            colour += light * (1 - through) * density
-            light *= through
-            if light < 1e-3:
-                break
-        return colour
-
     sources, targets = positions(3, 12).reshape(2, 2, 3, 3)
     ray, times = targets - sources, (np.arange(16) + 0.5) / 16
     points = sources + times[:, None, None, None] * ray
