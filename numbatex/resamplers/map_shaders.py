@@ -10,6 +10,7 @@ from numbatex.rules.operations import operation_of
 from numbatex.sampling import far, maps
 from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
+from numbatex.shaders.frames import TILE_IN_ROWS
 from numbatex.shaders.own import OwnShader
 
 
@@ -133,5 +134,5 @@ def resampler(
         tuning["resident_blocks"] = 5 if is_short and not is_given else 4
     # These wait for their coordinates, and then for their taps. Prefetching hides the first wait.
     if reads <= 4 and is_given:
-        tuning |= {"prefetch": _calling(maps.prefetch, plan), "in_rows": True}
+        tuning |= {"prefetch": _calling(maps.prefetch, plan), "tile": TILE_IN_ROWS}
     return OwnShader(function, reads, double, **tuning)

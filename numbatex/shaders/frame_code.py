@@ -16,7 +16,7 @@ from numbatex.lifting.builder import Builder
 from numbatex.lifting.numbers import INTEGER
 from numbatex.lifting.symbols import Builtin, Thing
 from numbatex.rules import textures
-from numbatex.shaders.frames import THREADS, TILE, TILE_IN_ROWS, Frame, extent_count
+from numbatex.shaders.frames import THREADS, Frame, extent_count
 
 Index = tuple[int, ...]
 
@@ -78,10 +78,10 @@ class _Walk(NamedTuple):
 
 
 def _in_tiles(frame: Frame) -> _Walk:
-    tile, along = TILE_IN_ROWS if frame.in_rows else TILE, frame.rank - 1 - (frame.axis or 0)
+    tile, along = frame.tile, frame.rank - 1 - (frame.axis or 0)
     reach_x, reach_y, reach_z = map(frame.reach, "xyz")
     x_bits, y_bits = (tuple(i for i, moves in enumerate(tile) if moves == axis) for axis in "xy")
-    rank = frame.rank
+    rank, axis_name = frame.rank, "xyz"[frame.axis or 0]
 
     def within_block(bits: tuple[int, ...]) -> int:
         offset = 0
@@ -94,7 +94,7 @@ def _in_tiles(frame: Frame) -> _Walk:
         y = small(small(first[1] + cuda.blockIdx.y) * reach_y + within_block(y_bits))
         n, z = 0, small(first[2] + cuda.blockIdx.z)
         if rank > 3:
-            groups = np.uint64(small(shape[1] - 1)) // reach_z + 1
+            groups = np.uint64(small(np.uint64(small(shape[1] - 1)) // reach_z + 1))
             # The division takes some thirty instructions, and a batch of one has no need of it.
             n = small(np.uint64(z) // groups if shape[0] > 1 else np.uint64(0))
             z = z - n * np.int64(groups)
@@ -105,7 +105,7 @@ def _in_tiles(frame: Frame) -> _Walk:
     def at(shape: Index, corner: Index, position: int) -> Index:
         return (*corner[:along], small(position), *corner[along + 1 :])
 
-    return _Walk(locate, at, 1 if frame.axis == 2 else 1 << TILE.count("y"), small)
+    return _Walk(locate, at, 1 << tile.count(axis_name), small)
 
 
 def _in_flat_order(frame: Frame) -> _Walk:
@@ -118,10 +118,12 @@ def _in_flat_order(frame: Frame) -> _Walk:
         return True, (first[0] + cuda.blockIdx.x) * per_block + cuda.threadIdx.x, end, ()
 
     def at(shape: Index, corner: Index, position: int) -> Any:
-        rest = np.uint64(position)  # Unsigned division is much the quicker.
+        # Unsigned division is much the quicker, and one of 64 bits would be a real call.
+        rest = np.uint64(index(position))
         inner: tuple[Any, ...] = ()
         for extent in shape[:0:-1]:
-            rest, inner = rest // extent, (index(rest % extent), *inner)
+            divisor = np.uint64(index(extent))
+            rest, inner = rest // divisor, (index(rest % divisor), *inner)
         return (index(rest), *inner)
 
     return _Walk(locate, at, THREADS, np.int64)  # type: ignore[arg-type]

@@ -19,10 +19,14 @@ THREADS = 256
 TILE = "xyxxxxyy"
 #: The same block with each warp in one row, so that it moves whole lines of the cache.
 TILE_IN_ROWS = "xxxxxyyy"
+#: The block for a few long rows.
+LINE = "xxxxxxxx"
 #: A block prefetches for the one that starts this many blocks per multiprocessor after it. That
 #: is early enough to hide the wait, and late enough for the smallest caches.
 _BLOCKS_AHEAD = 2
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+#: Below this, an index fits 31 bits even in a block that reaches past the end.
+_LONGEST = 2**31 - 2**16
 
 
 class Frame(NamedTuple):
@@ -33,25 +37,26 @@ class Frame(NamedTuple):
     #: threads take the elements in their flat order.
     axis: int | None
     per_thread: int
-    #: Indices need more than 32 bits.
+    #: The count of elements needs more than 31 bits.
     wide: bool
     #: The blocks that should fit on a multiprocessor at once, or 0 to leave that to the assembler.
     resident_blocks: int
-    in_rows: bool = False
+    tile: str = TILE
 
     def reach(self, axis: str) -> int:
         """How many elements a block covers along x, y or z."""
-        return (self.per_thread if "xyz".index(axis) == self.axis else 1) << TILE.count(axis)
+        return (self.per_thread if "xyz".index(axis) == self.axis else 1) << self.tile.count(axis)
 
 
 def choose(
-    shape: Shape, reads: int, stores: int, per_thread: int | None, double: bool = False
+    shape: Shape,
+    reads: int,
+    stores: int,
+    per_thread: int | None,
+    double: bool = False,
+    tile: str | None = None,
 ) -> Frame:
     """One element makes about that many ``reads`` of memory, and ``stores`` that many channels."""
-    wide, tiled = (
-        max(shape) >= 2**31 - 2**16,
-        1 < len(shape) <= 4 and shape[-1] >= 16 and shape[-2] >= 4,
-    )
     # Left alone, the assembler spends so many registers on interleaving the elements that too few
     # threads remain to hide the reads. Six blocks leave 40 registers per thread, and three 80.
     resident = 0
@@ -60,11 +65,14 @@ def choose(
         resident = {2: 3, 4: 3 if double else 6}.get(per_thread, 0)
         if per_thread == 2 and stores > 1 and reads <= 16 and not double:
             resident = 4  # A few channels' taps would take all 80.
-    if wide or not tiled:
-        return Frame(len(shape), None, per_thread, wide, resident)
+    has_rows = 1 < len(shape) <= 4 and max(shape) < _LONGEST
+    if has_rows and shape[-2] < 4 and shape[-1] >= 2 * THREADS * per_thread:
+        return Frame(len(shape), 0, per_thread, False, resident, LINE)
+    if not (has_rows and shape[-1] >= 16 and shape[-2] >= 4):
+        return Frame(len(shape), None, per_thread, math.prod(shape) >= _LONGEST, resident)
     # With one element each the axis makes no difference, and would only compile a second kernel.
     is_deep = per_thread > 1 and len(shape) > 2 and shape[-3] >= 4 * per_thread
-    return Frame(len(shape), 2 if is_deep else 1, per_thread, False, resident)
+    return Frame(len(shape), 2 if is_deep else 1, per_thread, False, resident, tile or TILE)
 
 
 def launches(frame: Frame, shape: Shape) -> Iterator[tuple[Shape, Shape]]:

@@ -78,9 +78,9 @@ class ShaderKernels(Specialisations):
     def frame(self, element: Element, shape: Shape) -> Frame:
         own, is_double = self.settings, self.is_double(element.types)
         stores = 0 if element.result is None else 1 if own.is_own else element.result.channels or 1
-        frame = frames.choose(shape, own.reads or element.reads, stores, own.per_thread, is_double)
-        resident = own.resident_blocks or frame.resident_blocks
-        return frame._replace(resident_blocks=resident, in_rows=own.in_rows)
+        reads = own.reads or element.reads
+        frame = frames.choose(shape, reads, stores, own.per_thread, is_double, own.tile)
+        return frame._replace(resident_blocks=own.resident_blocks or frame.resident_blocks)
 
     def advice(self, element: Element, outs: Types) -> list[str]:
         """How the user could make the shader much faster."""

@@ -25,8 +25,8 @@ class Settings(NamedTuple):
     #: A function with the shader's arguments. It is called for an element that a later block will
     #: make, and asks the GPU's cache to fetch what that element will read.
     prefetch: Any = None
-    #: Whether each warp lies in one row.
-    in_rows: bool = False
+    #: How a block's threads lie, if not as ``frames.TILE``.
+    tile: str | None = None
 
     @property
     def is_own(self) -> bool:

@@ -39,15 +39,16 @@ def expected(shape):
         (2, 3, 4, 5),
         (37, 33),
         (2, 19, 17),
+        (2, 1, 2, 1601),
         (2, 25, 9, 17),
         (2, 1, 3, 4, 17),
     ],
 )
 @pytest.mark.parametrize("per_thread", [1, 3])
-@pytest.mark.parametrize("in_rows", [False, True])
-def test_every_element_once(shape, per_thread, in_rows, monkeypatch):
+@pytest.mark.parametrize("tile", [frames.TILE, frames.TILE_IN_ROWS])
+def test_every_element_once(shape, per_thread, tile, monkeypatch):
     monkeypatch.setattr(frames, "_MOST_BLOCKS", (2, 1, 3))  # Several launches are then needed.
-    settings = Settings(False, per_thread, False, False, reads=1, prefetch=note, in_rows=in_rows)
+    settings = Settings(False, per_thread, False, False, reads=1, prefetch=note, tile=tile)
     out, visits, prefetches = np.zeros((3, *shape), np.int64)
     launch(count, settings, shape, out, visits, prefetches)
     assert (out == expected(shape)).all() and (visits == 1).all()

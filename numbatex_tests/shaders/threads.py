@@ -42,8 +42,10 @@ def launch(function, settings, shape, out, *given):
     """Run one of the library's own shaders on NumPy arrays, as a GPU would."""
     kernels, outs = CpuKernels(function, settings), () if out is None else (out,)
     element = kernels.element(len(shape), tuple(map(type_of, given)), None)
-    frame = frames.choose(shape, settings.reads, bool(outs), settings.per_thread)
-    frame, parts = frame._replace(in_rows=settings.in_rows), kernels.parts(element, None)
+    frame = frames.choose(
+        shape, settings.reads, bool(outs), settings.per_thread, tile=settings.tile
+    )
+    parts = kernels.parts(element, None)
     types = map(type_of, (shape, (0,) * 5, (), *outs, *given))
     code = gpu_frame(frame, parts, len(outs))
     program = kernels.lift_own(code, tuple(types))
