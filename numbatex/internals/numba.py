@@ -6,6 +6,7 @@ from functools import cache
 from types import MethodType
 from typing import Any, TypeVar
 
+from llvmlite import binding
 from llvmlite.binding.newpassmanagers import NewPassManager
 from numba.core import codegen, compiler, cpu_options, errors, serialize, types
 from numba.core.compiler_lock import global_compiler_lock
@@ -76,8 +77,10 @@ def scalar(function: Function) -> Function:
     return function
 
 
-def cpu_features() -> object:
-    return cpu_target.target_context.codegen().magic_tuple()
+def cpu_features() -> tuple[str, str, str]:
+    """The triple, the name and the features of the CPU that Numba compiles for."""
+    features: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+    return features
 
 
 def is_in_a_registry(function: object) -> bool:
@@ -186,3 +189,50 @@ def _restored(stored: Any) -> CpuCode | None:
     if stored is None:
         return None
     return CpuCode(compiler.CompileResult._rebuild(_isolated_context(), *stored))
+
+
+class _PlainLibrary(codegen.JITCodeLibrary):
+    """Its loops are as they should be, so unrolling or vectorising them would only take time."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        tuning = binding.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        builder = binding.create_pass_builder(self._codegen._tm, tuning)
+        manager, _ = _freed_when_dropped(builder.getModulePassManager(), builder)
+        manager.run(self._final_module, builder)
+
+
+class _PlainCodegen(codegen.JITCPUCodegen):
+    _library_class = _PlainLibrary
+
+
+class PlainCode:
+    """A function that was written in LLVM's IR, for C to call. It pickles."""
+
+    NAME = "numbatex_plain"
+
+    def __init__(self, library: Any) -> None:
+        self.library, self.address = library, int(library.get_pointer_to_function(self.NAME))
+
+    @staticmethod
+    @global_compiler_lock
+    def of(module: Any) -> "PlainCode":
+        library, module.triple = (
+            _PlainCodegen("numbatex").create_library("plain"),
+            cpu_features()[0],
+        )
+        library.enable_object_caching()
+        library.add_ir_module(module)
+        return PlainCode(library)
+
+    @global_compiler_lock
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored_plain, (self.library.serialize_using_object_code(),)
+
+
+@global_compiler_lock
+def _restored_plain(stored: Any) -> PlainCode:
+    return PlainCode(_PlainCodegen("numbatex").unserialize_library(stored))

@@ -2,5 +2,5 @@
 
 ``deposits`` has the ways in which one share is added. ``tiles`` first sums a block's shares in
 shared memory, in the ``boxes`` of texels that the block touches. ``grid_passes`` puts those shaders
-in order, for any library's ``grid_sample``.
+in order, for any library's ``grid_sample``. The modules named ``run_*`` are its loops on the CPU.
 """

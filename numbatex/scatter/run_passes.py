@@ -1,134 +1,166 @@
-"""The passes of ``grid_sample`` as the CPU makes them, a run of samples at a time."""
+"""The passes of ``grid_sample`` on the CPU: which loop makes each, and how workers share it."""
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from functools import cache
+from typing import NamedTuple, cast
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from numbatex.runtime import threads
-from numbatex.sampling import runs
-from numbatex.scatter import run_shaders
+from numbatex.internals.numba import cpu_features
+from numbatex.ir.program import F32, F64
 from numbatex.scatter.grid_passes import Options, Pass, PassSpace
-from numbatex.shaders.own import OwnShader
+from numbatex.scatter.run_code import Form, Kernel, Sizes, Strides, code_for
+from numbatex.scatter.run_reads import Samples, Slopes
+from numbatex.scatter.run_sums import MOST_TERMS, Sums, SumsInPlace
 from numbatex.spec.geometry import Shape
 
+_LANES = 8
 #: Handing work to another thread costs about as much as this many taps.
-_TAPS_PER_PIECE = 1 << 19
+_TAPS_PER_WORKER = 1 << 15
+#: Locating a sample costs about as much as this many.
+_TAPS_PER_SAMPLE = 10
+#: Planes that are far apart compete for the cache, so only this many are read at a time.
+_PLANES_AT_ONCE = 8
+_LAST_AT_ONCE = 16
+_PLACE_AT_ONCE = 8
+#: Channels that lie side by side are loaded and summed in groups of up to this many.
+_GROUP = 4
+_SUM_GROUP = 4
 #: Sums of this size stay in a core's cache.
 _SUMS_BYTES = 1 << 20
-#: Finding where samples lie costs as much as a channel or two, so this many share that if they can.
-_FEWEST_CHANNELS = 4
-#: An atomic addition takes about this many times as long as a plain one.
-_ATOMIC_COST = 4
-#: With this much in a texel's channels, a loop over those beats one over the samples.
-_LINE_BYTES = 64
-_loops: dict[object, Callable[..., None]] = {}
+_SPARSE = 0.5
+
+
+class Job(NamedTuple):
+    """One run of a loop; see ``Kernel``."""
+
+    address: int
+    strides: tuple[int, ...]
+    sizes: Sizes[int]
+    #: Of the result.
+    shape: Shape
+    dtype: np.dtype
+
+
+@cache
+def _has_instructions() -> bool:
+    """Without these, LLVM would call helpers that a process may lack."""
+    triple, _, features = cpu_features()
+    return triple.startswith(("aarch64", "arm64")) or {"+fma", "+f16c"} <= {*features.split(",")}
+
+
+def can_run(shape: Shape, steps: Shape, grid_shape: Shape) -> bool:
+    """For an image of that shape and those strides. Offsets within a plane have 31 bits."""
+    reach = sum((extent - 1) * step for extent, step in zip(shape[2:], steps[2:]))
+    is_narrow = max(reach, math.prod(shape[2:])) < 2**31 and max(*shape, *grid_shape) < 2**30
+    return is_narrow and _has_instructions()
 
 
 def _steps(array: np.ndarray) -> list[int]:
     return [stride // array.itemsize for stride in array.strides]
 
 
-def _reach(array: np.ndarray, first_axis: int = 0) -> int:
-    pairs = list(zip(array.shape, _steps(array)))[first_axis:]
-    return 1 + sum((extent - 1) * step for extent, step in pairs)
+class Jobs(Pass):
+    """The samples of the grid and of the upstream gradient must each be evenly spaced."""
 
-
-def _flat(array: np.ndarray, *axes: int) -> tuple[np.ndarray, Shape]:
-    """All the memory under it, and its steps along those axes. No stride is negative."""
-    steps, is_packed = _steps(array), array.flags.c_contiguous
-    flat = array.ravel() if is_packed else as_strided(array, (_reach(array),), (array.itemsize,))
-    return flat, tuple([steps[axis] for axis in axes])
-
-
-class RunPass(Pass):
-    """It leaves to the GPU's shaders only planes that are too large, or too few to share out."""
-
-    def __init__(self, space: PassSpace, options: Options) -> None:
+    def __init__(self, space: PassSpace, options: Options, threads: int) -> None:
         super().__init__(space, options)
-        self._image = image = cast(np.ndarray, space.given[0])
-        self._count, self._size = math.prod(self._samples[1:]), math.prod(self._shape[2:])
-        has_rows = image.strides[-1] == image.itemsize and image.shape[-1] > 1
-        self._taps, self._is_paired = self._plan.taps, has_rows and options.mode == "bilinear"
-        are_adjacent = image.strides[1] == image.itemsize
-        self._is_channels_last = are_adjacent and image.shape[1] * image.itemsize >= _LINE_BYTES
-        self._suits_runs = self._plan.narrow and max(_reach(image, 2), self._size) < 2**31
+        image, grid, *gradients = cast(list[np.ndarray], space.given)
+        (batch, channels, *extents), plan = self._shape, self._plan
+        self._threads, count, self._size = threads, math.prod(self._samples[1:]), math.prod(extents)
+        batch_step, channel_step, *steps = _steps(image)
+        self._image = Strides(batch_step, channel_step, steps[-1])
+        by_grid = Strides(*_steps(grid.reshape(batch, count, -1).swapaxes(1, 2)))
+        by_upstream = [Strides(*_steps(g.reshape(batch, channels, count))) for g in gradients]
+        self._strides = *self._image, *by_grid, *(by_upstream or [Strides(0, 0, 0)])[0]
+        self._sizes = Sizes(
+            batch=batch,
+            channels=channels,
+            samples=count,
+            depth=math.prod(extents[:-2]),
+            height=extents[-2],
+            width=extents[-1],
+            z_step=steps[0],
+            y_step=steps[-2],
+            aligned=self._aligned,
+            workers=1,
+            block=1,
+            scratch=0,
+            is_zeroed=0,
+        )
+        self._form = Form(
+            plan,
+            lanes=_LANES if count >= _LANES else 1,
+            widths=tuple(min(extent, len(plan.basis.offsets)) for extent in extents[::-1]),
+            has_packed_grid=(by_grid.channel, by_grid.sample) == (1, plan.axes),
+            image=image.dtype,
+            upstream=gradients[0].dtype if gradients else None,
+        )
 
-    def _given(self, steps: list[int]) -> tuple[Any, ...]:
-        """``steps`` are those of the planes that the taps lie in."""
-        grid = cast(np.ndarray, self._grid).reshape(self._shape[0], self._count, -1)
-        form = np.ndarray(self._shape, np.uint8, bytearray(1), 0, (0,) * len(self._shape))
-        return _flat(grid, 0, 1, 2), form, tuple(steps[::-1]), self._aligned
+    def _workers(self, taps: int, pieces: int) -> int:
+        return max(min(self._threads, pieces, taps // _TAPS_PER_WORKER), 1)
 
-    def _upstream(self) -> tuple[np.ndarray, Shape]:
-        gradient = cast(np.ndarray, self._space.given[2])
-        return _flat(gradient.reshape(*self._shape[:2], self._count), 0, 2, 1)
+    def _job(
+        self,
+        kernel: Callable[..., Kernel],
+        form: Form,
+        sizes: Sizes[int],
+        shape: Shape,
+        dtype: np.dtype,
+    ) -> Job:
+        return Job(code_for(kernel, form).address, self._strides, sizes, shape, dtype)
 
-    def _sheets(self, taps: np.dtype) -> tuple[np.ndarray, ...]:
-        dtypes: Any = self._plan.work, np.int32, taps
-        return tuple(map(np.empty, runs.sheet_sizes(self._plan), dtypes))
+    def _reading(self, kernel: Callable[..., Kernel], shape: Shape, dtype: np.dtype) -> Job:
+        sizes, form = self._sizes, self._form
+        group = min(sizes.channels, _GROUP) if self._image.channel == 1 else 1
+        form = form._replace(group=group, has_packed_rows=self._image.sample == group)
+        samples = sizes.batch * sizes.samples
+        taps = samples * (sizes.channels * (self._plan.taps + 1) + _TAPS_PER_SAMPLE)
+        workers = self._workers(taps, samples // form.lanes)
+        block = _LAST_AT_ONCE if group > 1 else _PLANES_AT_ONCE
+        return self._job(kernel, form, sizes._replace(workers=workers, block=block), shape, dtype)
 
-    def _run(self, shader: OwnShader, *arguments: Any) -> None:
-        """The arrays are flat, so the arguments' types follow from the shader and the dtypes."""
-        key = shader, *(array.dtype for array in self._space.given)
-        if (loop := _loops.get(key)) is None:
-            loop = _loops[key] = shader.once_on_cpu(arguments)
-        loop(*arguments)
+    def samples(self) -> Job:
+        return self._reading(Samples, (*self._shape[:2], *self._grid_shape[1:-1]), self._result)
 
-    def _read_by_runs(self, shader: OwnShader, taps: np.dtype, length: int, *others: Any) -> None:
-        given, image = self._given(_steps(self._image)[2:]), _flat(self._image, 0, 1)
+    def slopes(self) -> Job:
+        return self._reading(Slopes, self._grid_shape, self._plan.dtype)
 
-        def work(start: int, stop: int) -> None:
-            span, sheets = (start, stop, self._count, length), self._sheets(taps)
-            self._run(shader, span, given, sheets, image, *others)
+    def _summing(self, kernel: Callable[..., Kernel], form: Form, block: int, scratch: int) -> Job:
+        sizes = self._sizes
+        each = sizes.samples * (2 * self._plan.taps + _TAPS_PER_SAMPLE) + self._size
+        taps = sizes.batch * sizes.channels * each
+        workers = self._workers(taps, sizes.batch * -(-sizes.channels // form.group))
+        # Clearing a few large planes is itself worth sharing out.
+        is_zeroed = kernel is SumsInPlace and 2 * workers <= self._workers(self._size, self._size)
+        sizes = sizes._replace(workers=workers, block=block, scratch=scratch, is_zeroed=is_zeroed)
+        return self._job(kernel, form, sizes, self._shape, self._plan.work)
 
-        cost = min(self._count, length) * self._taps * (self._shape[1] + 1)
-        count = self._shape[0] * -(-self._count // length)
-        threads.in_pieces(work, count, -(-_TAPS_PER_PIECE // cost))
+    def sums(self) -> Job:
+        """If it sets its flag, `wide_sums` must take its place."""
+        work, count, taps = self._plan.work, self._sizes.samples, self._plan.taps
+        terms = count * taps / self._size
+        is_small = 8 * self._size * min(self._sizes.channels, _SUM_GROUP) <= _SUMS_BYTES
+        if (is_small and terms > _SPARSE and self._sizes.channels > 1) or (
+            work == F32 and terms > MOST_TERMS / 8
+        ):
+            return self.wide_sums()
+        counters = 1 << max(min(self._size, 2 * count) - 1, 63).bit_length() if work == F32 else 0
+        return self._summing(SumsInPlace, self._form._replace(sums=work), _PLACE_AT_ONCE, counters)
 
-    def sample(self) -> None:
-        if not self._suits_runs:
-            return super().sample()
-        out = cast(np.ndarray, self._new_samples()).ravel()
-        if self._is_channels_last:
-            shader, taps = run_shaders.forward_across_channels(self._plan), self._result
-        else:
-            shader, taps = run_shaders.forward(self._plan, self._is_paired), self._dtype
-        self._read_by_runs(shader, taps, runs.RUN, out)
-
-    def for_grid(self) -> None:
-        if not self._suits_runs:
-            return super().for_grid()
-        out = cast(np.ndarray, self._new_slopes()).ravel()
-        if self._is_channels_last:
-            how = run_shaders.for_grid_across_channels(self._plan), self._plan.work, runs.SHORT_RUN
-        else:
-            how = run_shaders.for_grid(self._plan, self._is_paired), self._dtype, runs.RUN
-        self._read_by_runs(*how, self._upstream(), out)
-
-    def for_image(self, with_slopes: bool = False) -> None:
-        is_large = self._count * self._taps > _TAPS_PER_PIECE
-        leaves_threads_idle = is_large and self._texels[0] * _ATOMIC_COST < threads.thread_count()
-        if leaves_threads_idle or not self._suits_runs:
-            return super().for_image()
-        self._add_by_planes()
-
-    def for_image_repeatably(self) -> None:
-        return self._add_by_planes() if self._suits_runs else super().for_image_repeatably()
-
-    def _add_by_planes(self) -> None:
-        """One thread sums a plane, in order and in float64, so no digit depends on the threads."""
-        out, size = cast(np.ndarray, self._new_totals(zeroed=False)), self._size
-        given, upstream = self._given(_steps(out)[-self._plan.axes :]), self._upstream()
-        shader, planes = run_shaders.for_image(self._plan), len(out)
-        share = -(-planes // threads.thread_count())
-        group = min(max(_SUMS_BYTES // (8 * size), _FEWEST_CHANNELS), self._shape[1], share)
-
-        def work(start: int, stop: int) -> None:
-            span, sums = (start, stop, self._count, size), np.zeros(min(group, stop - start) * size)
-            self._run(shader, span, given, self._sheets(sums.dtype), upstream, sums, out.ravel())
-
-        least = -(-_TAPS_PER_PIECE // (self._count * self._taps + size))
-        threads.in_pieces(work, planes, max(least, min(group, planes // threads.thread_count())))
+    def wide_sums(self) -> Job:
+        sizes, form, group = self._sizes, self._form, 1
+        if self._size < form.lanes:
+            form = form._replace(lanes=1)
+        while (
+            group < min(sizes.channels, _SUM_GROUP)
+            and sizes.batch * -(-sizes.channels // group) > self._threads
+            and 16 * group * self._size <= 4 * _SUMS_BYTES
+        ):
+            group *= 2
+        groups = min(
+            max(_SUMS_BYTES // 2 // (8 * group * self._size), 1), -(-sizes.channels // group)
+        )
+        scratch = -(-groups * group * self._size // 16) * 128
+        return self._summing(Sums, form._replace(group=group, sums=F64), groups * group, scratch)

@@ -67,12 +67,6 @@ class OwnShader:
             plan, values = self._gpu.planned(given, out, options)
             plan.play(values, stream)
 
-    def once_on_cpu(self, given: tuple[object, ...]) -> Callable[..., None]:
-        """A function that makes one element from arguments of those types, and checks nothing."""
-        _, loop = self._cpu._found(given, None, _options((1,), None))
-        assert callable(loop)
-        return lambda *arguments: loop(((1,), 0, 1, *arguments))
-
     def record(
         self,
         recorder: Recorder,

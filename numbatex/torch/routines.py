@@ -11,7 +11,7 @@ from numbatex.host import contexts
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import Cache, Plan
 from numbatex.scatter.grid_passes import Options, Pass
-from numbatex.scatter.run_passes import RunPass
+from numbatex.torch import cpu_routines
 from numbatex.torch.spaces import OnCpu, OnGpu
 
 #: The names of a pass's methods.
@@ -36,7 +36,7 @@ class _Runner:
     def on_cpu(self, *given: Tensor) -> list[Tensor]:
         space = OnCpu(*given)
         for method in self._methods:
-            getattr(RunPass(space, self._options), method)()
+            getattr(Pass(space, self._options), method)()
         return space.results
 
     def on_gpu(self, *given: Tensor) -> list[Tensor]:
@@ -81,6 +81,8 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
     device = given[0].get_device()
     if routine := _routines.get(key := (methods, options, device, *forms)):
         return routine
+    if device < 0 and cpu_routines.can_run(*given[:2]):
+        return _routines.keep(key, cpu_routines.routine(methods, options, given))
     runner = _Runner(methods, options, device)
     return _routines.keep(key, runner.on_cpu if device < 0 else runner.on_gpu)
 

@@ -22,7 +22,7 @@ def _stored_as(dtype: Any) -> np.dtype:
 
 
 @cache
-def _torchs(stored: np.dtype) -> Any:
+def torch_dtype(stored: np.dtype) -> Any:
     return torch.bfloat16 if stored == BFLOAT16 else getattr(torch, stored.name)
 
 
@@ -43,7 +43,7 @@ class OnCpu(PassSpace):
 
     def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
         new = torch.zeros if zeroed else torch.empty
-        self.results.append(new(shape, dtype=_torchs(dtype), device="cpu"))
+        self.results.append(new(shape, dtype=torch_dtype(dtype), device="cpu"))
         return _memory(self.results[-1])
 
 
@@ -60,4 +60,4 @@ class OnGpu(Recording, PassSpace):
             self.given.append(DeviceView(Address.of(slot), *form))
 
     def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
-        return self.result(shape, dtype, _torchs(dtype), zeroed)
+        return self.result(shape, dtype, torch_dtype(dtype), zeroed)

@@ -34,9 +34,18 @@ def rand(place):
 
 
 @pytest.fixture
-def shaders(request, monkeypatch):
-    """For grid_sample the CPU has shaders of its own, but it can run most of the GPU's too."""
-    from numbatex.scatter.grid_passes import Pass
+def replanned(monkeypatch):
+    """No call of grid_sample is like an earlier one, and none is remembered after the test."""
+    from numbatex.runtime.plans import Cache
+    from numbatex.torch.recent import Recent
 
+    monkeypatch.setattr("numbatex.torch.functional._forwards", Recent())
+    monkeypatch.setattr("numbatex.torch.functional._backwards", Recent())
+    monkeypatch.setattr("numbatex.torch.routines._routines", Cache())
+
+
+@pytest.fixture
+def shaders(request, monkeypatch, replanned):
+    """For grid_sample the CPU has loops of its own, but can run most of the GPU's shaders too."""
     if request.param == "GPU":
-        monkeypatch.setattr("numbatex.torch.routines.RunPass", Pass)
+        monkeypatch.setattr("numbatex.torch.cpu_routines.can_run", lambda image, grid: False)

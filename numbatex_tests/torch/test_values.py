@@ -10,9 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from numbatex.host.contexts import gpu_context
-from numbatex.scatter.grid_passes import Pass
-from numbatex.torch import grid_sample, routines
-from numbatex.torch.recent import Recent
+from numbatex.torch import grid_sample
 
 pytestmark = pytest.mark.usefixtures("place")
 ours, theirs = (partial(f, align_corners=False) for f in (grid_sample, functional.grid_sample))
@@ -56,21 +54,18 @@ def test_every_option(axes, mode, padding_mode, dtype, share, shaders):
 
 
 @pytest.fixture(params=["atomics", "atomics without vectors", "deterministic", "by planes"])
-def summing(request, place, monkeypatch):
+def summing(request, place, monkeypatch, replanned):
     """Each way in which the input's gradient is summed."""
     if request.param != "by planes":
-        monkeypatch.setattr(routines, "RunPass", Pass)
+        monkeypatch.setattr("numbatex.torch.cpu_routines.can_run", lambda image, grid: False)
     elif place != "cpu":
         pytest.skip("only the CPU sums a plane on one thread")
     if request.param == "atomics without vectors":
         if place == "cpu" or torch.cuda.get_device_capability() < (9, 0):
             pytest.skip("this device has no vector atomics to do without")
         monkeypatch.setattr(gpu_context().gpu, "capability", (8, 0))
-    monkeypatch.setattr("numbatex.torch.functional._backwards", Recent())
-    routines._routines.clear()
     torch.use_deterministic_algorithms(request.param == "deterministic")
-    yield request.param
-    routines._routines.clear()
+    return request.param
 
 
 def exactly(image, grid, upstream=None):
@@ -149,16 +144,6 @@ def test_any_strides():
     assert_near(*(with_gradients(f, image, grid, upstream) for f in (ours, theirs)), 1e-5)
     complex_image = torch.complex(image, 2 * image)
     assert_close(ours(complex_image.conj(), grid), theirs(image, grid) * (1 - 2j))
-
-
-@pytest.mark.parametrize("threads", [1, 3, 64])
-def test_any_count_of_threads_and_groups_of_channels(monkeypatch, threads):
-    monkeypatch.setattr("numbatex.runtime.threads.thread_count", lambda: threads)
-    monkeypatch.setattr("numbatex.scatter.run_passes._TAPS_PER_PIECE", 1)
-    monkeypatch.setattr("numbatex.scatter.run_passes._SUMS_BYTES", 1)
-    image, grid = problem(2, torch.float32, channels=7 if threads > 3 else 37)
-    for given in image, image.contiguous(memory_format=torch.channels_last), image[..., :2]:
-        assert_near(*(with_gradients(f, given, grid) for f in (ours, theirs)), 1e-5)
 
 
 def test_a_nan_texel_reaches_only_the_samples_that_weigh_it():

@@ -18,8 +18,8 @@ def _current_stream(device: int) -> int:
     return int(_torch().cuda.current_stream(device).cuda_stream)
 
 
-def _empty_on_gpu(shape: object, strides: object, dtype: object) -> Any:
-    return _torch().empty_strided(shape, strides, dtype=dtype, device="cuda")
+def _empty_on(device: str, shape: object, strides: object, dtype: object) -> Any:
+    return _torch().empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 #: By our name for it: the path within ``torch``, and what to use without it.
@@ -29,7 +29,8 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "current_device": ("_C._cuda_getDevice", lambda: _torch().cuda.current_device()),
     # Inductor's allocator goes round the dispatcher, and does not fill memory with NaN in
     # deterministic mode.
-    "empty_on_gpu": ("_C._dynamo.guards._empty_strided_cuda", _empty_on_gpu),
+    "empty_on_gpu": ("_C._dynamo.guards._empty_strided_cuda", partial(_empty_on, "cuda")),
+    "empty_on_cpu": ("_C._dynamo.guards._empty_strided_cpu", partial(_empty_on, "cpu")),
     "increment_versions": (
         "_C._increment_version",
         lambda tensors: _torch().autograd.graph.increment_version(tensors),

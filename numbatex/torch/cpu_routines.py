@@ -1,0 +1,101 @@
+"""The CPU's passes of ``grid_sample``, run on PyTorch's own threads.
+
+Those spin for a while after each operator, so any others would have to fight them for the cores.
+"""
+
+import ctypes
+import math
+import os
+from array import array
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.scatter import run_passes
+from numbatex.scatter.grid_passes import Options
+from numbatex.scatter.run_passes import Job, Jobs
+from numbatex.torch.spaces import OnCpu, torch_dtype
+
+_JOBS = {
+    "sample": Jobs.samples,
+    "for_grid": Jobs.slopes,
+    "for_image": Jobs.sums,
+    "for_image_repeatably": Jobs.sums,
+}
+_address_of = Tensor.data_ptr
+
+
+@cache
+def _parallel_for() -> Any:
+    """It is part of PyTorch's stable C interface. A module's handle reaches its libraries too."""
+    library = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
+    if function := getattr(library, "torch_parallel_for", None):
+        function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+    return function
+
+
+def can_run(image: Tensor, grid: Tensor) -> bool:
+    return bool(_parallel_for()) and run_passes.can_run(image.shape, image.stride(), grid.shape)
+
+
+def _has_even_samples(tensor: Tensor, axes: slice) -> bool:
+    pairs = [pair for pair in zip(tensor.shape[axes], tensor.stride()[axes]) if pair[0] > 1]
+    return all(outer == n * inner for (_, outer), (n, inner) in pairwise(pairs))
+
+
+def _player(job: Job, given: int) -> Callable[..., Tensor | None]:
+    """Its function gives None if the loop has set its flag."""
+    shape, dtype, sizes, parallel_for = (
+        job.shape,
+        torch_dtype(job.dtype),
+        job.sizes,
+        _parallel_for(),
+    )
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    rest = array("q", (*[0] * (3 - given), *job.strides, *sizes))
+    empty, workers, address = internals.empty_on_cpu, sizes.workers, job.address
+    scratch_shape, is_zeroed = (sizes.scratch * workers,), sizes.is_zeroed
+
+    def play(*tensors: Tensor) -> Tensor | None:
+        out: Tensor = empty(shape, strides, dtype)
+        scratch = empty(scratch_shape, (1,), torch.uint8) if sizes.scratch else out
+        if is_zeroed:
+            out.zero_()
+        words = (
+            array("q", (0, out.data_ptr(), scratch.data_ptr(), *map(_address_of, tensors))) + rest
+        )
+        if parallel_for(0, workers, 1, address, words.buffer_info()[0]):
+            raise RuntimeError("grid_sample(): PyTorch could not start its threads.")
+        return None if words[0] else out
+
+    return play
+
+
+def routine(
+    methods: Sequence[str], options: Options, given: Sequence[Tensor]
+) -> Callable[..., list[Tensor]]:
+    """For tensors of the same form as those."""
+    makers, players = [_JOBS[method] for method in methods], dict[object, Any]()
+    sample_axes = slice(0), slice(1, -1), slice(2, None)
+    are_even = list(map(_has_even_samples, given, sample_axes))
+
+    def result(make: Callable[[Jobs], Job], tensors: Sequence[Tensor]) -> Tensor:
+        if (play := players.get(key := (make, torch.get_num_threads()))) is None:
+            play = players[key] = _player(
+                make(Jobs(OnCpu(*tensors), options, key[1])), len(tensors)
+            )
+        out: Tensor | None = play(*tensors)
+        return result(Jobs.wide_sums, tensors) if out is None else out
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        return [result(make, tensors) for make in makers]
+
+    def on_copies(*tensors: Tensor) -> list[Tensor]:
+        return run(*(t if is_even else t.contiguous() for t, is_even in zip(tensors, are_even)))
+
+    return run if all(are_even) else on_copies
