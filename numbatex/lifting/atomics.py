@@ -191,6 +191,13 @@ def update(p: Builder, cell: ArrayValue, combine: Combine, old: Thing, operand: 
         p.branch(_is_owned(p, cell, False), plainly, atomically)
 
 
+def require_own_texel(p: Builder, surface: HandleValue) -> None:
+    """``surface[i] += v`` and its like would lose updates wherever elements share ``i``."""
+    problem = "a surface has no atomics. If no two elements share the index, write s[i] = s[i] + v"
+    (is_owned,) = p.emit("is_owned", [surface.value], [BOOL], False)
+    p.branch(is_owned, tuple, lambda: p.require(Value(p, BOOL, False), TypeError, problem))
+
+
 def cell_of(p: Builder, name: str, array: Thing, index: Thing) -> ArrayValue:
     if isinstance(array, HandleValue):
         refuse(array.description.no_atomics())

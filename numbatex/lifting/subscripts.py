@@ -162,6 +162,7 @@ def assign(p: Builder, thing: Thing, index: Thing, value: Thing) -> None:
     if not isinstance(thing, HandleValue):
         refuse(f"a shader cannot assign to an item of {described(thing)}. Use cuda.local.array.")
     if isinstance(value, Update):
+        atomics.require_own_texel(p, thing)
         value = operators.apply(p, value.function, value.old, value.operand)
     if isinstance(value := p.present(value), SmallArray):
         value = grids.as_tuple(p, value, "a surface's texel")

@@ -36,7 +36,7 @@ class CpuSweep:
         element, count = call.element, math.prod(call.shape)
         boxes = count * max(element.reads, call.sums.terms if call.sums else 1) // READS_PER_PIECE
         if call.sums:
-            entries = call.sums.entries
+            entries = max(call.sums.entries, 1)
             worth = count * call.sums.terms // (_TERMS_PER_ENTRY * entries)
             self._rows = max(min(worth, boxes, _MOST_ROWS, _MOST_ENTRIES // entries), 1)
             boxes = self._rows if is_deterministic else boxes
@@ -47,6 +47,9 @@ class CpuSweep:
             outs = (array_type(call.reduction.dtype, 1 + len(call.reduction.row)),)
         if call.sums:
             outs += (array_type(np.dtype(np.float64), 2),)
+        if call.sums and call.sums.carried:
+            twins = (array_type(array.dtype, len(array.shape)) for array in call.sums.carried)
+            outs += (array_type(np.dtype(np.float64), 1), *twins)
         self._loop = kernels.sweep(element, call.verdicts, sweep, outs)
 
     def run(
@@ -92,7 +95,11 @@ class CpuSweep:
         rows = boxes if self._is_deterministic else min(self._rows, threads.thread_count())
         totals, free = np.zeros((rows, found.entries + _PADDING)), list(range(rows))
         phantoms = {array.place: sums.phantom(array, totals) for array in found.arrays}
-        everything = *outs, totals, *replaced(given, phantoms)
+        outs += (totals,)
+        if found.carried:
+            remainders = np.zeros(found.remainders)
+            outs += (remainders, *sums.twins(found, remainders))
+        everything = *outs, *replaced(given, phantoms)
 
         def in_any_row(start: int, stop: int) -> None:
             row = free.pop()

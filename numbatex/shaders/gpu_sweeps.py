@@ -73,16 +73,17 @@ def _view_of(form: Form, slot: Slot) -> DeviceView:
 def _temporaries(
     recorder: Recorder, queue: Queue, found: sums.Sums | None, partial_shape: Shape, dtype: np.dtype
 ) -> list[DeviceView]:
-    """The totals and the exponents, which start as zeros, and then the partial totals."""
+    """The totals, the exponents and the remainders, which start as zeros, and then the partial totals."""
     exponents = found.numbers if found and found.adding.in_integers else 0
     forms: list[tuple[Shape, np.dtype]] = [
         ((found.entries if found else 0,), np.dtype(np.float64)),
         ((exponents,), np.dtype(np.int32)),
+        ((found.remainders if found else 0,), np.dtype(np.float64)),
         (partial_shape, dtype),
     ]
     sizes = (math.prod(shape) * kind.itemsize for shape, kind in forms)
     starts = [0, *itertools.accumulate(size + -size % ALIGNMENT for size in sizes)]
-    address = Address.of(recorder.step(gpu_memory.Temporary(queue, starts[3], starts[2])))
+    address = Address.of(recorder.step(gpu_memory.Temporary(queue, starts[-1], starts[-2])))
     return [DeviceView.packed(address + start, *form) for start, form in zip(starts, forms)]
 
 
@@ -121,7 +122,8 @@ def planned(
     sweep, sizes = sweeps.on_gpu(found.shape, load, reduction, adding)
     rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
     row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))
-    totals, exponents, partials = _temporaries(recorder, queue, summed, (rows, *row), dtype)
+    temporaries = _temporaries(recorder, queue, summed, (rows, *row), dtype)
+    totals, exponents, remainders, partials = temporaries
     own, last_passes = [partials] if reduction else [], []
     for array in summed.arrays if summed else ():
         target, noted = _view_of(leaves[array.place], values[array.place][0]), exponents
@@ -130,6 +132,7 @@ def planned(
         leaves[array.place], values[array.place] = _form_of(phantom), [phantom.pointer]
     if summed:
         own, sizes = [*own, totals, exponents], sizes._replace(sharing=summed.sharing)
+        own += [remainders, *sums.twins(summed, remainders)] if summed.carried else []
     filled = [] if reduction else outs
     written = [*filled, *map(_form_of, own)]
     everything = [*recorder.given[: len(filled)], *(view.pointer for view in own)]

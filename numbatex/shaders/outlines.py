@@ -83,7 +83,7 @@ def _of_reduction(
 
 
 def _as_summed(place: int, memory: Memory, kind: Any) -> Summed | None:
-    if not isinstance(memory.layout, DeviceView) or as_seen(memory.layout.dtype).kind not in "iufc":
+    if not isinstance(memory.layout, DeviceView):
         return None
     return Summed(place, memory.shape, memory.layout.dtype, kind.layout == "F")
 
@@ -155,5 +155,5 @@ def outline(
         every_element = Use(False, True, tuple(range(len(shape))))
         layout = found.view or target.layout
         operands.append(Operand(OUT, every_element, target._replace(layout=layout)))
-    clashes = Overlaps(operands, options.deterministic and summed is not None) or None
+    clashes = Overlaps(operands, options.deterministic and bool(waiting)) or None
     return found._replace(verdicts=verdicts, overlaps=clashes, sums=summed)

@@ -211,12 +211,16 @@ class Specialisations(ABC):
         self, program: Program, sweep: Sweep, array_count: int, on_gpu: bool
     ) -> Callable[..., None]:
         """``array_count`` counts the arrays that come before the program's own arguments."""
-        from numbatex.shaders import sum_code, sweep_code
+        from numbatex.shaders import carry_code, sum_code, sweep_code
 
         adder = sum_code.Adder()
-        if sweep.adding:
+        if adding := sweep.adding:
+            if adding.carried:
+                program = carry_code.lowered(program, adding, self._lift_for)
             lowered = sum_code.on_gpu if on_gpu else sum_code.on_cpu
-            program, adder = lowered(program, sweep.adding, self._lift_for)
+            program, adder = lowered(program, adding, self._lift_for)
+            if adding.carried:
+                adder = carry_code.with_remainders(adder, adding)
         frame = sweep_code.gpu_sweep if on_gpu else sweep_code.cpu_sweep
         return frame(sweep, program, adder, array_count - adder.temporaries)
 

@@ -3,12 +3,15 @@
 Atomic additions straight into an array are slow where many meet, and a float32 stops growing after
 2**24 equal terms. So the shader adds into one temporary of float64 and int64, which has an entry
 for each real number of those arrays. A last pass adds each entry to its array.
+
+Additions cannot wait like that if the shader also reaches the array in another way. Such an array
+is *carried*, as ``carry_code`` explains. So are records, and arrays whose last pass would not pay.
 """
 
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numba import cuda
@@ -21,11 +24,19 @@ from numbatex.shaders.outputs import Options
 from numbatex.shaders.settings import Settings
 from numbatex.spec.formats import BFLOAT16, as_seen, part_dtype
 from numbatex.spec.geometry import Shape
+from numbatex.spec.limits import WIDEST_ACCESS
+
+if TYPE_CHECKING:
+    from numbatex.lifting.passes.sums import Group
 
 #: A larger array's elements get few terms each, and totals would cost more than its atomics.
 _MOST_ELEMENTS = 1 << 20
 #: The entries that a block keeps in shared memory. The fewer leave room for more blocks.
 _CAPACITIES = 2048, 4096
+#: So many roundings stay within the promised error: in a small array, and in any other.
+_FEW_TERMS = 16, 160
+#: On the CPU, a last pass pays if there is a term for every so many entries.
+_ENTRIES_PER_TERM = 8
 _WARP = 32
 ENTRY_BYTES = 8
 #: In the deterministic mode, a GPU scales a term so that the largest in its element has this many
@@ -44,7 +55,7 @@ class Adding(NamedTuple):
     #: Places among the arrays and handles. A GPU sums the first kind by block in shared memory.
     small: tuple[int, ...]
     medium: tuple[int, ...]
-    #: Only the deterministic mode has any of these.
+    #: These are over the size that gets totals by itself.
     large: tuple[int, ...]
     #: Those of bfloat16, whose phantoms have half the bytes that the program shows.
     narrow: tuple[int, ...]
@@ -52,6 +63,9 @@ class Adding(NamedTuple):
     capacity: int
     #: Whether floats are added as pairs of integers, after a pass that finds their magnitudes.
     in_integers: bool
+    #: The places of the arrays that are carried, and how many of their bytes have one remainder.
+    carried: tuple[int, ...] = ()
+    grain: int = 4
 
 
 class Sharing(NamedTuple):
@@ -73,12 +87,20 @@ class Summed(NamedTuple):
     dtype: np.dtype
     #: Whether the code takes its first axis to be the contiguous one.
     is_fortran: bool
-    #: How many real numbers of other arrays come before its own.
+    #: How many entries of other arrays come before its own.
     offset: int = 0
 
     @property
     def numbers(self) -> int:
         return math.prod(self.shape) * (2 if self.dtype.kind == "c" else 1)
+
+    def remainders(self, grain: int) -> int:
+        """Their count leaves the next array's twin aligned for any dtype."""
+        return (
+            -(-math.prod(self.shape) * self.dtype.itemsize // WIDEST_ACCESS)
+            * WIDEST_ACCESS
+            // grain
+        )
 
 
 class Sums(NamedTuple):
@@ -89,10 +111,15 @@ class Sums(NamedTuple):
     terms: int
     #: Whether each of them always reaches the same element.
     is_fixed: bool
+    carried: tuple[Summed, ...] = ()
 
     @property
     def numbers(self) -> int:
-        return self.arrays[-1].offset + self.arrays[-1].numbers
+        return sum(array.numbers for array in self.arrays)
+
+    @property
+    def remainders(self) -> int:
+        return sum(array.remainders(self.adding.grain) for array in self.carried)
 
     @property
     def entries(self) -> int:
@@ -112,37 +139,75 @@ def _require_determinism(element: Element, summed: set[int]) -> None:
         )
 
 
+def _inexact_sizes(dtype: np.dtype) -> list[int]:
+    """The bytes of each sort of float in an element that is narrower than a total."""
+    if as_seen(dtype).names:
+        return [size for name in dtype.names or () for size in _inexact_sizes(dtype[name].base)]
+    size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    return [size] if as_seen(dtype).kind in "fc" and size < ENTRY_BYTES else []
+
+
+def _way(
+    group: "Group", members: Sequence[Summed], count: int, options: Options, on_gpu: bool
+) -> str | None:
+    """It is "totals" or "carried", or None for plain additions. ``count`` is the launch's size."""
+    batched = options.batch.arrays if options.batch else ()
+    size = min(math.prod(array.shape[array.place in batched :]) for array in members)
+    whole, terms = max(math.prod(array.shape) for array in members), count * group.terms
+    is_small, dtype = size <= _CAPACITIES[-1], as_seen(members[0].dtype)
+    if group.is_few and (options.deterministic or group.terms <= _FEW_TERMS[not is_small]):
+        return None
+    # With nowhere to add, a GPU's failed check would reach another array's entry.
+    is_plain = all(array.numbers and as_seen(array.dtype).kind != "V" for array in members)
+    can_wait = group.is_only_added_to and is_plain and not options.adds_at_once
+    if options.deterministic and can_wait:
+        return "totals" if dtype.kind in "fc" else None
+    if size > _MOST_ELEMENTS or not size:
+        return None
+    if not any(_inexact_sizes(array.dtype) for array in members):  # These need only the speed.
+        return "totals" if can_wait and whole <= min(terms, _MOST_ELEMENTS) else None
+    is_dear = whole > min(max(terms * _ENTRIES_PER_TERM, _CAPACITIES[-1]), _MOST_ELEMENTS)
+    return "totals" if can_wait and (on_gpu or not is_dear) else "carried"
+
+
 def chosen(
     element: Element, shape: Shape, arrays: Sequence[Summed | None], options: Options, on_gpu: bool
 ) -> Sums | None:
-    """``arrays`` has an item for each array and handle, which is None unless it holds numbers."""
+    """``arrays`` has an item for each array and handle, which is None unless it can be added to."""
     if not any(use.writes for use in element.uses):
         return None
     from numbatex.lifting.passes import sums
 
-    candidates = []
+    waiting, carried, terms, is_fixed = [], dict[int, Summed](), 0, True
     for group in sums.groups(element.program):
         members = {i: array for i in group.arrays if (array := arrays[i])}
-        if len(members) < len(group.arrays) or group.is_few:
+        if len(members) < len(group.arrays):
             continue
-        size = max(math.prod(array.shape) for array in members.values())
-        dtype = as_seen(members[group.arrays[0]].dtype)
-        if options.deterministic and dtype.kind in "fc":
-            is_wanted = True
-        elif dtype.kind in "iu" or part_dtype(dtype) == np.float64:  # These need only the speed.
-            is_busy = math.prod(shape) * group.terms >= size
-            is_wanted = is_busy and size <= _MOST_ELEMENTS and not options.deterministic
-        else:
-            is_wanted = size <= _MOST_ELEMENTS
-        # With nowhere to add, a GPU's failed check would reach another array's entry.
-        if is_wanted and not options.adds_at_once and all(a.numbers for a in members.values()):
-            candidates.append((members, group.terms, group.is_fixed))
+        way = _way(group, list(members.values()), math.prod(shape), options, on_gpu)
+        if way == "totals":
+            waiting.append(members)
+        elif way == "carried":
+            carried |= members
+        if way:
+            terms += group.terms
+            is_fixed &= group.is_fixed and way == "totals"
     if options.deterministic:
-        _require_determinism(element, {i for members, *_ in candidates for i in members})
-    if not candidates:
+        _require_determinism(element, {i for members in waiting for i in members})
+    if not waiting and not carried:
         return None
-    groups, terms, fixed = zip(*candidates)
-    return _laid_out(groups, sum(terms), all(fixed), options.deterministic and on_gpu)
+    found = _laid_out(waiting, terms, is_fixed, bool(options.deterministic and on_gpu and waiting))
+    return _with_carried(found, carried) if carried else found
+
+
+def _with_carried(found: Sums, carried: dict[int, Summed]) -> Sums:
+    grain = min(size for array in carried.values() for size in _inexact_sizes(array.dtype))
+    offset, placed = 0, []
+    for array in carried.values():
+        placed.append(array._replace(offset=offset))
+        offset += array.remainders(grain)
+    narrow = *found.adding.narrow, *(i for i, a in carried.items() if a.dtype == BFLOAT16)
+    adding = found.adding._replace(carried=tuple(carried), grain=grain, narrow=narrow)
+    return found._replace(adding=adding, carried=tuple(placed))
 
 
 def _laid_out(
@@ -189,6 +254,15 @@ def phantom(array: Summed, totals: AnyView) -> AnyView:
     strides = packed_strides(array.shape[::order], array.dtype.itemsize)[::order]
     start = array.offset * part_dtype(array.dtype).itemsize
     return _within(totals, start, array.shape, strides, array.dtype)
+
+
+def twins(found: Sums, remainders: AnyView) -> list[AnyView]:
+    """A phantom for each carried array, whose distance from ``remainders`` gives the entry."""
+    made = []
+    for _, shape, dtype, _, offset in found.carried:
+        strides = packed_strides(shape, dtype.itemsize)
+        made.append(_within(remainders, offset * found.adding.grain, shape, strides, dtype))
+    return made
 
 
 def last_passes(

@@ -40,6 +40,15 @@ def test_arrays_numbers_and_outputs(device, shape, reduce):
     check(placed, on_host, shape, reduce)
 
 
+@pytest.mark.sampled(0)
+@pytest.mark.compiler
+def test_a_member_is_as_accurate_as_it_is_alone(device):
+    splat = nt.shader(lambda at, a: nt.interp.linear_adjoint(a, 2.0**-25, 0.5))
+    array = placed(np.ones((257, 4096), np.float32))
+    splat.run((array,), None, Options((257, 400), None, None, batch=Batch((0,))))
+    assert_allclose(on_host(array)[:, 0], 1 + 400 * 2.0**-25, rtol=2e-7)
+
+
 def test_a_batch_that_does_not_fit_is_refused(device):
     fill = nt.shader(lambda at, a, b: nt.interp.linear_adjoint(b, a[at], 0.5))
     a, b = placed(np.ones((3, 4), np.float32)), placed(np.ones(4, np.float32))

@@ -55,6 +55,8 @@ def test_sums_and_reductions_are_rounded_once(torch):
     assert copy(ones, shape=1000, reduce="sum", out=out) == 1000
     nt.shader(function_from("b[()] += a[at]\n", "a, b"))(ones, out, shape=1000)
     assert out == 2000
+    nt.shader(function_from("b[0] += b[1]\n", "b"))(ones, shape=999)
+    assert abs(ones[0] - 1000) <= 4  # That is one step.
 
 
 @pytest.mark.sampled(0)

@@ -45,6 +45,8 @@ def assembled_ptx(body, shape, arrays, cc=(9, 0), divides=False, **options):
             outs.append(kernels.array_type(reduction.dtype, 1 + len(reduction.row), "C"))
         if summed:
             outs += [kernels.array_type(np.dtype(code), 1, "C") for code in ("f8", "i4")]
+        if summed and summed.carried:
+            outs += [outs[-2], *(types[array.place] for array in summed.carried)]
         if element.result and not reduction:
             outs.insert(0, types[0].copy(ndim=len(shape)))
         ptx = kernels.ptx(element, kernels.verdicts(element, shape, shapes), sweep, tuple(outs), cc)

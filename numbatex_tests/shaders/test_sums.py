@@ -28,10 +28,26 @@ STATEMENTS = {
         "a[k[i]] += v[i] if k[i] > 3 else (math.inf, -math.inf, math.nan, v[i] * math.inf)[k[i]]",
         *((40,), "f4", (1,), "f4"),
     ),
+    "read": ("a[k[i]] += v[i] * a[40]\n b[k[i]] += v[i]", (41,), "f4", (40,), "f4"),
+    "stored": (
+        "a[k[i]] -= v[i] * 3j\n a[40] = 2\n b.T[k[i], 1] += v[i] * b[0, 0]",
+        (41,),
+        "c8",
+        (2, 40),
+        "f2",
+    ),
+    "own": (
+        "for j in range(k[i]):\n  a[i] += v[i]; b[j] += 1\n  if j == 5: a[i] = 1e-9",
+        *((COUNT,), "f4", (40,), "f4"),
+    ),
+    "either is read": (
+        "(a[::-1] if v[i] > 0 else b)[k[i]] += b[40] * v[i] if k[i] else math.inf",
+        *((40,), "f4", (41,), "f4"),
+    ),
 }
 VARIANTS = [
     *((name, "C", False) for name in STATEMENTS),
-    *((name, "F", False) for name in ("moving", "views")),
+    *((name, "F", False) for name in ("moving", "views", "stored")),
     *((name, "C", True) for name in ("fixed", "complex", "either", "infinite")),
 ]
 
@@ -120,6 +136,77 @@ def test_an_adjoint_beside_a_reduction(device):
 def test_more_terms_than_a_float32_can_count(device, size, body, shape):
     found = nt.shader(function_from(body, "a"), fastmath=True)(nt.Output(size), shape=shape)
     assert_allclose(on_host(found)[0], 0.1 * 2**25, rtol=2e-7)
+
+
+RECORD = np.dtype([("n", "i2"), ("x", "f4"), ("z", "c8", (2,))], align=True)
+#: Additions that cannot wait in totals, into the element that ``found`` takes out of ``a``.
+CARRIED = {
+    "read": ("a[0] += t * a[1]", "f4", lambda a: a[0]),
+    "stored": ("cuda.atomic.add(a, 0, t)\n a[1] = 2", "f4", lambda a: a[0]),
+    "an adjoint": ("nt.interp.linear_adjoint(a, t * a[2], 0.5)", "f4", lambda a: a[0]),
+    "a maximum": ("a[0] += t\n cuda.atomic.max(a, 2, t)", "f4", lambda a: a[0]),
+    "strides": ("a[a.strides[0] - 4] += t", "f4", lambda a: a[0]),
+    "complex": ("a[0] += 1j * t * a[1]", "c8", lambda a: a[0].imag + 1),
+    "a field": ("a[1].x += t\n a[1].n += 1", RECORD, lambda a: a[1]["x"]),
+    "a field's row": ("a['z'][2, 1] += t", RECORD, lambda a: a[2]["z"][1].real),
+}
+
+
+def check_carried(name, to_device, to_host, count=3000):
+    """Each term is too small to change a float32 by itself."""
+    (body, dtype, found), term = CARRIED[name], np.float32(5e-8)
+    array = to_device(np.ones(3, dtype))
+    nt.shader(function_from(f"{body}\n", "a, t"), fastmath=True)(array, term, shape=count)
+    assert_allclose(found(to_host(array)), 1 + count * float(term), rtol=2e-7)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("name", CARRIED)
+def test_terms_that_cannot_wait_are_not_lost(device, name):
+    check_carried(name, placed, on_host)
+
+
+@pytest.mark.compiler
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize("name", ["read", "a field"])
+def test_many_threads_carry_into_one_element(device, name):
+    check_carried(name, placed, on_host, 2**22)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_an_element_reads_its_own_sum_and_a_store_ends_it(device, dtype):
+    body = "for _ in range(3001): a[at] += t\n seen = a[at]\n a[at] = 0\n a[at] += t\n return seen"
+    term = np.finfo(dtype).eps / 4
+    array = placed(np.ones(2, dtype))
+    seen = nt.shader(function_from(body, "a, t"))(array, term, shape=2)
+    assert_array_equal(on_host(seen), np.full(2, 1 + 3001 * float(term), dtype))
+    assert_array_equal(on_host(array), term)
+
+
+@pytest.mark.sampled(0)
+def test_arrays_that_overlap_cost_no_accuracy(device):
+    body = "for _ in range(3000): a[at] += t; total[0] += t\n return b[at]"
+    array, total, term = placed(np.ones(2, "f4")), placed(np.ones(1, "f4")), np.float32(5e-8)
+    seen = nt.shader(function_from(body, "a, b, total, t"))(array, array, total, term, shape=2)
+    assert_allclose([on_host(seen), on_host(array)], 1 + 3000 * float(term), rtol=2e-7)
+    assert_allclose(on_host(total), 1 + 6000 * float(term), rtol=2e-7)
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize(
+    ("body", "size", "count"),
+    [
+        ("a[0] += t\n", 2**20, 3000),
+        ("for _ in SIXTY: a[at] += t\n", 1, 1),
+        ("(a if t else large)[0] += t\n", 1, 3000),
+    ],
+)
+def test_few_terms_and_large_neighbours_cost_no_accuracy(device, body, size, count):
+    array, large, term = placed(np.ones(size, "f4")), placed(np.ones(2**20 + 1, "f4")), 2.0**-25
+    function = function_from(body, "a, large, t", SIXTY=(0,) * 60)
+    nt.shader(function)(array, large, term, shape=count)
+    assert_allclose(on_host(array)[0], 1 + max(count, 60) * term, rtol=2e-7)
 
 
 def test_a_column_of_a_larger_array(device):

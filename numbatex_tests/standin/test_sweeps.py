@@ -76,6 +76,12 @@ def test_statements(driver, place, name, order, deterministic):
     adding.check_statement(name, place, partial(settled, driver), order, deterministic)
 
 
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize("name", ["read", "an adjoint", "a field"])
+def test_terms_that_cannot_wait_are_not_lost(driver, place, name):
+    adding.check_carried(name, place, partial(settled, driver), 300)
+
+
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("bins", "options"), [(8, {}), (70, {"reduce": "sum"}), (8, {"deterministic": True})]

@@ -84,10 +84,10 @@ class Accesses:
         self._at = {value: _Index(position) for position, value in enumerate(leaves(at))}
         self._rank, self._locals = len(self._at), set[Value]()
         self._origins: dict[Value, set[_Origin]] = defaultdict(set)
-        self._memory = [x for x in flattened(arguments) if not isinstance(x, Value)]
+        self.memory = [x for x in flattened(arguments) if not isinstance(x, Value)]
         #: The arrays and handles among the arguments.
-        self.arguments = [symbol.value for symbol in self._memory]
-        for symbol in self._memory:
+        self.arguments = [symbol.value for symbol in self.memory]
+        for symbol in self.memory:
             ndim = symbol.kind.ndim if isinstance(symbol, ArrayValue) else 0
             self._origins[symbol.value].add(_Origin(symbol.value, tuple(range(ndim))))
         steps = list(all_steps(program.steps))
@@ -188,7 +188,7 @@ class Accesses:
 
     def uses(self) -> list[Use]:
         """One for each array and handle among the arguments, in their order."""
-        return [self._use(self._of(symbol.value)) for symbol in self._memory]
+        return [self._use(self._of(symbol.value)) for symbol in self.memory]
 
     def _use(self, own: Sequence[Access]) -> Use:
         if not own:

@@ -37,7 +37,10 @@ def _of_shared(own: list[Access]) -> Obstacle | None:
         if (operation := _operation(inner)) is None:
             continue
         if operation == "add" and inner.inputs[-1].dtype.kind == "f":
-            return step, f"adds floats into an array that it also reads or stores to. {_ON_ITS_OWN}"
+            return step, (
+                "adds floats into a record's field, or an array that it also reads or stores to. "
+                "Add into an array of its own."
+            )
         if not operation or len(operations) > 1 or any(map(_sees, own)):
             return step, (
                 "changes an array atomically, and what it finds or leaves there depends on the "

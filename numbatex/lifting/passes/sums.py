@@ -33,16 +33,18 @@ _VIEWS = "array_take", "array_slice", "array_part", "array_transpose", "array_ex
 
 
 class Group(NamedTuple):
-    """Arrays that are only added into. There are several if one addition may reach any of them."""
+    """Arrays that are added into. There are several if one addition may reach any of them."""
 
     #: Their places among the arrays and handles of the arguments.
     arrays: tuple[int, ...]
     #: About how many terms an element of the launch adds.
     terms: int
-    #: Whether each element of the arrays certainly gets only a few terms, from one thread.
+    #: Whether each element of the arrays certainly gets no more than those, from one thread.
     is_few: bool
     #: Whether each addition reaches the same element each time, in every thread.
     is_fixed: bool
+    #: Whether the shader reaches the arrays in no other way.
+    is_only_added_to: bool
 
 
 class Site(NamedTuple):
@@ -88,14 +90,14 @@ def groups(program: Program) -> list[Group]:
         joined = [group for group in joined if group not in touched] + [roots.union(*touched)]
     found, uniform = [], _uniform_values(program)
     for group in joined:
-        if group & spoilt or not group <= set(accesses.arguments):
+        if not group <= set(accesses.arguments):
             continue
         own = [step for step, roots in reached.items() if roots & group]
         terms = sum(len(inner_writes(s)) * (_LOOP_ROUNDS if s in looped else 1) for s in own)
         is_few = looped.isdisjoint(own) and all(map(accesses.is_apart, group))
         is_fixed = all(step.opcode == "add_into" and step.inputs[0] in uniform for step in own)
         places = tuple(sorted(map(accesses.arguments.index, group)))
-        found.append(Group(places, terms, is_few, is_fixed))
+        found.append(Group(places, terms, is_few, is_fixed, not group & spoilt))
     return found
 
 
@@ -119,33 +121,34 @@ def _only_if(holds: Value, step: Step) -> Step:
     return Step("branch", (holds,), step.outputs, (made, left_out), step.place)
 
 
+def _writes(program: Program, arrays: Collection[int] | None) -> Iterator[tuple[Step, int]]:
+    accesses = Accesses(program)
+    places = {root: place for place, root in enumerate(accesses.arguments)}
+    found: dict[Step, int] = {}
+    for access in accesses.all:
+        place = places.get(access.origin.root)
+        if access.writes and place is not None and (arrays is None or place in arrays):
+            found[access.step] = min(place, found.get(access.step, place))
+    return iter(found.items())
+
+
+def with_additions_opened(program: Program, arrays: Collection[int]) -> Program:
+    """Every addition into the arrays at those places is then an ``add_into``."""
+    calls = {step for step, _ in _writes(program, arrays) if step.opcode == "call"}
+    steps = rewritten(program.steps, lambda s: inlining.opened(s, program) if s in calls else [s])
+    return Program(program.name, program.arguments, steps, program.result)
+
+
 class Redirection:
     """The additions into some of a program's arrays, which ``groups`` has offered."""
 
     def __init__(self, program: Program, summed: Collection[int]) -> None:
-        calls = {step for step, _ in self._writes(program, summed) if step.opcode == "call"}
-
-        def opened(step: Step) -> list[Step]:
-            return inlining.opened(step, program) if step in calls else [step]
-
-        steps = rewritten(program.steps, opened)
-        self._program = Program(program.name, program.arguments, steps, program.result)
+        self._program = with_additions_opened(program, summed)
         uniform = _uniform_values(self._program)
         self.sites = {
             step: Site(array, step.options[1], step.inputs[1].dtype, step.inputs[0] in uniform)
-            for step, array in self._writes(self._program, summed)
+            for step, array in _writes(self._program, summed)
         }
-
-    @staticmethod
-    def _writes(program: Program, arrays: Collection[int] | None) -> Iterator[tuple[Step, int]]:
-        accesses = Accesses(program)
-        places = {root: place for place, root in enumerate(accesses.arguments)}
-        found: dict[Step, int] = {}
-        for access in accesses.all:
-            place = places.get(access.origin.root)
-            if access.writes and place is not None and (arrays is None or place in arrays):
-                found[access.step] = min(place, found.get(access.step, place))
-        return iter(found.items())
 
     def program(
         self,
@@ -159,7 +162,7 @@ class Redirection:
         write to an argument is made only if the boolean ``is_final`` holds.
         """
         program = self._program
-        others = dict(self._writes(program, None)) if is_final is not None else {}
+        others = dict(_writes(program, None)) if is_final is not None else {}
 
         def change(step: Step) -> list[Step]:
             if step in deposits:
