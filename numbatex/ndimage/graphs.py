@@ -14,6 +14,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 
 from numbatex.handle import Device
+from numbatex.ndimage import guarded
 from numbatex.ndimage.calls import Call
 from numbatex.ndimage.tiling import lineage, mappings, regions
 from numbatex.ndimage.tiling.jobs import Job
@@ -131,6 +132,7 @@ class Graph:
         self.name, self._recipe, self._given, self._grid = name, recipe, given, Grid(chunks)
         self._job = recipe.new_job(recipe.result.newbyteorder("="))
         self._tasks: dict[Any, Any] = {}
+        self._arguments = given, *coordinates
         self._coordinates = [self._chunked(array, chunks) for array in coordinates]
         self._are_known = not any(isinstance(array, da.Array) for array in self._coordinates)
         self._collections = [array for array in self._coordinates if isinstance(array, da.Array)]
@@ -247,4 +249,5 @@ class Graph:
     def finished(self) -> HighLevelGraph:
         for index in self._grid.indices():
             self._tasks[self.name, *index] = self._task(index)
-        return HighLevelGraph.from_collections(self.name, self._tasks, self._collections)
+        layer = guarded.Layer(self._tasks, self._arguments)
+        return HighLevelGraph.from_collections(self.name, layer, self._collections)

@@ -15,7 +15,6 @@ from numbatex.host import contexts
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.calls import Call
 from numbatex.ndimage.graphs import Graph, MappedFile, Recipe
-from numbatex.ndimage.guarded import guarded
 from numbatex.ndimage.methods import checked_max_memory
 from numbatex.ndimage.prepared import Prepared
 from numbatex.ndimage.tiling import mappings, storage
@@ -131,7 +130,4 @@ class LazyCall(Call):
         how = repr((new_job, dtype, self._device, self._max_memory, chunks))
         given = _as_it_is_now(given)
         graph = Graph(f"ndimage-{tokenize(data, how)}", recipe, given, coordinates, chunks)
-        result = da.Array(graph.finished(), graph.name, chunks, dtype=dtype, meta=like)
-        return guarded(
-            result, [a for a in (given, *coordinates) if isinstance(a, da.Array | Stored)]
-        )
+        return da.Array(graph.finished(), graph.name, chunks, dtype=dtype, meta=like)

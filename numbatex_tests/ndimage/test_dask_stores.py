@@ -11,6 +11,7 @@ from numbatex import ndimage as ours
 from numbatex.workspaces import memory
 from numbatex_tests.ndimage.stores import Sliced, opaque
 from numbatex_tests.ndimage.test_against_scipy import noise, pytestmark  # noqa: F401
+from numbatex_tests.support import run_python
 
 da, zarr, h5py = map(pytest.importorskip, ("dask.array", "zarr", "h5py"))
 DATA = noise((60, 80), "f4")
@@ -43,11 +44,31 @@ def path(tmp_path):
         lambda a, path: np.clip(moved(a), 0, 1).map_blocks(abs).to_zarr(path, overwrite=True),
         lambda a, path: moved(at_points(a)).to_zarr(path.parent, "a", overwrite=True),
         lambda a, path: moved(a).astype("f8").to_zarr(path.parent, overwrite=True),
+        lambda a, path: da.stack([moved(a)])[0].store(zarr.open_array(path)),
+        lambda a, path: da.store(moved(at_points(a)).blocks[:], zarr.open_array(path)),
+        lambda a, path: pickle.loads(pickle.dumps(at_points(a))).store(zarr.open_array(path)),
+        lambda a, path: da.to_zarr(da.flip(moved(a)), path, overwrite=True),
+        lambda a, path: da.store([moved(a), a * 0], [DATA.copy(), zarr.open_array(path)]),
     ],
 )
 def test_a_zarr_array_is_not_replaced(path, store):
     with pytest.raises(ValueError, match="cannot be stored over the array that it reads"):
         store(da.from_zarr(path), path)
+    assert_array_equal(zarr.open_array(path), DATA)
+
+
+@pytest.mark.sampled(0)
+def test_the_first_call_of_a_process_is_checked(path):
+    source = """
+    import sys
+    import dask.array as da
+    from numbatex import ndimage
+    try:
+        da.to_zarr(ndimage.shift(da.from_zarr(sys.argv[1]), 1), sys.argv[1], overwrite=True)
+    except ValueError as error:
+        print(error)
+    """
+    assert "cannot be stored over" in run_python(source, str(path))
     assert_array_equal(zarr.open_array(path), DATA)
 
 
@@ -58,6 +79,12 @@ def test_other_zarr_arrays_are_written(path):
     (lazy + da.from_zarr(path.parent / "b")).store(other := zarr.open_array(path.parent / "b"))
     assert_allclose(other, 2 * MOVED, atol=1e-6)
     assert_allclose(pickle.loads(pickle.dumps(lazy)), MOVED, atol=1e-6)
+
+
+def test_arrays_that_are_stored_over_each_others_inputs_wait():
+    first, second = Sliced(DATA.copy()), Sliced(-DATA)
+    da.store([at_points(first), at_points(second)], [second, first], scheduler="sync")
+    assert_allclose([second.data, first.data], [MOVED, -MOVED], atol=1e-6)
 
 
 def test_a_region_of_a_zarr_array_waits_for_its_reads():
