@@ -16,6 +16,7 @@ from numbatex.derivatives.elements import lift_for_derivatives, settled_types
 from numbatex.derivatives.family import Family
 from numbatex.handle import SIMULATED, Closable, Handle, not_an_argument
 from numbatex.ir.printer import printed
+from numbatex.ir.program import Step
 from numbatex.lifting.results import Element, Types
 from numbatex.runtime.plans import Cache
 from numbatex.shaders import outputs, reductions
@@ -116,6 +117,11 @@ class Form:
             return None
         programs = [printed(one.program, with_lines=False) for one in (self._element, self._marked)]
         return repr((programs, self._marked.fixed_extents, self.options, self.shader._settings))
+
+    def nonlinear_step(self, places: Sequence[int]) -> Step | None:
+        from numbatex.derivatives.linearity import first_nonlinear
+
+        return first_nonlinear(self._marked.program, places, self.outputs)
 
     def is_current(self) -> bool:
         """Whether all that the function read from outside itself is as it was."""

@@ -67,6 +67,19 @@ class Operation:
             return len(self.keys), operand
         return list(self._filled())[operand - self.form.count]
 
+    def require_linear(self, wanted: Sequence[int]) -> None:
+        """In those operands together. It always is in those of one slot."""
+        slots = self._by_slot(dict.fromkeys(wanted))
+        if len(slots) <= 1 and None not in slots:
+            return
+        step = self.form.nonlinear_step(wanted) if self.is_value else None
+        if step or not self.is_value:
+            raise NotImplementedError(
+                f"the shader {self.form.family.shader._function.__name__} has no transpose, as it "
+                f"is not known to be linear{f' at {step.place}' if step and step.place else ''}. "
+                "Use vjp, which takes the point at which to differentiate."
+            )
+
     def results(self, given: Sequence[Any], shape: Shape) -> list[tuple[Shape, np.dtype]]:
         if self.open:
             arrays = [given[place] for place in self.keys[self.open]]

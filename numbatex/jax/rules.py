@@ -53,9 +53,10 @@ def _summed(array: Any, share: Share | None) -> Any:
 
 
 def _transposed(cotangents: Sequence[Any], *arrays: Any, node: Node) -> list[Any]:
-    """JAX's cotangents are the conjugates of ours. What it asks for is linear, so zeros will do."""
+    """JAX's cotangents are the conjugates of ours. For what is linear, zeros will do."""
     places = node.places(arrays)
     wanted = {i: x.aval for i, x in zip(places, arrays) if ad.is_undefined_primal(x)}
+    node.operation.require_linear(list(wanted))
     known = [ad.zeros_like_aval(x.aval) if i in wanted else x for i, x in zip(places, arrays)]
     seeds = {i: _as_slope(x).conj() for i, x in enumerate(cotangents) if type(x) is not ad.Zero}
     seeds = {i: node.shared(seed, node.share_of(i)) for i, seed in seeds.items()}

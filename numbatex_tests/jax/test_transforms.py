@@ -20,6 +20,7 @@ from numbatex_tests.jax.support import (
     with_gradients,
 )
 from numbatex_tests.marching import render
+from numbatex_tests.shaders.support import function_from
 
 pytestmark = pytest.mark.usefixtures("place")
 
@@ -125,6 +126,39 @@ def test_a_linear_shader_can_be_transposed():
     spread = nt.shader(lambda at, a: a[at[0] // 2] * at[0])
     back = jax.linear_transpose(lambda a: spread(a, shape=4), jnp.zeros(2))
     assert back(jnp.ones(4))[0].tolist() == [1, 5]
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a.sum() / 3 - (a[at] if at[0] else -a[1] * 2)",
+        "t = 0.0\n for i in range(3): t = t * 0.5 + nt.interp.cubic(a, i + at[0] * 0.3)\n return t",
+        "np.dot(np.array([a[0], a[1]]), np.array([1.0, at[0]])) + (a[at] * (1 + 2j) * 1j).imag",
+    ],
+)
+def test_a_transpose_is_that_of_the_matrix(body):
+    shader, weights = partial(nt.shader(function_from(body, "a")), shape=3), jnp.array([1.0, 5, -2])
+    expected = [shader(column) @ weights for column in jnp.eye(3)]
+    assert jnp.allclose(jax.linear_transpose(shader, weights)(weights)[0], jnp.array(expected))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a[at] * a[0]",
+        "abs(a[at])",
+        "1 / a[at]",
+        "np.sign(a[at])",
+        "a[at] if a[0] > 0 else 0.0",
+        "nt.interp.linear(a, a[at])",
+        "t = 1.0\n for x in a: t *= x\n return t",
+    ],
+)
+def test_any_other_shader_has_no_transpose(body):
+    shader = partial(nt.shader(function_from(body, "a")), shape=3)
+    with pytest.raises(NotImplementedError, match="not known to be linear at"):
+        jax.linear_transpose(shader, jnp.ones(3))(jnp.ones(3))
 
 
 def test_complex_numbers_follow_jaxs_convention():
