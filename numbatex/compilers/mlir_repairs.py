@@ -3,7 +3,7 @@
 In subscripts, stores, atomics, comparisons with floats and tuples, it converts a number without
 knowing whether it has a sign, though it gets assignments right. And it can loop over a tuple,
 slice it, store it or index it by a variable only if that has no names. So such operands are first
-assigned to a variable of the right type.
+assigned to a variable of the right type. Its ``len`` of an array is the size, so that is replaced.
 """
 
 import operator
@@ -126,6 +126,17 @@ class _Editor:
         is_slice = getattr(node, "op", None) == "static_getitem" and isinstance(node.index, slice)
         return is_slice and isinstance(self._type(node.value), self.dialect.TexelType)
 
+    def _is_length_of_array(self, node: Any) -> bool:
+        if getattr(node, "op", None) != "call" or len(node.args) != 1:
+            return False
+        is_len = getattr(self._type(node.func), "typing_key", None) is len
+        return is_len and isinstance(self._type(node.args[0]), self.types.Array)
+
+    def _first_extent(self, array: Any) -> Any:
+        kind = self.types.UniTuple(self.types.intp, self._type(array).ndim)
+        shape = self._assigned(self.ir.Expr.getattr(array, "shape", array.loc), kind)
+        return self.ir.Expr.static_getitem(shape, 0, None, array.loc)
+
     def repaired(self, statement: Any) -> list[Any]:
         self.before = []
         if isinstance(statement, self.ir.SetItem | self.ir.StaticSetItem):
@@ -142,15 +153,14 @@ class _Editor:
                 statement.value = self.ir.Expr.build_tuple(
                     self._items(value.value)[value.index], value.loc
                 )
+            elif self._is_length_of_array(value):
+                statement.value = self._first_extent(value.args[0])
             elif isinstance(value, self.ir.Expr):
                 self._expression(value)
         return [*self.before, statement]
 
 
 def repair(dialect: Dialect, state: Any) -> None:
-    # A device function may be handed a fetched value without ever seeing a handle.
-    integers = (kind for kind in state.args if isinstance(kind, dialect.types.Integer))
-    if any(kind.bitwidth < 64 for kind in integers) or dialect.holds_ours(state.typemap):
-        for block in state.func_ir.blocks.values():
-            editor = _Editor(dialect, block.scope, state.typemap)
-            block.body[:] = [new for old in block.body for new in editor.repaired(old)]
+    for block in state.func_ir.blocks.values():
+        editor = _Editor(dialect, block.scope, state.typemap)
+        block.body[:] = [new for old in block.body for new in editor.repaired(old)]

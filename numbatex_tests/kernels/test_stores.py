@@ -72,6 +72,18 @@ def test_atomics_records_and_local_arrays(source, value):
     assert [*out.copy_to_host()[0], *records.copy_to_host()[0]] == [value] * 4
 
 
+def test_a_kernel_with_no_handle_keeps_signs_and_lengths():
+    @cuda.jit
+    def kernel(a, out):
+        out[0, 0] = a[0, 0]
+        out[0, 1] = len(a)
+        out[0, 2] = len(a[0])
+
+    out = cuda.to_device(np.zeros((1, 3), np.int64))
+    kernel[1, 1](cuda.to_device(np.full((2, 5), -3, np.int8)), out)
+    assert out.copy_to_host().tolist() == [[-3, 2, 5]]
+
+
 @pytest.mark.parametrize("use", ["h * 2", "1 + h", "-h", "h", "int(h)", "np.float32(h)", "h < 3"])
 def test_a_handle_is_no_number_in_a_kernel(use):
     kernel, out = cuda.jit(define(f"def kernel(h, out): out[0] = {use}")), np.zeros(1, np.int64)
