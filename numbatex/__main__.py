@@ -61,8 +61,8 @@ def _check() -> bool:
     try:
         contexts.gpu_context()
     except nt.DriverError:
-        print("No GPU found. Set NUMBATEX_DEVICE=cpu to run shaders and numba.njit functions on")
-        print("the CPU, or NUMBA_ENABLE_CUDASIM=1 to run @cuda.jit kernels on the simulator.")
+        print("No GPU found. Shaders and numba.njit functions can run on the CPU.")
+        print("Set NUMBA_ENABLE_CUDASIM=1 to run @cuda.jit kernels on the simulator.")
         return _check_compile()
     return _check_fetch()
 

@@ -68,7 +68,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
     a count of mip levels, or ``"all"``. The zeros are visible on every stream.
 
     ``device`` is ``"cuda"``, ``"cpu"`` or a GPU's ordinal. By default it is the environment
-    variable ``NUMBATEX_DEVICE`` if that is set, and else the current GPU.
+    variable ``NUMBATEX_DEVICE`` if that is set, and else the current GPU, or with none the CPU.
     """
 
     #: The form of the last device array that was copied in or out, and what its checks gave.

@@ -50,6 +50,16 @@ def has_gpu() -> bool:
     return is_usable()
 
 
+@cache
+def default_device() -> str:
+    """A GPU that is there but does not work must raise, and not leave the CPU to do its work."""
+    if SIMULATED:
+        return CUDA
+    from numbatex.host.gpu.current import is_absent
+
+    return CPU if is_absent() else CUDA
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=has_gpu.cache_clear)
 
@@ -90,7 +100,7 @@ def chosen(device: object) -> str | int:
     if device is not None:
         return checked_device(device)
     setting = from_environment()
-    return CUDA if setting is None else setting
+    return default_device() if setting is None else setting
 
 
 def require_agreement(device: object, place: Place, what: str) -> None:

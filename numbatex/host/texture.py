@@ -47,6 +47,9 @@ class _ArrayHandle(TexelAttributes, Handle[NumberedResource]):
     def _summary(self) -> str:
         return f"{self._description} of shape {self.shape}"
 
+    def __len__(self) -> int:
+        return self.shape[0]
+
     __getitem__ = subscript
     __setitem__ = assign
 

@@ -80,7 +80,7 @@ def assign(p: Program, handle: HandleValue, index: Symbol, value: Symbol) -> Non
 
 def length(p: Program, handle: HandleValue) -> Value:
     if handle.description.role != "texture set":
-        p.refuse_argument("its argument", handle, "a texture set", "Use .shape for extents.")
+        return shape(p, handle)[0]
     return p.emit("set_size", [handle.value], [I64])[0]
 
 

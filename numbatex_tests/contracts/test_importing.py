@@ -53,11 +53,12 @@ def test_the_entry_point_registers():
 
 
 @pytest.mark.compiler
-def test_with_no_gpu_the_error_names_each_way_out():
+def test_with_no_gpu_the_cpu_is_the_default_and_asking_for_cuda_names_each_way_out():
     source = """
     import numbatex as nt
+    assert nt.CudaArray((1,), "f4").device == "cpu"
     try:
-        nt.CudaArray((1,), "f4")
+        nt.CudaArray((1,), "f4", device="cuda")
     except nt.DriverError as error:
         print(error)
     """

@@ -72,6 +72,15 @@ def test_boundary_modes(geometry):
     assert_array_equal(result[:, 1], clamped.ravel())
 
 
+def test_the_length_is_the_first_extent():
+    tex, surf = (
+        nt.Texture(np.ones((3, 5), "f4")),
+        nt.Surface(np.ones((2, 4, 4), "f4"), layered=True),
+    )
+    assert each("(len(t), len(s), i)", 3, t=tex, s=surf, i=np.zeros(1)).tolist() == [[3, 2, 0]]
+    assert (len(tex), len(surf)) == (3, 2)
+
+
 def test_writes_outside_clamp_or_vanish():
     surf = nt.Surface(nt.CudaArray((2, 2), np.int32))
     run_rows(

@@ -14,6 +14,7 @@ def forget_the_machine():
     vars(internals).clear()
     calls.device_count.cache_clear()
     contexts.has_gpu.cache_clear()
+    contexts.default_device.cache_clear()
 
 
 @pytest.fixture

@@ -68,6 +68,14 @@ def is_usable() -> bool:
         return False
 
 
+def is_absent() -> bool:
+    """Whether there is no driver or no GPU. One that fails to start is not absent."""
+    try:
+        return not _gpus and cu.cuInit(0)[0] == cu.CUresult.CUDA_ERROR_NO_DEVICE
+    except RuntimeError:
+        return True
+
+
 def current_ordinal() -> int:
     """A thread with no context would get that of the first GPU. This makes none."""
     if _is_forked():
