@@ -10,6 +10,7 @@ from numbatex.ir.kinds import Constant
 from numbatex.ir.program import (
     F32,
     F64,
+    I32,
     ArrayValue,
     ComplexValue,
     HandleValue,
@@ -106,6 +107,12 @@ def _reads_wide_integers(thing: Thing) -> bool:
     return isinstance(thing, Wide)
 
 
+def _as_layer(p: Builder, thing: Thing) -> Thing:
+    """A surface reads only 16 bits of an int32, as in C++. An int64 is kept from wrapping."""
+    is_int32 = isinstance(thing, Value) and thing.dtype == I32
+    return numbers.cast(p, thing, numbers.INTEGER) if is_int32 else thing
+
+
 def apply(p: Builder, operation: Operation, arguments: Sequence[Thing]) -> Thing:
     given = list(flattened(arguments))
     is_double = p.options.double or any(map(holds_double, given))
@@ -118,6 +125,10 @@ def apply(p: Builder, operation: Operation, arguments: Sequence[Thing]) -> Thing
     handles = [thing for thing in given if isinstance(thing, HandleValue)]
     stores = any(handle.description.role == "surface" for handle in handles)
     weak, wide = (DOUBLE if is_double else SINGLE), (DOUBLE if is_double or stores else SINGLE)
+    arguments = [
+        _as_layer(p, argument) if stores and name.startswith(("layer", "face")) else argument
+        for name, argument in zip(operation.parameters, arguments)
+    ]
     symbols = [
         as_symbol(p, argument, weak, wide, name in operation.constants)
         for name, argument in zip(operation.parameters, arguments)

@@ -73,7 +73,7 @@ def _view_of(form: Form, slot: Slot) -> DeviceView:
 def _temporaries(
     recorder: Recorder, queue: Queue, found: sums.Sums | None, partial_shape: Shape, dtype: np.dtype
 ) -> list[DeviceView]:
-    """The totals, the exponents and the remainders, which start as zeros, and then the partial totals."""
+    """The totals, exponents and remainders, which start as zeros, and then the partial totals."""
     exponents = found.numbers if found and found.adding.in_integers else 0
     forms: list[tuple[Shape, np.dtype]] = [
         ((found.entries if found else 0,), np.dtype(np.float64)),

@@ -169,6 +169,15 @@ def test_a_typing_error_says_what_is_wrong_and_then_where(function, first, line)
     assert line in str(caught.value) and str(caught.value).count("\n") < 8
 
 
+def test_arguments_are_compared_once_for_each_thread():
+    def ramp(at, a, low, high):
+        return (a[at] - low) / (high - low) if low < high and at[0] * low < 9 else 0
+
+    code = compiled(ramp, (PICTURE, types.float64, types.float64))
+    doubles = re.findall(r"\b(?:setp|sub|add|mul|div|fma|cvt)\.\S*f64", code.ptx)
+    assert len(doubles) == 2 * 4  # Two round to float32, and a thread takes one of two paths.
+
+
 def test_a_float_argument_beside_float32_brings_no_float64():
     code = compiled(lambda at, a, gain: a[at] * (gain / 2 + at[0]), (PICTURE, types.float64))
     assert ".f64" not in code.ptx and code.element.types[1] == types.float32

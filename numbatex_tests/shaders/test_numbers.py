@@ -46,6 +46,20 @@ def test_a_weak_float_takes_the_precision_of_what_it_is_stored_in():
     assert evaluated("a[0] = u / 3\n return a[0]", a=np.zeros(1), u=T0)[0] == T0 / 3
 
 
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("t1 > t0, t0 == t1, t0 + 0.75 < t1, t0 + n > t1", [1, 0, 0, 1]),
+        ("t0 > 1.7e9, t1 - 1700000001, t1 - t0 > 0.25, max(t0, t1) - t0", [1, 0.5, 1, 0.5]),
+        ("a[0] / (t1 - t0) if t1 != t0 else 0, int(t1 - t0 + at[0] + 0.5)", [6, 1]),
+        ("np.array((t1, t0)) - t0", [0.5, 0]),
+    ],
+)
+def test_float_arguments_are_compared_and_subtracted_with_all_their_digits(body, expected):
+    assert evaluated(body, a=np.float32([3]), t0=T0, t1=T0 + 0.5, n=1).tolist() == [expected]
+
+
 def test_one_argument_serves_both_precisions():
     single = np.float32(3) * (np.float32(0.1) * np.float32(7))
     result = evaluated("a[0] * (u * 7), t[0] * u", a=np.float32([3]), t=np.ones(1), u=0.1)
@@ -78,6 +92,12 @@ def test_integers_out_of_an_array_are_wide(body, expected, kind, dtype):
 def test_wide_texels_and_a_wide_store():
     surface = nt.Surface(nt.Texture(np.int32([1700000030])).array)
     assert evaluated("s[0] = s[0] * 0.5\n return s[0]", s=surface)[0] == 850000015
+
+
+def test_a_surfaces_far_layer_does_not_wrap_round():
+    surface, k = nt.Surface(np.float32([[1], [2]]), layered=True), np.int32([2**16])
+    body = "nt.surf1DLayeredread(s, 0, k[0], 'zero'), nt.surf1DLayeredread(s, 0, k[0], 'clamp')"
+    assert evaluated(body, s=surface, k=k).tolist() == [[0, 2]]
 
 
 def test_signed_and_unsigned_compare_exactly():

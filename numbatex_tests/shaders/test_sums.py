@@ -239,6 +239,14 @@ def test_a_store_by_another_name_comes_after_the_terms(device):
     assert on_host(array).tolist() == [5] * 3
 
 
+def test_an_update_of_a_texel_that_elements_may_share_is_refused(device):
+    surf = nt.Surface(np.float32([1, 2]))
+    nt.shader(function_from("s[at] += len(s)\n", "s"))(surf, shape=2)
+    with pytest.raises(TypeError, match="a surface has no atomics"):
+        nt.shader(function_from("s[0] += 1\n", "s"))(surf, shape=2)
+    assert surf.array.copy_to_host().tolist() == [3, 4]
+
+
 def test_an_index_outside_still_raises():
     shader = nt.shader(function_from("a[k[at]] += 1\n", "a, k"))
     with pytest.raises(IndexError, match="outside axis 0"):

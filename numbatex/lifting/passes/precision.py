@@ -1,5 +1,6 @@
 """Giving each weak float its precision: float64 if it goes on to meet one, and else float32."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,12 +15,18 @@ from numbatex.ir.program import (
     Step,
     Value,
     all_steps,
+    leaves,
     rewritten,
 )
+from numbatex.lifting.opcodes.plain import COMPARISONS
 from numbatex.lifting.passes.pruning import definitions
 from numbatex.lifting.symbols import Weak
 
 _ARITHMETIC = "plain", "pick", "assign", "recall"
+#: Each is one instruction, which a thread can afford in float64.
+_CHEAP = "cast", "add", "sub", "mul", "neg", "abs", "min", "max"
+#: A constant of this size may be an origin, such as a time, and float32 keeps little beside it.
+_LARGE = 2.0**16
 
 
 def _is_cast(step: Step) -> bool:
@@ -75,9 +82,46 @@ def _doubles(steps: list[Step], pairs: list[set[Value]]) -> set[Value]:
     return {value for value in found if isinstance(value, Weak)}
 
 
+def _is_large(value: Value) -> bool:
+    return isinstance(value, Weak) and _LARGE <= abs(value.immediate or 0) < math.inf
+
+
+def _uniform_steps(steps: Iterable[Step], arguments: set[Value]) -> list[Step]:
+    """The cheap ones that give every element the same result."""
+    uniform, found = set(arguments), []
+    for step in steps:
+        is_cheap = step.opcode == "plain" and step.options[0] in (*_CHEAP, *COMPARISONS)
+        if is_cheap and all(v in uniform or v.immediate is not None for v in step.inputs):
+            uniform.update(step.outputs)
+            found.append(step)
+    return found
+
+
+def _between_arguments(steps: list[Step], arguments: set[Value]) -> set[Value]:
+    """The weak values in such steps as ``t0 + dt < t1`` and ``t1 - t0``, which need every digit."""
+    long = {value for value in arguments if isinstance(value, Weak)}
+    wanted, found = list[Value](), set[Value]()
+    for step in _uniform_steps(steps, arguments):
+        are_long = [value in long or _is_large(value) for value in step.inputs]
+        if step.options[0] in (*COMPARISONS, "sub") and all(are_long):
+            wanted += [*step.inputs, *step.outputs]
+        long.update(v for v in step.outputs if isinstance(v, Weak) and any(are_long))
+    _sources(wanted, definitions(steps), found)
+    return {value for value in found if isinstance(value, Weak)}
+
+
+def _hoist(program: Program, arguments: set[Value]) -> None:
+    """Out of any branch, the compiler can share those steps between a thread's elements."""
+    first = dict.fromkeys(_uniform_steps(all_steps(program.steps), arguments))
+    program.steps = [*first, *rewritten(program.steps, lambda s: [] if s in first else [s])]
+
+
 def settle(program: Program) -> None:
     steps = [step for step in all_steps(program.steps) if step.opcode in _ARITHMETIC]
-    doubles = _doubles(steps, _complex_arguments(tuple(program.arguments.values())))
+    pairs = _complex_arguments(tuple(program.arguments.values()))
+    arguments = set(leaves(tuple(program.arguments.values())[1:])).difference(*pairs)
+    compared = _between_arguments(steps, arguments)
+    doubles = _doubles(steps, pairs) | compared
     for value in doubles:
         value.dtype = F64
 
@@ -86,7 +130,9 @@ def settle(program: Program) -> None:
             value.immediate = scalars.float32(value.immediate)
 
     def with_casts(step: Step) -> list[Step]:
-        is_single = any(isinstance(v, Weak) and v not in doubles for v in step.outputs)
+        is_single = any(
+            isinstance(v, Weak) and v not in doubles for v in (*step.inputs, *step.outputs)
+        )
         if not is_single or _is_cast(step) or doubles.isdisjoint(step.inputs):
             return [step]
         rounded = {value: Weak(program, F32) for value in step.inputs if value in doubles}
@@ -94,6 +140,8 @@ def settle(program: Program) -> None:
         return [*casts, replace(step, inputs=tuple(rounded.get(v, v) for v in step.inputs))]
 
     program.steps = rewritten(program.steps, with_casts)
+    if compared:
+        _hoist(program, arguments)
 
 
 def first_double(program: Program) -> Place | None:
