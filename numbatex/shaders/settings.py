@@ -47,4 +47,5 @@ def checked_settings(
             "the library choose."
         )
     flags = {"fastmath": fastmath, "cache": cache, "boundscheck": boundscheck}
-    return Settings(dtype == np.float64, count, *map(checks.flag, flags, flags.values()))
+    fastmath, cache, boundscheck = map(checks.flag, flags, flags.values())
+    return Settings(dtype == np.float64, count, fastmath, cache, boundscheck)
