@@ -73,6 +73,8 @@ class Closable(Generic[HeldResource]):
     _histories: tuple[Any, ...] = ()
     #: The arrays that it reads in place.
     _in_place: tuple[Any, ...] = ()
+    #: Until some texels have come from a tensor that requires grad, no call searches for those.
+    _any_had_origin: ClassVar[bool] = False
 
     def _hold(self, resource: HeldResource) -> None:
         self._held, self._device = resource, resource.context.device
@@ -108,6 +110,8 @@ class Closable(Generic[HeldResource]):
 
     def _origins(self) -> tuple[Any, ...]:
         """The arrays that a gradient for its texels would have to reach."""
+        if not Closable._any_had_origin:
+            return self._in_place
         return *self._in_place, *[h.origin for h in self._histories if h.origin is not None]
 
     def __copy__(self) -> Self:

@@ -15,6 +15,7 @@ from numbatex.derivatives.operations import Operation
 from numbatex.derivatives.request import Places
 from numbatex.handle import Handle
 from numbatex.host.texture import Texture
+from numbatex.runtime.plans import picker
 from numbatex.shaders.new_arrays import Output, replaced, with_leaves
 from numbatex.shaders.outputs import Options, flattened
 from numbatex.shaders.shader import Shader
@@ -55,20 +56,22 @@ class Launch(NamedTuple):
     members: int | None
     #: Its arguments' tuples, or None if there are none within them.
     nesting: tuple[object, ...] | None
-    #: Where each of its flattened arguments is, among the operands and then the constants.
-    sources: list[int]
+    #: It takes the flattened arguments from the operands and then the constants.
+    leaves: Callable[[Sequence[Any]], Any]
     constants: list[object]
-    #: Which of its results are the operation's.
-    results: list[int]
+    #: It takes the operation's results from the launch's.
+    results: Callable[[Sequence[Any]], Sequence[Any]]
 
-    def arguments(self, given: Sequence[Any]) -> tuple[object, ...]:
-        leaves = map([*given, *self.constants].__getitem__, self.sources)
-        return tuple(leaves) if self.nesting is None else with_leaves(self.nesting, leaves)
-
-    def play(self, given: Sequence[Any], device: Any) -> list[Any]:
-        arguments = self.arguments(given)
-        made = launched(self.shader, arguments, self.options, self.members, device=device)
-        return [*map(_as_tuple(made).__getitem__, self.results)]
+    def play(self, given: Sequence[Any], device: Any = None) -> Sequence[Any]:
+        shader, options, members, nesting, leaves, constants, results = self
+        arguments, made = leaves((*given, *constants)), NotImplemented
+        if nesting is not None:
+            arguments = with_leaves(nesting, iter(arguments))
+        if device is members is None:
+            made = shader._repeats.run(options, arguments, None)
+        if made is NotImplemented:
+            made = launched(shader, arguments, options, members, device=device)
+        return results(made if type(made) is tuple else (made,))
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:
@@ -114,8 +117,8 @@ def _observed(
     is_nested = any(isinstance(argument, tuple) for argument in arguments)
     nesting = replaced(arguments, dict.fromkeys(range(len(leaves)))) if is_nested else None
     places = {id(result): place for place, result in enumerate(made)}
-    picked = [places[id(result)] for result in results]
-    return results, Launch(shader, options, count, nesting, *found, picked)
+    (sources, constants), picked = found, picker([places[id(result)] for result in results])
+    return results, Launch(shader, options, count, nesting, picker(sources), constants, picked)
 
 
 def _key(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
-from numbatex.handle import Handle
+from numbatex.handle import Closable, Handle
 from numbatex.runtime import adapters
 
 
@@ -30,6 +30,8 @@ class History:
         """All of the texels have been replaced."""
         self.note_write()
         self.origin, self.is_as_copied = origin, True
+        if origin is not None and not Closable._any_had_origin:
+            Closable._any_had_origin = True
 
 
 class Held:

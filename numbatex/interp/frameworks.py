@@ -11,13 +11,13 @@ from numbatex.handle import Device
 from numbatex.runtime.adapters import BY_TYPE, JAX, TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import is_under_compiler
-from numbatex.shaders.frameworks import is_watched
+from numbatex.shaders.frameworks import MAY_BE_WATCHED, is_watched
 
 if TYPE_CHECKING:
     from numbatex.resamplers.prefilter import Prefilter
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_PLAIN, _SEQUENCES = frozenset((float, int, type(None), np.ndarray)), (list, tuple)
+_SEQUENCES = list, tuple
 #: A compiled graph can hold a function's name, but not the function.
 BY_NAME: dict[str, Callable[..., Any]] = {}
 
@@ -58,7 +58,7 @@ def leaves(given: Iterable[Any]) -> list[Any]:
     """Whatever may be a framework's array, within lists and tuples too."""
     found = []
     for item in given:
-        if type(item) not in _PLAIN:
+        if MAY_BE_WATCHED[type(item)]:
             found += leaves(item) if isinstance(item, _SEQUENCES) else [item]
     return found
 
@@ -90,12 +90,11 @@ def hides_its_value(item: object) -> bool:
 
 def watcher_of(given: tuple[Any, ...]) -> type[Arrays] | None:
     """The framework that would lose track of something, if these were read as plain memory."""
-    if "torch" not in modules and "jax" not in modules:
+    if not (items := leaves(given)):
         return None
-    items = tuple(leaves(given))
     if "jax" in modules and any(map(_is_tracer, items)):
         return cast(type[Arrays], _for_jax().JaxArrays)
-    return cast(type[Arrays], _for_torch().TorchArrays) if is_watched(items, None) else None
+    return cast(type[Arrays], _for_torch().TorchArrays) if is_watched(tuple(items), None) else None
 
 
 def compilable(function: _Function) -> _Function:

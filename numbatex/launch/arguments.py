@@ -60,15 +60,17 @@ Form: TypeAlias = HandleForm | np.dtype | ArrayForm | TupleForm | ValueForm | Ot
 _MOST_BY_VALUE = 64
 
 
+def handle_form(handle: Handle[Any]) -> HandleForm:
+    _ = handle.value  # This refuses a handle that is on the CPU.
+    resource, shape = handle._resource, getattr(handle, "shape", ())
+    form = HandleForm(handle._description, shape, resource.context, bool(resource.reads.spans))
+    handle._launch_form = form
+    return form
+
+
 def _read_handle(reading: Reading, handle: Handle[Any]) -> None:
-    resource, form = handle._held or handle._resource, handle._launch_form
-    if form is None:
-        _ = handle.value  # This refuses a handle that is on the CPU.
-        shape, in_place = getattr(handle, "shape", ()), bool(resource.reads.spans)
-        form = handle._launch_form = HandleForm(
-            handle._description, shape, resource.context, in_place
-        )
-    reading.forms.append(form)
+    resource = handle._held or handle._resource
+    reading.forms.append(handle._launch_form or handle_form(handle))
     reading.values.append(resource.number)
 
 

@@ -14,7 +14,7 @@ from numbatex.ndimage import kinds
 from numbatex.ndimage.methods import checked_max_memory, checked_method, checked_mode
 from numbatex.ndimage.outputs import Output
 from numbatex.ndimage.prepared import Prepared
-from numbatex.ndimage.resampler import Method, Resampler
+from numbatex.ndimage.resampler import Method
 from numbatex.ndimage.routes import Route
 from numbatex.ndimage.tiling import storage
 from numbatex.ndimage.tiling.filtering import Filter
@@ -61,7 +61,7 @@ class Call:
     """A ``with`` block around one call. Within it, ``shape`` is that of the input."""
 
     #: That of the call, once it has filled its result in one piece.
-    resampler: Resampler | None = None
+    job: Job | None = None
 
     def __init__(
         self, input: Any, output: Any, device: Device, stream: object, max_memory: object = None
@@ -190,9 +190,8 @@ class Call:
             sources = cast(list[Source], samples) if job.scratch(self.shape) else []
         else:
             job, sources = new_job(output.dtype), [given]
-        is_whole = self._route(job, sources, coordinates, output, part)
-        if is_whole and isinstance(job, Resample):
-            self.resampler = job.resampler
+        if self._route(job, sources, coordinates, output, part):
+            self.job = job
         return output.finish()
 
     def _route(

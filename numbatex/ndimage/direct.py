@@ -5,6 +5,7 @@ has passed is remembered. Such a call leaves the device and the stream to their 
 nothing to order or to keep alive.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -14,12 +15,15 @@ from cuda.bindings import driver as cu
 
 from numbatex.handle import CPU, SIMULATED, Device
 from numbatex.host import contexts
+from numbatex.interp.frameworks import watcher_of
 from numbatex.launch.arguments import READERS
 from numbatex.ndimage import outputs
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER, Call
 from numbatex.ndimage.dispatch import general_call, tracked_call
 from numbatex.ndimage.prepared import Prepared
 from numbatex.ndimage.resampler import Resampler, Variant
+from numbatex.ndimage.tiling.jobs import Job
+from numbatex.ndimage.tiling.resampling import Resample
 from numbatex.resamplers.affine import Affine
 from numbatex.runtime import driver, streams, views
 from numbatex.runtime.adapters import BY_TYPE, Adapter
@@ -33,9 +37,8 @@ if TYPE_CHECKING:
 
 #: The types of options that cannot change, and so can be part of a key.
 _PLAIN = frozenset(
-    (int, float, complex, str, bool, np.int64, np.float32, np.float64),
+    (int, float, complex, str, bool, type(None), np.int64, np.float32, np.float64),
 ).union(map(type, (ORDER, MODE, CVAL, PREFILTER)))
-_encoded = lru_cache(256)(Resampler.encode)
 
 
 class _Recorded(NamedTuple):
@@ -53,29 +56,33 @@ class _Recorded(NamedTuple):
 class _Route:
     """What the calls with one form of arrays, one shape of result and one method have in common."""
 
-    def __init__(self, resampler: Resampler, result: Array) -> None:
-        self.resampler, self.shape, self.dtype = resampler, tuple(result.shape), result.dtype
+    def __init__(self, job: Job, result: Array) -> None:
+        #: A filter's job, or a resampler. The latter's job would keep a prepared input alive.
+        self.work: Any = job.resampler if isinstance(job, Resample) else job
+        self.shape, self.dtype = tuple(result.shape), result.dtype
         self.device = contexts.current_device()
         self.alignment = contexts.gpu_context().limits.address_alignment
         #: By the variant, and by whether a texture could start at the input's address.
-        self.plans: dict[tuple[Variant, bool], _Recorded | None] = {}
+        self.plans: dict[tuple[Variant | None, bool], _Recorded | None] = {}
 
 
 _routes = Cache[_Route]()
 
 
+@lru_cache(256, typed=True)
+def _token(*options: Any) -> object:
+    """It stands for those values, with their types. Any that could change give None."""
+    return object() if _PLAIN.issuperset(map(type, options)) else None
+
+
 class _Repeated(Call):
-    """``parts`` are the input alone, or what a prepared input holds."""
-
     #: What the parts of a prepared input do not tell about it.
-    _form: tuple[object, ...] = ()
+    _form: tuple[object, ...] | None = None
+    _is_prepared = False
 
-    def __init__(self, input: Any, output: Any, library: Adapter, parts: list[Any]) -> None:
-        self._input, self._output, self._library, self._parts = input, output, library, parts
-        self._is_prepared, self.shape = type(input) is Prepared, tuple(input.shape)
-        if self._is_prepared:
-            method = input._method
-            self._form = input._kind, input.shape, input.dtype, method, repr(method.cval)
+    def __init__(self, input: Any, output: Any, library: Adapter) -> None:
+        self._input, self._output, self._library = input, output, library
+        self.shape, self._parts = tuple(input.shape), [input]
 
     def __enter__(self) -> Call:
         return self
@@ -84,31 +91,48 @@ class _Repeated(Call):
         return
 
     def positions(self, coordinates: Any) -> tuple[Any, Shape]:
-        return coordinates, tuple(coordinates.shape[1:])
+        is_sequence = isinstance(coordinates, list | tuple)
+        return coordinates, coordinates[0].shape if is_sequence else coordinates.shape[1:]
 
     def run(self, where: Any, shape: Shape, *options: Any) -> Any:
-        status, context = cu.cuCtxGetId(None)
         order, mode, cval, prefilter = options
-        kinds = type(order), type(mode), type(cval), type(prefilter)
-        if status or not _PLAIN.issuperset(kinds):
-            return self._in_general(where, shape, options)
-        affine, output, arrays = where, self._output, self._parts
-        if type(where) is not Affine:
-            affine, arrays = None, [*arrays, where]
-        if fills := output is not None and outputs.is_array(output):
-            arrays = [*arrays, output]
-        # By its spelling, a constant of -0.0 differs from 0.0, and a NaN equals a NaN.
-        method = order, mode, None if cval is CVAL else repr(cval), prefilter
-        reading = Reading()
-        reading.forms = [(context, shape, method, kinds, fills or output, self._form)]
-        values: list[int] = []
-        reading.values = values
-        for array in arrays:
+        try:  # By its spelling, a constant of -0.0 differs from 0.0, and a NaN equals a NaN.
+            method = _token(order, mode, cval if cval is CVAL else _spelled(cval), prefilter)
+        except TypeError:  # An array has no hash.
+            method = None
+        if type(where) is Affine:
+            key, result = self._played((method, shape), self._parts, where)
+        else:
+            is_sequence = isinstance(where, list | tuple)
+            arrays = [*self._parts, *where] if is_sequence else [*self._parts, where]
+            key, result = self._played((method, is_sequence), arrays, None)
+        if result is not None:
+            return result
+        with Call(self._input, self._output, None, None) as call:
+            positions = (where, shape) if type(where) is Affine else call.positions(where)
+            return self._noted(key, call, call.run(*positions, *options))
+
+    def filter(self, order: int, axis: int | None, mode: str) -> Any:
+        method = _token(order, axis, mode) if type(mode) is str and type(axis) in _PLAIN else None
+        key, result = self._played((method, None), self._parts, None)
+        if result is not None:
+            return result
+        with Call(self._input, self._output, None, None) as call:
+            return self._noted(key, call, call.filter(order, axis, mode))
+
+    def _played(self, work: Any, arrays: list[Any], affine: Affine | None) -> tuple[Any, Any]:
+        """The key of a form that is still to be noted, and the result if a plan has made it."""
+        output, reading, (status, context) = self._output, Reading(), cu.cuCtxGetId(None)
+        if status or work[0] is None:
+            return None, None
+        fills = output is not None and BY_TYPE[type(output)] is self._library
+        forms = reading.forms = [(context, work, fills or output, self._form)]
+        values = reading.values = []
+        for array in [*arrays, output] if fills else arrays:
             READERS[type(array)](reading, array)
-        route = _routes.get(key := tuple(reading.forms))
-        if route is None:
-            return self._in_general(where, shape, options, key)
-        variant, numbers = _encoded(route.resampler, affine)
+        if (route := _routes.get(key := tuple(forms))) is None:
+            return key, None
+        variant, numbers = _encoded(route, affine)
         case = variant, values[0] % route.alignment == 0
         try:
             recorded = route.plans[case]
@@ -120,26 +144,22 @@ class _Repeated(Call):
             or (stream and recorded.has_hidden_state and driver.is_capturing(stream))
             or (fills and recorded.overwrites_what_it_reads(values))
         ):
-            return self._in_general(where, shape, options)
+            return None, None
         values += numbers
         made = recorded.plan.play(values, stream)
         if not fills:
-            return made[0]
+            return None, made[0]
         self._library.mark_written(output)
-        return output
+        return None, output
 
-    def _in_general(self, where: Any, shape: Shape, options: Any, key: object = None) -> Any:
-        """With a key, the call is remembered if a plan could repeat it."""
-        with Call(self._input, self._output, None, None) as call:
-            positions = where if type(where) is Affine else call.positions(where)[0]
-            result = call.run(positions, shape, *options)
-            device = contexts.current_device()
-        if key and call.resampler and device == contexts.current_device():
-            _routes.keep(key, _Route(call.resampler, result))
+    def _noted(self, key: object, call: Call, result: Any) -> Any:
+        """With a key, the general call is remembered if a plan could repeat it."""
+        if key and call.job and key[0][0] == cu.cuCtxGetId(None)[1]:
+            _routes.keep(key, _Route(call.job, result))
         return result
 
     def _record(
-        self, route: _Route, reading: Reading, variant: Variant, count: int
+        self, route: _Route, reading: Reading, variant: Variant | None, count: int
     ) -> _Recorded | None:
         """The plan's values are those of the reading, and then ``count`` numbers of the map."""
         library, first, last = self._library, len(self._parts), len(reading.values)
@@ -151,12 +171,33 @@ class _Repeated(Call):
                 target, reaches = coordinates.pop(), list(map(_reach, given))
             else:
                 target = space.result(route.shape, library.numpy_dtype(route.dtype), route.dtype)
-            if not self._is_prepared:
-                parts = views.parts_of(parts[0])
-            numbers: Any = space.recorder.given[last:]
-            route.resampler.run(space, parts, tuple(coordinates), variant, numbers, target)
+            if variant is None:
+                route.work.fill_whole(space, parts, (), lambda *reads: target)
+            else:
+                parts = parts if self._is_prepared else views.parts_of(parts[0])
+                numbers = space.recorder.given[last:]
+                route.work.run(space, parts, tuple(coordinates), variant, numbers, target)
             return _Recorded(space.recorder.finish(), space.has_hidden_state, reaches)
         return None
+
+
+class _RepeatedPrepared(_Repeated):
+    _is_prepared = True
+
+    def __init__(self, input: Prepared, output: Any, library: Adapter) -> None:
+        super().__init__(input, output, library)
+        method, self._parts = input._method, input._resource.parts
+        self._form = input._kind, input.shape, input.dtype, method, repr(method.cval)
+
+
+@lru_cache(256)
+def _encoded(route: _Route, affine: Affine | None) -> tuple[Variant | None, Sequence[int]]:
+    """A filter has no variants."""
+    return route.work.encode(affine) if isinstance(route.work, Resampler) else (None, ())
+
+
+def _spelled(cval: object) -> object:
+    return repr(cval) if type(cval) in _PLAIN and type(cval) is not str else []
 
 
 def _reach(given: object) -> tuple[int, int]:
@@ -165,13 +206,19 @@ def _reach(given: object) -> tuple[int, int]:
     return views.byte_bounds(given.restrided(0, given.shape, given.strides))
 
 
+def _are_plain(coordinates: Any, library: Adapter) -> bool:
+    if isinstance(coordinates, list | tuple):
+        return bool(coordinates) and all(_is_plain(array, library) for array in coordinates)
+    return _is_plain(coordinates, library)
+
+
 def _is_plain(array: Array, library: Adapter) -> bool:
     return BY_TYPE[type(array)] is library and library.is_on_gpu(array)
 
 
 def _is_real_dtype(output: object, given: object) -> bool:
     """For a complex input, the general path may have to promote it with a warning."""
-    return isinstance(output, type | np.dtype) and not _is_complex(given)
+    return isinstance(output, type | np.dtype | str) and not _is_complex(given)
 
 
 @cache
@@ -199,20 +246,20 @@ def call_for(
 ) -> Call:
     """``parameters`` are the arguments that make an affine map, if it is differentiable in them."""
     given = input, output, coordinates, *parameters
-    if tracked := tracked_call(given, device, stream, max_memory, chunks):
-        return tracked
-    library = BY_TYPE[type(input)]
-    if library.has_streams and library.is_on_gpu(input):
-        parts = [input]
-    elif type(input) is Prepared and input._held and _is_plain_prepared(input):
-        library, parts = input._kind.adapter, input._held.parts
-    else:
-        return general_call(input, output, device, stream, max_memory, chunks, coordinates)
-    if (
-        device is stream is max_memory is chunks is None
-        and not SIMULATED
-        and (coordinates is None or _is_plain(coordinates, library))
-        and (output is None or _is_plain(output, library) or _is_real_dtype(output, input.dtype))
-    ):
-        return _Repeated(input, output, library, parts)
+    if framework := watcher_of(given):
+        return tracked_call(framework, given, device, stream, max_memory, chunks)
+    if device is stream is max_memory is chunks is None and not SIMULATED:
+        library, call = BY_TYPE[type(input)], None
+        if library.has_streams and library.is_on_gpu(input):
+            call = _Repeated
+        elif type(input) is Prepared and _is_plain_prepared(input):
+            library, call = input._kind.adapter, _RepeatedPrepared
+        if (
+            call
+            and (coordinates is None or _are_plain(coordinates, library))
+            and (
+                output is None or _is_real_dtype(output, input.dtype) or _is_plain(output, library)
+            )
+        ):
+            return call(input, output, library)
     return general_call(input, output, device, stream, max_memory, chunks, coordinates)

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from numbatex.handle import Device
-from numbatex.interp.frameworks import watcher_of
+from numbatex.interp.frameworks import Arrays
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.calls import Call
 from numbatex.ndimage.prepared import Prepared
@@ -33,11 +33,14 @@ def _refuse_chunks(chunks: object) -> None:
 
 
 def tracked_call(
-    given: tuple[Any, ...], device: Device, stream: object, max_memory: int | None, chunks: object
-) -> Call | None:
-    """None unless a framework watches what is given: the input, the output or the map."""
-    if (framework := watcher_of(given)) is None:
-        return None
+    framework: type[Arrays],
+    given: tuple[Any, ...],
+    device: Device,
+    stream: object,
+    max_memory: int | None,
+    chunks: object,
+) -> Call:
+    """For a framework that watches what is given: the input, the output or the map."""
     from numbatex.ndimage.tracked import TrackedCall
 
     _refuse_chunks(chunks)

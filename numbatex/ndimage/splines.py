@@ -6,13 +6,8 @@ import numpy as np
 
 from numbatex.handle import Device
 from numbatex.interp.frameworks import compilable
-from numbatex.ndimage.calls import Call
-from numbatex.ndimage.dispatch import general_call, tracked_call
+from numbatex.ndimage.direct import call_for
 from numbatex.ndimage.methods import checked_order
-
-
-def _call_for(input: Any, output: Any, *keywords: Any) -> Call:
-    return tracked_call((input, output), *keywords) or general_call(input, output, *keywords)
 
 
 @compilable
@@ -38,7 +33,7 @@ def spline_filter1d(
     :returns: An array of the input's shape.
     """
     order = checked_order(order)
-    with _call_for(input, output, device, stream, max_memory, chunks) as call:
+    with call_for(input, output, device, stream, max_memory, chunks) as call:
         return call.filter(order, axis, mode)
 
 
@@ -56,5 +51,5 @@ def spline_filter(
 ) -> Any:
     """:func:`spline_filter1d` along every axis, for an order from 2 to 5."""
     order = checked_order(order, 2)
-    with _call_for(input, output, device, stream, max_memory, chunks) as call:
+    with call_for(input, output, device, stream, max_memory, chunks) as call:
         return call.filter(order, None, mode)

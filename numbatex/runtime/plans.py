@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, TypeVar
 
-from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.launching import PackedLaunch
 
 Kept = TypeVar("Kept")
@@ -36,7 +35,7 @@ class Launch(NamedTuple):
 
 
 #: From the values so far and the stream, it makes one more value and any array that must be kept.
-Step = Callable[[list[Any], int], tuple[Array, int]]
+Step = Callable[[list[Any], int], tuple[Any, int]]
 
 
 class Plan:
@@ -45,7 +44,7 @@ class Plan:
     def __init__(self, launches: Iterable[Launch], steps: Iterable[Step] = ()) -> None:
         self.launches, self.steps = tuple(launches), tuple(steps)
 
-    def play(self, values: list[Any], stream: int) -> list[Array]:
+    def play(self, values: list[Any], stream: int) -> list[Any]:
         """Returns each step's array. The steps' values are appended to ``values``."""
         made = []
         for step in self.steps:
@@ -122,13 +121,14 @@ class Recorder:
         fixed = [None if isinstance(value, Slot | Address) else value for value in values]
         places = [self._slot_of(v).place for v, number in zip(values, fixed) if number is None]
         for packed, grid_and_block, _ in launches:
-            self._launches.append(Launch(packed.fixing(fixed), grid_and_block, _picker(places)))
+            self._launches.append(Launch(packed.fixing(fixed), grid_and_block, picker(places)))
 
     def finish(self) -> Plan:
         return Plan(self._launches, self._steps)
 
 
-def _picker(places: list[int]) -> Callable[[list[Any]], Sequence[object]]:
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A function that takes those items of a sequence, however few they are."""
     if len(places) > 1:
         return itemgetter(*places)
-    return lambda values: [values[place] for place in places]
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

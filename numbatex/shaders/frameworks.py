@@ -4,15 +4,22 @@ from collections.abc import Callable
 from sys import modules
 from typing import Any
 
-import numpy as np
-
 from numbatex.handle import Closable
 from numbatex.runtime.adapters import BY_TYPE, JAX, TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import is_being_compiled as is_being_compiled
 
 _HOLDERS = tuple, Closable
-_USUAL = {int, float, type(None), np.ndarray}
+
+
+class _MayBeWatched(dict[type, bool]):
+    def __missing__(self, kind: type) -> bool:
+        is_holder = issubclass(kind, tuple | list | Closable)
+        return self.setdefault(kind, is_holder or BY_TYPE[kind] in (TORCH, JAX))
+
+
+#: By an argument's type, whether it is a framework's array or could lead to one.
+MAY_BE_WATCHED = _MayBeWatched()
 
 
 def _any_tensor(given: tuple[Any, ...], test: Callable[[Any], bool]) -> bool:
@@ -56,7 +63,10 @@ def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:
         if kind is tensor:
             if item.requires_grad and modules["torch"].is_grad_enabled():
                 return True
-        elif kind not in _USUAL and _any_tensor((item,), _is_watched):
+        elif isinstance(item, Closable):
+            if (origins := item._origins()) and _any_tensor(origins, _is_watched):
+                return True
+        elif MAY_BE_WATCHED[kind] and _any_tensor((item,), _is_watched):
             return True
     return False
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -13,18 +14,17 @@ from numbatex.host.gpu.current import current_gpu
 from numbatex.host.gpu.reaper import Owned
 from numbatex.host.texture import Surface
 from numbatex.launch import arguments
-from numbatex.launch.arguments import ArrayForm, Form, flattened
+from numbatex.launch.arguments import ArrayForm, Form, Reading, flattened
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
 from numbatex.lifting.results import Element
-from numbatex.runtime import streams
-from numbatex.runtime.adapters import Adapter
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
+from numbatex.runtime.repeats import NotRepeatable, Repeats
 from numbatex.runtime.views import DeviceView
 from numbatex.shaders import frames, gpu_forms, gpu_sweeps, new_arrays, outputs, overlaps
-from numbatex.shaders.gpu_calls import Call, Shortcut, shortcut
+from numbatex.shaders.gpu_calls import Call, repeat_of
 from numbatex.shaders.gpu_memory import GpuFerry, GpuMaker
 from numbatex.shaders.kernels import ByValue, MachineCode, ShaderKernels
 from numbatex.shaders.outlines import Outline, outline
@@ -37,60 +37,63 @@ from numbatex.spec.geometry import Shape
 
 
 class GpuShader:
-    def __init__(self, source: Source, settings: Settings) -> None:
+    def __init__(self, source: Source, settings: Settings, repeats: Repeats | None = None) -> None:
+        """It adds to ``repeats``, which its caller may try first."""
         self._kernels, self._settings = ShaderKernels(source, settings), settings
-        self._calls = Cache[Call]()
+        self._calls, self._repeats = Cache[Call](), Repeats() if repeats is None else repeats
         #: These stay loaded, as a CUDA graph may have captured any of them.
         self._functions: dict[tuple[object, ...], Function] = {}
         self._copiers: dict[int | None, GpuShader] = {}
         current_gpu()
 
     def call(self, given: tuple[object, ...], out: Any, options: Options, stream: object) -> Any:
-        everything = given if out is None else (out, *given)
-        reading = read(everything, (options, out is None))
-        key = tuple(reading.forms)
-        found = self._calls.get(key)
-        if found is None or not found.is_current():
-            found = self._new_call(key, given, out, options)
-        queue, plan, _, clashes, making, stand_in, written, _, shortcuts = found
-        if making:
-            library = options.library or new_arrays.library_of(everything, on_gpu=True)
-            if shortcuts and stream is None and not reading.streams and library in shortcuts:
-                return shortcuts[library].run(reading.values, given)
-            return self._making(found, library, given, out, options, stream)
-        values = reading.values
-        if clashes is not None and clashes.out_needs_copy(values, everything):
-            queue.run(reading, stream, partial(self._by_copy, stand_in, given, out, options))
-        elif stream is None and queue.has_one_library and not reading.streams:
-            plan.play(values, streams.current(queue.library, queue.device))
+        found, reading = self._found(given, out, options)
+        is_usual = stream is None and not reading.streams
+        if is_usual and found.repeat and (made := found.repeat(given, out)) is not NotImplemented:
+            self._repeats.add(options, found.repeat)
+            return made
+        if found.making:
+            made, then, values = self._making(found, given, out, options, stream)
         else:
-            queue.run(reading, stream, partial(plan.play, values))
-        for mark_written, place in written:
-            mark_written(everything[0] if place < 0 else tuple(outputs.flattened(given))[place])
-        return out
+            made, then, values = out, found, reading.values
+            self._play(found, reading, given, out, options, stream)
+        if is_usual and found.wants_repeat():
+            with suppress(NotRepeatable):
+                found.repeat = repeat_of(found, then, given, out, options, values)
+        return made
 
-    def _making(
+    def _play(
         self,
         found: Call,
-        library: Adapter | None,
+        reading: Reading,
         given: tuple[object, ...],
         out: Any,
         options: Options,
         stream: object,
-    ) -> Any:
-        making, maker = found.making, GpuMaker(library, found.queue, stream)
+    ) -> None:
+        queue, values = found.queue, reading.values
+        if found.overlaps is not None and found.overlaps.out_needs_copy(values, (out, given)):
+            queue.run(reading, stream, partial(self._by_copy, found.stand_in, given, out, options))
+        else:
+            queue.run(reading, stream, partial(found.plan.play, values))
+        for mark_written, place in found.written:
+            mark_written(out if place < 0 else tuple(outputs.flattened(given))[place])
+
+    def _making(
+        self, found: Call, given: tuple[object, ...], out: Any, options: Options, stream: object
+    ) -> tuple[Any, Call, list[Any]]:
+        """The results, and the call that filled them with its values."""
+        library = options.library or new_arrays.library_of((out, *given), on_gpu=True)
+        making, maker, filling = found.making, GpuMaker(library, found.queue, stream), []
         assert making is not None
 
         def run(given: tuple[object, ...], out: Any, options: Options) -> None:
-            self.call(given, out, options, stream)
-            known = found.shortcuts
-            if known is not None and library and library.has_streams and library not in known:
-                then = self._found(given, out, options)[0]
-                if then.queue.has_one_library:
-                    known[library] = shortcut(then, making, library, given, out, options)
+            then, reading = self._found(given, out, options)
+            self._play(then, reading, given, out, options, stream)
+            filling.append((then, reading.values))
 
         try:
-            return making.results(given, out, options, maker.new, run, maker.adopted)
+            return making.results(given, out, options, maker.new, run, maker.adopted), *filling[0]
         finally:
             maker.close()
 
@@ -98,15 +101,8 @@ class GpuShader:
         self, given: tuple[object, ...], out: Any, options: Options
     ) -> tuple[Plan, list[Any]]:
         """A plan and its values, for a call that orders no streams and makes no array."""
-        found, values = self._found(given, out, options)
-        return found.plan, values
-
-    def shortcut(
-        self, given: tuple[object, ...], options: Options, library: Adapter
-    ) -> Shortcut | None:
-        """The one that a call with no ``out`` and no stream would take, if it has one by now."""
-        found = self._calls.get(tuple(read(given, (options, True)).forms))
-        return found.shortcuts.get(library) if found and found.shortcuts else None
+        found, reading = self._found(given, out, options)
+        return found.plan, reading.values
 
     def making(self, given: tuple[object, ...], options: Options) -> new_arrays.Making | None:
         return self._found(given, None, options)[0].making
@@ -117,15 +113,13 @@ class GpuShader:
     def ferry(self, everything: tuple[object, ...], stream: object) -> GpuFerry:
         return GpuFerry(new_arrays.library_of(everything, on_gpu=True), stream)
 
-    def _found(
-        self, given: tuple[object, ...], out: Any, options: Options
-    ) -> tuple[Call, list[Any]]:
+    def _found(self, given: tuple[object, ...], out: Any, options: Options) -> tuple[Call, Reading]:
         reading = read(given if out is None else (out, *given), (options, out is None))
         key = tuple(reading.forms)
         found = self._calls.get(key)
         if found is None or not found.is_current():
             found = self._new_call(key, given, out, options)
-        return found, reading.values
+        return found, reading
 
     def _by_copy(
         self, new: Any, given: tuple[object, ...], out: Any, options: Options, stream: int
@@ -174,19 +168,8 @@ class GpuShader:
             for form, place in changed
             if isinstance(form, ArrayForm) and form.library.counts_writes
         )
-        is_current = found.element.is_current
-        made = Call(
-            queue,
-            plan,
-            is_current,
-            found.overlaps,
-            found.making,
-            found.stand_in,
-            written,
-            found.written,
-        )
-        if found.making and out is None:
-            made = made._replace(shortcuts={})
+        checks = found.element.is_current, found.overlaps
+        made = Call(queue, plan, *checks, found.making, found.stand_in, written, found.written)
         return self._calls.keep(key, made)
 
     def _launches(self, found: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:

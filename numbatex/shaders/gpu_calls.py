@@ -2,82 +2,109 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from cuda.bindings import driver as cu
 
+from numbatex.host.contexts import CUDA
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
 from numbatex.runtime import streams
-from numbatex.runtime.adapters import Adapter
-from numbatex.runtime.adapters.base import Allocate
+from numbatex.runtime.adapters import CUPY, TORCH
+from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.driver import call
 from numbatex.runtime.plans import Plan
-from numbatex.shaders import outputs
-from numbatex.shaders.new_arrays import Making
+from numbatex.runtime.repeats import Code, NotRepeatable, Repeat
+from numbatex.shaders import frameworks, guards, outputs, placement
+from numbatex.shaders.new_arrays import Making, library_of
 from numbatex.shaders.outputs import Options
 from numbatex.shaders.overlaps import Overlaps
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """All that the calls with one form of arguments have in common."""
 
     queue: Queue
     plan: Plan
     is_current: Callable[[], bool]
-    overlaps: Overlaps | None = None
-    making: Making | None = None
-    stand_in: outputs.NewArray | None = None
+    overlaps: Overlaps | None
+    making: Making | None
+    stand_in: outputs.NewArray | None
     #: For each array whose library counts writes: how to tell it, and the array's place among the
     #: flattened arguments, which is -1 for ``out``.
-    written: tuple[tuple[Callable[[object], None], int], ...] = ()
+    written: tuple[tuple[Callable[[object], None], int], ...]
     #: The places of all the arguments that are written.
-    changed: tuple[int, ...] = ()
-    #: For a call that makes all its results, by their library.
-    shortcuts: "dict[Adapter, Shortcut] | None" = None
+    changed: tuple[int, ...]
+    repeat: Repeat | None = None
+    _unrepeated: int = 0
+
+    def wants_repeat(self) -> bool:
+        """After each call that no repeat has served. Some never will be, so it asks ever less."""
+        self._unrepeated += 1
+        return self._unrepeated.bit_count() == 1
 
 
-class Shortcut(NamedTuple):
-    """A call that makes its results on the current stream, and reads its arguments only once."""
-
-    #: For each result: how to make it, its place among the values, and the bytes to clear.
-    arrays: tuple[tuple[Allocate, int, int], ...]
-    then: Call
-
-    def run(self, values: list[Any], given: tuple[object, ...]) -> Any:
-        then, made = self.then, []
-        stream = streams.current(then.queue.library, then.queue.device)
-        for allocate, place, zeroed in self.arrays:
-            array, address = allocate()
-            made.append(array)
-            values.insert(place, address)
-            if zeroed:
-                call(cu.cuMemsetD8Async, address, 0, zeroed, stream)
-        if then.overlaps is not None:  # A new array overlaps nothing, but this raises for the rest.
-            then.overlaps.out_needs_copy(values, given)
-        then.plan.play(values, stream)
-        for mark_written, place in then.written:
-            mark_written(tuple(outputs.flattened(given))[place])
-        return tuple(made) if len(made) > 1 else made[0]
+def _stream(code: Code, queue: Queue) -> str:
+    current = f"{code.constant(streams.current)}({code.constant(queue.library)}, {queue.device})"
+    if queue.library is not TORCH:
+        return code.let(current)
+    stream = code.let(f"{code.constant(internals.current_stream)}({queue.device})")
+    code.add(f"if {stream} != {code.constant(CUPY.current_stream)}(): {stream} = {current}")
+    return stream
 
 
-def shortcut(
+def repeat_of(
+    found: Call,
     then: Call,
-    making: Making,
-    library: Adapter,
-    given: tuple[object, ...],
+    given: tuple[Any, ...],
     out: Any,
     options: Options,
-) -> Shortcut:
-    """From a call that has been given its new arrays."""
-    leaves, device = tuple(outputs.flattened(given)), then.queue.device
-    arrays, first = [], []
-    if making.result:
-        arrays, first = [(library.allocator(*making.result[:2], device), 0, 0)], [out]
-    for place in making.places:
-        shape, dtype = tuple(leaves[place].shape), library.numpy_dtype(leaves[place].dtype)
-        before = len(read([*first, *leaves[:place]], options).values)
-        nbytes = 0 if place in making.filled else math.prod(shape) * dtype.itemsize
-        arrays.append((library.allocator(shape, dtype, device), before, nbytes))
-    written = tuple(one for one in then.written if one[1] not in (-1, *making.places))
-    return Shortcut(tuple(arrays), then._replace(written=written))
+    addresses: list[Any],
+) -> Repeat:
+    """``then`` is the call with its new arrays in place, and ``addresses`` has its values."""
+    everything, making, device = (out, *given), found.making, then.queue.device
+    library = options.library or library_of(everything, on_gpu=True)
+    if (
+        not then.queue.has_one_library
+        or (making and not (library and library.has_streams))
+        or 0 in (options.shape or ())  # A mean of nothing warns each time.
+        or placement.of_arguments(everything) != CUDA
+        or frameworks.is_watched(given, out)
+    ):
+        raise NotRepeatable
+    code = Code()
+    leaves = guards.guarded(code, given, out)
+    code.require(f"{code.constant(cu)}.cuCtxGetId(None)[1] == {code.constant(read(()).forms[0])}")
+    code.require(f"{code.constant(found.is_current)}()")
+    if not options.deterministic and library_of(everything, on_gpu=False) is TORCH:
+        code.require(f"not {code.constant(internals.wants_determinism)}()")
+    values = [guards.values_of(code, *leaf) for leaf in leaves]
+    stream, first = _stream(code, then.queue), int(out is not None)
+    results, new = ["out"] * first, set[str]()
+
+    def make(shape: Any, dtype: Any, is_zeroed: bool) -> list[str]:
+        assert library is not None
+        allocate = code.constant(library.allocator(shape, dtype, device))
+        array, address = code.unpacked(f"{allocate}()", 2)
+        if is_zeroed and (nbytes := math.prod(shape) * dtype.itemsize):
+            clear = f"{code.constant(cu.cuMemsetD8Async)}, {address}, 0, {code.constant(nbytes)}"
+            code.add(f"{code.constant(call)}({clear}, {stream})")
+        results.append(array)
+        new.add(address)
+        return [address]
+
+    own = make(*making.result[:2], False) if making and making.result else []
+    for place in making.places if making else ():
+        output = leaves[first + place][1]
+        values[first + place] = make(output.shape, output.dtype, place not in making.filled)
+    flat = sum(values, own)
+    if then.overlaps:
+        then.overlaps.require_like(code, flat, addresses, new)
+    code.add(f"{code.constant(then.plan.play)}([{', '.join(flat)}], {stream})")
+    for mark_written, place in then.written:
+        if first if place < 0 else not (making and place in making.places):
+            code.add(f"{code.constant(mark_written)}({leaves[first + place][0]})")
+    code.add(f"return {', '.join(results)}")
+    return code.function()

@@ -16,6 +16,7 @@ from numbatex.host.backend import LinearMemory, Resource, SurfaceObject, Table
 from numbatex.lifting.results import Use
 from numbatex.runtime import views
 from numbatex.runtime.interop import is_read_only
+from numbatex.runtime.repeats import Code
 from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.settings import Settings
@@ -190,6 +191,25 @@ class Overlaps:
                 ]
                 needs_copy |= self._of_handle(written, other, target, resources[other.place])
         return needs_copy
+
+    def require_like(
+        self, code: Code, names: list[str], addresses: Sequence[Any], new: set[str]
+    ) -> None:
+        """That a repeat's arrays overlap only as these did. Those that are ``new`` cannot."""
+        for first, second, distances, written, other in self._arrays:
+            if new.isdisjoint((names[first], names[second])):
+                now, then = (
+                    f"{names[second]} - {names[first]}",
+                    addresses[second] - addresses[first],
+                )
+                start, stop = map(code.constant, (distances.start, distances.stop))
+                apart = f"not {start} <= {now} < {stop}"
+                if then in distances and not self._of_arrays(written, other, then):
+                    apart += f" or {now} == {code.constant(then)}"
+                code.require(apart)
+        if self._handles:
+            check = code.constant(self.out_needs_copy)
+            code.require(f"not {check}([{', '.join(names)}], (out, arguments))")
 
 
 def copying(channels: int | None) -> tuple[Any, Settings]:

@@ -17,6 +17,7 @@ from numbatex.host import contexts
 from numbatex.host.array import Integers
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.plans import Cache
+from numbatex.runtime.repeats import Repeats
 from numbatex.runtime.untraced import is_under_compiler
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
@@ -38,7 +39,8 @@ BY_NAME = weakref.WeakValueDictionary[str, "Shader"]()
 _numbers = itertools.count()
 
 
-def checked_options(shape: Any, dtype: Any, channel_axis: Any, reduce: Any, axis: Any) -> Options:
+@functools.lru_cache(1024, typed=True)
+def _options(shape: Any, dtype: Any, channel_axis: Any, reduce: Any, axis: Any, *_: Any) -> Options:
     return Options(
         None if shape is None else checks.integers("shape", shape),
         None if dtype is None else new_dtype(dtype),
@@ -46,6 +48,20 @@ def checked_options(shape: Any, dtype: Any, channel_axis: Any, reduce: Any, axis
         None if reduce is axis is None else checked_operation(reduce, axis),
         None if axis is None else checks.integers("axis", axis),
     )
+
+
+def checked_options(shape: Any, dtype: Any, channel_axis: Any, reduce: Any, axis: Any) -> Options:
+    if shape is dtype is channel_axis is reduce is axis is None:
+        return _NO_OPTIONS
+    # The cache tells 2 from 2.0 only in its own arguments, and not within their tuples.
+    items = shape if isinstance(shape, tuple) else ()
+    if isinstance(axis, tuple):
+        items = *items, *axis
+    try:
+        return _options(shape, dtype, channel_axis, reduce, axis, *items)
+    except TypeError:  # A list cannot be a cache's key. Any other error is raised again.
+        pass
+    return _options.__wrapped__(shape, dtype, channel_axis, reduce, axis)
 
 
 def _staged(*call: Any, uploads: bool) -> Any:
@@ -61,6 +77,7 @@ class Shader:
         self._source, self._function, self._settings = source, function_of(source), settings
         functools.update_wrapper(self, self._function, updated=())
         self._runners: dict[str, Any] = {}
+        self._repeats = Repeats()
         self._count = len(parameters_of(source))
         #: What ``derivatives.forms`` has kept for the calls that a framework has seen.
         self._forms: Any = None
@@ -83,7 +100,7 @@ class Shader:
         else:
             from numbatex.shaders.gpu import GpuShader
 
-            runner = GpuShader(self._source, self._settings)
+            runner = GpuShader(self._source, self._settings, self._repeats)
         return self._runners.setdefault(place, runner)
 
     def _runner(self, place: str) -> Any:
@@ -106,15 +123,20 @@ class Shader:
         if others or len(arguments) != self._count:
             arguments = self._completed(arguments, others)
         is_compiled = is_under_compiler()
+        if not is_compiled and self._repeats and device is stream is None:
+            try:
+                options = checked_options(shape, dtype, channel_axis, reduce, axis)
+            except TypeError:  # An extent may be a tracer's symbol.
+                pass
+            else:
+                if (result := self._repeats.run(options, arguments, out)) is not NotImplemented:
+                    return result
+        keywords = shape, dtype, channel_axis, reduce, axis
         if is_compiled or frameworks.is_watched(arguments, out):
             torch = frameworks.for_torch()
             call = torch.compiled_call if is_compiled else torch.call
-            return call(
-                self, arguments, out, device, stream, shape, dtype, channel_axis, reduce, axis
-            )
-        options = _NO_OPTIONS
-        if not (shape is dtype is channel_axis is reduce is axis is None):
-            options = checked_options(shape, dtype, channel_axis, reduce, axis)
+            return call(self, arguments, out, device, stream, *keywords)
+        options = checked_options(*keywords)
         if "jax" in modules and frameworks.is_for_jax(arguments, out):
             return frameworks.for_jax().call(self, arguments, out, options, device, stream)
         return self.run(arguments, out, options, device, stream)

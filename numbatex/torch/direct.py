@@ -6,16 +6,21 @@ On a GPU the backward pass runs on a thread that must be woken, where Python is 
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from numbatex.derivatives import gpu_replays, replays
+from numbatex.derivatives import replays
+from numbatex.derivatives.operands import NUMBER
 from numbatex.derivatives.operations import Operation
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.plans import picker
+from numbatex.runtime.repeats import Code, Repeat
 from numbatex.runtime.untraced import untraced
+from numbatex.shaders.guards import guarded
+from numbatex.shaders.new_arrays import Output
 from numbatex.torch import autograd
 from numbatex.torch.nodes import Node, as_tensors, holds_its_values
 from numbatex.torch.recent import Recent, without_transforms
@@ -25,15 +30,21 @@ _Play = Callable[[Sequence[Any]], Sequence[Tensor]]
 _PLAIN = Tensor, torch.nn.Parameter
 
 
-class Known(NamedTuple):
+class Known:
     """What the calls with one form of operands have in common."""
 
-    #: It has no handles.
-    node: Node
-    play: _Play
-    requires_grad: bool
-    #: The ``_Play`` of each backward pass.
-    backwards: Recent
+    def __init__(self, play: _Play, operands: Sequence[Any]) -> None:
+        tensors = [i for i, x in enumerate(operands) if isinstance(x, Tensor)]
+        others = [i for i in range(len(operands)) if i not in tensors]
+        #: These part the operands, and put them together again.
+        self.tensors, self.others = picker(tensors), picker(others)
+        self.merged = picker([(tensors + others).index(i) for i in range(len(operands))])
+        #: The places of the tensors that require grad.
+        self.tracked = tuple(i for i in tensors if operands[i].requires_grad)
+        #: The forward pass, and the ``_Play`` of each backward pass.
+        self.play, self.backwards = play, Recent()
+        #: It goes straight from a shader's arguments to their results.
+        self.repeat: Repeat | None = None
 
 
 def _is_watched() -> bool:
@@ -47,43 +58,47 @@ def _player(node: Node, operation: Operation, operands: Sequence[Any]) -> _Play 
     given, device = node.with_handles(operands), node.device
     if not (launch := replays.noted(operation, given, node.shape)):
         return None
-    on_gpu = gpu_replays.player(launch, given) if device is None else None
-    return on_gpu or (lambda given: as_tensors(launch.play(given, device)))
+    first = next((x for x in given if not isinstance(x, NUMBER | Output)), None)
+    if device is None and isinstance(first, Tensor):  # The results are then tensors already.
+        return launch.play
+    return lambda given: tuple(as_tensors(launch.play(given, device)))
 
 
 def _general_backward(
-    ctx: Any, operands: list[Any], cotangents: Sequence[Any], wanted: Sequence[int], key: Any
+    ctx: Any, operands: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[int], key: Any
 ) -> Any:
-    node, backwards = ctx.node, ctx.backwards
+    node, backwards = ctx.node, ctx.known.backwards
 
     def apply(operation: Operation, given: Sequence[Any]) -> Sequence[Tensor]:
         if key and (play := _player(node, operation, given)):
             backwards.keep(key, play, *[x for x in given if isinstance(x, Tensor)])
         return autograd.applied(node, operation, given)
 
-    return autograd.gradients(ctx, operands, cotangents, wanted, apply)
+    return autograd.gradients(ctx, list(operands), cotangents, wanted, apply)
 
 
 class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Node, Known], *operands: Any) -> Any:
-        node, known = call
-        ctx.node, ctx.backwards = node, known.backwards
-        autograd.save(ctx, operands)
-        return tuple(known.play(node.with_handles(operands) if node.handles else operands))
+        node, known = ctx.node, ctx.known = call
+        ctx.others = known.others(operands)
+        ctx.save_for_backward(*known.tensors(operands))
+        ctx.set_materialize_grads(False)
+        return known.play(node.with_handles(operands) if node.handles else operands)
 
     @staticmethod
     @untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
-        operands, node = autograd.saved(ctx), ctx.node
-        wanted = autograd.wanted_of(ctx, operands)
+        tensors, node, known = ctx.saved_tensors, ctx.node, ctx.known
+        operands, wanted = known.merged(tensors + ctx.others), known.tracked
+        if len(wanted) > 1:
+            wanted = autograd.wanted_of(ctx, operands)
         if torch.is_grad_enabled() or _is_watched():
             return _general_backward(ctx, operands, cotangents, wanted, None)
-        given = operands + [c for c in cotangents if c is not None]
-        key = wanted, *map(type, cotangents)
-        play = ctx.backwards.find(key, *[x for x in given if isinstance(x, Tensor)])
-        if play is None:
+        present, key = [c for c in cotangents if c is not None], (wanted, *map(type, cotangents))
+        if (play := known.backwards.find(key, *tensors, *present)) is None:
             return _general_backward(ctx, operands, cotangents, wanted, key)
+        given: Sequence[Any] = (*operands, *present)
         if node.handles:
             given = node.with_handles(given)
             autograd.release(ctx)
@@ -110,32 +125,29 @@ def _split(label: Hashable, operands: Sequence[Any]) -> tuple[Hashable, list[Ten
     return tuple(key), tensors
 
 
-def find(recent: Recent, label: Hashable, operands: Sequence[Any]) -> Known | None:
-    """``label`` stands for all of the call but its operands."""
+def known_for(recent: Recent, label: Hashable, node: Node, operands: Sequence[Any]) -> Known | None:
+    """None unless an earlier call has shown its launch. ``label`` stands for the node's fields."""
     if _is_watched():
         return None
     key, tensors = _split(label, operands)
-    try:
-        known: Known | None = recent.find(key, *tensors)
-    except TypeError:  # A list, or a tracer's symbol, has no hash.
-        return None
-    return known if known and known.node.operation.form.is_current() else None
+    known: Known | None = recent.find(key, *tensors)
+    is_plain = known is None and len(tensors) == sum(isinstance(x, Tensor) for x in operands)
+    if is_plain and (play := _player(node, node.operation, operands)):
+        recent.keep(key, known := Known(play, operands), *tensors)
+    return known
 
 
 def run(known: Known, node: Node, operands: Sequence[Any]) -> Sequence[Tensor]:
-    if known.requires_grad and torch.is_grad_enabled():
+    if known.tracked and torch.is_grad_enabled():
         return _record()((node, known), *operands)
     return known.play(node.with_handles(operands) if node.handles else operands)
 
 
-def learn(recent: Recent, label: Hashable, node: Node, operands: Sequence[Any]) -> None:
-    """Lets ``find`` give the next such call, if an earlier one has shown its launch."""
-    if _is_watched():
-        return
-    key, tensors = _split(label, operands)
-    if len(tensors) < sum(isinstance(x, Tensor) for x in operands):
-        return
-    if play := _player(node, node.operation, operands):
-        bare = Node(node.operation, node.shape, {}, node.device)
-        known = Known(bare, play, any(x.requires_grad for x in tensors), Recent())
-        recent.keep(key, known, *tensors)
+def repeat_of(known: Known, node: Node, arguments: tuple[Any, ...]) -> Repeat:
+    """For a call that autograd records, and whose only arrays are tensors."""
+    code = Code()
+    operands = ", ".join(name for name, _ in guarded(code, arguments, None))
+    code.require(f"{code.constant(node.operation.form.is_current)}()")
+    results = code.let(f"{code.constant(_record())}({code.constant((node, known))}, {operands})")
+    code.add(f"return {results}[0] if len({results}) == 1 else {results} or None")
+    return code.function()

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import Cache
 
@@ -13,11 +14,7 @@ _MOST_PER_KEY = 32
 
 
 class Recent:
-    """PyTorch's guards compare tensors' types, devices, dtypes, shapes and strides in one step.
-
-    They also compare whatever would dispatch an operator differently, such as autocast, a function
-    transform, the tracer or a negated view. They do not see whether autograd is on.
-    """
+    """What was made for each few forms of tensors, under each key."""
 
     def __init__(self) -> None:
         self._entries = Cache[tuple[tuple[Callable[..., bool], Any], ...]]()
@@ -29,11 +26,8 @@ class Recent:
         return None
 
     def keep(self, key: Hashable, made: object, *tensors: Tensor) -> None:
-        try:
-            guards = internals.Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        except TypeError:  # This PyTorch has no such guards, or they take other arguments.
-            return
-        self._entries.keep(key, ((guards.check, made), *self._entries.get(key, ()))[:_MOST_PER_KEY])
+        if fits := TORCH.guard(*tensors):
+            self._entries.keep(key, ((fits, made), *self._entries.get(key, ()))[:_MOST_PER_KEY])
 
 
 def without_transforms(function: Any) -> Callable[..., Any]:

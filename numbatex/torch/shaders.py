@@ -1,6 +1,7 @@
 """A shader's call that autograd, a function transform or the compiler has to see."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from numbatex.host.texture import Texture
 from numbatex.lifting.symbols import like
 from numbatex.runtime import interop, streams
 from numbatex.runtime.adapters import TORCH
+from numbatex.runtime.repeats import NotRepeatable
 from numbatex.runtime.untraced import is_being_compiled
 from numbatex.shaders import frameworks, placement
 from numbatex.shaders.new_arrays import Output, replaced
@@ -94,18 +96,14 @@ def _call_for(shader: Shader, arguments: tuple[Any, ...], options: Options, devi
     return found
 
 
-def _is_hashable(keywords: Any) -> bool:
-    try:
-        hash(keywords)
-    except TypeError:
-        return False
-    return keywords is not None
-
-
 def _results(
-    shader: Shader, arguments: tuple[Any, ...], options: Options, device: Any, keywords: Any = None
+    shader: Shader,
+    arguments: tuple[Any, ...],
+    options: Options,
+    device: Any,
+    is_usual: bool = False,
 ) -> Sequence[Tensor]:
-    """With the ``keywords`` as they were given, the next such call may skip their checks too."""
+    """A usual call has no ``out``, ``device`` or ``stream``, and the next may be its repeat."""
     call, leaves = _call_for(shader, arguments, options, device), tuple(flattened(arguments))
     given, handles, written = list(leaves), dict[int, Any](), call.operation.form.written
     for i in call.foreign:
@@ -122,12 +120,13 @@ def _results(
             tensor.copy_(copy)
         return found[:count]
     recent = shader._recent = shader._recent or Recent()
-    if known := direct.find(recent, call, given):
-        return direct.run(known, node, given)
-    is_flat = not call.foreign and not any(isinstance(x, tuple) for x in arguments)
-    label = keywords if is_flat and _is_hashable(keywords) else call
-    direct.learn(recent, label, node, given)
-    return autograd.apply(node, given)
+    if not (known := direct.known_for(recent, call, node, given)):
+        return autograd.apply(node, given)
+    if is_usual and known.tracked and not call.foreign and torch.is_grad_enabled():
+        with suppress(NotRepeatable):
+            known.repeat = known.repeat or direct.repeat_of(known, node, arguments)
+            shader._repeats.add(options, known.repeat)
+    return direct.run(known, node, given)
 
 
 def _extremes(
@@ -182,8 +181,6 @@ def call(
 ) -> Any:
     """The last are those that ``checked_options`` takes."""
     is_usual = out is device is stream is None
-    if is_usual and shader._recent and (known := direct.find(shader._recent, keywords, arguments)):
-        return _returned(direct.run(known, known.node, arguments))
     options = _checked(*keywords)
     if out is not None and not isinstance(out, Tensor):
         frameworks.refuse_tracked("a shader whose out= is no tensor", arguments)
@@ -203,7 +200,7 @@ def call(
     if new.reduce in ("min", "max"):
         results = _extremes(shader, arguments, _with_shape(new, None), device)
     else:
-        results = _results(shader, arguments, new, device, keywords if is_usual else None)
+        results = _results(shader, arguments, new, device, is_usual)
     if out is not None:
         results = _into(out, results[0], options.channel_axis), *results[1:]
     return _returned(results)

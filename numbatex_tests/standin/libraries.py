@@ -178,12 +178,21 @@ def install(driver, monkeypatch):
         def __subclasscheck__(cls, kind):
             return issubclass(kind, CupyArray)
 
+    def guard(example, **symbols):
+        def form(x):
+            return x.dtype, x.shape, x.stride(), x.get_device(), x.requires_grad
+
+        kind, expected = type(example), form(example)
+        return SimpleNamespace(check=lambda x: type(x) is kind and form(x) == expected)
+
     guards = SimpleNamespace(
-        _empty_strided_cuda=lambda shape, strides, dtype: pooled(Tensor, state.torch, shape, dtype)
+        TensorGuards=guard,
+        _empty_strided_cuda=lambda shape, strides, dtype: pooled(Tensor, state.torch, shape, dtype),
     )
     torch = SimpleNamespace(
         Tensor=Tensor,
         is_grad_enabled=lambda: True,
+        are_deterministic_algorithms_enabled=lambda: False,
         bfloat16=Bfloat16.dtype,
         cuda=SimpleNamespace(
             is_initialized=lambda: True,

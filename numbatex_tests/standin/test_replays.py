@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import numbatex as nt
-from numbatex.derivatives import gpu_replays, replays
+from numbatex.derivatives import replays
 from numbatex.derivatives.forms import form_of
 from numbatex.derivatives.operations import Operation, value_of
 from numbatex.shaders.outputs import Options
@@ -37,8 +37,9 @@ def test_a_replay_takes_new_tensors_and_numbers(driver, is_gradient, monkeypatch
     arguments = *given[:2], tuple(given[2:4]), given[4]
     form = form_of(nt.shader(scaled), arguments, Options((4,), None, None, "mean"), on_gpu=True)
     operation = Operation(form, ((0,), (2, 3)), 1) if is_gradient else value_of(form)
-    replays.run(operation, given, (4,), None, None, ())
-    play = gpu_replays.player(replays.noted(operation, given, (4,)), given)
+    for _ in range(2):
+        replays.run(operation, given, (4,), None, None, ())
+    play = replays.noted(operation, given, (4,)).play
     calls, run = [], Shader.run
     monkeypatch.setattr(Shader, "run", lambda *call: calls.append(call) or run(*call))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numbatex.runtime import driver
+from numbatex.runtime.repeats import Code
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
@@ -112,6 +113,7 @@ class Adapter:
     serves_graphs = False
     #: Whether :meth:`read` works, and whether :meth:`mark_written` does anything.
     has_quick_read = counts_writes = False
+    address_code = ""
 
     @property
     def module(self) -> Any:
@@ -169,6 +171,17 @@ class Adapter:
     def read(self, reading: Reading, array: Array) -> None:
         """Add an array to a launch, in less time than making a view of it takes."""
         raise NotImplementedError
+
+    def address_of(self, array: Array) -> int:
+        """For a library that has :meth:`read`. ``address_code`` says the same for a repeat."""
+        reading = Reading()
+        reading.forms, reading.values = [], []
+        self.read(reading, array)
+        return int(reading.values[0])
+
+    def require_like(self, code: Code, name: str, array: Array) -> bool:
+        """Have a repeat compare all that :meth:`read` notes but the address, if it can."""
+        return False
 
     def checked_form(self, raw: tuple[Any, ...]) -> ArrayForm:
         """From what :meth:`read` noted. This runs once for each form, so it may take its time."""

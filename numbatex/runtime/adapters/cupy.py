@@ -5,6 +5,7 @@ from typing import Any
 
 from numbatex.runtime.adapters.base import ALIGNMENT, Adapter, Allocate, Array, Reading
 from numbatex.runtime.driver import LEGACY
+from numbatex.runtime.repeats import Code
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.geometry import Shape
 
@@ -12,6 +13,7 @@ from numbatex.spec.geometry import Shape
 class _CuPy(Adapter):
     name = "cupy"
     has_streams = has_quick_read = True
+    address_code = "{}.data.ptr"
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, getattr(self.module, "ndarray", ()))
@@ -48,6 +50,11 @@ class _CuPy(Adapter):
             (self, array.dtype, array.shape, array.strides, pointer % ALIGNMENT, device, False)
         )
         reading.values.append(pointer)
+
+    def require_like(self, code: Code, name: str, array: Array) -> bool:
+        code.require_like(name, array, "shape", "strides", "dtype")
+        code.require(f"{name}.data.device_id == {array.data.device_id}")
+        return True
 
     def takes_results(self, on_gpu: bool) -> bool:
         return on_gpu

@@ -9,12 +9,14 @@ from numbatex.handle import SIMULATED
 from numbatex.internals.numba_cuda import simulated_memory
 from numbatex.runtime import driver
 from numbatex.runtime.adapters.base import ALIGNMENT, Adapter, Array, Reading
+from numbatex.runtime.repeats import Code
 from numbatex.runtime.views import DeviceView
 
 
 class _Numba(Adapter):
     name = "numba"
     has_quick_read = not SIMULATED
+    address_code = "{}.device_ctypes_pointer.value or 0"
 
     def owns(self, kind: type) -> bool:
         return any(base.__name__ == "DeviceNDArray" for base in kind.__mro__)
@@ -42,6 +44,12 @@ class _Numba(Adapter):
         if array.stream:
             stream = int(array.stream.__cuda_stream__()[1])
             reading.streams += (0 if stream == driver.LEGACY else stream,)
+
+    def require_like(self, code: Code, name: str, array: Array) -> bool:
+        code.require_like(name, array, "shape", "strides", "dtype")
+        device = f"{code.constant(self.device_of)}({name}) == {self.device_of(array)}"
+        code.require(f"not {name}.stream and {device}")
+        return True
 
     def to_host(self, array: Array) -> Any:
         return array.copy_to_host()

@@ -1,5 +1,7 @@
 """PyTorch's tensors."""
 
+import operator
+from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib import import_module
 from sys import modules
@@ -18,6 +20,7 @@ from numbatex.runtime.adapters.base import (
     no_equivalent,
 )
 from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.repeats import Code
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
@@ -62,6 +65,7 @@ def _resolved(tensor: Array, writable: bool) -> Array:
 class _Torch(Adapter):
     name = "torch"
     has_streams = serves_graphs = has_quick_read = counts_writes = True
+    address_code = "{}.data_ptr()"
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, getattr(self.module, "Tensor", ()))
@@ -108,6 +112,27 @@ class _Torch(Adapter):
             (self, array.dtype, array.shape, array.stride(), pointer % ALIGNMENT, device, is_lazy)
         )
         reading.values.append(pointer)
+
+    def require_like(self, code: Code, name: str, array: Array) -> bool:
+        if fits := self.guard(array):
+            code.require(f"{code.constant(fits)}({name})")
+        return bool(fits)
+
+    def guard(self, *tensors: Array) -> Callable[..., bool] | None:
+        """It compares types, devices, dtypes, shapes, strides and ``requires_grad`` in one step.
+
+        It also compares whatever would dispatch an operator differently, such as autocast, a
+        function transform, the tracer or a negated view. It does not see whether autograd is on.
+        """
+        if len(set(map(id, tensors))) < len(tensors):  # One guard refuses a tensor in two places.
+            each: list[Any] = list(map(self.guard, tensors))
+            return (lambda *given: all(map(operator.call, each, given))) if all(each) else None
+        try:
+            guards = internals.Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        except TypeError:  # This PyTorch has no such guards, or they take other arguments.
+            return None
+        check: Callable[..., bool] = guards.check
+        return check
 
     def checked_form(self, raw: tuple[Any, ...]) -> ArrayForm:
         _, dtype, shape, strides, misalignment, device, is_lazy = raw

@@ -43,6 +43,10 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
     # Without this, a backward pass also computes the gradients that were not asked for.
     "will_run": ("_C._will_engine_execute_node", lambda function: True),
+    "wants_determinism": (
+        "_C._get_deterministic_algorithms",
+        lambda: _torch().are_deterministic_algorithms_enabled(),
+    ),
     "is_jit_tracing": ("_C._is_tracing", lambda: _torch().jit.is_tracing()),
     # A zero tensor of this kind has no memory.
     "is_zero": ("Tensor._is_zerotensor", lambda tensor: not tensor.data_ptr()),
