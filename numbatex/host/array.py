@@ -11,6 +11,7 @@ from numbatex.host.backend import AnyContext, AnyLevel, Level
 from numbatex.host.contexts import OnDevice, Switch, gpu_context
 from numbatex.host.history import refuse_to_drop_gradient
 from numbatex.runtime import adapters, interop, streams
+from numbatex.runtime.adapters import BY_TYPE
 from numbatex.runtime.streams import Stream
 from numbatex.runtime.untraced import untraced
 from numbatex.runtime.views import DeviceView, View, as_parts, channels_last, normalized_axis
@@ -105,7 +106,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
         self._hold(level)
         self._layout, histories = level.layout, level.storage.histories
         # A lower level may have been generated from level 0.
-        self._histories = (histories[level.first], histories[0]) if level.first else (*histories,)
+        self._histories = (histories[level.first], histories[0]) if level.first else histories
         return self
 
     @property
@@ -195,11 +196,11 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
     def _copy(
         self, writes: bool, given: object, channel_axis: object, origin: object, stream: object
     ) -> None:
-        level, queue = self._resource, streams.resolve(stream, [given])
-        adapters.of(given).refuse_transformed(given)
+        level, queue = self._resource, streams.resolve(stream, (given,))
+        BY_TYPE[type(given)].refuse_transformed(given)
         other, start = self._other_side(given, channel_axis, origin, queue, not writes)
         if writes:
-            self._note_copy(given, channel_axis, tuple(other.shape[:-1]) == self.shape)
+            self._note_copy(given, channel_axis, origin is None or other.shape[:-1] == self.shape)
         elif isinstance(given, CudaArray):
             given._note_copy(self, None, given.shape == self.shape)
         if isinstance(other, Level) and other.context is not level.context:
@@ -209,7 +210,7 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
 
     def _note_copy(self, source: Any, channel_axis: object, is_whole: bool) -> None:
         if not isinstance(source, CudaArray):
-            origin = adapters.of(source).origin(source, channel_axis, self._layout, is_whole)
+            origin = BY_TYPE[type(source)].origin(source, channel_axis, self._layout, is_whole)
         elif (origin := source._histories[0].origin) is not None:
             is_whole = is_whole and source._histories[0].is_as_copied
             origin = adapters.of(origin).origin(origin, None, self._layout, is_whole)
@@ -239,7 +240,8 @@ class CudaArray(TexelAttributes, Closable[AnyLevel]):
             last = self._checked_view(blank, channel_axis, None, writable)
             self._last_copy = form, last
         texels, start = last
-        return view.restrided(view.pointer, texels.shape, texels.strides, texels.dtype), start
+        view.shape, view.strides, view.dtype = texels.shape, texels.strides, texels.dtype
+        return view, start
 
     def _checked_view(
         self, view: View, channel_axis: object, origin: object, writable: bool
@@ -356,7 +358,7 @@ class Upload:
     ) -> None:
         if dtype is None and interop.holds_bfloat16(data):
             formats.refuse_bfloat16()
-        self.stream, self._library = streams.resolve(stream, [data]), adapters.of(data)
+        self.stream, self._library = streams.resolve(stream, (data,)), BY_TYPE[type(data)]
         self._library.refuse_transformed(data)
         source = self.source = channels_last(interop.as_view(data, self.stream), channel_axis)
         self.layout = _layout_for((source.shape, source.dtype), dtype, layered, cubemap, levels)

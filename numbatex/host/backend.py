@@ -43,9 +43,13 @@ class Storage(Memory, ABC):
     #: Whether it has the driver's flag for surfaces.
     takes_surfaces = True
 
-    @cached_property
-    def histories(self) -> list[History]:
-        return [History() for _ in range(self.layout.levels)]
+    _histories: tuple[History, ...] = ()
+
+    @property
+    def histories(self) -> tuple[History, ...]:
+        while len(self._histories) < self.layout.levels:  # A cached_property takes far longer.
+            self._histories += (History(),)
+        return self._histories
 
     def origins(self) -> list[Any]:
         return [history.origin for history in self.histories]

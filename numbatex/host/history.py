@@ -1,7 +1,6 @@
 """Where texels came from and whether they have changed since, as autograd needs to know."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -9,7 +8,6 @@ from numbatex.handle import Closable, Handle
 from numbatex.runtime import adapters
 
 
-@dataclass
 class History:
     """That of one level."""
 
@@ -28,7 +26,8 @@ class History:
 
     def note_copy(self, origin: Any) -> None:
         """All of the texels have been replaced."""
-        self.note_write()
+        if self.holders:
+            self.note_write()
         self.origin, self.is_as_copied = origin, True
         if origin is not None and not Closable._any_had_origin:
             Closable._any_had_origin = True

@@ -62,6 +62,8 @@ class Call:
 
     #: That of the call, once it has filled its result in one piece.
     job: Job | None = None
+    #: It is False if the function has done more than to make its result.
+    may_repeat = True
 
     def __init__(
         self, input: Any, output: Any, device: Device, stream: object, max_memory: object = None

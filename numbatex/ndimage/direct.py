@@ -8,7 +8,7 @@ nothing to order or to keep alive.
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -21,14 +21,15 @@ from numbatex.ndimage import outputs
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER, Call
 from numbatex.ndimage.dispatch import general_call, tracked_call
 from numbatex.ndimage.prepared import Prepared
+from numbatex.ndimage.repeats import Lesson, Recorded
 from numbatex.ndimage.resampler import Resampler, Variant
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.resampling import Resample
 from numbatex.resamplers.affine import Affine
-from numbatex.runtime import driver, streams, views
+from numbatex.runtime import streams, views
 from numbatex.runtime.adapters import BY_TYPE, Adapter
 from numbatex.runtime.adapters.base import Array, Reading
-from numbatex.runtime.plans import Cache, Plan
+from numbatex.runtime.plans import Cache
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.recording import NotRecordable, Recording
 
@@ -41,18 +42,6 @@ _PLAIN = frozenset(
 ).union(map(type, (ORDER, MODE, CVAL, PREFILTER)))
 
 
-class _Recorded(NamedTuple):
-    plan: Plan
-    #: Whether it uses a temporary or a texture, which a CUDA graph would not keep alive.
-    has_hidden_state: bool
-    #: The bytes that each array covers, counted from its address, if the last is to be filled.
-    reaches: list[tuple[int, int]]
-
-    def overwrites_what_it_reads(self, addresses: list[int]) -> bool:
-        *reads, (start, end) = [(at + a, at + b) for at, (a, b) in zip(addresses, self.reaches)]
-        return any(first < end and start < last for first, last in reads)
-
-
 class _Route:
     """What the calls with one form of arrays, one shape of result and one method have in common."""
 
@@ -63,7 +52,7 @@ class _Route:
         self.device = contexts.current_device()
         self.alignment = contexts.gpu_context().limits.address_alignment
         #: By the variant, and by whether a texture could start at the input's address.
-        self.plans: dict[tuple[Variant | None, bool], _Recorded | None] = {}
+        self.plans: dict[tuple[Variant | None, bool], Recorded | None] = {}
 
 
 _routes = Cache[_Route]()
@@ -128,7 +117,8 @@ class _Repeated(Call):
         fills = output is not None and BY_TYPE[type(output)] is self._library
         forms = reading.forms = [(context, work, fills or output, self._form)]
         values = reading.values = []
-        for array in [*arrays, output] if fills else arrays:
+        arrays = [*arrays, output] if fills else arrays
+        for array in arrays:
             READERS[type(array)](reading, array)
         if (route := _routes.get(key := tuple(forms))) is None:
             return key, None
@@ -139,18 +129,18 @@ class _Repeated(Call):
         except KeyError:
             recorded = route.plans[case] = self._record(route, reading, variant, len(numbers))
         stream = streams.current(self._library, route.device)
-        if (
-            recorded is None
-            or (stream and recorded.has_hidden_state and driver.is_capturing(stream))
-            or (fills and recorded.overwrites_what_it_reads(values))
-        ):
+        if recorded is None or not recorded.is_safe(values, stream):
             return None, None
         values += numbers
         made = recorded.plan.play(values, stream)
-        if not fills:
-            return None, made[0]
-        self._library.mark_written(output)
-        return None, output
+        if fills:
+            self._library.mark_written(output)
+        result = output if fills else made[0]
+        is_same, recorded.last_numbers = numbers is recorded.last_numbers, numbers
+        if is_same and self.may_repeat and recorded.misses.ask_for_repeat():
+            place = self._library, route.device, route.alignment
+            result = Lesson(result, recorded, *place, arrays, numbers)
+        return None, result
 
     def _noted(self, key: object, call: Call, result: Any) -> Any:
         """With a key, the general call is remembered if a plan could repeat it."""
@@ -160,7 +150,7 @@ class _Repeated(Call):
 
     def _record(
         self, route: _Route, reading: Reading, variant: Variant | None, count: int
-    ) -> _Recorded | None:
+    ) -> Recorded | None:
         """The plan's values are those of the reading, and then ``count`` numbers of the map."""
         library, first, last = self._library, len(self._parts), len(reading.values)
         space = Recording(library, last + count)
@@ -177,12 +167,12 @@ class _Repeated(Call):
                 parts = parts if self._is_prepared else views.parts_of(parts[0])
                 numbers = space.recorder.given[last:]
                 route.work.run(space, parts, tuple(coordinates), variant, numbers, target)
-            return _Recorded(space.recorder.finish(), space.has_hidden_state, reaches)
+            return Recorded(space.recorder.finish(), space.has_hidden_state, reaches)
         return None
 
 
 class _RepeatedPrepared(_Repeated):
-    _is_prepared = True
+    _is_prepared, may_repeat = True, False
 
     def __init__(self, input: Prepared, output: Any, library: Adapter) -> None:
         super().__init__(input, output, library)

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from numbatex.handle import Device
-from numbatex.interp.frameworks import compilable
 from numbatex.ndimage import kinds, outputs
 from numbatex.ndimage.angles import cosine_and_sine
 from numbatex.ndimage.calls import CVAL, MODE, ORDER, PREFILTER
 from numbatex.ndimage.direct import call_for
 from numbatex.ndimage.parameters import as_given, checked_affine, live_affine, live_shift, per_axis
+from numbatex.ndimage.repeats import repeating
 from numbatex.resamplers.affine import Affine
 from numbatex.spec.geometry import Shape
 
 
-@compilable
+@repeating
 def map_coordinates(
     input: Any,
     coordinates: Any,
@@ -54,7 +54,7 @@ def map_coordinates(
         return call.run(*call.positions(coordinates), order, mode, cval, prefilter)
 
 
-@compilable
+@repeating
 def affine_transform(
     input: Any,
     matrix: Any,
@@ -106,7 +106,7 @@ def _shifting(amounts: tuple[float, ...]) -> Affine:
     return Affine(identity.rows, identity.offsets, tuple(map(operator.neg, amounts)))
 
 
-@compilable
+@repeating
 def shift(
     input: Any,
     shift: Any,
@@ -141,7 +141,7 @@ def _zooming(given: Shape, grid_mode: bool, *factors: float) -> tuple[Affine, Sh
     return Affine.diagonal(steps, [half] * len(shape), -half), shape
 
 
-@compilable
+@repeating
 def zoom(
     input: Any,
     zoom: Any,
@@ -168,6 +168,7 @@ def zoom(
         factors = per_axis("zoom", zoom, len(call.shape), as_given)
         affine, shape = _zooming(call.known_shape, bool(grid_mode), *factors)
         if grid_mode and (used := call.mode(mode)) in ("constant", "wrap"):
+            call.may_repeat = False
             warnings.warn(
                 f'It is recommended to use mode="grid-{used}" with grid_mode=True, as the '
                 f'outermost positions lie outside the input for mode="{used}".',
@@ -209,7 +210,7 @@ def _rotating(
     return Affine(tuple(map(tuple, rows)), tuple(offsets), identity.before, others), tuple(shape)
 
 
-@compilable
+@repeating
 def rotate(
     input: Any,
     angle: float,

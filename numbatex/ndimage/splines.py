@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from numbatex.handle import Device
-from numbatex.interp.frameworks import compilable
 from numbatex.ndimage.direct import call_for
 from numbatex.ndimage.methods import checked_order
+from numbatex.ndimage.repeats import repeating
 
 
-@compilable
+@repeating
 def spline_filter1d(
     input: Any,
     order: int = 3,
@@ -37,7 +37,7 @@ def spline_filter1d(
         return call.filter(order, axis, mode)
 
 
-@compilable
+@repeating
 def spline_filter(
     input: Any,
     order: int = 3,

@@ -68,6 +68,16 @@ def _maker(count: int, lines: tuple[str, ...]) -> Callable[..., Repeat]:
     return make
 
 
+class Misses:
+    """Counts the calls that no repeat has served. Some never will be, so it asks ever less."""
+
+    _count = 0
+
+    def ask_for_repeat(self) -> bool:
+        self._count += 1
+        return self._count.bit_count() == 1
+
+
 class Repeats(Cache[tuple[Repeat, ...]]):
     """The newest few, by a call's options."""
 

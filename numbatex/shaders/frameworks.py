@@ -50,7 +50,7 @@ def is_watched(arguments: tuple[Any, ...], out: Any) -> bool:
     tensor = getattr(modules.get("torch"), "Tensor", None)
     if tensor is None:
         return False
-    if internals.in_transform() or internals.dispatch_modes() or internals.forward_level() >= 0:
+    if TORCH.watches_everything():
         return _any_tensor((arguments, out), _is_watched)
     if internals.is_jit_tracing() and _any_tensor((arguments, out), lambda _: True):
         raise RuntimeError(

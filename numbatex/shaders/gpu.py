@@ -57,7 +57,7 @@ class GpuShader:
         else:
             made, then, values = out, found, reading.values
             self._play(found, reading, given, out, options, stream)
-        if is_usual and found.wants_repeat():
+        if is_usual and found.misses.ask_for_repeat():
             with suppress(NotRepeatable):
                 found.repeat = repeat_of(found, then, given, out, options, values)
         return made

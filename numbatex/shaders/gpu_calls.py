@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cuda.bindings import driver as cu
 
 from numbatex.host.contexts import CUDA
-from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
-from numbatex.runtime import streams
-from numbatex.runtime.adapters import CUPY, TORCH
+from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.driver import call
 from numbatex.runtime.plans import Plan
-from numbatex.runtime.repeats import Code, NotRepeatable, Repeat
+from numbatex.runtime.repeats import Code, Misses, NotRepeatable, Repeat
 from numbatex.shaders import frameworks, guards, outputs, placement
 from numbatex.shaders.new_arrays import Making, library_of
 from numbatex.shaders.outputs import Options
@@ -38,21 +36,7 @@ class Call:
     #: The places of all the arguments that are written.
     changed: tuple[int, ...]
     repeat: Repeat | None = None
-    _unrepeated: int = 0
-
-    def wants_repeat(self) -> bool:
-        """After each call that no repeat has served. Some never will be, so it asks ever less."""
-        self._unrepeated += 1
-        return self._unrepeated.bit_count() == 1
-
-
-def _stream(code: Code, queue: Queue) -> str:
-    current = f"{code.constant(streams.current)}({code.constant(queue.library)}, {queue.device})"
-    if queue.library is not TORCH:
-        return code.let(current)
-    stream = code.let(f"{code.constant(internals.current_stream)}({queue.device})")
-    code.add(f"if {stream} != {code.constant(CUPY.current_stream)}(): {stream} = {current}")
-    return stream
+    misses: Misses = field(default_factory=Misses)
 
 
 def repeat_of(
@@ -76,12 +60,12 @@ def repeat_of(
         raise NotRepeatable
     code = Code()
     leaves = guards.guarded(code, given, out)
-    code.require(f"{code.constant(cu)}.cuCtxGetId(None)[1] == {code.constant(read(()).forms[0])}")
+    guards.require_context(code)
     code.require(f"{code.constant(found.is_current)}()")
     if not options.deterministic and library_of(everything, on_gpu=False) is TORCH:
         code.require(f"not {code.constant(internals.wants_determinism)}()")
     values = [guards.values_of(code, *leaf) for leaf in leaves]
-    stream, first = _stream(code, then.queue), int(out is not None)
+    stream, first = guards.stream_of(code, then.queue.library, device), int(out is not None)
     results, new = ["out"] * first, set[str]()
 
     def make(shape: Any, dtype: Any, is_zeroed: bool) -> list[str]:

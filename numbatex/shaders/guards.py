@@ -1,12 +1,14 @@
-"""The start of a shader's repeat, which finds that the arguments are like an earlier call's."""
+"""The start of a repeat, which finds that the arguments are like an earlier call's."""
 
 from typing import Any
 
 import numpy as np
+from cuda.bindings import driver as cu
 
 from numbatex.handle import Handle
 from numbatex.launch.arguments import handle_form, is_passed_by_value
-from numbatex.runtime.adapters import BY_TYPE, TORCH
+from numbatex.runtime import streams
+from numbatex.runtime.adapters import BY_TYPE, CUPY, TORCH, Adapter
 from numbatex.runtime.adapters.base import ALIGNMENT
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.repeats import Code, NotRepeatable
@@ -44,12 +46,18 @@ def _require_form(code: Code, name: str, item: Any) -> None:
 
 
 def guarded(code: Code, given: tuple[Any, ...], out: Any) -> list[Leaf]:
-    """Any ``out`` and the flattened arguments. PyTorch watches them just as it did."""
+    """A shader's ``out``, if it has one, and its flattened arguments."""
     leaves = _leaves(code, "arguments", given)
     if out is None:
         code.require("out is None")
     else:
         leaves.insert(0, ("out", out))
+    require_forms(code, leaves)
+    return leaves
+
+
+def require_forms(code: Code, leaves: list[Leaf]) -> None:
+    """And that PyTorch watches them just as it did."""
     for name, item in leaves:
         _require_form(code, name, item)
     if tensors := [item for _, item in leaves if BY_TYPE[type(item)] is TORCH]:
@@ -58,7 +66,20 @@ def guarded(code: Code, given: tuple[Any, ...], out: Any) -> list[Leaf]:
         if any(tensor.requires_grad for tensor in tensors):
             is_recording = TORCH.module.is_grad_enabled
             code.require(f"{code.constant(is_recording)}() is {is_recording()}")
-    return leaves
+
+
+def require_context(code: Code) -> None:
+    """The current one, to which loaded kernels belong."""
+    code.require(f"{code.constant(cu)}.cuCtxGetId(None)[1] == {cu.cuCtxGetId(None)[1]}")
+
+
+def stream_of(code: Code, library: Adapter, device: int) -> str:
+    current = f"{code.constant(streams.current)}({code.constant(library)}, {device})"
+    if library is not TORCH:
+        return code.let(current)
+    stream = code.let(f"{code.constant(internals.current_stream)}({device})")
+    code.add(f"if {stream} != {code.constant(CUPY.current_stream)}(): {stream} = {current}")
+    return stream
 
 
 def values_of(code: Code, name: str, item: Any) -> list[str]:

@@ -15,7 +15,6 @@ from numbatex.derivatives import replays
 from numbatex.derivatives.operands import NUMBER
 from numbatex.derivatives.operations import Operation
 from numbatex.runtime.adapters import TORCH
-from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import picker
 from numbatex.runtime.repeats import Code, Repeat
 from numbatex.runtime.untraced import untraced
@@ -45,10 +44,6 @@ class Known:
         self.play, self.backwards = play, Recent()
         #: It goes straight from a shader's arguments to their results.
         self.repeat: Repeat | None = None
-
-
-def _is_watched() -> bool:
-    return internals.in_transform() or internals.dispatch_modes() or internals.forward_level() >= 0
 
 
 def _player(node: Node, operation: Operation, operands: Sequence[Any]) -> _Play | None:
@@ -93,7 +88,7 @@ class _Direct(torch.autograd.Function):
         operands, wanted = known.merged(tensors + ctx.others), known.tracked
         if len(wanted) > 1:
             wanted = autograd.wanted_of(ctx, operands)
-        if torch.is_grad_enabled() or _is_watched():
+        if torch.is_grad_enabled() or TORCH.watches_everything():
             return _general_backward(ctx, operands, cotangents, wanted, None)
         present, key = [c for c in cotangents if c is not None], (wanted, *map(type, cotangents))
         if (play := known.backwards.find(key, *tensors, *present)) is None:
@@ -127,7 +122,7 @@ def _split(label: Hashable, operands: Sequence[Any]) -> tuple[Hashable, list[Ten
 
 def known_for(recent: Recent, label: Hashable, node: Node, operands: Sequence[Any]) -> Known | None:
     """None unless an earlier call has shown its launch. ``label`` stands for the node's fields."""
-    if _is_watched():
+    if TORCH.watches_everything():
         return None
     key, tensors = _split(label, operands)
     known: Known | None = recent.find(key, *tensors)

@@ -1,5 +1,6 @@
 """The prefilter as an operator of PyTorch, and what else ``nt.ndimage`` asks of its tensors."""
 
+import inspect
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -139,7 +140,7 @@ class TorchArrays:
 @torch.compiler.assume_constant_result
 def _parameters(name: str) -> tuple[str, ...]:
     """Those that the function takes by position."""
-    code = BY_NAME[name].__code__
+    code = inspect.unwrap(BY_NAME[name]).__code__
     return code.co_varnames[: code.co_argcount]
 
 

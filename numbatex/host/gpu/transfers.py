@@ -38,7 +38,8 @@ class Transfer(HostCopy):
 
     def run(self, origin: Shape, other: View | GpuLevel) -> None:
         if isinstance(other, DeviceView):
-            self._on_device(origin, other)
+            if not self.direct(origin, other):
+                self._converting(origin, other)
         elif isinstance(other, Level):
             theirs, corner = Transfer(other, not self.writes, self.queue), (0,) * len(origin)
             if self.writes:
@@ -97,9 +98,7 @@ class Transfer(HostCopy):
             extents = (*(part.stop - part.start for part in slab), layout.stored_channels)
             self.direct(shifted(origin, slab), DeviceView.packed(zeros, extents, layout.dtype))
 
-    def _on_device(self, origin: Shape, view: DeviceView) -> None:
-        if self.direct(origin, view):
-            return
+    def _converting(self, origin: Shape, view: DeviceView) -> None:
         layout = self.level.layout
         if view.nbytes >= _CONVERTING_BYTES and self.level.storage.takes_surfaces:
             conversions.copy(self.level, self.writes, origin, view, self.stream)

@@ -93,7 +93,7 @@ class _Torch(Adapter):
         """Reading the attributes takes a tenth of the time that DLPack does."""
         if not array.is_cuda:
             return None
-        tensor = _resolved(array, writable)
+        tensor = _resolved(array, writable) if array.is_neg() or array.is_conj() else array
         shape, strides, dtype = _in_numpys_terms(tensor.shape, tensor.stride(), tensor.dtype)
         # The tensor itself would keep its autograd graph too, and can be given other memory.
         owner, device = tensor.untyped_storage(), tensor.get_device()
@@ -154,6 +154,11 @@ class _Torch(Adapter):
         is_dense = type(array).__torch_dispatch__ is self.module.Tensor.__torch_dispatch__
         return is_dense and internals.has_storage(array) and not array.is_meta
 
+    def watches_everything(self) -> bool:
+        """Whether a function transform, a dispatch mode or forward mode is on."""
+        is_on = internals.in_transform() or internals.dispatch_modes()
+        return bool(is_on or internals.forward_level() >= 0)
+
     def is_transformed(self, array: Array) -> bool:
         """Whether ``torch.func`` has wrapped it, or it has a tangent."""
         torch = self.module
@@ -163,6 +168,8 @@ class _Torch(Adapter):
         return may_be_dual and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
 
     def refuse_transformed(self, array: Array) -> None:
+        if not (internals.is_jit_tracing() or self.watches_everything()):
+            return
         tracer = modules.get("torch.fx.experimental.proxy_tensor")
         is_traced = tracer and internals.dispatch_modes() and tracer.get_proxy_mode()
         is_traced = is_traced or internals.is_jit_tracing()
@@ -175,7 +182,10 @@ class _Torch(Adapter):
             )
 
     def origin(self, array: Array, channel_axis: Any, layout: Layout, is_whole: bool) -> Array:
-        if not self.requires_grad(array) or layout.user_dtype.kind not in "fc":
+        if (
+            not (array.requires_grad and self.requires_grad(array))
+            or layout.user_dtype.kind not in "fc"
+        ):
             return None
         if not is_whole:
             raise RuntimeError(
