@@ -13,7 +13,7 @@ from numbatex.disk_cache import files
 _COARSEST_STAMP_NS = 2 * 10**9
 # Python's own parser would add half a second to a first call. A test holds this to its answers.
 _STRINGS = [rf"{q * 3}(?s:\\.|.)*?{q * 3}|{q}(?:[^{q}\\\n]|\\.)*{q}" for q in "\"'"]
-_STRING_OR_COMMENT = re.compile("|".join([*_STRINGS, "#.*"]).encode())
+_STRING_OR_COMMENT = "|".join([*_STRINGS, "#.*"]).encode()
 
 
 def _on_one_line(found: re.Match[bytes]) -> bytes:
@@ -23,7 +23,7 @@ def _on_one_line(found: re.Match[bytes]) -> bytes:
 def bare_code(source: bytes) -> bytes:
     """A module without its comments, docstrings and blank lines."""
     kept, may_be_docstring = [], True
-    for line in _STRING_OR_COMMENT.sub(_on_one_line, source.replace(b"\r\n", b"\n")).splitlines():
+    for line in re.sub(_STRING_OR_COMMENT, _on_one_line, source.replace(b"\r\n", b"\n")).splitlines():
         text = line.strip()
         is_docstring = may_be_docstring and text.startswith(b'"""') and text.endswith(b'"""')
         if text and not is_docstring:

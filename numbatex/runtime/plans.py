@@ -5,7 +5,6 @@ for the addresses and numbers of a call. Playing then only allocates, fills them
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -56,11 +55,11 @@ class Plan:
         return made
 
 
-@dataclass(frozen=True)
 class Slot:
     """Stands for one of a plan's values, by its index."""
 
-    place: int
+    def __init__(self, place: int) -> None:
+        self.place = place
 
 
 class Address(int):
@@ -82,8 +81,7 @@ class Address(int):
         return Address(int(self) + distance, self.slot, self.offset + distance)
 
 
-@dataclass(frozen=True)
-class Offset:
+class Offset(NamedTuple):
     """A step that gives an address at some distance from one of the values."""
 
     place: int

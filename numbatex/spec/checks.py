@@ -1,6 +1,5 @@
 """Checks of single arguments, whose messages give the value, the rule and the fix."""
 
-import difflib
 import functools
 import inspect
 import numbers
@@ -39,6 +38,8 @@ def _hint(word: str, options: Collection[str]) -> str:
         return f" Did you mean {ours[0]!r}?"
     if word in ("cubic", "bicubic", "tricubic") and "linear" in options:
         return " The hardware has no cubic filter: call nt.interp.cubic in the kernel."
+    import difflib
+
     close = difflib.get_close_matches(word, options, n=1)
     return f" Did you mean {close[0]!r}?" if close and word not in _OUR_WORDS else ""
 
