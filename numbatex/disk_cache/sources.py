@@ -23,7 +23,9 @@ def _on_one_line(found: re.Match[bytes]) -> bytes:
 def bare_code(source: bytes) -> bytes:
     """A module without its comments, docstrings and blank lines."""
     kept, may_be_docstring = [], True
-    for line in re.sub(_STRING_OR_COMMENT, _on_one_line, source.replace(b"\r\n", b"\n")).splitlines():
+    for line in re.sub(
+        _STRING_OR_COMMENT, _on_one_line, source.replace(b"\r\n", b"\n")
+    ).splitlines():
         text = line.strip()
         is_docstring = may_be_docstring and text.startswith(b'"""') and text.endswith(b'"""')
         if text and not is_docstring:

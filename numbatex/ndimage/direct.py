@@ -142,7 +142,7 @@ class _Repeated(Call):
             result = Lesson(result, recorded, *place, arrays, numbers)
         return None, result
 
-    def _noted(self, key: object, call: Call, result: Any) -> Any:
+    def _noted(self, key: Any, call: Call, result: Any) -> Any:
         """With a key, the general call is remembered if a plan could repeat it."""
         if key and call.job and key[0][0] == cu.cuCtxGetId(None)[1]:
             _routes.keep(key, _Route(call.job, result))

@@ -81,11 +81,11 @@ class Address(int):
         return Address(int(self) + distance, self.slot, self.offset + distance)
 
 
-class Offset(NamedTuple):
+class Offset:
     """A step that gives an address at some distance from one of the values."""
 
-    place: int
-    distance: int
+    def __init__(self, place: int, distance: int) -> None:
+        self.place, self.distance = place, distance
 
     def __call__(self, values: list[Any], stream: int) -> tuple[None, int]:
         return None, values[self.place] + self.distance

@@ -80,15 +80,16 @@ def repeat_of(
         return [address]
 
     own = make(*making.result[:2], False) if making and making.result else []
-    for place in making.places if making else ():
+    _, places, filled = making or Making(None, ())
+    for place in places:
         output = leaves[first + place][1]
-        values[first + place] = make(output.shape, output.dtype, place not in making.filled)
+        values[first + place] = make(output.shape, output.dtype, place not in filled)
     flat = sum(values, own)
     if then.overlaps:
         then.overlaps.require_like(code, flat, addresses, new)
     code.add(f"{code.constant(then.plan.play)}([{', '.join(flat)}], {stream})")
     for mark_written, place in then.written:
-        if first if place < 0 else not (making and place in making.places):
+        if first + place >= 0 and place not in places:  # No one has seen a new array yet.
             code.add(f"{code.constant(mark_written)}({leaves[first + place][0]})")
     code.add(f"return {', '.join(results)}")
     return code.function()
