@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from numbatex.internals.numba import cpu_features
+from numbatex.internals.numba import PlainCode, cpu_features
 from numbatex.ir.program import F32, F64
 from numbatex.scatter.grid_passes import Options, Pass, PassSpace
 from numbatex.scatter.run_code import Form, Kernel, Sizes, Strides, code_for
@@ -35,7 +35,8 @@ _SPARSE = 0.5
 class Job(NamedTuple):
     """One run of a loop; see ``Kernel``."""
 
-    address: int
+    #: Its machine code is freed with it.
+    code: PlainCode
     strides: tuple[int, ...]
     sizes: Sizes[int]
     #: Of the result.
@@ -109,7 +110,7 @@ class Jobs(Pass):
         shape: Shape,
         dtype: np.dtype,
     ) -> Job:
-        return Job(code_for(kernel, form).address, self._strides, sizes, shape, dtype)
+        return Job(code_for(kernel, form), self._strides, sizes, shape, dtype)
 
     def _reading(self, kernel: Callable[..., Kernel], shape: Shape, dtype: np.dtype) -> Job:
         sizes, form = self._sizes, self._form

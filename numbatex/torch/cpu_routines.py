@@ -58,7 +58,7 @@ def _player(job: Job, given: int) -> Callable[..., Tensor | None]:
     )
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     rest = array("q", (*[0] * (3 - given), *job.strides, *sizes))
-    empty, workers, address = internals.empty_on_cpu, sizes.workers, job.address
+    empty, workers, code = internals.empty_on_cpu, sizes.workers, job.code
     scratch_shape, is_zeroed = (sizes.scratch * workers,), sizes.is_zeroed
 
     def play(*tensors: Tensor) -> Tensor | None:
@@ -69,7 +69,7 @@ def _player(job: Job, given: int) -> Callable[..., Tensor | None]:
         words = (
             array("q", (0, out.data_ptr(), scratch.data_ptr(), *map(_address_of, tensors))) + rest
         )
-        if parallel_for(0, workers, 1, address, words.buffer_info()[0]):
+        if parallel_for(0, workers, 1, code.address, words.buffer_info()[0]):
             raise RuntimeError("grid_sample(): PyTorch could not start its threads.")
         return None if words[0] else out
 

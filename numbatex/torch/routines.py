@@ -70,12 +70,17 @@ class _Runner:
         return [(space.recorder.finish(), space.results) for space in spaces]
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    """Whether its memory does not hold its values. The gradient of ``sgn`` has no memory at all."""
+    return tensor.is_neg() or bool(tensor.numel() and internals.is_zero(tensor))
+
+
 def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
-    def on_copies(*negated: Tensor) -> list[Tensor]:
-        plain = [tensor.resolve_neg() for tensor in negated]
+    def on_copies(*lazy: Tensor) -> list[Tensor]:
+        plain = [tensor.clone() if _is_lazy(tensor) else tensor for tensor in lazy]
         return _routine_for(methods, options, *plain)(*plain)
 
-    if any(map(Tensor.is_neg, given)):
+    if any(map(_is_lazy, given)):
         return on_copies
     forms = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in given]
     device = given[0].get_device()

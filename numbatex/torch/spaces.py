@@ -1,6 +1,7 @@
 """The workspaces of a pass, which take tensors and give tensors."""
 
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,15 @@ def torch_dtype(stored: np.dtype) -> Any:
 
 
 def _memory(tensor: Tensor) -> np.ndarray:
-    tensor = tensor.detach()
-    memory: np.ndarray = (
-        tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor
-    ).numpy()
-    return memory
+    """After ``Tensor.numpy``, nobody could ever resize the tensor again."""
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+        "typestr": _stored_as(tensor.dtype).str,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
 class OnCpu(PassSpace):

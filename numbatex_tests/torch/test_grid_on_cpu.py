@@ -1,5 +1,6 @@
 """The CPU's own loops for grid_sample, against PyTorch in double precision."""
 
+import gc
 import math
 import random
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from numbatex.scatter.run_code import code_for
 from numbatex_tests.torch.test_values import PADDING_MODES, ours, problem, theirs, with_gradients
 
 
@@ -80,3 +82,18 @@ def test_a_nan_gradient_reaches_only_the_texels_that_its_sample_weighs(side):
     expected[0, :, -1, -1] = upstream[0, :, 0, 0]
     found = with_gradients(ours, image, grid, upstream, align_corners=True)[1]
     assert_close(found, expected, equal_nan=True)
+
+
+def test_a_planned_call_keeps_its_machine_code():
+    """When two threads compile one loop at once, the cache keeps only the later one's."""
+    image, grid, _ = problem(2, torch.float32)
+    first = ours(image, grid)
+    code_for.cache_clear()
+    gc.collect()
+    assert torch.equal(ours(image, grid), first)
+
+
+def test_the_tensors_can_still_be_resized(replanned):
+    image, grid = torch.ones(1, 1, 4, 4), torch.zeros(1, 3, 3, 2)
+    for tensor in ours(image, grid), image, grid:
+        assert tensor.resize_(1000).numel() == 1000

@@ -41,7 +41,8 @@ def test_other_tensors(given, change):
 
 def test_other_upstream_gradients(given):
     plain = torch.randn(ours(*given).shape)
-    for upstream in (plain._neg_view(), plain.mT.contiguous().mT, plain[:1].expand_as(plain)):
+    lazy = plain._neg_view(), torch._efficientzerotensor(plain.shape, device=plain.device)
+    for upstream in (plain, *lazy, plain.mT.contiguous().mT, plain[:1].expand_as(plain)):
         assert_near(*(with_gradients(f, *given, upstream) for f in (ours, theirs)), 1e-5)
 
 
