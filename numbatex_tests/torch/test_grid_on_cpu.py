@@ -86,7 +86,7 @@ def test_a_nan_gradient_reaches_only_the_texels_that_its_sample_weighs(side):
 
 def test_a_planned_call_keeps_its_machine_code():
     """When two threads compile one loop at once, the cache keeps only the later one's."""
-    image, grid, _ = problem(2, torch.float32)
+    image, grid = problem(2, torch.float32)
     first = ours(image, grid)
     code_for.cache_clear()
     gc.collect()
