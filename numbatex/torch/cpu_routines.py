@@ -5,16 +5,17 @@ Those spin for a while after each operator, so any others would have to fight th
 
 import ctypes
 import math
+import multiprocessing
 import os
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from numbatex.runtime import threads
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter import run_passes
 from numbatex.scatter.grid_passes import Options
@@ -27,20 +28,40 @@ _JOBS = {
     "for_image": Jobs.sums,
     "for_image_repeatably": Jobs.sums,
 }
+_Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _address_of = Tensor.data_ptr
 
 
-@cache
-def _parallel_for() -> Any:
-    """It is part of PyTorch's stable C interface. A module's handle reaches its libraries too."""
-    library = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
-    if function := getattr(library, "torch_parallel_for", None):
-        function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
-    return function
+class _Threads:
+    """GNU's OpenMP hangs in a child if its parent has used it, so a child has our own threads."""
+
+    def __init__(self) -> None:
+        # It is part of PyTorch's stable C interface. A module's handle reaches its libraries too.
+        library = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
+        self._parallel_for: Any = getattr(library, "torch_parallel_for", None)
+        if self._parallel_for:
+            self._parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
+        if multiprocessing.parent_process():
+            self.avoid_openmp()
+
+    def avoid_openmp(self) -> None:
+        self._parallel_for = None
+
+    def run(self, workers: int, loop: int, words: int) -> None:
+        """``loop`` and ``words`` are addresses; see ``Kernel``."""
+        if not self._parallel_for:
+            threads.in_pieces(lambda first, end: _Loop(loop)(first, end, words), workers)
+        elif self._parallel_for(0, workers, 1, loop, words):
+            raise RuntimeError("grid_sample(): PyTorch could not start its threads.")
+
+
+_threads = _Threads()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.avoid_openmp)
 
 
 def can_run(image: Tensor, grid: Tensor) -> bool:
-    return bool(_parallel_for()) and run_passes.can_run(image.shape, image.stride(), grid.shape)
+    return run_passes.can_run(image.shape, image.stride(), grid.shape)
 
 
 def _has_even_samples(tensor: Tensor, axes: slice) -> bool:
@@ -50,12 +71,7 @@ def _has_even_samples(tensor: Tensor, axes: slice) -> bool:
 
 def _player(job: Job, given: int) -> Callable[..., Tensor | None]:
     """Its function gives None if the loop has set its flag."""
-    shape, dtype, sizes, parallel_for = (
-        job.shape,
-        torch_dtype(job.dtype),
-        job.sizes,
-        _parallel_for(),
-    )
+    shape, dtype, sizes = job.shape, torch_dtype(job.dtype), job.sizes
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     rest = array("q", (*[0] * (3 - given), *job.strides, *sizes))
     empty, workers, code = internals.empty_on_cpu, sizes.workers, job.code
@@ -69,8 +85,7 @@ def _player(job: Job, given: int) -> Callable[..., Tensor | None]:
         words = (
             array("q", (0, out.data_ptr(), scratch.data_ptr(), *map(_address_of, tensors))) + rest
         )
-        if parallel_for(0, workers, 1, code.address, words.buffer_info()[0]):
-            raise RuntimeError("grid_sample(): PyTorch could not start its threads.")
+        _threads.run(workers, code.address, words.buffer_info()[0])
         return None if words[0] else out
 
     return play

@@ -2,7 +2,9 @@
 
 import gc
 import math
+import os
 import random
+import signal
 
 import pytest
 import torch
@@ -97,3 +99,19 @@ def test_the_tensors_can_still_be_resized(replanned):
     image, grid = torch.ones(1, 1, 4, 4), torch.zeros(1, 3, 3, 2)
     for tensor in ours(image, grid), image, grid:
         assert tensor.resize_(1000).numel() == 1000
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads(on_threads):
+    on_threads(2)
+    image, grid = problem(2, torch.float32)
+    expected = ours(image, grid).tolist()
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os._exit(ours(image, grid).tolist() != expected)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
