@@ -73,7 +73,8 @@ class Layout:
         return self.itemsize * sum(map(math.prod, shapes))
 
     def level(self, index: int) -> "Layout":
-        return replace(self, shape=self.geometry.level_shape(self.shape, index), levels=1)
+        shape = self.geometry.level_shape(self.shape, index)
+        return _interned(replace(self, shape=shape, levels=1))
 
     def __str__(self) -> str:
         text = f"{self.geometry.name} {self.shape} {self.user_dtype} x {self.user_channels}"

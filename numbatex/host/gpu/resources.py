@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from numbatex.spec.limits import can_back_surface, can_gather, require_array_fit
 from numbatex.spec.sampler import Sampler, returns_floats
 
 
+@cache
 def driver_format(dtype: np.dtype) -> Any:
     bits = 8 * dtype.itemsize
     floating = "HALF" if bits == 16 else "FLOAT"
@@ -28,19 +29,19 @@ def driver_format(dtype: np.dtype) -> Any:
     return getattr(cu.CUarray_format, f"CU_AD_FORMAT_{name}")
 
 
-class _ThreadsDescriptor(threading.local):
-    """Each thread reuses one, as making it takes longer than the driver's call does."""
+class _ThreadsDescriptors(threading.local):
+    """Each thread reuses these, as making one takes longer than the driver's call does."""
 
     def __init__(self) -> None:
-        self.resource = cu.CUDA_RESOURCE_DESC()
-        self.resource.resType = cu.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+        self.array, self.pitched = cu.CUDA_RESOURCE_DESC(), cu.CUDA_RESOURCE_DESC()
+        self.array.resType = cu.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
 
 
-_reused = _ThreadsDescriptor()
+_reused = _ThreadsDescriptors()
 
 
 def _array_resource(array: Any) -> Any:
-    resource = _reused.resource
+    resource = _reused.array
     resource.res.array.hArray = array
     return resource
 
@@ -113,7 +114,9 @@ def _texture_resource(source: GpuLevel | LinearMemory) -> Any:
     layout = source.layout
     if isinstance(source, Level) and layout.levels == 1:
         return _array_resource(source.storage.arrays[source.first])
-    resource, kinds = cu.CUDA_RESOURCE_DESC(), cu.CUresourcetype
+    is_pitched = not isinstance(source, Level) and layout.geometry is not LINEAR
+    resource = _reused.pitched if is_pitched else cu.CUDA_RESOURCE_DESC()
+    kinds = cu.CUresourcetype
     if isinstance(source, Level):
         resource.resType = kinds.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY
         resource.res.mipmap.hMipmappedArray = source.storage.driver_handle(None)
