@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, partialmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numbatex.compilers import rewrites, set_loops
 from numbatex.compilers.dialect import Dialect
-from numbatex.compilers.emitter import Emitter
 from numbatex.device.advice import advise
 from numbatex.device.shared import dynamic_shared_array, shared_array
 from numbatex.errors import KernelMisuseError
@@ -21,8 +20,11 @@ from numbatex.rules import arithmetic
 from numbatex.rules.operations import ATTRIBUTES, FUNCTIONS, ON_NEW_FUNCTION, OPERATORS, Operation
 from numbatex.rules.shared import SharedLayout, dynamic_layout, static_layout
 
+if TYPE_CHECKING:
+    from numbatex.compilers.emitter import Emitter
+
 #: Takes an emitter, the result's type, and the arguments' types and values in parameter order.
-Lowering = Callable[[Emitter, Any, Sequence[Any], Sequence[Any]], Any]
+Lowering = Callable[["Emitter", Any, Sequence[Any], Sequence[Any]], Any]
 
 
 class Backend(ABC):
@@ -52,7 +54,7 @@ class LLVMBackend(Backend):
     dialect: Dialect
     typing_registry: Any
     lowerings: Any
-    emitter: Callable[[Any, Any], Emitter]
+    emitter: Callable[[Any, Any], "Emitter"]
 
     def lower_call(self, function: Any, patterns: Sequence[Any], lowering: Lowering) -> None:
         @self.lowerings.lower(function, *patterns)
@@ -133,14 +135,14 @@ class Frontend:
         return self.dialect.type_of(self._trace(operation, types).result)
 
     def _lower(
-        self, operation: Operation, emitter: Emitter, _: Any, types: Any, values: Any
+        self, operation: Operation, emitter: "Emitter", _: Any, types: Any, values: Any
     ) -> Any:
         program = self._trace(operation, types)
         if not self.dialect.is_cpu:
             advise(program.advice)
         return emitter.run(program, types, values)
 
-    def _lower_texel_cast(self, emitter: Emitter, target: Any, types: Any, values: Any) -> Any:
+    def _lower_texel_cast(self, emitter: "Emitter", target: Any, types: Any, values: Any) -> Any:
         rule = partial(arithmetic.cast, self.dialect.dtype_of(target.dtype))
         return self._lower(Operation("cast", rule, ("texel",)), emitter, target, types, values)
 
@@ -157,10 +159,10 @@ class Frontend:
         layout = self._shared_layout(rule, types)
         return self.types.Array(self.dialect.scalar_type(layout.dtype), len(layout.shape), "C")
 
-    def _lower_static(self, emitter: Emitter, array: Any, types: Any, values: Any) -> Any:
+    def _lower_static(self, emitter: "Emitter", array: Any, types: Any, values: Any) -> Any:
         return emitter.static_shared(array, self._shared_layout(static_layout, types))
 
-    def _lower_dynamic(self, emitter: Emitter, array: Any, types: Any, values: Any) -> Any:
+    def _lower_dynamic(self, emitter: "Emitter", array: Any, types: Any, values: Any) -> Any:
         layout = self._shared_layout(dynamic_layout, types)
         types, values = types[:0:-1], values[:0:-1]
         kinds = tuple(map(self.dialect.kind_of, types))

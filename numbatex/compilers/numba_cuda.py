@@ -10,8 +10,14 @@ from llvmlite import ir
 from numbatex.compilers import contracts, rows
 from numbatex.compilers.frontend import Frontend, LLVMBackend
 from numbatex.compilers.numba_types import DIALECT
-from numbatex.compilers.nvvm_emitter import NVVMEmitter
 from numbatex.handle import Handle
+
+
+def _emitter(context: Any, builder: Any) -> Any:
+    """It brings in the table of opcodes, which a program that compiles nothing does without."""
+    from numbatex.compilers.nvvm_emitter import NVVMEmitter
+
+    return NVVMEmitter(context, builder)
 
 
 def _backend() -> LLVMBackend:
@@ -24,7 +30,7 @@ def _backend() -> LLVMBackend:
 
     extending.register_model(DIALECT.TexelType)(extending.core_models.UniTupleModel)
     typing, lowerings = DIALECT.module("typing.templates"), DIALECT.module("core.imputils")
-    return LLVMBackend(DIALECT, typing.builtin_registry, lowerings.builtin_registry, NVVMEmitter)
+    return LLVMBackend(DIALECT, typing.builtin_registry, lowerings.builtin_registry, _emitter)
 
 
 def check_contracts() -> None:

@@ -13,9 +13,7 @@ from numbatex.device.advice import advise
 from numbatex.device.kinds import items, kind_of
 from numbatex.handle import CPU, SIMULATED, Handle, TextureHandle
 from numbatex.internals.numba_cuda import simulated_atomic_add
-from numbatex.ir import scalars
 from numbatex.ir.program import ArrayValue, ComplexValue, HandleValue, Program, Symbol, Value
-from numbatex.ir.python import PythonWriter
 from numbatex.ir.texel import is_texel, row_mismatch
 from numbatex.rules.operations import FUNCTIONS, OPERATORS, Operation
 
@@ -64,6 +62,9 @@ class _PythonFunction:
     """A program as the text of one Python function, which is quicker than walking its steps."""
 
     def __init__(self, program: Program) -> None:
+        from numbatex.ir import scalars  # Only a program that is run on the host needs these.
+        from numbatex.ir.python import PythonWriter
+
         self.scope = scalars.NAMES | {"items": items, "atomic_add": _atomic_add}
         self.scope["__name__"] = __name__
         writer = PythonWriter()

@@ -23,7 +23,6 @@ from numbatex.ir.program import (
     rewritten,
 )
 from numbatex.lifting.results import Element, Types
-from numbatex.lifting.symbols import like
 from numbatex.rules import arrays
 from numbatex.shaders.outputs import Batch, Share, flattened
 from numbatex.spec.formats import as_seen
@@ -53,6 +52,8 @@ def types_of_one(dialect: Dialect, batch: Batch, types: Types) -> Types:
 
 
 def _for_batch(dialect: Dialect, inner: Program, batch: Batch, kinds: Sequence[Any]) -> Program:
+    from numbatex.lifting.symbols import like  # A call from the disk cache needs no lifter.
+
     places = itertools.count()
     p = Program(inner.name, result=inner.result, is_lifted=True)
     member = [Value(p, I64)] if batch.has_axis else []
