@@ -64,6 +64,8 @@ class Call:
     job: Job | None = None
     #: It is False if the function has done more than to make its result.
     may_repeat = True
+    #: If the function's second argument sets nothing else, this gives the map for another one.
+    map_for: Callable[[Any], Affine] | None = None
 
     def __init__(
         self, input: Any, output: Any, device: Device, stream: object, max_memory: object = None

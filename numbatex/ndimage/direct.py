@@ -5,9 +5,9 @@ has passed is remembered. Such a call leaves the device and the stream to their 
 nothing to order or to keep alive.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -136,10 +136,12 @@ class _Repeated(Call):
         if fills:
             self._library.mark_written(output)
         result = output if fills else made[0]
-        is_same, recorded.last_numbers = numbers is recorded.last_numbers, numbers
-        if is_same and self.may_repeat and recorded.misses.ask_for_repeat():
+        last, recorded.last_numbers = recorded.last_numbers, numbers
+        map_for = None if last is None or last is numbers else self.map_for
+        if (map_for or last is numbers) and self.may_repeat and recorded.misses.ask_for_repeat():
             place = self._library, route.device, route.alignment
-            result = Lesson(result, recorded, *place, arrays, numbers)
+            source = partial(_numbers_for, route, variant, map_for) if map_for else numbers
+            result = Lesson(result, recorded, *place, arrays, source)
         return None, result
 
     def _noted(self, key: Any, call: Call, result: Any) -> Any:
@@ -184,6 +186,14 @@ class _RepeatedPrepared(_Repeated):
 def _encoded(route: _Route, affine: Affine | None) -> tuple[Variant | None, Sequence[int]]:
     """A filter has no variants."""
     return route.work.encode(affine) if isinstance(route.work, Resampler) else (None, ())
+
+
+def _numbers_for(
+    route: _Route, variant: Variant | None, map_for: Callable[[Any], Affine], argument: Any
+) -> Sequence[int] | None:
+    """None if that variant's plan does not serve the map."""
+    found, numbers = _encoded(route, map_for(argument))
+    return numbers if found == variant else None
 
 
 def _spelled(cval: object) -> object:

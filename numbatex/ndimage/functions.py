@@ -129,8 +129,9 @@ def shift(
         if call.is_live(shift):
             live = live_shift(call.live(shift), len(call.shape))
             return call.run(live, call.shape, order, mode, cval, prefilter)
-        affine = _shifting(per_axis("shift", shift, len(call.shape)))
-        return call.run(affine, call.shape, order, mode, cval, prefilter)
+        rank = len(call.shape)
+        call.map_for = lambda shift: _shifting(per_axis("shift", shift, rank))
+        return call.run(call.map_for(shift), call.shape, order, mode, cval, prefilter)
 
 
 @lru_cache(256, typed=True)
@@ -210,6 +211,13 @@ def _rotating(
     return Affine(tuple(map(tuple, rows)), tuple(offsets), identity.before, others), tuple(shape)
 
 
+def _degrees(angle: Any) -> float:
+    degrees: float = angle if type(angle) is float else as_given(kinds.small_on_host(angle))
+    if not math.isfinite(degrees):
+        raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")
+    return degrees
+
+
 @repeating
 def rotate(
     input: Any,
@@ -236,8 +244,8 @@ def rotate(
     The other arguments are those of :func:`map_coordinates`.
     """
     with call_for(input, output, device, stream, max_memory, chunks) as call:
-        degrees = angle if type(angle) is float else as_given(kinds.small_on_host(angle))
-        if not math.isfinite(degrees):
-            raise ValueError(f"angle={degrees} is no rotation: pass a finite number of degrees.")
-        affine, shape = _rotating(call.known_shape, degrees, tuple(axes), bool(reshape))
+        degrees, given, plane = _degrees(angle), call.known_shape, tuple(axes)
+        affine, shape = _rotating(given, degrees, plane, bool(reshape))
+        if not reshape:
+            call.map_for = lambda angle: _rotating(given, _degrees(angle), plane, False)[0]
         return call.run(affine, shape, order, mode, cval, prefilter)

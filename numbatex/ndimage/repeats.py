@@ -49,7 +49,8 @@ class Lesson(NamedTuple):
     #: The plan serves inputs whose addresses are a multiple of this, or else those that are not.
     alignment: int
     arrays: list[Any]
-    numbers: Sequence[int]
+    #: Those of the map. If they keep changing, a function gives them for the second argument.
+    numbers: Sequence[int] | Callable[[Any], Sequence[int] | None]
 
 
 def _arrays(code: Code, name: str, item: Any) -> Iterator[guards.Leaf]:
@@ -79,14 +80,19 @@ def _arrays(code: Code, name: str, item: Any) -> Iterator[guards.Leaf]:
 def _repeat_of(lesson: Lesson, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Repeat:
     """It takes the keywords as its ``out``."""
     code, recorded = Code(), lesson.recorded
-    leaves = list(_arrays(code, "arguments", arguments))
+    code.require(f"len(arguments) == {len(arguments)}")
+    given = list(zip(code.unpacked("arguments", len(arguments)), arguments))
+    changing = [given.pop(1)] if callable(lesson.numbers) and len(given) > 1 else []
+    if callable(lesson.numbers) and not changing:
+        raise NotRepeatable
+    leaves = [leaf for pair in given for leaf in _arrays(code, *pair)]
     code.require(f"out.keys() == {code.constant(dict.fromkeys(keywords).keys())}")
     for keyword, item in keywords.items():
         leaves += _arrays(code, code.let(f"out[{keyword!r}]"), item)
     names = {id(array): name for name, array in leaves}
     if not len(leaves) == len(names) == len(lesson.arrays):  # A matrix may be on the GPU too.
         raise NotRepeatable
-    guards.require_forms(code, leaves)
+    guards.require_forms(code, leaves + guards.flattened(code, changing))
     guards.require_context(code)
     addresses = [guards.values_of(code, names[id(array)], array)[0] for array in lesson.arrays]
     is_aligned = lesson.library.address_of(lesson.arrays[0]) % lesson.alignment == 0
@@ -94,8 +100,11 @@ def _repeat_of(lesson: Lesson, arguments: tuple[Any, ...], keywords: dict[str, A
     stream, listed = guards.stream_of(code, lesson.library, lesson.device), ", ".join(addresses)
     if recorded.reaches or recorded.has_hidden_state:
         code.require(f"{code.constant(recorded.is_safe)}([{listed}], {stream})")
-    values = f"[{listed}, *{code.constant(tuple(lesson.numbers))}]"
-    made = code.let(f"{code.constant(recorded.plan.play)}({values}, {stream})")
+    numbers = code.constant(lesson.numbers)
+    if changing:
+        numbers = code.let(f"{numbers}({changing[0][0]})")
+        code.require(f"{numbers} is not None")
+    made = code.let(f"{code.constant(recorded.plan.play)}([{listed}, *{numbers}], {stream})")
     if recorded.reaches:
         output = names[id(lesson.arrays[-1])]
         code.add(f"{code.constant(lesson.library.mark_written)}({output})")

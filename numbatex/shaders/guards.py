@@ -1,5 +1,6 @@
 """The start of a repeat, which finds that the arguments are like an earlier call's."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,13 @@ from numbatex.shaders.new_arrays import Output
 Leaf = tuple[str, Any]
 
 
-def _leaves(code: Code, name: str, items: tuple[Any, ...]) -> list[Leaf]:
+def flattened(code: Code, given: Iterable[Leaf]) -> list[Leaf]:
     found = []
-    for variable, item in zip(code.unpacked(name, len(items)), items):
+    for variable, item in given:
         if isinstance(item, tuple):
             code.require_like(variable, item)
             code.require(f"len({variable}) == {len(item)}")
-            found += _leaves(code, variable, item)
+            found += flattened(code, zip(code.unpacked(variable, len(item)), item))
         else:
             found.append((variable, item))
     return found
@@ -47,7 +48,7 @@ def _require_form(code: Code, name: str, item: Any) -> None:
 
 def guarded(code: Code, given: tuple[Any, ...], out: Any) -> list[Leaf]:
     """A shader's ``out``, if it has one, and its flattened arguments."""
-    leaves = _leaves(code, "arguments", given)
+    leaves = flattened(code, zip(code.unpacked("arguments", len(given)), given))
     if out is None:
         code.require("out is None")
     else:

@@ -138,6 +138,27 @@ def test_ndimage_takes_new_arrays(driver, general, name, make):
     assert not general.called
 
 
+@pytest.mark.parametrize("name", ["shift", "rotate"])
+def test_ndimage_takes_a_new_amount_each_time(driver, general, name):
+    data, options = CupyArray(driver, DATA), {"order": 1, "mode": "grid-wrap"}
+    options |= {"reshape": False} if name == "rotate" else {}
+
+    def check(number):
+        amount = (number, 0.25) if name == "shift" else number
+        found = getattr(ndimage, name)(data, amount, **options)
+        expected = getattr(theirs, name)(DATA, amount, **options)
+        assert_allclose(settled(driver, found), expected, atol=1e-5)
+
+    for turn in range(5):
+        general.reset_mock()
+        check(1.3 + turn)
+    assert not general.called
+    for needs_another_plan in 0.0, 1e9 + 0.5, 2:
+        check(needs_another_plan)
+    with pytest.raises(ValueError, match="no rotation"):
+        ndimage.rotate(data, np.nan, **options)
+
+
 def test_ndimage_notices_a_change_to_any_other_argument(driver):
     data, matrix = CupyArray(driver, DATA), np.eye(2)
 
