@@ -64,6 +64,11 @@ class Lanes(Program):
     def shuffled(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
 
+    def fields_of(self, records: Value, fields: int) -> list[Value]:
+        whole = self.register(records)
+        picks = (list(range(field, whole.type.count, fields)) for field in range(fields))
+        return [self.value(self.shuffled(whole, whole, pick), records.dtype) for pick in picks]
+
     def _in_lanes(self, numbers: Sequence[Any], count: int) -> Any:
         vector = ir.VectorType(numbers[0].type, count)(ir.Undefined)
         for lane, number in enumerate(numbers):
@@ -149,10 +154,14 @@ class Lanes(Program):
             return self._on_floats("floor", dtype, self._on_floats("fma", dtype, *operands))
         if opcode in ("add", "sub", "mul", "div", "neg"):
             return getattr(self.builder, f"f{opcode}")(*operands)
-        module, kind = self.builder.module, operands[0].type
+        kind = operands[0].type
         lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
-        name = f"llvm.{'fabs' if opcode == 'abs' else opcode}.{lanes}f{8 * dtype.itemsize}"
-        signature = ir.FunctionType(kind, [kind] * len(operands))
+        name = f"{'fabs' if opcode == 'abs' else opcode}.{lanes}f{8 * dtype.itemsize}"
+        return self.intrinsic(name, kind, *operands)
+
+    def intrinsic(self, name: str, result: Any, *operands: Any) -> Any:
+        module, name = self.builder.module, f"llvm.{name}"
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
         function = module.globals.get(name) or ir.Function(module, signature, name)
         return self.builder.call(function, operands)
 
@@ -263,10 +272,7 @@ class Memory:
 
     def load_records(self, lanes: int, fields: int, dtype: np.dtype | None = None) -> list[Value]:
         """Each field of that many consecutive records, converted to ``dtype`` if that is given."""
-        p, whole = self.p, self.load(lanes * fields).to(dtype or self.dtype)
-        both = (p.register(whole),) * 2
-        picks = (list(range(field, lanes * fields, fields)) for field in range(fields))
-        return [p.value(p.shuffled(*both, pick), whole.dtype) for pick in picks]
+        return self.p.fields_of(self.load(lanes * fields).to(dtype or self.dtype), fields)
 
     def store_records(self, lanes: int, fields: Sequence[Value]) -> None:
         p = self.p
@@ -277,7 +283,7 @@ class Memory:
     def gather(self, offsets: Sequence[Index], length: int = 1) -> list[Value]:
         """Each lane reads ``length`` consecutive elements, and each of those makes a vector.
 
-        A few wide loads and shuffles beat the gather instruction, which reads single elements.
+        On most CPUs, a few wide loads and shuffles beat the gather instruction.
         """
         p, per_segment = self.p, min(_SEGMENT_BYTES // self.dtype.itemsize, len(offsets))
         taken = min(1 << length.bit_length() - 1, per_segment)
@@ -292,6 +298,19 @@ class Memory:
             registers = self._unzipped(list(map(p.joined, dealt)), per_segment)
         rest = (self + taken).gather(offsets, length - taken) if taken < length else []
         return [*(p.value(register, self.dtype) for register in registers), *rest]
+
+    def gather_at_once(self, offsets: Value, length: int) -> list[Value]:
+        """The same by the gather instruction, for a vector of offsets and 4 or 8 bytes at each."""
+        p, indices = self.p, self.p.register(offsets)
+        lanes, bits = indices.type.count, 8 * length * self.dtype.itemsize
+        pointers = p.builder.gep(self.pointer, [_INT32(0)])
+        # llvmlite will not make a vector of pointers by itself.
+        pointers.indices, pointers.type = [indices], _shaped(pointers.type, indices)
+        kind, everywhere = _shaped(ir.IntType(bits), indices), _shaped(_BIT, indices)(1)
+        operands = pointers, _INT32(self.dtype.itemsize), everywhere, kind(ir.Undefined)
+        runs = p.intrinsic(f"masked.gather.v{lanes}i{bits}.v{lanes}p0", kind, *operands)
+        whole = p.builder.bitcast(runs, ir.VectorType(_type_of(self.dtype), lanes * length))
+        return p.fields_of(p.value(whole, self.dtype), length)
 
     def _unzipped(self, vectors: list[Any], per_segment: int) -> list[Any]:
         """Each round parts the even elements from the odd, and moves none out of its segment."""

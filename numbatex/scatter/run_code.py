@@ -41,6 +41,9 @@ class Form(NamedTuple):
     has_packed_rows: bool = False
     #: Of the sums that make the image's gradient.
     sums: np.dtype | None = None
+    #: This many samples are located at a time, and then read from each block of channels in turn.
+    run: int = 0
+    has_quick_gathers: bool = False
 
 
 class Strides(NamedTuple, Generic[Number]):

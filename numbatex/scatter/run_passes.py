@@ -15,20 +15,21 @@ from numbatex.scatter.run_reads import Samples, Slopes
 from numbatex.scatter.run_sums import MOST_TERMS, Sums, SumsInPlace
 from numbatex.spec.geometry import Shape
 
-_LANES = 8
 #: Handing work to another thread costs about as much as this many taps.
 _TAPS_PER_WORKER = 1 << 15
 #: Locating a sample costs about as much as this many.
 _TAPS_PER_SAMPLE = 10
-#: Planes that are far apart compete for the cache, so only this many are read at a time.
+#: Planes that are far apart compete for the cache, so only this many are used at a time.
 _PLANES_AT_ONCE = 8
-_LAST_AT_ONCE = 16
-_PLACE_AT_ONCE = 8
-#: Channels that lie side by side are loaded and summed in groups of up to this many.
+#: Channels that lie side by side fill a cache line in this many.
+_CHANNELS_AT_ONCE = 16
+#: Channels are loaded and summed in groups of up to this many.
 _GROUP = 4
-_SUM_GROUP = 4
+#: A short run's notes stay in the nearest cache. A long one serves several blocks of planes better.
+_SHORT_RUN, _LONG_RUN = 256, 1024
 #: Sums of this size stay in a core's cache.
 _SUMS_BYTES = 1 << 20
+#: With fewer terms than this for each texel, a pass over the sums costs more than groups save.
 _SPARSE = 0.5
 
 
@@ -45,10 +46,18 @@ class Job(NamedTuple):
 
 
 @cache
+def _features() -> set[str]:
+    return set(cpu_features()[2].split(","))
+
+
+def _lanes_for(count: int) -> int:
+    widths = (16, 8, 1) if "+avx512f" in _features() else (8, 1)
+    return next(lanes for lanes in widths if lanes <= count)
+
+
 def _has_instructions() -> bool:
     """Without these, LLVM would call helpers that a process may lack."""
-    triple, _, features = cpu_features()
-    return triple.startswith(("aarch64", "arm64")) or {"+fma", "+f16c"} <= {*features.split(",")}
+    return {"+fma", "+f16c"} <= _features() or cpu_features()[0].startswith(("aarch64", "arm64"))
 
 
 def can_run(shape: Shape, steps: Shape, grid_shape: Shape) -> bool:
@@ -92,7 +101,7 @@ class Jobs(Pass):
         )
         self._form = Form(
             plan,
-            lanes=_LANES if count >= _LANES else 1,
+            lanes=_lanes_for(count),
             widths=tuple(min(extent, len(plan.basis.offsets)) for extent in extents[::-1]),
             has_packed_grid=(by_grid.channel, by_grid.sample) == (1, plan.axes),
             image=image.dtype,
@@ -115,11 +124,17 @@ class Jobs(Pass):
     def _reading(self, kernel: Callable[..., Kernel], shape: Shape, dtype: np.dtype) -> Job:
         sizes, form = self._sizes, self._form
         group = min(sizes.channels, _GROUP) if self._image.channel == 1 else 1
-        form = form._replace(group=group, has_packed_rows=self._image.sample == group)
+        block = _CHANNELS_AT_ONCE if group > 1 else _PLANES_AT_ONCE
+        form = form._replace(
+            group=group,
+            has_packed_rows=self._image.sample == group,
+            run=_SHORT_RUN if sizes.channels <= block else _LONG_RUN,
+            # This marks Intel's CPUs since 2021. Microcode has slowed the gathers of earlier ones.
+            has_quick_gathers="+serialize" in _features(),
+        )
         samples = sizes.batch * sizes.samples
         taps = samples * (sizes.channels * (self._plan.taps + 1) + _TAPS_PER_SAMPLE)
         workers = self._workers(taps, samples // form.lanes)
-        block = _LAST_AT_ONCE if group > 1 else _PLANES_AT_ONCE
         return self._job(kernel, form, sizes._replace(workers=workers, block=block), shape, dtype)
 
     def samples(self) -> Job:
@@ -142,20 +157,19 @@ class Jobs(Pass):
         """If it sets its flag, `wide_sums` must take its place."""
         work, count, taps = self._plan.work, self._sizes.samples, self._plan.taps
         terms = count * taps / self._size
-        is_small = 8 * self._size * min(self._sizes.channels, _SUM_GROUP) <= _SUMS_BYTES
+        is_small = 8 * self._size * min(self._sizes.channels, _GROUP) <= _SUMS_BYTES
         if (is_small and terms > _SPARSE and self._sizes.channels > 1) or (
             work == F32 and terms > MOST_TERMS / 8
         ):
             return self.wide_sums()
         counters = 1 << max(min(self._size, 2 * count) - 1, 63).bit_length() if work == F32 else 0
-        return self._summing(SumsInPlace, self._form._replace(sums=work), _PLACE_AT_ONCE, counters)
+        return self._summing(SumsInPlace, self._form._replace(sums=work), _PLANES_AT_ONCE, counters)
 
     def wide_sums(self) -> Job:
         sizes, form, group = self._sizes, self._form, 1
-        if self._size < form.lanes:
-            form = form._replace(lanes=1)
+        form = form._replace(lanes=_lanes_for(min(sizes.samples, self._size)))
         while (
-            group < min(sizes.channels, _SUM_GROUP)
+            group < min(sizes.channels, _GROUP)
             and sizes.batch * -(-sizes.channels // group) > self._threads
             and 16 * group * self._size <= 4 * _SUMS_BYTES
         ):

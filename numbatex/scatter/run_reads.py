@@ -16,8 +16,6 @@ from numbatex.sampling.sources import Source, unsigned
 from numbatex.sampling.stencil import Stencil, Taps, keys_of, summed
 from numbatex.scatter.run_code import Kernel, offset_of
 
-#: This many samples are located at a time, and then go through each block of channels in turn.
-RUN = 1024
 #: For each axis and tap, how far it is from the cell's corner. None if no cell had to be moved.
 _Shifts = Sequence[Values] | None
 
@@ -72,7 +70,7 @@ class _Vector(NamedTuple):
 
 class _Reads(Kernel):
     def _noted(self, value: Value, number: Value) -> Memory:
-        sheet = self.p.local(value.dtype, RUN + 16)
+        sheet = self.p.local(value.dtype, self.form.run + 16)
         (sheet + number).store(value, self.form.lanes)
         return sheet
 
@@ -85,7 +83,7 @@ class _Reads(Kernel):
     def located(self) -> Iterator[_Vector]:
         """Short loops let the CPU overlap more of their rounds, so locating has one of its own."""
         p, plan, sizes, lanes = self.p, self.plan, self.sizes, self.form.lanes
-        with self.pieces(sizes.samples, lanes, RUN) as (member, start, stop):
+        with self.pieces(sizes.samples, lanes, self.form.run) as (member, start, stop):
             with self.vectors(start, stop, sizes.samples) as (first, number):
                 note = partial(self._noted, number=number)
                 floors, fractions, slopes, is_number = self.place(member, first)
@@ -127,8 +125,13 @@ class _Reads(Kernel):
         self, vector: _Vector, use: Callable[[Value, Value, Source], None], shifts: _Shifts
     ) -> None:
         p, form, sizes, strides = self.p, self.form, self.sizes, self.image_strides
-        offsets = [unsigned((vector.corners + lane).load()) for lane in range(form.lanes)]
         at_once = form.widths[0] if form.has_packed_rows else 1
+        length = at_once * form.group
+        if form.has_quick_gathers and length * form.image.itemsize in (4, 8):
+            gather = partial(Memory.gather_at_once, offsets=vector.corners.load(form.lanes))
+        else:
+            offsets = [unsigned((vector.corners + lane).load()) for lane in range(form.lanes)]
+            gather = partial(Memory.gather, offsets=offsets)
         starts = keys_of([range(0, form.widths[0], at_once), *map(range, form.widths[1:])])
         with p.loop(vector.low, vector.high, form.group) as wanted:
             first = (
@@ -138,7 +141,7 @@ class _Reads(Kernel):
             texels: list[Taps] = [{} for _ in range(form.group)]
             for x, *outer in starts:
                 row = plane.row((x, *outer), self._steps())
-                for k, value in enumerate(row.gather(offsets, at_once * form.group)):
+                for k, value in enumerate(gather(row, length=length)):
                     texels[k % form.group][x + k // form.group, *outer] = [grids.widened(p, value)]
             for k, cell in enumerate(texels):
                 is_new = p.all_hold([(first + k, "ge", wanted)])
@@ -162,7 +165,7 @@ class Slopes(_Reads):
     def write(self) -> None:
         p, plan, lanes, strides = self.p, self.plan, self.form.lanes, self.upstream_strides
         totals = [p.local(plan.work, lanes) for _ in range(plan.axes)]
-        between_blocks = [p.local(plan.work, RUN) for _ in range(plan.axes)]
+        between_blocks = [p.local(plan.work, self.form.run) for _ in range(plan.axes)]
 
         def add(channel: Value, is_new: Value, cell: Source) -> None:
             row = self.upstream + (vector.member * strides.batch + channel * strides.channel)

@@ -24,7 +24,8 @@ class Sums(Kernel):
         self._keys = keys_of(list(map(range, form.widths)))
         self._steps = p.constant(1, I64), sizes.width, sizes.width * sizes.height
         self.size = self._steps[2] * sizes.depth
-        run = max(_WEIGHTS_PER_RUN // max(len(self._keys), 4), form.lanes)
+        # Only whole vectors are stored, so the sheets must hold a whole number of them.
+        run = _WEIGHTS_PER_RUN // max(len(self._keys), 4) // form.lanes * form.lanes
         self.offsets, self.are_inside = (self.sheet(dtype, run) for dtype in (I32, U32))
         self._weights = [self.sheet(form.sums or F64, run) for _ in self._keys]
         self._factors = self.sheet(form.sums or F64, run, form.group)

@@ -5,10 +5,12 @@ Those spin for a while after each operator, so any others would have to fight th
 
 import ctypes
 import math
+import mmap
 import multiprocessing
 import os
 from array import array
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +22,7 @@ from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter import run_passes
 from numbatex.scatter.grid_passes import Options
 from numbatex.scatter.run_passes import Job, Jobs
+from numbatex.spec.geometry import Shape
 from numbatex.torch.spaces import OnCpu, torch_dtype
 
 _JOBS = {
@@ -29,6 +32,8 @@ _JOBS = {
     "for_image_repeatably": Jobs.sums,
 }
 _Loop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+#: Fresh memory of this size costs as much in page faults as the sampling does.
+_HUGE_BYTES = 4 << 20
 _address_of = Tensor.data_ptr
 
 
@@ -60,6 +65,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_threads.avoid_openmp)
 
 
+@cache
+def _madvise() -> Any:
+    function = ctypes.CDLL(None).madvise
+    function.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+    return function
+
+
+def _empty_in_huge_pages(shape: Shape, strides: Shape, dtype: torch.dtype) -> Tensor:
+    """NumPy asks the same for its large arrays. The system is free to refuse."""
+    tensor: Tensor = internals.empty_on_cpu(shape, strides, dtype)
+    skipped = -tensor.data_ptr() % mmap.PAGESIZE
+    _madvise()(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+def _allocator(nbytes: int) -> Any:
+    is_huge = nbytes >= _HUGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE")
+    return _empty_in_huge_pages if is_huge else internals.empty_on_cpu
+
+
 def can_run(image: Tensor, grid: Tensor) -> bool:
     return run_passes.can_run(image.shape, image.stride(), grid.shape)
 
@@ -74,12 +99,13 @@ def _player(job: Job, given: int) -> Callable[..., Tensor | None]:
     shape, dtype, sizes = job.shape, torch_dtype(job.dtype), job.sizes
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     rest = array("q", (*[0] * (3 - given), *job.strides, *sizes))
-    empty, workers, code = internals.empty_on_cpu, sizes.workers, job.code
+    workers, code = sizes.workers, job.code
     scratch_shape, is_zeroed = (sizes.scratch * workers,), sizes.is_zeroed
+    empty, empty_scratch = map(_allocator, (math.prod(shape) * dtype.itemsize, *scratch_shape))
 
     def play(*tensors: Tensor) -> Tensor | None:
         out: Tensor = empty(shape, strides, dtype)
-        scratch = empty(scratch_shape, (1,), torch.uint8) if sizes.scratch else out
+        scratch = empty_scratch(scratch_shape, (1,), torch.uint8) if sizes.scratch else out
         if is_zeroed:
             out.zero_()
         words = (

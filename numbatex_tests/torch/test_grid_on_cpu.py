@@ -10,8 +10,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from numbatex.scatter import run_passes
 from numbatex.scatter.run_code import code_for
-from numbatex_tests.torch.test_values import PADDING_MODES, ours, problem, theirs, with_gradients
+from numbatex_tests.torch.test_values import (
+    PADDING_MODES,
+    assert_near,
+    ours,
+    problem,
+    theirs,
+    with_gradients,
+)
 
 
 @pytest.fixture
@@ -35,7 +43,11 @@ def laid_out(rng, tensor):
 
 @pytest.mark.sampled(6)
 @pytest.mark.parametrize("seed", range(24))
-def test_random_shapes_and_layouts(seed, on_threads):
+def test_random_shapes_and_layouts(seed, on_threads, monkeypatch):
+    """LLVM gives any CPU some form of the widest vectors and of gathers."""
+    chosen = ({"+avx512f"}, {"+serialize"}, {"+avx512f", "+serialize"}, set())[seed % 4]
+    features = run_passes._features() - {"+avx512f", "+serialize"} | chosen
+    monkeypatch.setattr(run_passes, "_features", lambda: features)
     rng = random.Random(seed)
     on_threads(rng.choice((1, 2, 5)))
     axes, batch, channels = rng.choice((2, 3)), rng.choice((1, 3)), rng.choice((1, 2, 3, 6, 19))
@@ -55,6 +67,12 @@ def test_random_shapes_and_layouts(seed, on_threads):
     for a, b in zip(found, expected, strict=True):
         share = 1e-5 if dtype == torch.float32 else 1e-12
         assert_close(a.double(), b, rtol=0, atol=share * max(float(b.abs().max()), 1))
+
+
+def test_many_samples_of_an_image_that_is_narrower_than_the_basis(on_threads):
+    on_threads(1)
+    image, grid = torch.randn(2, 4, 3, 3), torch.rand(2, 30, 30, 2) * 2 - 1
+    assert_near(*(with_gradients(f, image, grid, mode="bicubic") for f in (ours, theirs)), 1e-5)
 
 
 @pytest.mark.parametrize("side", [7, 90])
