@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import cuda
 from numpy.lib.stride_tricks import as_strided
 
 from numbatex.launch.arguments import Int64s
@@ -26,6 +27,7 @@ _FEWEST_ROWS = 16
 _LONGEST_STEP = 6
 #: Handing work to another thread costs about as much as making this many elements.
 _ELEMENTS_PER_PIECE = 1 << 17
+_ROUNDED_AT_ONCE = 256
 _WHOLE_AXIS = Window(0, 0, 0, 0)
 
 
@@ -40,11 +42,15 @@ def row_axis(moving: Sequence[bool], given: Shape, shape: Shape, steps: Sequence
     return axis if is_worthwhile and is_small else 0
 
 
+def _pieces(shape: Shape) -> int:
+    """Each has a line of its own, so there are only enough to make up for a slow thread."""
+    return max(min(2 * threads.thread_count(), math.prod(shape) // _ELEMENTS_PER_PIECE), 1)
+
+
 def memory_for(axis: int, block: Shape, tile: Shape, order: int) -> int:
     """A bound on the bytes of the tables and the lines."""
-    lines = min(threads.thread_count(), max(math.prod(tile) // _ELEMENTS_PER_PIECE, 1))
     columns = sum(tile[:axis]) + 2 * math.prod(tile[axis:])
-    return 8 * lines * math.prod(block[axis:]) + columns * (4 * order + 12)
+    return 8 * _pieces(tile) * math.prod(block[axis:]) + columns * (4 * order + 12)
 
 
 @cache
@@ -62,9 +68,24 @@ def _by_rows(plan: Resampling) -> OwnShader:
     steps = rows.outer_taps, rows.blended, rows.fill_value, rows.sampled, maps.finish
     outer_taps, blended, fill_value, sampled, finish = (operation_of(s, plan) for s in steps)
     outer_axes, moves_along_row = tuple(range(len(plan.moving) - 1))[::-1], plan.moving[-1]
+    dtype, is_rounded = rows.line_dtype(plan), plan.order > 0 and plan.result.kind != "f"
+
+    def sample_line(line: Any, table: Any, fractions: Any, row: Any) -> None:
+        if is_rounded:
+            # Rounding is slow unless vectors do it, which takes a loop that cannot store to `line`.
+            sums = cuda.local.array(_ROUNDED_AT_ONCE, dtype)
+            for first in range(0, len(row), _ROUNDED_AT_ONCE):
+                count = min(len(row) - first, _ROUNDED_AT_ONCE)
+                for x in range(count):
+                    sums[x] = sampled(line, table, fractions, first + x)
+                for x in range(count):
+                    row[np.uint64(first + x)] = finish(sums[x])
+        else:
+            for x in range(len(row)):
+                row[x] = finish(sampled(line, table, fractions, x))
 
     def resample_row(
-        number: Any, source: Any, tables: Any, fractions: Any, line: Any, out: Any, numbers: Any
+        number: Any, line: Any, source: Any, tables: Any, fractions: Any, out: Any, numbers: Any
     ) -> None:
         start, constant = numbers
         rest = np.uint64(number)
@@ -76,18 +97,17 @@ def _by_rows(plan: Resampling) -> OwnShader:
             line[0] = fill_value(constant)
             for x in range(len(line) - 1):
                 line[x + 1] = blended(source, taps, constant, start + x)
-            for x in range(len(row)):
-                row[x] = finish(sampled(line, tables[-1], fractions[-1], x))
+            sample_line(line, tables[-1], fractions[-1], row)
         else:
             for x in range(len(row)):
                 row[x] = finish(blended(source, taps, constant, start + x))
 
-    # A launch has one element, so that it stays on the thread whose line it is given.
-    def resample_rows(at: Any, span: Any, given: Any) -> None:
-        for number in range(span[0], span[1]):
-            resample_row(number, *given)
+    def resample_rows(at: Any, count: Any, lines: Any, given: Any) -> None:
+        piece, pieces = at[0], len(lines)
+        for number in range(count * piece // pieces, count * (piece + 1) // pieces):
+            resample_row(number, lines[piece], *given)
 
-    return OwnShader(resample_rows, 1, double=plan.work == np.float64)
+    return OwnShader(resample_rows, _ELEMENTS_PER_PIECE, double=plan.work == np.float64)
 
 
 class _Table(NamedTuple):
@@ -151,15 +171,9 @@ class Rows:
         start, length = _rebased(along.places)
         places, fractions = zip(*tables[:axis], along)
         plan = plan._replace(moving=(*plan.moving[:axis], moves))
-        shader, dtype, constant = _by_rows(plan), rows.line_dtype(plan), self._edges[-2]
-
-        def make_rows(first: int, end: int) -> None:
-            line = np.empty(1 + length * moves, dtype)
-            given = flat_source, places, fractions, line, flat_out, Int64s((start, constant))
-            shader.run(None, (Int64s((first, end)), given), None, (1,))
-
-        least = -(-_ELEMENTS_PER_PIECE // flat_out.shape[-1])
-        threads.in_pieces(make_rows, math.prod(out.shape[:axis]), least)
+        lines = np.empty((_pieces(out.shape), 1 + length * moves), rows.line_dtype(plan))
+        given = flat_source, places, fractions, flat_out, Int64s((start, self._edges[-2]))
+        _by_rows(plan).run(None, (math.prod(out.shape[:axis]), lines, given), None, (len(lines),))
         return True
 
 

@@ -107,3 +107,4 @@ def test_a_nan_or_a_constant_reaches_only_the_samples_that_weigh_it(used):
 def test_threads_each_have_their_own_line():
     data = noise((900, 1000), "f4")
     compare("zoom", data, 0.9, order=1, mode="mirror")
+    compare("zoom", noise((400, 500, 3), "u1"), (0.9, 0.9, 1), order=1, mode="mirror")
