@@ -115,6 +115,10 @@ def compiled_for(dispatcher: Any, types: tuple[Any, ...]) -> Any:
     return dispatcher.compile_for(*types)
 
 
+def ptx_of(kernel: Any) -> str:
+    return str(importlib.import_module("numba_cuda_mlir.mlir_optimization").get_ptx(kernel))
+
+
 def needs_own_launcher(dispatcher: Any, kernel: Any) -> bool:
     special = "_requires_launch_config", "_literal_arg_positions"
     if any(getattr(dispatcher, name, None) for name in special):

@@ -78,6 +78,10 @@ def compiled_for(dispatcher: Any, types: tuple[Any, ...]) -> Any:
     return dispatcher.compile(types)
 
 
+def ptx_of(kernel: Any) -> str:
+    return str(kernel.library.get_asm_str())
+
+
 def needs_own_launcher(dispatcher: Any, kernel: Any) -> bool:
     return bool(kernel.debug or kernel.cooperative or kernel.launch_config_sensitive)
 

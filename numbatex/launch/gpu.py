@@ -33,6 +33,10 @@ def read(items: Sequence[object], options: object = None) -> Reading:
     return reading
 
 
+def _leaves(given: Sequence[object]) -> list[object]:
+    return [x for item in given for x in (_leaves(item) if isinstance(item, tuple) else [item])]
+
+
 class _Loaded(NamedTuple):
     """A kernel for one form of arguments. Its grid comes with each launch."""
 
@@ -40,6 +44,9 @@ class _Loaded(NamedTuple):
     queue: Queue
     #: None for a launch that is left to the compiler.
     packed: PackedLaunch | None
+    #: The flattened places of the tensors that it may write, which autograd must hear of.
+    written: list[int]
+    is_flat: bool
 
 
 class GpuLauncher:
@@ -53,12 +60,18 @@ class GpuLauncher:
         forms = arguments.parsed(key[2:], gpu.ordinal)
         with RelaxedCapture():
             packed = kernels.packed_launch(self._kernel, forms)
-        return self._loaded.keep(key, _Loaded(gpu, Queue(gpu, forms), packed))
+            written = kernels.counted_writes(self._kernel, forms)
+        is_flat = not any(isinstance(form, arguments.TupleForm) for form in forms)
+        return self._loaded.keep(key, _Loaded(gpu, Queue(gpu, forms), packed, written, is_flat))
 
     def launch(self, sizes: Sequence[int], stream: object, shared: int, *given: object) -> None:
         reading = read(given)
         key = tuple(reading.forms)
-        gpu, queue, packed = self._loaded.get(key) or self._load(key)
+        gpu, queue, packed, written, is_flat = self._loaded.get(key) or self._load(key)
+        if written:
+            leaves = given if is_flat else _leaves(given)
+            for place in written:
+                adapters.TORCH.mark_written(leaves[place])
         if packed is None:
             queue.run(reading, stream, partial(self._through_compiler, sizes, shared, given))
             return

@@ -142,6 +142,23 @@ def test_from_several_threads():
 
 
 @pytest.mark.gpu
+def test_autograd_hears_of_a_kernels_writes(torch):
+    @nt.launcher
+    @cuda.jit
+    def kernel(gain, arrays, out):
+        out[0] = arrays[0][0] * gain.real
+        cuda.atomic.add(arrays[1], 0, 1)
+
+    tensors = [torch.ones(2, device="cuda", requires_grad=True).clone() for _ in range(3)]
+    read, added, stored = ((x * x).sum() for x in tensors)
+    kernel[1, 1](3 + 0j, tuple(tensors[:2]), tensors[2])
+    assert torch.autograd.grad(read, tensors[0])[0].tolist() == [2, 2]
+    for loss in added, stored:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@pytest.mark.gpu
 @pytest.mark.usefixtures("no_garbage")
 def test_other_libraries_arrays_streams_and_graphs(torch, cupy, monkeypatch):
     @nt.launcher

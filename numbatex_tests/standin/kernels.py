@@ -202,6 +202,7 @@ def install(driver, monkeypatch):
     monkeypatch.setattr(GpuShader, "_launches", shader_launches)
     monkeypatch.setattr(GpuShader, "_sweep_function", sweep_function)
     # A user's kernel runs as plain Python, on one thread.
+    monkeypatch.setattr(users_kernels, "counted_writes", lambda kernel, forms: [])
     monkeypatch.setattr(
         users_kernels, "packed_launch", lambda kernel, forms: packed(forms, kernel.py_func)
     )
