@@ -104,7 +104,8 @@ def refined(
 
     def slope(volume: np.ndarray, angles: np.ndarray, views: np.ndarray | float) -> np.ndarray:
         residual = views_of(volume, pose, angles) - views
-        return np.asarray(backproject(volume, pose, angles, cotangent=residual, device=DEVICE))
+        blank = nt.Output(volume.shape)  # The projector is linear, so only the shape matters.
+        return np.asarray(backproject(blank, pose, angles, cotangent=residual, device=DEVICE))
 
     steepest = slope(np.ones_like(volume), angles[::8], 0).max()
     for first in [0, 4, 2, 6, 1, 5, 3, 7] * SWEEPS:

@@ -57,6 +57,8 @@ class Call:
     launcher: Launcher | None = None
     #: The places whose gradients are summed over all the members, or over those that share them.
     summed: tuple[tuple[int, Share | None], ...] = ()
+    #: The places of each ``Output`` that ``wrt`` names. It only gives the shape of a gradient.
+    blanks: Places = ()
 
     @cached_property
     def leaves(self) -> tuple[Any, ...]:
@@ -64,7 +66,8 @@ class Call:
 
     @cached_property
     def outputs(self) -> Places:
-        return tuple(i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Output))
+        places = (i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Output))
+        return tuple(place for place in places if place not in self.blanks)
 
     @property
     def where(self) -> dict[str, Any]:

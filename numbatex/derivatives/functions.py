@@ -53,7 +53,9 @@ class Derivative:
             call = frameworks.for_jax().for_derivative(call, direction)
         places = replaced(arguments, {i: i for i in range(len(call.leaves))})
         chosen = tuple(places[parameters.index(name)] for name in self._wrt)
-        for place in flattened(chosen):
+        blanks = tuple(i for i in call.outputs if i in flattened(chosen) and isinstance(self, Vjp))
+        call = replace(call, blanks=blanks) if blanks else call
+        for place in (place for place in flattened(chosen) if place not in blanks):
             operands.require_differentiable(call.leaves[place], partial(call.name_at, place))
         return call, chosen if self._is_tuple else chosen[0]
 
@@ -173,7 +175,8 @@ def vjp(shader: Shader, wrt: str | Sequence[str]) -> Vjp:
     """Reverse mode: a function that gives the gradients for a cotangent of the shader's results.
 
     Call it with the shader's arguments and keywords, and with ``cotangent=``. That has the shape
-    of the result, or is a tuple if there are several.
+    of the result, or is a tuple if there are several. If the shader is linear in an array that
+    ``wrt`` names, pass an :class:`Output` of its shape in its place.
 
     :param wrt: A parameter's name, or a tuple of names, which gives a tuple of gradients.
     """

@@ -121,7 +121,8 @@ def outline(
         if use.loads and found.making and place in found.making.places:
             raise TypeError(
                 f"the shader reads {names[place]}, and an nt.Output can only be stored to or added "
-                "into. Keep the value in a variable, or pass an array of your own."
+                "into. Keep the value in a variable, or pass an array of your own. In a vjp, "
+                "one can stand only for an array in which the shader is linear."
             )
         if use.writes and options.batch is not None and options.batch.is_shared(place):
             raise ValueError(

@@ -10,7 +10,7 @@ from numba import cuda
 
 import numbatex as nt
 from numbatex_tests.derivatives.support import check, fetched, gradient, moved
-from numbatex_tests.support import on_host
+from numbatex_tests.support import on_host, placed
 
 A = np.array([[1, 5, 5], [2, 2, 7]], np.float32)
 
@@ -186,3 +186,11 @@ def test_tensors_give_tensors():
     value, (by_a, by_gain) = nt.value_and_grad(scaled, ("a", "gain"))(a, shape=a.shape)
     torch.testing.assert_close((value, by_gain), (torch.tensor(44.0), torch.tensor(22.0)))
     torch.testing.assert_close(by_a, torch.full((2, 3), 2.0))
+
+
+def test_a_linear_shader_needs_only_the_shape_of_its_array(device):
+    blank, weights = nt.Output(2), placed(np.float32([1, 4]))
+    sample = nt.shader(lambda at, a: nt.interp.linear(a, at[0] * 0.25 + 0.5))
+    assert on_host(nt.vjp(sample, "a")(blank, cotangent=weights)).tolist() == [4, 1]
+    with pytest.raises(TypeError, match="in which the shader is linear"):
+        nt.vjp(nt.shader(lambda at, a: a[at] ** 2), "a")(blank, cotangent=weights)
