@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 #: A larger array's elements get few terms each, and totals would cost more than its atomics.
 _MOST_ELEMENTS = 1 << 20
+#: Unless it is a histogram or a splat, with so many elements of the launch for each of its own.
+#: Its entries must then still be counted in 31 bits.
+_CROWD, _MOST_ENTRIES = 4, 1 << 29
 #: The entries that a block keeps in shared memory. The fewer leave room for more blocks.
 _CAPACITIES = 2048, 4096
 #: So many roundings stay within the promised error: in a small array, and in any other.
@@ -55,7 +58,7 @@ class Adding(NamedTuple):
     #: Places among the arrays and handles. A GPU sums the first kind by block in shared memory.
     small: tuple[int, ...]
     medium: tuple[int, ...]
-    #: These are over the size that gets totals by itself.
+    #: Only a GPU's deterministic mode has any of these.
     large: tuple[int, ...]
     #: Those of bfloat16, whose phantoms have half the bytes that the program shows.
     narrow: tuple[int, ...]
@@ -162,10 +165,13 @@ def _way(
     can_wait = group.is_only_added_to and is_plain and not options.adds_at_once
     if options.deterministic and can_wait:
         return "totals" if dtype.kind in "fc" else None
-    if size > _MOST_ELEMENTS or not size:
+    if not size:
         return None
     if not any(_inexact_sizes(array.dtype) for array in members):  # These need only the speed.
         return "totals" if can_wait and whole <= min(terms, _MOST_ELEMENTS) else None
+    if size > _MOST_ELEMENTS:
+        is_crowded = not group.is_in_loop and count >= _CROWD * whole
+        return "totals" if can_wait and is_crowded and 2 * whole < _MOST_ENTRIES else None
     is_dear = whole > min(max(terms * _ENTRIES_PER_TERM, _CAPACITIES[-1]), _MOST_ELEMENTS)
     return "totals" if can_wait and (on_gpu or not is_dear) else "carried"
 
@@ -224,7 +230,7 @@ def _laid_out(
     for members in sorted(groups, key=entries):
         is_large = any(math.prod(array.shape) > _MOST_ELEMENTS for array in members.values())
         fits = entries(small) + entries(members) <= _CAPACITIES[-1]
-        (small if fits else large if is_large else medium).update(members)
+        (small if fits else large if is_large and in_integers else medium).update(members)
     floats = {i: a for i, a in small.items() if a.dtype.kind not in "iu" and not in_integers}
     offset, placed = 0, []
     for array in (floats | small | medium | large).values():

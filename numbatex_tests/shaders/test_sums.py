@@ -209,6 +209,14 @@ def test_few_terms_and_large_neighbours_cost_no_accuracy(device, body, size, cou
     assert_allclose(on_host(array)[0], 1 + max(count, 60) * term, rtol=2e-7)
 
 
+@pytest.mark.compiler
+@pytest.mark.sampled(0)
+def test_a_histogram_of_many_bins_is_accurate_too(device):
+    counts = nt.shader(function_from("a[at[0] % 2, 7] += 0.1\n", "a"))
+    found = on_host(counts(nt.Output((1100, 1000)), shape=5_000_000))
+    assert_allclose([found[0, 7], found.sum()], [250_000, 500_000], rtol=2e-7)
+
+
 def test_a_column_of_a_larger_array(device):
     whole = placed(np.ones((5, 3), np.float32))
     nt.shader(function_from("a[at[0] % 5] += a.shape[0]\n", "a"))(whole[:, 1], shape=10)

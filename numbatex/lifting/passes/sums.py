@@ -45,6 +45,7 @@ class Group(NamedTuple):
     is_fixed: bool
     #: Whether the shader reaches the arrays in no other way.
     is_only_added_to: bool
+    is_in_loop: bool
 
 
 class Site(NamedTuple):
@@ -94,10 +95,11 @@ def groups(program: Program) -> list[Group]:
             continue
         own = [step for step, roots in reached.items() if roots & group]
         terms = sum(len(inner_writes(s)) * (_LOOP_ROUNDS if s in looped else 1) for s in own)
-        is_few = looped.isdisjoint(own) and all(map(accesses.is_apart, group))
+        is_in_loop = not looped.isdisjoint(own)
+        is_few = not is_in_loop and all(map(accesses.is_apart, group))
         is_fixed = all(step.opcode == "add_into" and step.inputs[0] in uniform for step in own)
         places = tuple(sorted(map(accesses.arguments.index, group)))
-        found.append(Group(places, terms, is_few, is_fixed, not group & spoilt))
+        found.append(Group(places, terms, is_few, is_fixed, not group & spoilt, is_in_loop))
     return found
 
 
