@@ -10,6 +10,7 @@ loop was short, and otherwise the element is differentiated again, with checkpoi
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from numbatex.derivatives.activity import closure
@@ -123,7 +124,8 @@ class Jacobian:
             with p.inside(made):
                 rounds = plain(p, "min", recall(p, self._rounds), cast(p, _MOST_ROUNDS, I32))
                 assign(p, self._rounds, plain(p, "add", rounds, cast(p, 1, I32)))
-            return [with_blocks(step, [made + step.blocks[0].steps])]
+            # Its results count only if it is short, so its sums need no compensation.
+            return [with_blocks(replace(step, original=None), [made + step.blocks[0].steps])]
         with p.inside(made):
             form = mode.run(step)
             for key, reached in self._reached.items():

@@ -100,9 +100,8 @@ def normalised(program: Program) -> Program:
     def opened(step: Step) -> list[Step]:
         if step.opcode == "call" and _is_on_numbers(step.options[0]):
             return _inlined(step)
-        return [
-            replace(step, original=step) if step.opcode in ("index", "require", "raise") else step
-        ]
+        is_check = step.opcode in ("index", "require", "raise", "loop")
+        return [replace(step, original=step) if is_check else step]
 
     steps = rewritten(copied(rewritten(program.steps, opened), rename), _without_results)
     arguments = {name: mapped(symbol, rename) for name, symbol in program.arguments.items()}
@@ -165,6 +164,21 @@ def without_effects(program: Program, outputs: set[Value]) -> Program:
     if (refusal := _first_effect(needed, memory, outputs)) is not None:
         raise refusal
     return with_steps(program, needed)
+
+
+def with_deciding_sums_plain(program: Program) -> Program:
+    """A loop that is run again must end in the same round. Only some copies of an inner loop could
+    have their sums compensated, so one that decides the end is not known as long."""
+    memory, deciding = Memory(program), set[object]()
+    for loop in (step for step in all_steps(program.steps) if step.opcode == "loop"):
+        inner = list(all_steps(sliced([loop], memory, ())))[1:]
+        deciding.update(step.options[0] for step in inner if step.opcode == "loop")
+
+    def plain(step: Step) -> list[Step]:
+        is_deciding = step.opcode == "loop" and step.options[0] in deciding
+        return [replace(step, original=None) if is_deciding else step]
+
+    return with_steps(program, rewritten(program.steps, plain)) if deciding else program
 
 
 def with_fixed_rounding(program: Program) -> Program:

@@ -24,7 +24,7 @@ from numbatex.derivatives.request import (
     slope_dtype,
 )
 from numbatex.derivatives.reverse import Reverse
-from numbatex.derivatives.steps import cast, copied, mapped, new_names
+from numbatex.derivatives.steps import assign, cast, copied, mapped, new_names, recall
 from numbatex.derivatives.terms import Cell
 from numbatex.ir.kinds import Array
 from numbatex.ir.program import (
@@ -181,6 +181,7 @@ class Derivation:
 
     def reverse(self, stage: Gradients) -> None:
         p, result = self.p, self.program.result
+        self.program = preparing.with_deciding_sums_plain(self.program)
         if not self._dialect.is_cpu:
             self.program = preparing.with_fixed_rounding(self.program)
         dtype = F32 if result is None else slope_dtype(channels_of(result)[0].dtype)
@@ -200,20 +201,28 @@ class Derivation:
             if isinstance(symbol := self._at(place), Value | ComplexValue)
             for part, value in enumerate(leaves(symbol))
         }
-        seed = partial(self._seeds, stage.seed, cotangent, factor) if stage.seed else list
         overwritten = self._overwritten(stage, mode.memory)
+
+        # After a long loop, the result must be that of the second run too.
+        kept = {value: Value(p, value.dtype) for value in leaves(result)} if stage.total else {}
+
+        def seeds() -> list[tuple[Value, Value]]:
+            for value, variable in kept.items():
+                assign(p, variable, value)
+            return self._seeds(stage.seed, cotangent, factor) if stage.seed else []
 
         def by_checkpoints() -> None:
             with p.inside(steps := list[Step]()):
-                new_mode().record(seed, gradients, overwritten, {}, list)
+                new_mode().record(seeds, gradients, overwritten, {}, list)
             p.steps += copied(steps, new_names(p, steps))
 
         # A further stage would have both forms to differentiate.
         is_alone = len(self._request.stages) == 1
         direct = jacobians.worthwhile(mode, self.program.result) if is_alone else {}
-        mode.record(seed, gradients, overwritten, direct, by_checkpoints)
+        mode.record(seeds, gradients, overwritten, direct, by_checkpoints)
         total = None
         if stage.total:
+            result = mapped(result, lambda value: recall(p, kept[value]))
             total = p.call(sum, channels_of(result)[1:], channels_of(result)[0])
             if stage.total == "mean" and len(channels_of(result)) > 1:
                 total = cast(p, p.call(operator.truediv, total, len(channels_of(result))), dtype)

@@ -20,6 +20,7 @@ from numbatex.launch.launcher import refuse_host_arrays
 from numbatex.lifting.cuda_names import KernelFeatureError
 from numbatex.lifting.elements import TypingError
 from numbatex.lifting.opcodes import NAMES
+from numbatex.lifting.passes import bounds, long_sums
 from numbatex.lifting.references import References
 from numbatex.lifting.results import Element, Result, Types
 from numbatex.lifting.symbols import like
@@ -90,13 +91,18 @@ class _PythonKernels(CpuKernels):
             advise(message)
         return found
 
+    def _program(self, element: Element, verdicts: Verdicts) -> Program:
+        """It keeps every check."""
+        long = bounds.long_loops(element.program, verdicts) if verdicts else ()
+        return long_sums.compensated(element.program, long)
+
     def loop(self, element: Element, verdicts: Verdicts, outs: Types) -> Loop:
         everything = self.loop_types(element, outs)
         if any(map(self.is_narrow, self.dialect.leaf_types(everything))):
-            frame = cpu_frame(Parts(element.program), len(outs))
+            frame = cpu_frame(Parts(self._program(element, verdicts)), len(outs))
             return self._in_python(self.frame_program(frame, everything), everything)
-        run = self._code.get(element) or self._code.keep(
-            element, as_function(element.program, **NAMES)
+        run = self._code.get((element, verdicts)) or self._code.keep(
+            (element, verdicts), as_function(self._program(element, verdicts), **NAMES)
         )
 
         def loop(everything: tuple[Any, ...]) -> None:
@@ -112,9 +118,11 @@ class _PythonKernels(CpuKernels):
         return loop
 
     def sweep(self, element: Element, verdicts: Verdicts, sweep: Sweep, outs: Types) -> Loop:
-        everything, key = self.sweep_types(element, outs), (element, sweep, outs)
+        everything, key = self.sweep_types(element, outs), (element, verdicts, sweep, outs)
         if (program := self._code.get(key)) is None:
-            frame = self.sweep_frame(element.program, sweep, len(outs), on_gpu=False)
+            frame = self.sweep_frame(
+                self._program(element, verdicts), sweep, len(outs), on_gpu=False
+            )
             program = self._code.keep(key, self.frame_program(frame, everything))
         return self._in_python(program, everything)
 

@@ -9,6 +9,7 @@ from numba import cuda
 import numbatex as nt
 from numbatex.derivatives import stores
 from numbatex_tests.derivatives.support import check, gradient
+from numbatex_tests.support import on_host, placed
 
 A = np.array([0.1, 0.2, 0.3, 0.4], np.float32)
 
@@ -294,3 +295,21 @@ def test_samples_that_only_some_rounds_take(n, device):
         return light * x
 
     check(function, "line", 2, 1e-6, line=np.random.default_rng(0).random(5), n=n)
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize("wrt", ["a", "gain"])
+def test_a_long_sum_keeps_its_digits_in_a_derivative(device, wrt):
+    @nt.shader
+    def squared_sum(at, a, gain):
+        total = 0.0
+        for x in a:
+            total += x * gain
+        return total**2
+
+    a = placed(np.full(20_000, 0.1, np.float32))
+    value, slope = map(on_host, nt.value_and_grad(squared_sum, wrt)(a, 1.0, shape=1))
+    assert value == pytest.approx(2000**2, rel=4e-5)
+    assert slope.flat[0] == pytest.approx(4000 if wrt == "a" else 2 * 2000**2, rel=4e-5)
+    change = nt.jvp(squared_sum, "gain")(a, 1.0, tangent=1.0, shape=1)[1]
+    assert on_host(change) == pytest.approx(2 * 2000**2, rel=4e-5)

@@ -188,3 +188,31 @@ def test_a_float_saturates_on_its_way_to_an_integer(source):
         [-5, 300, 0, 2**63 - 1, -(2**63), 0],
         [0] * 6,
     ]
+
+
+#: Each adds up all of ``a``, which has ``n`` elements.
+LONG_SUMS = [
+    "t = 0.0\n for i in range(n): t = a[i] + t\n return t",
+    "t = 0.0\n for i in range(len(a) - 1, -1, -1): t -= a[i]\n return -t",
+    "t = 0j\n for i, x in zip(range(2 * n), a): t += x * 1j\n return t.imag",
+    "t = np.zeros(2)\n for i, x in enumerate(a): t += x\n return t[1]",
+    "t = 0.0\n for i in range(n + 9):\n  if i == n: return t\n  if a[i]: t += a[i]\n return 0",
+    "t = 0.0\n for i in range(100):\n  for j in range(200): t += a[j]\n return t",
+    "t = u = 0.0\n for i in range(n):\n  t += a[i]\n  if i == n // 2 - 1: u = t\n return 2 * u",
+    "t = 0.0\n for j in range(2):\n  t *= 0\n  for x in a: t += x\n return t",
+]
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("body", LONG_SUMS)
+def test_a_long_loop_keeps_the_digits_of_its_sums(device, body):
+    """A plain float32 sum of these is off by 1e-4."""
+    found = evaluated(body, a=np.full(20_000, 0.1, "f4"), n=20_000)
+    assert found[0] == pytest.approx(2000, rel=2e-5)
+
+
+@pytest.mark.sampled(0)
+@pytest.mark.parametrize("first", [np.inf, np.nan])
+def test_a_long_sum_keeps_what_is_not_finite(device, first):
+    found = evaluated(LONG_SUMS[0], a=np.float32([first, *[1] * 3000]), n=3001)
+    assert found[0] == pytest.approx(first, nan_ok=True)

@@ -14,15 +14,18 @@ import numpy as np
 
 from numbatex.ir.program import BOOL, Label, Program, Step, Value, all_steps, leaves, rewritten
 from numbatex.lifting.intrinsics import flattened
-from numbatex.lifting.passes.ranges import Bounds, Linear, Path, either, hull, unknown
+from numbatex.lifting.passes import long_sums
+from numbatex.lifting.passes.ranges import Bounds, Linear, Path, Terms, either, hull, unknown
 from numbatex.spec.geometry import Shape
 
 #: Gives the path on which a boolean has the value that is asked for, or None if there is none.
 Condition = Callable[[Path, bool], Path | None]
-_CHECKS = "index", "require", "raise"
+_CHECKS = "index", "require", "raise", "loop"
 #: No loop ends in a lifetime if it has more rounds.
 _MOST_ROUNDS = 2**48
 _SIZES = 0, 2**62
+#: A float32 sum of up to so many terms is left as it is.
+_LONG = 4096
 
 
 class Verdict(NamedTuple):
@@ -30,6 +33,8 @@ class Verdict(NamedTuple):
     may_be_negative: bool = False
     #: Whether the index needs work, and its extent is below 2**31.
     is_narrow: bool = False
+    #: Whether a loop has so many rounds, with those within it, that a sum would lose digits.
+    is_long: bool = False
 
 
 def _limits(dtype: np.dtype) -> Bounds:
@@ -110,6 +115,9 @@ class _Analysis:
         self._arrivals: dict[Label, list[Path]] = defaultdict(list)
         self._runs_every_round, self._checks_indices = False, checks_indices
         self.verdicts: dict[Step, Verdict] = {}
+        self._rounds: dict[Step, int] = {}
+        #: The longest axis that each of these indexes.
+        self._walked: dict[Terms, int] = {}
 
     def _number(self, value: Value) -> Linear:
         if value.immediate is not None:
@@ -127,7 +135,7 @@ class _Analysis:
         for step in steps:
             if path is None:
                 break
-            if step.opcode in (*_CHECKS, "branch", "scope", "loop", "jump", "assign"):
+            if step.opcode in (*_CHECKS, "branch", "scope", "jump", "assign"):
                 path = getattr(self, f"_{step.opcode}")(step, path)
             elif step.outputs:
                 self._note(step, path)
@@ -208,6 +216,8 @@ class _Analysis:
                 raise IndexError(f"{step.options[1]} {found}".strip())
         may_fail, is_short = self._checks_indices and any(outside), path.bounds(extent)[1] < 2**31
         self.verdicts[step] = Verdict(may_fail, low < 0, is_short and (may_fail or low < 0))
+        if not extent.terms:
+            self._walked[index.terms] = max(extent.constant, self._walked.get(index.terms, 1))
         is_kept = low >= 0 and not any(outside)
         self._numbers[step.outputs[0]] = index if is_kept else unknown(_SIZES)
         return path
@@ -255,7 +265,17 @@ class _Analysis:
         changed = {s.outputs[0] for s in all_steps([step]) if s.opcode == "assign"}
         kept = {v: held for v, held in path.variables.items() if v not in changed}
         self._runs_every_round = _exits(step) == 1
-        self.run(step.blocks[0].steps, replace(path, variables=kept))
+        body = step.blocks[0].steps
+        self.run(body, replace(path, variables=kept))
+        counts = (self._number(s.outputs[0]) for s in body if s.options == ("rounds",))
+        own = max((self._most(count, step.options[0]) for count in counts), default=1)
+        self._rounds[step] = rounds = own * max(self._rounds.get(s, 1) for s in all_steps(body))
+        self.verdicts[step] = Verdict(is_long=rounds > _LONG and own > long_sums.STRIPS[1])
+
+    def _most(self, count: Linear, loop: Label) -> int:
+        """A loop's rounds, or 1 if no shape limits them. Most such loops are short and hot."""
+        most = max((path.bounds(count)[1] + 1 for path in self._arrivals[loop]), default=1)
+        return most if most < 2**30 else self._walked.get(count.terms, 1)
 
 
 def _merged(arrivals: list[tuple[Path, object]]) -> object:
@@ -284,16 +304,25 @@ def verdicts(
 
 def repeated(program: Program, original: Program, found: Sequence[Verdict]) -> tuple[Verdict, ...]:
     """A derivative's checks share the verdicts of those that they repeat. Its own cannot fail."""
-    verdict_of: dict[Step | None, Verdict] = dict(zip(checks_of(original), found))
-    return tuple(verdict_of.get(step.original, Verdict()) for step in checks_of(program))
+
+    def name(step: Step | None) -> object:
+        """Rewriting a program makes its loops anew, but keeps their labels."""
+        return step.options[0] if step and step.opcode == "loop" else step
+
+    verdict_of = dict(zip(map(name, checks_of(original)), found))
+    return tuple(verdict_of.get(name(step.original), Verdict()) for step in checks_of(program))
+
+
+def long_loops(program: Program, found: Sequence[Verdict]) -> set[Label]:
+    return {step.options[0] for step, one in zip(checks_of(program), found) if one.is_long}
 
 
 def specialised(program: Program, found: tuple[Verdict, ...]) -> Program:
-    """A copy with only the checks that may fail."""
+    """A copy with only the checks that may fail, and with its long loops' sums compensated."""
     verdict_of = dict(zip(checks_of(program), found))
 
     def change(step: Step) -> list[Step]:
-        may_fail, may_be_negative, is_narrow = verdict_of.get(step, Verdict(True))
+        may_fail, may_be_negative, is_narrow, _ = verdict_of.get(step, Verdict(True))
         if step.opcode == "index":
             wraps, message = step.options[0] and may_be_negative, step.options[1]
             return [replace(step, options=(wraps, message if may_fail else None, is_narrow))]
@@ -302,4 +331,5 @@ def specialised(program: Program, found: tuple[Verdict, ...]) -> Program:
         return [replace(step, options=(step.options[0], None))] if step.opcode == "raise" else []
 
     steps = rewritten(program.steps, change)
-    return Program(program.name, program.arguments, steps, program.result, is_lifted=True)
+    made = Program(program.name, program.arguments, steps, program.result, is_lifted=True)
+    return long_sums.compensated(made, long_loops(program, found))
