@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 #: A larger array's elements get few terms each, and totals would cost more than its atomics.
 _MOST_ELEMENTS = 1 << 20
 #: Unless it is a histogram or a splat, with so many elements of the launch for each of its own.
-#: Its entries must then still be counted in 31 bits.
-_CROWD, _MOST_ENTRIES = 4, 1 << 29
+#: The entries must still be counted in 31 bits.
+_CROWD, _MOST_CROWDED = 4, 1 << 27
 #: The entries that a block keeps in shared memory. The fewer leave room for more blocks.
 _CAPACITIES = 2048, 4096
 #: So many roundings stay within the promised error: in a small array, and in any other.
@@ -151,7 +151,12 @@ def _inexact_sizes(dtype: np.dtype) -> list[int]:
 
 
 def _way(
-    group: "Group", members: Sequence[Summed], count: int, options: Options, on_gpu: bool
+    group: "Group",
+    members: Sequence[Summed],
+    count: int,
+    options: Options,
+    on_gpu: bool,
+    is_derived: bool,
 ) -> str | None:
     """It is "totals" or "carried", or None for plain additions. ``count`` is the launch's size."""
     batched = options.batch.arrays if options.batch else ()
@@ -170,8 +175,8 @@ def _way(
     if not any(_inexact_sizes(array.dtype) for array in members):  # These need only the speed.
         return "totals" if can_wait and whole <= min(terms, _MOST_ELEMENTS) else None
     if size > _MOST_ELEMENTS:
-        is_crowded = not group.is_in_loop and count >= _CROWD * whole
-        return "totals" if can_wait and is_crowded and 2 * whole < _MOST_ENTRIES else None
+        is_crowded = whole <= min(count // _CROWD, _MOST_CROWDED) and not group.is_in_loop
+        return "totals" if can_wait and is_crowded and not is_derived else None
     is_dear = whole > min(max(terms * _ENTRIES_PER_TERM, _CAPACITIES[-1]), _MOST_ELEMENTS)
     return "totals" if can_wait and (on_gpu or not is_dear) else "carried"
 
@@ -185,11 +190,12 @@ def chosen(
     from numbatex.lifting.passes import sums
 
     waiting, carried, terms, is_fixed = [], dict[int, Summed](), 0, True
+    is_derived = element.original is not None
     for group in sums.groups(element.program):
         members = {i: array for i in group.arrays if (array := arrays[i])}
         if len(members) < len(group.arrays):
             continue
-        way = _way(group, list(members.values()), math.prod(shape), options, on_gpu)
+        way = _way(group, list(members.values()), math.prod(shape), options, on_gpu, is_derived)
         if way == "totals":
             waiting.append(members)
         elif way == "carried":
