@@ -226,7 +226,7 @@ def routines():
 
 def test_grid_sample_runs_on_the_gpu_that_holds_its_tensors(routines, driver, monkeypatch):
     monkeypatch.setattr(routines, "_address_of", Tensor.data_ptr)
-    monkeypatch.setattr("numbatex.torch.spaces._torchs", np.dtype)
+    monkeypatch.setattr("numbatex.torch.spaces.torch_dtype", np.dtype)
     driver.current.torch = driver.stream()
     image = np.arange(1, 65, dtype="f4").reshape(1, 1, 8, 8)
     grid = np.float32([[-1, -1], [1, -1], [1, 1]]).reshape(1, 1, 3, 2)
