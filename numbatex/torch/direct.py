@@ -37,13 +37,16 @@ class Known:
         others = [i for i in range(len(operands)) if i not in tensors]
         #: These part the operands, and put them together again.
         self.tensors, self.others = picker(tensors), picker(others)
-        self.merged = picker([(tensors + others).index(i) for i in range(len(operands))])
+        self.places = [(tensors + others).index(i) for i in range(len(operands))]
+        self.merged = picker(self.places)
         #: The places of the tensors that require grad.
         self.tracked = tuple(i for i in tensors if operands[i].requires_grad)
         #: The forward pass, and the ``_Play`` of each backward pass.
         self.play, self.backwards = play, Recent()
         #: It goes straight from a shader's arguments to their results.
         self.repeat: Repeat | None = None
+        #: By the places that are wanted, a backward pass that leaves all checks to its shader.
+        self.straight: dict[Sequence[int], Repeat] = {}
 
 
 def _player(node: Node, operation: Operation, operands: Sequence[Any]) -> _Play | None:
@@ -59,15 +62,42 @@ def _player(node: Node, operation: Operation, operands: Sequence[Any]) -> _Play 
     return lambda given: tuple(as_tensors(launch.play(given, device)))
 
 
+def _straight(known: Known, launch: replays.Launch, wanted: Sequence[int], count: int) -> Repeat:
+    """It takes the tensors, the other operands and then all ``count`` of the cotangents."""
+    operands, constants = known.places, tuple(launch.constants)
+    rest = range(len(operands), len(operands) + count + len(constants))
+    leaves: Any = picker(launch.leaves((*operands, *rest)))
+    results = dict(zip(wanted, launch.results(range(1, 2 + rest.stop))))
+    spread = picker([results.get(place, 0) for place in range(-1, len(operands))])
+    run, options = launch.shader._repeats.run, launch.options
+
+    def repeat(given: tuple[Any, ...], out: None) -> Any:
+        if (made := run(options, leaves(given + constants), out)) is NotImplemented:
+            return made
+        return spread((None, *made) if type(made) is tuple else (None, made))
+
+    return repeat
+
+
 def _general_backward(
     ctx: Any, operands: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[int], key: Any
 ) -> Any:
     node, backwards = ctx.node, ctx.known.backwards
 
     def apply(operation: Operation, given: Sequence[Any]) -> Sequence[Tensor]:
+        results = autograd.applied(node, operation, given)
         if key and (play := _player(node, operation, given)):
             backwards.keep(key, play, *[x for x in given if isinstance(x, Tensor)])
-        return autograd.applied(node, operation, given)
+            launch = replays.noted(operation, given, node.shape)
+            if (
+                launch
+                and play == launch.play
+                and not (node.handles or launch.nesting)
+                and len(given) == len(operands) + len(cotangents)
+                and all(autograd.converted(x, operands[i]) is x for i, x in zip(wanted, results))
+            ):
+                ctx.known.straight[wanted] = _straight(ctx.known, launch, wanted, len(cotangents))
+        return results
 
     return autograd.gradients(ctx, list(operands), cotangents, wanted, apply)
 
@@ -85,10 +115,16 @@ class _Direct(torch.autograd.Function):
     @untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         tensors, node, known = ctx.saved_tensors, ctx.node, ctx.known
-        operands, wanted = known.merged(tensors + ctx.others), known.tracked
+        parts, wanted = tensors + ctx.others, known.tracked
         if len(wanted) > 1:
-            wanted = autograd.wanted_of(ctx, operands)
-        if torch.is_grad_enabled() or TORCH.watches_everything():
+            wanted = autograd.wanted_of(ctx, known.merged(parts))
+        is_recorded = torch.is_grad_enabled()
+        straight = None if is_recorded else known.straight.get(wanted)
+        found = straight(parts + cotangents, None) if straight else NotImplemented
+        if found is not NotImplemented:
+            return found
+        operands = known.merged(parts)
+        if is_recorded or TORCH.watches_everything():
             return _general_backward(ctx, operands, cotangents, wanted, None)
         present, key = [c for c in cotangents if c is not None], (wanted, *map(type, cotangents))
         if (play := known.backwards.find(key, *tensors, *present)) is None:

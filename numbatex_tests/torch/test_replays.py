@@ -6,7 +6,9 @@ import torch
 from torch.testing import assert_close
 
 import numbatex as nt
+from numbatex.derivatives.members import launched
 from numbatex.derivatives.operations import Operation
+from numbatex.torch.recent import Recent
 from numbatex_tests.torch.test_shaders import gradients, ours, penalty, theirs
 from numbatex_tests.torch.test_textures import square
 
@@ -22,6 +24,30 @@ def test_later_calls_follow_no_rules(rand, monkeypatch):
     monkeypatch.delattr(Operation, "pulled_back")
     tensors = rand(2, 3), rand(3)
     assert_close(gradients(ours, *tensors), gradients(theirs, *tensors))
+
+
+def test_a_repeat_of_the_launch_is_the_whole_backward_pass(rand, place, monkeypatch):
+    def with_a_repeat(shader, arguments, options, *rest, **where):
+        shader._repeats.add(options, lambda given, out: shader.run(given, out, options))
+        return launched(shader, arguments, options, *rest, **where)
+
+    @nt.shader
+    def both(at, gain, a, cubes, fixed, b):
+        cubes[at] = b[at] ** 3
+        return gain * a[at] * b[at] + fixed[at]
+
+    if place == "cpu":  # Only a GPU's shaders make repeats.
+        monkeypatch.setattr("numbatex.derivatives.replays.launched", with_a_repeat)
+    for turn in range(5):
+        a, b, (fixed, *weights) = rand(4), rand(4), rand(3, 4).detach()
+        results = both(1.5 * turn, a, nt.Output(4, np.float64), fixed, b, shape=4)
+        for wanted in (a, b), (b,):
+            with monkeypatch.context() as patch:
+                if turn == 4:
+                    patch.delattr(Recent, "find")
+                found = torch.autograd.grad(results, wanted, weights, retain_graph=True)
+            expected = torch.autograd.grad((1.5 * turn * a * b, b**3), wanted, weights)
+            assert_close(found, expected)
 
 
 def test_numbers_shapes_and_what_is_wanted_may_change(rand):

@@ -272,13 +272,14 @@ def test_only_the_arguments_are_saved_and_vmap_is_one_launch(rand, monkeypatch):
     assert len(launches) == 2
 
 
-def test_only_the_gradients_that_are_asked_for_are_computed(rand, monkeypatch):
+def test_only_the_gradients_that_are_asked_for_are_computed(rand):
     tensors, made = (rand(5, 3), rand(3)), []
-    monkeypatch.setattr("numbatex.torch.autograd.converted", lambda x, _: made.append(x) or x)
     for asked, create_graph in [(0, False), (1, False), (1, True)] * 3:
+        result = ours(*tensors)
+        result.grad_fn.register_hook(lambda own, _: made.extend(x for x in own if x is not None))
         found, expected = (
-            torch.autograd.grad(f(*tensors).sum(), tensors[asked], create_graph=create_graph)
-            for f in (ours, theirs)
+            torch.autograd.grad(one.sum(), tensors[asked], create_graph=create_graph)
+            for one in (result, theirs(*tensors))
         )
         assert_close(found, expected)
         assert made.pop().shape == tensors[asked].shape and not made
