@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -38,13 +39,16 @@ def _hashed(parts: list[bytes]) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
+def _modules(package: Path) -> Iterator[str]:
+    for place, folders, names in os.walk(package):
+        folders[:] = (folder for folder in folders if folder != "__pycache__")
+        for name in names:
+            if name.endswith(".py") and name.removesuffix(".py").isidentifier():
+                yield os.path.join(place, name)
+
+
 def hash_of(package: Path) -> str:
-    paths = sorted(
-        os.path.join(place, name)
-        for place, _, names in os.walk(package)
-        for name in names
-        if name.endswith(".py") and name.removesuffix(".py").isidentifier()
-    )
+    paths = sorted(_modules(package))
     stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
     # Reading the sources takes longer than loading a kernel, so the result is kept.
     key = f"sources {_hashed([repr((paths, stamps)).encode()])}"

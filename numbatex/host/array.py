@@ -368,7 +368,8 @@ class Upload:
         source = as_parts(self.source)
         array = array_of(context.filled(self.layout, source, srgb, self.stream))
         array._library = self._library
-        array._histories[0].note_copy(self._origin)
+        if self._origin is not None:
+            array._histories[0].note_copy(self._origin)
         return array
 
 

@@ -71,7 +71,8 @@ def checked_affine(matrix: Any, offset: Any, rank: int, shape: Shape) -> Affine:
     if layout == HOMOGENEOUS and rows[rank] != [0] * rank + [1]:
         raise ValueError(f"a homogeneous matrix must end in {[0] * rank + [1]}, not {rows[rank]}.")
     if layout >= AUGMENTED:
-        rows, offset = [row[:rank] for row in rows[:rank]], [row[rank] for row in rows[:rank]]
+        del rows[rank:]
+        offset = tuple(map(list.pop, rows))
     offsets = per_axis("offset", offset, rank)
     if layout != DIAGONAL:
         return Affine(tuple(map(tuple, rows)), offsets, (0.0,) * len(shape))

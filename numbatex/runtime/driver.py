@@ -78,14 +78,20 @@ def has_happened(event: Any) -> bool:
     return not status
 
 
-def make_wait(waiter: int, stream: int) -> None:
-    """Make later work on ``waiter`` wait for what is now queued on ``stream``."""
-    event = new_event()
+def make_wait(waiter: int, stream: int, spare: list[Any] | None = None) -> None:
+    """Make later work on ``waiter`` wait for what is now queued on ``stream``.
+
+    ``spare`` keeps this context's events for later calls, which saves a few microseconds.
+    """
+    try:
+        event = (spare or []).pop()
+    except IndexError:
+        event = new_event()
     try:
         call(cu.cuEventRecord, event, stream)
         call(cu.cuStreamWaitEvent, waiter, event, 0)
     finally:
-        cu.cuEventDestroy(event)
+        (cu.cuEventDestroy if spare is None else spare.append)(event)
 
 
 def is_capturing(stream: int) -> bool:

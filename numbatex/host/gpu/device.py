@@ -90,6 +90,7 @@ class Gpu:
         self.reaper, self.kernels = Reaper(self.is_current), Kernels()
         #: For work that must neither wait for the user's kernels nor make them wait.
         self.own_stream = _new_stream()
+        self.spare_events: list[Any] = []
         self._side_streams: dict[int, int] = {}
         self._rings: dict[bool, Staging] = {}
         self._making_staging = threading.Lock()

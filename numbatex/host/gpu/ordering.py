@@ -43,7 +43,7 @@ class Ordered:
 
     def __enter__(self) -> "Ordered":
         for other in self._others:
-            driver.make_wait(self._stream.handle, other)
+            driver.make_wait(self._stream.handle, other, self._gpu.spare_events)
         self._relaxed.__enter__()
         return self
 
@@ -57,7 +57,7 @@ class Ordered:
         try:
             if stream.implicit:
                 for other in self._others:
-                    driver.make_wait(other, stream.handle)
+                    driver.make_wait(other, stream.handle, self._gpu.spare_events)
             if not stream.capturing:
                 for view in self._views:
                     self._gpu.keep_until_done(view, stream.handle)
