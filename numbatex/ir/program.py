@@ -168,6 +168,18 @@ def rewritten(steps: Sequence[Step], change: Callable[[Step], Sequence[Step]]) -
     return made
 
 
+class Known(NamedTuple):
+    """What a shader's launch has shown of all the arrays that a program is given."""
+
+    #: None is empty, and each has under 2**30 bytes from end to end, and as few along any axis.
+    is_small: bool = False
+    #: Each is in global memory, and its last axis has no gaps and starts at a multiple of 16 bytes.
+    has_aligned_rows: bool = False
+
+
+NOTHING_KNOWN = Known()
+
+
 @dataclass(eq=False)
 class Program:
     name: str
@@ -183,6 +195,7 @@ class Program:
     rule: Any = None
     #: Where the steps that are recorded next come from.
     place: Place | None = None
+    known: Known = NOTHING_KNOWN
 
     def refuse(self, message: str) -> NoReturn:
         raise KernelMisuseError(f"{self.name}: {message}")
@@ -297,9 +310,10 @@ def trace(
     rule: Callable[..., "Symbol | None"],
     parameters: tuple[str, ...],
     kinds: tuple[Kind, ...],
+    known: Known = NOTHING_KNOWN,
 ) -> Program:
     """The program for one call, or ``KernelMisuseError``. Every back end asks here."""
-    program = Program(name, rule=rule)
+    program = Program(name, rule=rule, known=known)
     program.arguments = {p: symbol_of(program, kind) for p, kind in zip(parameters, kinds)}
     program.result = rule(program, **program.arguments)
     return program

@@ -192,15 +192,17 @@ def element_of(
     fixed_extents: Sequence[tuple[Extent, int]],
 ) -> Element:
     """From a finished program. :class:`Element` explains the rest."""
-    steps = list(all_steps(p.steps))
+    steps, reached = list(all_steps(p.steps)), Accesses(p)
     return Element(
         lambda: p,
         len(list(leaves(next(iter(p.arguments.values()))))),
         result,
         types,
         is_current=is_current,
-        uses=Accesses(p).uses(),
+        uses=reached.uses(),
         reads=accesses.count_reads(p.steps),
+        samples_arrays=bool(reached.of_interpolations()),
+        follows_field=reached.follows_field(),
         calls_unseen=any(step.opcode == "opaque" for step in steps),
         advice=[step.options[0].advice for step in steps if step.opcode == "call"],
         first_double=precision.first_double(p),

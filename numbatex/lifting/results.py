@@ -46,6 +46,27 @@ class Extent(NamedTuple):
         return len(indices)
 
 
+class Rows(NamedTuple):
+    """An array whose last axis holds channels, with no gaps within a row or before the next."""
+
+    #: Among the flattened arguments, counted from the end.
+    place: int
+    length: int
+    itemsize: int
+    #: Every row starts at a multiple of this many bytes.
+    alignment: int
+
+
+class Layout(NamedTuple):
+    """What a kernel's code takes for granted of its arrays."""
+
+    rows: tuple[Rows, ...] = ()
+    #: See ``ir.program.Known``.
+    is_small: bool = False
+    #: Whether neighbouring elements' paths through an array seem to be about a texel apart or more.
+    has_spread_paths: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Element:
     make_program: Callable[[], Program]
@@ -63,6 +84,10 @@ class Element:
     uses: Sequence[Use] = ()
     #: About how many times it waits for memory.
     reads: int = 0
+    #: Whether it interpolates in a plain array, or adds into one by an adjoint.
+    samples_arrays: bool = False
+    #: Whether it only interpolates there, and reads several numbers at ``at``, as a warp does.
+    follows_field: bool = False
     calls_unseen: bool = False
     #: How the rules that it calls could be made much faster.
     advice: Sequence[str] = ()

@@ -41,7 +41,7 @@ def repeating_run(p: Program, mode: str, first: Value, count: int, size: Value) 
 
 
 def resolve_run(p: Program, mode: str, first: Value, count: int, size: Value) -> list[Value]:
-    """:func:`resolve` for consecutive int64 indices, with at most one division."""
+    """:func:`resolve` for consecutive indices, with at most one division."""
     if mode in REPEATING:
         return repeating_run(p, mode, p.compute("modulo", first, period(mode, size)), count, size)
     return [resolve(p, mode, first + k, size) for k in range(count)]

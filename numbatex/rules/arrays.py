@@ -62,6 +62,8 @@ def load_run(
         places = ((*offsets[:-1], offsets[-1] + k) for k in range(0, count, width))
         return [x for place in places for x in p.emit(opcode, inputs, [F32] * width, place)]
 
+    if p.known.has_aligned_rows:
+        return loads("array_load_four", 4)
     return p.branch(is_packed, lambda: loads("array_load_four", 4), lambda: loads("array_load", 1))
 
 
@@ -118,10 +120,15 @@ def atomic_add_run(
 
 
 def atomic_add_fours(
-    p: Program, array: ArrayValue, index: Sequence[Value], offsets: Offsets, floats: list[Value]
+    p: Program,
+    array: ArrayValue,
+    index: Sequence[Value],
+    offsets: Offsets,
+    flag: Value,
+    floats: list[Value],
 ) -> None:
     """A run of whole fours that starts at a multiple of 16 bytes. It touches nothing else."""
-    p.emit("array_atomic_add_fours", [array.value, *index, *floats], [], offsets, 1)
+    p.emit("array_atomic_add_fours", [array.value, *index, flag, *floats], [], offsets)
 
 
 def joined_terms(
@@ -146,6 +153,10 @@ def atomic_add_four(
     return p.emit("array_atomic_add_four", inputs, [F32] * 4, (0,) * len(index))
 
 
-def with_vector_atomics(p: Program, body: Callable[[], None]) -> None:
+def with_vector_atomics(
+    p: Program,
+    body: Callable[[], Sequence[Value] | None],
+    otherwise: Callable[[], Sequence[Value] | None] = tuple,
+) -> list[Value]:
     """Leave the body out of the code for a GPU that lacks them, whose assembler would refuse it."""
-    p.branch(p.emit("has_vector_atomics", [], [U32])[0], body)
+    return p.branch(p.emit("has_vector_atomics", [], [U32])[0], body, otherwise)

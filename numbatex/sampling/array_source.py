@@ -24,14 +24,14 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.rules import addressing, arrays
-from numbatex.sampling import texel_adds
+from numbatex.sampling import held_rows, texel_adds
 from numbatex.sampling.precision import working_precision
 from numbatex.sampling.sources import Bounded, Elements, Interior, Landing, Source, extents
 from numbatex.sampling.stencil import Stencil, split
 from numbatex.spec.formats import part_dtype
 
-#: Beyond any array, and far enough from the limits of int64 to add a tap's offset to.
-_FAR = 2.0**62
+#: Beyond any array, and far enough from the limits of an index to add a tap's offset to.
+_FAR = {I32: 1.5 * 2**30, I64: 2.0**62}
 #: A vector atomic may reach this many floats past those that it changes.
 _RUN_MARGIN = 3
 #: From this many channels on, a path of its own for the interior would save little and double the
@@ -64,7 +64,10 @@ class ArraySource(Source):
         self.border = [part.to(self.dtype) for part in border]
         axes = [a for a in reversed(range(array.kind.ndim)) if not channels or a != channels.axis]
         sizes = extents(p, array)
-        self.sizes = [sizes[axis] for axis in axes]
+        # Where the taps repeat, even the farthest index counts.
+        is_short = p.known.is_small and set(modes).isdisjoint(addressing.REPEATING)
+        self._index_dtype = I32 if is_short else I64
+        self.sizes = [sizes[axis].to(self._index_dtype) for axis in axes]
         self._count = channels.count if channels else 1
         self.elements = Elements(p, array, axes, lambda part: part.to(self.dtype))
         self._has_channels_last = self._count > 1 and array.kind.ndim - 1 not in axes
@@ -97,7 +100,8 @@ class ArraySource(Source):
         tests: list[Comparison] = []
         for axis, (floor, size) in enumerate(zip(self.floors, self.sizes)):
             margin, exact_up_to = row_margin * (axis == 0), 2 ** (np.finfo(floor.dtype).nmant + 1)
-            end = self.p.compute("min", size - (offsets[-1] + margin), exact_up_to)
+            end = size - (offsets[-1] + margin)
+            end = self.p.compute("min", end, min(exact_up_to, np.iinfo(end.dtype).max))
             end = end.to(I32) if floor.dtype == F32 else end  # Most GPUs convert 64 bits slowly.
             tests += [(floor, "ge", margin - offsets[0]), (floor, "lt", end.to(floor.dtype))]
         return tests
@@ -128,13 +132,13 @@ class ArraySource(Source):
         outside: Callable[[], list[Value]] = list,
     ) -> list[Value]:
         """Call ``touch`` with the taps of each run of channels, unless no tap lies in the array."""
-        p = self.p
+        p, far = self.p, _FAR[self._index_dtype]
         firsts = [
-            p.compute("min", p.compute("max", floor, -_FAR), _FAR).to(I64) + offsets[0]
+            p.compute("min", p.compute("max", floor, -far), far).to(self._index_dtype) + offsets[0]
             for floor in self.floors
         ]
         axes = list(zip(self.modes, firsts, self.sizes))
-        reached: list[Comparison] = [(size, "gt", 0) for size in self.sizes]
+        reached: list[Comparison] = [(n, "gt", 0) for n in self.sizes if not p.known.is_small]
         for mode, first, size in axes:
             if mode == "border":
                 reached += [(first, "gt", -len(offsets)), (first, "lt", size)]
@@ -145,7 +149,7 @@ class ArraySource(Source):
             pairs = zip(channels, self._split(self.border, elements.run))
             return touch([Bounded(elements, [Landing(c)] * ndim, landings, b) for c, b in pairs])
 
-        return p.branch(p.all_hold(reached), inside, outside)
+        return p.branch(p.all_hold(reached), inside, outside) if reached else inside() or []
 
     def sample(self, stencil: Stencil) -> list[Value]:
         p, elements = self.p, self.elements
@@ -198,6 +202,25 @@ class ArraySource(Source):
         if self._has_channels_last:
             tests.append((arrays.stride(p, array, along), "eq", count * array.kind.dtype.itemsize))
         p.branch(p.all_hold(tests), partial(arrays.with_vector_atomics, p, by_runs), one_by_one)
+
+    def scatter_holding(
+        self, stencil: Stencil, value: Sequence[Value], held: Sequence[Value]
+    ) -> list[Value]:
+        """It gives the new slots of ``held_rows``. Threads that crowd do better to join terms."""
+        p, (taps,), value = self.p, self._interior(self.elements), [x.to(self.dtype) for x in value]
+        ask = partial(p.emit, "is_crowded", [arrays.address(p, self.array, taps.index)], [U32])
+        (is_crowded,) = arrays.with_vector_atomics(p, ask, lambda: [p.constant(1, U32)])
+        tests = self._all_inside(stencil.offsets, _RUN_MARGIN) + arrays.takes_runs(p, self.array)
+
+        def holding() -> list[Value]:
+            hold = partial(held_rows.with_terms, taps, stencil, value, held)
+            return arrays.with_vector_atomics(p, hold, lambda: held)
+
+        def at_once() -> Sequence[Value]:
+            self.scatter(stencil, value)
+            return held
+
+        return p.branch(p.all_hold([*tests, (is_crowded, "eq", 0)]), holding, at_once)
 
     def per_coordinate(self, slope: Value, axis: int) -> Value:
         return slope

@@ -1,6 +1,7 @@
 """The rules of the functions in ``nt.interp``."""
 
 import functools
+from typing import Any
 
 from numbatex.ir.kinds import Channels, Constant, Omitted
 from numbatex.ir.program import ArrayValue, HandleValue, Program, Symbol, Value
@@ -195,6 +196,28 @@ def adjoint(
     channel_axis: Symbol,
 ) -> None:
     """The transpose of the value, or else of :func:`derivatives`, with a value for each order."""
+    source, parts = _target(p, all_orders, array, value, address, channel_axis, x=x, y=y, z=z)
+    source.scatter(Stencil(p, basis, source.fractions, all_orders), parts)
+
+
+def holding_adjoint(
+    basis: type[Basis], all_orders: tuple[Orders, ...], p: Program, held: Any, **given: Symbol
+) -> Symbol:
+    """The same, by way of ``held_rows``."""
+    source, parts = _target(p, all_orders, **given)
+    stencil = Stencil(p, basis, source.fractions, all_orders)
+    return tuple(source.scatter_holding(stencil, parts, held))
+
+
+def _target(
+    p: Program,
+    all_orders: tuple[Orders, ...],
+    array: Symbol,
+    value: Symbol,
+    address: Symbol,
+    channel_axis: Symbol,
+    **given: Symbol,
+) -> tuple[ArraySource, list[Value]]:
     if not isinstance(array, ArrayValue) or array.kind.dtype.kind not in "fc":
         fix = "Add into a float32 device array, and convert or copy that afterwards."
         p.refuse_argument("array", array, "a float or complex array", fix)
@@ -204,9 +227,9 @@ def adjoint(
     values = value if all_orders and isinstance(value, tuple) else (value,)
     each = (_each_channel(p, "value", one, array, channels) for one in values)
     parts = [number for numbers in zip(*each) for number in numbers]
-    coordinates = _array_coordinates(p, array, channels, {"x": x, "y": y, "z": z})
+    coordinates = _array_coordinates(p, array, channels, given)
     source = ArraySource(p, array, coordinates, _modes(p, address, len(coordinates)), (), channels)
-    source.scatter(Stencil(p, basis, source.fractions, all_orders), parts)
+    return source, parts
 
 
 def _reciprocal_of_product(p: Program, product: Value) -> Value:

@@ -15,30 +15,42 @@ from numbatex.sampling.stencil import Key, Stencil, chosen, keys_of
 _WIDEST_JOIN = 32
 
 
+def _weights_at(
+    p: Program, weights: dict[Key, list[Value]], digits: Sequence[Value], rest: Key, offsets: range
+) -> list[Value]:
+    """Of a tap whose first offsets are known only at run time, as digits that count from 0."""
+    if not digits:
+        return weights[rest]
+    choices = (_weights_at(p, weights, digits[:-1], (k, *rest), offsets) for k in offsets)
+    return [chosen(p, digits[-1], row) for row in zip(*choices)]
+
+
 def by_runs(taps: Interior, stencil: Stencil, numbers: Sequence[Value]) -> None:
     """It serves any count of channels. See ``arrays.takes_runs``; the rows must have no gaps.
 
-    Each round takes the taps whose x has one remainder by the stencil's width. So threads that
-    start a texel apart still reach a texel in the same round, and can sum their terms.
+    Each round takes the taps whose x has one remainder by the stencil's width, and likewise their y
+    if that is two. So threads that start a texel apart still reach a texel in the same round, and
+    can sum their terms.
     """
     p, elements, offsets, weights = stencil.p, taps.elements, stencil.offsets, stencil.weights()
-    (along, *others), floats = elements.axes, len(numbers) // len(stencil.derivatives)
+    width, floats = len(offsets), len(numbers) // len(stencil.derivatives)
+    firsts = [taps.index[axis] for axis in elements.axes[: 2 if width == 2 else 1]]
+    others, corner = elements.axes[len(firsts) :], (offsets[0],) * len(firsts)
     rows, together = keys_of([offsets] * len(others)), max(MOST_JOINED // floats, 1)
-    x = taps.index[along]
 
     def add(index: Sequence[Value], keys: Sequence[Key], sums: list[Value]) -> None:
         for i, key in enumerate(keys):
-            place, run = elements.offsets((offsets[0], *key), len(index)), sums[i * floats :]
+            place, run = elements.offsets((*corner, *key), len(index)), sums[i * floats :]
             arrays.atomic_add_run(p, elements.array, index, place, run[:floats])
 
-    for remainder in range(len(offsets)):
-        digit = p.compute("and", remainder - x.to(U32), len(offsets) - 1)  # It is a power of two.
-        index = elements.placed([x + digit.to(x.dtype)], taps.index)
+    for remainders in keys_of([range(width)] * len(firsts)):
+        # The width is a power of two.
+        digits = [p.compute("and", r - i.to(U32), width - 1) for r, i in zip(remainders, firsts)]
+        index = elements.placed([i + k.to(i.dtype) for i, k in zip(firsts, digits)], taps.index)
         for start in range(0, len(rows), together):
             keys, terms = rows[start : start + together], []
             for key in keys:
-                choices = zip(*(weights[(k, *key)] for k in offsets))
-                terms += stencil.terms([chosen(p, digit, row) for row in choices], numbers)
+                terms += stencil.terms(_weights_at(p, weights, digits, key, offsets), numbers)
             flag, sums = arrays.joined_terms(p, elements.array, index, others, terms)
             p.branch(flag, partial(add, index, keys, sums))
 
@@ -47,7 +59,7 @@ def _add_fours(p: Program, array: ArrayValue, index: list[Value], terms: list[Va
     for first in range(0, len(terms), _WIDEST_JOIN):
         flag, sums = arrays.joined_terms(p, array, index, (), terms[first : first + _WIDEST_JOIN])
         offsets = *[0] * (len(index) - 1), first
-        p.branch(flag, partial(arrays.atomic_add_fours, p, array, index, offsets, sums))
+        arrays.atomic_add_fours(p, array, index, offsets, flag, sums)
 
 
 def by_fours(taps: Bounded, stencil: Stencil, numbers: Sequence[Value]) -> None:
@@ -64,7 +76,10 @@ def by_fours(taps: Bounded, stencil: Stencil, numbers: Sequence[Value]) -> None:
                 arrays.atomic_add(p, array, [*index[:-1], Value(p, I64, channel)], always, [term])
 
         together = partial(_add_fours, p, array, index, terms)
-        p.branch(is_packed, partial(arrays.with_vector_atomics, p, together), one_by_one)
+        if p.known.has_aligned_rows:
+            arrays.with_vector_atomics(p, together, one_by_one)
+        else:
+            p.branch(is_packed, partial(arrays.with_vector_atomics, p, together), one_by_one)
 
     for index, flag, weights in taps.targets(stencil):
         p.branch(flag, partial(add, index, weights))

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from numbatex.lifting.results import Layout
 from numbatex.spec.description import Description
 from numbatex.spec.geometry import LINEAR, Shape
 
@@ -21,6 +22,8 @@ TILE = "xyxxxxyy"
 TILE_IN_ROWS = "xxxxxyyy"
 #: The block for a few long rows.
 LINE = "xxxxxxxx"
+#: An element that reads more keeps a thread busy by itself.
+MANY_READS = 32
 #: A block prefetches for the one that starts this many blocks per multiprocessor after it. That
 #: is early enough to hide the wait, and late enough for the smallest caches.
 _BLOCKS_AHEAD = 2
@@ -42,6 +45,7 @@ class Frame(NamedTuple):
     #: The blocks that should fit on a multiprocessor at once, or 0 to leave that to the assembler.
     resident_blocks: int
     tile: str = TILE
+    layout: Layout = Layout()
 
     def reach(self, axis: str) -> int:
         """How many elements a block covers along x, y or z."""
@@ -61,7 +65,9 @@ def choose(
     # threads remain to hide the reads. Six blocks leave 40 registers per thread, and three 80.
     resident = 0
     if per_thread is None:
-        per_thread = 1 if not stores or reads > 32 else 2 if reads > 4 else 4 if reads > 1 else 8
+        per_thread = (
+            1 if not stores or reads > MANY_READS else 2 if reads > 4 else 4 if reads > 1 else 8
+        )
         resident = {2: 3, 4: 3 if double else 6}.get(per_thread, 0)
         if per_thread == 2 and stores > 1 and reads <= 16 and not double:
             resident = 4  # A few channels' taps would take all 80.

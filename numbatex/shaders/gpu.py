@@ -17,7 +17,7 @@ from numbatex.launch import arguments
 from numbatex.launch.arguments import ArrayForm, Form, Reading, flattened
 from numbatex.launch.gpu import read
 from numbatex.launch.queueing import Queue
-from numbatex.lifting.results import Element
+from numbatex.lifting.results import Element, Layout
 from numbatex.runtime.driver import RelaxedCapture, call
 from numbatex.runtime.launching import Function, PackedLaunch, Parameter
 from numbatex.runtime.plans import Cache, Launch, Plan
@@ -175,6 +175,7 @@ class GpuShader:
     def _launches(self, found: Outline, outs: list[Form], forms: list[Form]) -> list[Launch]:
         element, shape, verdicts = found.element, found.shape, found.verdicts
         frame, device = self._kernels.frame(element, shape), cuda.get_current_device()
+        frame = frame._replace(layout=self._layout(element, shape, outs, forms))
         out_types, cc = gpu_forms.types_of(outs), tuple(device.compute_capability)
         code = self._kernels.machine_code(
             element, verdicts, frame, out_types, cc, gpu_forms.by_value(forms)
@@ -192,6 +193,14 @@ class GpuShader:
             )
             for grid, first in frames.launches(frame, shape)
         ]
+
+    def _layout(
+        self, element: Element, shape: Shape, outs: Sequence[Form], forms: Sequence[Form]
+    ) -> Layout:
+        """The library's own shaders are told what they need, so one kernel serves more calls."""
+        if self._settings.is_own:
+            return Layout()
+        return gpu_forms.kernel_layout(element, shape, outs, forms)
 
     def is_double(self, element: Element) -> bool:
         return self._kernels.is_double(element.types)
@@ -214,7 +223,7 @@ class GpuShader:
         function = self._sweep_function(
             element,
             found and found.verdicts,
-            sweep,
+            sweep._replace(layout=self._layout(element, shape, outs, forms)),
             gpu_forms.types_of(outs),
             gpu_forms.by_value(forms),
         )

@@ -1,5 +1,6 @@
 """What a shader on a GPU makes of the forms of its arguments."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,15 +16,21 @@ from numbatex.launch.arguments import (
     ValueForm,
     flattened,
 )
-from numbatex.lifting.results import Element
+from numbatex.lifting.results import Element, Layout, Rows
 from numbatex.runtime.adapters import OTHER
+from numbatex.runtime.adapters.base import ALIGNMENT
 from numbatex.runtime.launching import Parameter
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.shaders import outputs
-from numbatex.shaders.frames import extent_count
+from numbatex.shaders.frames import MANY_READS, extent_count
 from numbatex.shaders.kernels import ByValue
 from numbatex.shaders.new_arrays import Output
 from numbatex.shaders.overlaps import BY_VALUE, Memory
+from numbatex.spec.geometry import Shape
+
+_SMALL = 2**30
+#: With this many paths to a texel's width, joining their terms beats holding each one's sums.
+_CLOSEST_PATHS = 1.75
 
 
 def _read_output(reading: Reading, output: Output) -> None:
@@ -84,6 +91,48 @@ def by_value(forms: Sequence[Form]) -> ByValue:
     return tuple(
         (i - len(leaves), f.shape) for i, f in enumerate(leaves) if isinstance(f, ValueForm)
     )
+
+
+def _known_rows(element: Element, forms: Sequence[Form]) -> tuple[Rows, ...]:
+    """Only a length that the element is compiled for counts, so new shapes need no new code."""
+    lengths = {length for _, length in element.fixed_extents}
+    lengths.add((element.result and element.result.channels) or 0)
+    leaves, found = list(flattened(forms)), []
+    for place, form in enumerate(leaves, -len(leaves)):
+        if not isinstance(form, ArrayForm) or len(form.shape) < 2 or form.shape[-1] not in lengths:
+            continue
+        length, itemsize = form.shape[-1], form.dtype.itemsize
+        if length > 1 and form.strides[-2:] == (length * itemsize, itemsize):
+            alignment = math.gcd(ALIGNMENT, form.misalignment, *form.strides[:-1])
+            found.append(Rows(place, length, itemsize, alignment))
+    return tuple(found)
+
+
+def _is_small(form: Form, least: int) -> bool:
+    shape = form.shape if isinstance(form, ArrayForm | ValueForm) else ()
+    strides = form.strides if isinstance(form, ArrayForm) else ()
+    span = sum((extent - 1) * abs(stride) for extent, stride in zip(shape, strides))
+    return span < _SMALL and all(least <= extent < _SMALL for extent in shape)
+
+
+def _has_spread_paths(element: Element, shape: Shape, forms: Sequence[Form]) -> bool:
+    """A row of the launch is likely to go across the array, so their lengths give the spacing."""
+    memory = (x for x in flattened(forms) if isinstance(x, ArrayForm | ValueForm | HandleForm))
+    sides = [n for form, use in zip(memory, element.uses) if use.writes for n in form.shape]
+    if element.reads <= MANY_READS or not sides:
+        return False
+    return len(shape) == 1 or shape[-1] < _CLOSEST_PATHS * max(sides)
+
+
+def kernel_layout(
+    element: Element, shape: Shape, outs: Sequence[Form], forms: Sequence[Form]
+) -> Layout:
+    """It pays only for an interpolation's taps. The frame reaches nothing in an empty ``out``."""
+    if not element.samples_arrays:
+        return Layout()
+    are_small = [*(_is_small(x, 0) for x in outs), *(_is_small(x, 1) for x in flattened(forms))]
+    rows = _known_rows(element, [*outs, *forms])
+    return Layout(rows, all(are_small), _has_spread_paths(element, shape, forms))
 
 
 def types_of(forms: Sequence[Form]) -> tuple[Any, ...]:

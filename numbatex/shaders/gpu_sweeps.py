@@ -118,7 +118,8 @@ def planned(
     adding, terms = (summed.adding, summed.terms) if summed else (None, 0)
     stores = len(found.written) > (len(summed.arrays) if summed else 0)
     scatters = summed is not None and not summed.is_fixed
-    load = Load(found.element.reads, terms, stores, shader.is_double(found.element), scatters)
+    element, is_double = found.element, shader.is_double(found.element)
+    load = Load(element.reads, terms, stores, is_double, scatters, element.follows_field)
     sweep, sizes = sweeps.on_gpu(found.shape, load, reduction, adding)
     rows = sweeps.pieces(sizes, reduction) if reduction and found.has_work else 0
     row, dtype = (reduction.row, reduction.dtype) if reduction else ((), np.dtype(np.uint8))

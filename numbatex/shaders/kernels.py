@@ -11,7 +11,7 @@ from numbatex.compilers.numba_types import DIALECT
 from numbatex.errors import KernelMisuseError
 from numbatex.internals import numba_cuda
 from numbatex.internals.numba import declared_signatures
-from numbatex.ir.program import Program
+from numbatex.ir.program import Program, all_steps
 from numbatex.lifting.results import Element, Types
 from numbatex.shaders import frames
 from numbatex.shaders.frames import Frame, extent_count
@@ -22,6 +22,8 @@ from numbatex.spec.geometry import Shape
 #: For each array that is passed by value: its place among the flattened arguments, counted from the
 #: end, and its shape.
 ByValue = tuple[tuple[int, Shape], ...]
+#: A program with more steps is likely to need all the registers that it can get.
+_SHORT_MARCH = 1000
 
 
 class MachineCode(NamedTuple):
@@ -58,6 +60,14 @@ def _holds_double(kind: Any) -> bool:
     return getattr(kind, "dtype", None) in (types.float64, types.complex128)
 
 
+def _undoes_short_march(element: Element) -> bool:
+    """The assembler would spend registers on its checkpoints that are better spent on threads."""
+    if element.original is None or not element.samples_arrays:
+        return False
+    opcodes = [step.opcode for step in all_steps(element.program.steps)]
+    return "local_array" in opcodes and len(opcodes) <= _SHORT_MARCH
+
+
 class ShaderKernels(Specialisations):
     dialect = DIALECT
 
@@ -79,8 +89,13 @@ class ShaderKernels(Specialisations):
         own, is_double = self.settings, self.is_double(element.types)
         stores = 0 if element.result is None else 1 if own.is_own else element.result.channels or 1
         reads = own.reads or element.reads
-        frame = frames.choose(shape, reads, stores, own.per_thread, is_double, own.tile)
-        return frame._replace(resident_blocks=own.resident_blocks or frame.resident_blocks)
+        in_rows = element.follows_field and reads <= frames.MANY_READS and not own.is_own
+        tile = frames.TILE_IN_ROWS if in_rows else own.tile
+        frame = frames.choose(shape, reads, stores, own.per_thread, is_double, tile)
+        resident = own.resident_blocks or frame.resident_blocks
+        if not resident and not is_double and _undoes_short_march(element):
+            resident = 3
+        return frame._replace(resident_blocks=resident)
 
     def advice(self, element: Element, outs: Types) -> list[str]:
         """How the user could make the shader much faster."""
@@ -96,6 +111,17 @@ class ShaderKernels(Specialisations):
             "np.float32 there, or pass precision=np.float64 if it is meant.",
         ]
 
+    def _for_sampling(self, element: Program, frame: Frame | Sweep, given: Types) -> Program:
+        """The same element, with quicker interpolations and adjoints of plain arrays."""
+        from numbatex.lifting.passes import hoisting, holding, layouts
+
+        element = layouts.with_known_arrays(element, frame.layout)
+        has_bfloat16 = any(map(self.is_narrow, DIALECT.leaf_types(given)))
+        if frame.layout.has_spread_paths and not has_bfloat16:
+            adding = frame.adding if isinstance(frame, Sweep) else None
+            element = holding.with_sums_held(element, adding.arrays if adding else ())
+        return hoisting.with_reads_first(element)
+
     def framed(
         self,
         element: Element,
@@ -105,10 +131,12 @@ class ShaderKernels(Specialisations):
         values: ByValue,
     ) -> tuple[Program, Types]:
         """The kernel's program, and the types of its arguments."""
-        from numbatex.lifting.passes import by_value
+        from numbatex.lifting.passes import by_value, layouts
         from numbatex.shaders.frame_code import gpu_frame
 
         parts, given = self.parts(element, verdicts), element.types
+        if element.samples_arrays and not self.settings.is_own:
+            parts = parts._replace(element=self._for_sampling(parts.element, frame, given))
         if values:
             parts = parts._replace(element=by_value.with_arguments_anywhere(parts.element))
         if isinstance(frame, Frame):
@@ -120,7 +148,7 @@ class ShaderKernels(Specialisations):
         count = sum(extent_count(handle.description) for handle in handles)
         extents = types.BaseTuple.from_types([types.int32] * count)
         everything = types.UniTuple(types.int64, frame.rank), sizes, extents, *outs, *given
-        program = self.frame_program(code, everything)
+        program = layouts.laid_out(self.frame_program(code, everything), frame.layout)
         if not values:
             return program, everything
         program = by_value.taking_values(program, dict(values))

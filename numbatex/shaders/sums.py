@@ -70,6 +70,10 @@ class Adding(NamedTuple):
     carried: tuple[int, ...] = ()
     grain: int = 4
 
+    @property
+    def arrays(self) -> tuple[int, ...]:
+        return *self.small, *self.medium, *self.large, *self.carried
+
 
 class Sharing(NamedTuple):
     """What a GPU's sweep is told of the totals."""

@@ -7,6 +7,7 @@ is done in a worker's own registers or memory.
 import math
 from typing import NamedTuple
 
+from numbatex.lifting.results import Layout
 from numbatex.shaders.frames import THREADS
 from numbatex.shaders.reductions import Reduction
 from numbatex.shaders.sums import Adding, Sharing
@@ -46,8 +47,9 @@ class Sweep(NamedTuple):
     wide: bool
     combining: Combining | None
     adding: Adding | None
-    #: As for a ``Frame``.
+    #: These two are as for a ``Frame``.
     resident_blocks: int = 0
+    layout: Layout = Layout()
 
 
 class Load(NamedTuple):
@@ -61,6 +63,7 @@ class Load(NamedTuple):
     is_double: bool = False
     #: Whether the place of a term varies, so that it takes a branch and more registers.
     scatters: bool = False
+    follows_field: bool = False
 
 
 class Sizes(NamedTuple):
@@ -100,6 +103,8 @@ def _tuning(load: Load, reduction: Reduction | None, adding: Adding | None) -> t
     resident = 4 if is_light and not load.is_double else 3
     if load.stores:  # One element's reads cannot pass another's stores.
         return 1, resident
+    if is_light and load.follows_field and not load.is_double:
+        return 1, 6  # Nor can they pass its branches, so only more threads hide them.
     return 4 if is_light or reads <= 2 else 2, resident
 
 

@@ -217,7 +217,11 @@ def prefetch_and_add_four(p, array, i):
 def double_eight(p, array, i):
     index, is_packed = [i, p.constant(0, I32)], p.all_hold(arrays.has_aligned_rows(p, array))
     floats = arrays.load_run(p, array, index, (0, 0), 8, is_packed)
-    arrays.atomic_add_fours(p, array, index, (0, 0), floats)
+    arrays.atomic_add_fours(p, array, index, (0, 0), is_packed, floats)
+
+
+def add_five_if_crowded(p, address, number):
+    p.emit("add_five", [address, *p.emit("is_crowded", [address], [U32]), *[number] * 5], [])
 
 
 def array_steps():
@@ -226,6 +230,7 @@ def array_steps():
     yield rule("next or zero", next_or_zero, Array(F32, 1), I32)
     yield rule("prefetch and add four", prefetch_and_add_four, Array(F32, 1), I32)
     yield rule("double eight", double_eight, Array(F32, 2), I32)
+    yield rule("add five if crowded", add_five_if_crowded, I64, F32)
 
 
 GROUPS = [

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbatex as nt
 from numbatex.derivatives.request import Gradients, Seed
 from numbatex.ir.printer import printed
+from numbatex.lifting.results import Layout, Rows
 from numbatex_tests.derivatives.support import check, gradient
 from numbatex_tests.shaders.support import COMPILES_SHADERS, function_from
 from numbatex_tests.shaders.test_vector_sampling import by_scipy, data_of
@@ -25,6 +26,7 @@ CASES = [
     ("cubic", (5, 11), 4, "wrap", "f4"),
     ("linear", (4, 9), 2, "mirror", "f4"),
     ("cubic", (13,), 9, "border", "f4"),
+    ("linear", (4, 9), 32, "clamp", "f4"),
     ("linear", (9,), 36, "clamp", "f4"),
     ("linear", (4, 9), 3, "border", "c8"),
 ]
@@ -199,3 +201,15 @@ def test_a_local_array_is_not_taken_to_be_global(cc):
     from numbatex_tests.shaders.test_compiled import compiled
 
     assert "isspacep.local" in compiled(into_a_local_array, (types.float32[::1],), (4,), cc).ptx
+
+
+@pytest.mark.parametrize("alignment", [pytest.param(n, marks=COMPILES_SHADERS) for n in (16, 4)])
+@pytest.mark.sampled(1)
+def test_rows_that_are_known_to_be_aligned_move_by_fours(alignment):
+    from numbatex_tests.shaders.test_compiled import compiled
+
+    function = function_from("nt.interp.linear(a, 0.3 * at[0], channel_axis=-1) * b[at]", "a, b")
+    code = compiled(function, (types.float32[:, ::1],) * 2, (8,), extent=8)
+    code.lay_out(Layout(tuple(Rows(place, 8, 4, alignment) for place in (-3, -2, -1)), True))
+    for access in "ld", "st":
+        assert (f"{access}.global.f32" in code.ptx) == (alignment == 4)

@@ -46,6 +46,9 @@ class Compiled:
         verdicts = self.kernels.verdicts(self.element, shape, shapes)
         self._call = self.element, verdicts, self.frame, self.outs, cc
 
+    def lay_out(self, layout):
+        self._call = *self._call[:2], self.frame._replace(layout=layout), *self._call[3:]
+
     @functools.cached_property
     def ptx(self):
         with pretend_device(self.cc):
@@ -266,3 +269,21 @@ def test_an_overload_for_numba_cuda_alone():
 
     overload(stub)(lambda x: lambda x: x * 12345)
     assert "12345" in compiled(lambda at: stub(at[0]), (), (64,)).ptx
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_moved"),
+    [
+        ("return v + b[at]", True),
+        ("return v + b[int(v)]", False),
+        ("a[at] = v\n return b[at]", False),
+        ("return b[at] if v > 0 else 0", False),
+    ],
+)
+def test_a_read_goes_before_an_interpolation_only_if_it_can(rest, is_moved):
+    from numbatex.lifting.passes.hoisting import with_reads_first
+
+    function = function_from(f"v = nt.interp.linear(a, 0.3 * at[0])\n {rest}", "a, b")
+    program = with_reads_first(compiled(function, (ARGUMENTS[3],) * 2, (64,)).element.program)
+    opcodes = [step.opcode for step in program.steps]
+    assert ("array_load" in opcodes[: opcodes.index("call")]) == is_moved

@@ -7,11 +7,15 @@ A complex element is two values. Indices are neither checked nor counted from th
 Where such a step has PTX, the emitter first replaces the array and the indices by an address.
 """
 
+import math
 from dataclasses import replace
 
 from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, python_tuple, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import U64, Step, Value
+
+#: A line of the cache has 128 bytes.
+_FOURS_IN_LINE = 8
 
 
 def by_address(step: Step) -> Step:
@@ -183,20 +187,65 @@ OPCODES["array_atomic_add_run"] = Opcode(
 )
 
 
+def _transposed(fours: list[list[str]], lanes: int) -> list[str]:
+    """Afterwards, a thread's four ``j`` is that of thread ``j`` in its group of ``lanes``."""
+    lines = []
+    for bit in (1 << k for k in range(lanes.bit_length() - 1)):
+        lines.append(f"and.b32 t, lane, {bit}; setp.ne.u32 p, t, 0;")
+        lines += [
+            f"selp.b32 t, {a}, {b}, p; shfl.sync.bfly.b32 t, t, {bit}, 31, -1; "
+            f"selp.b32 {a}, t, {a}, p; selp.b32 {b}, {b}, t, p;"
+            for j, four in enumerate(fours)
+            if not j & bit
+            for a, b in zip(four, fours[j | bit])
+        ]
+    return lines
+
+
 def _atomic_add_fours_ptx(step: Step, out: Operands, args: Operands) -> str:
-    address, *floats = args
-    adds = (
-        f"red.global.add.v4.f32 [start+{4 * first}], {ptx_vector(floats[first : first + 4])};"
-        for first in range(0, len(floats), 4)
-    )
-    return f"{{ .reg .u64 start; cvta.to.global.u64 start, {address}; {' '.join(adds)} }}"
+    """An atomic instruction pays for each line of the cache that its threads reach.
+
+    So in a whole warp, neighbouring threads add the fours of one of them at a time.
+    """
+    address, flag, *floats = args
+    fours = [[f"v{k}" for k in range(i, i + 4)] for i in range(0, len(floats), 4)]
+    lanes = math.gcd(len(fours), _FOURS_IN_LINE)
+
+    def add(place: str, j: int, skipped: int) -> str:
+        return f"@p red.global.add.v4.f32 [{place}+{16 * skipped}], {ptx_vector(fours[j])};"
+
+    lines = [f"mov.b32 v{k}, {number};" for k, number in enumerate(floats)]
+    lines += [
+        f"cvta.to.global.u64 start, {address}; setp.ne.u32 p, {flag}, 0;",
+        "activemask.b32 t; setp.ne.u32 q, t, -1; @q bra alone;",
+        "selp.b64 start, start, 0, p; mov.b64 {low, high}, start; mov.u32 lane, %laneid;",
+        *_transposed(fours, lanes),
+        f"and.b32 lane, lane, {lanes - 1};",
+    ]
+    for owner in range(lanes):
+        source = f"{owner}, {(32 - lanes) << 8 | 31}, -1"
+        lines += [
+            f"shfl.sync.idx.b32 t, low, {source}; shfl.sync.idx.b32 u, high, {source};",
+            "mov.b64 at, {t, u}; setp.ne.u64 p, at, 0; mad.wide.u32 at, lane, 16, at;",
+            *(add("at", j, j - owner) for j in range(owner, len(fours), lanes)),
+        ]
+    lines += ["bra done; alone:", *(add("start", j, j) for j in range(len(fours))), "done:"]
+    registers = f".reg .u64 start, at; .reg .b32 t, u, low, high, lane, v<{len(floats)}>;"
+    return f"{{ .reg .pred p, q; {registers} {' '.join(lines)} }}"
+
+
+def _atomic_add_fours_python(step: Step, args: Operands) -> str:
+    flag, *floats = _element(step, args)[1]
+    elements = (_element(_along_row(step, k), args)[0] for k in range(len(floats)))
+    adds = [f"atomic_add({x}, {n}) if {n} != 0 else None" for x, n in zip(elements, floats)]
+    return f"{python_tuple(adds)} if {flag} else None"
 
 
 OPCODES["array_atomic_add_fours"] = Opcode(
-    "array, indices, whole fours of float32s -> nothing; offsets, floats per element. It adds into "
-    "consecutive elements in global memory, which start at a multiple of 16 bytes",
+    "array, indices, flag, whole fours of float32s -> nothing; offsets. If the flag is set, it "
+    "adds into consecutive elements in global memory, which start at a multiple of 16 bytes",
     _atomic_add_fours_ptx,
-    _atomic_add_run_python,
+    _atomic_add_fours_python,
     Effects.MEMORY,
 )
 

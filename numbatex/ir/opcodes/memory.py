@@ -1,4 +1,4 @@
-"""Loads and stores by address, which only the library's own kernels use."""
+"""The steps that reach global memory by its address."""
 
 from numbatex.ir.opcodes.syntax import ptx_vector, ptx_width, python_tuple
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
@@ -30,3 +30,40 @@ def _store_python(step: Step, args: Operands) -> str:
 
 
 OPCODES["store"] = Opcode("address, elements -> nothing", _store_ptx, _store_python, Effects.MEMORY)
+
+
+def _add_five_ptx(step: Step, out: Operands, args: Operands) -> str:
+    address, flag, *four, last = args
+    return (
+        f"{{ .reg .pred p; setp.ne.u32 p, {flag}, 0; "
+        f"@p red.global.add.v4.f32 [{address}], {ptx_vector(four)}; "
+        f"setp.neu.and.f32 p, {last}, 0f00000000, p; "
+        f"@p red.global.add.f32 [{address}+16], {last}; }}"
+    )
+
+
+def _add_five_python(step: Step, args: Operands) -> str:
+    address, flag, *floats = args
+    return f"memory_at({address}, np.float32, 5).__iadd__({python_tuple(floats)}) if {flag} else 0"
+
+
+OPCODES["add_five"] = Opcode(
+    "address, flag, five float32s -> nothing. If the flag is set, it adds them atomically. The "
+    "address is a multiple of 16, and it needs vector atomics",
+    _add_five_ptx,
+    _add_five_python,
+    Effects.MEMORY,
+)
+OPCODES["is_crowded"] = Opcode(
+    "address -> flag. It tells whether a warp's threads have, on average, four or more to each",
+    lambda step, out, args: (
+        "{ .reg .pred p; .reg .b32 active, lanes, below; activemask.b32 active; "
+        f"match.any.sync.b64 lanes, {args[0]}, active; mov.u32 below, %lanemask_lt; "
+        "and.b32 lanes, lanes, below; setp.eq.u32 p, lanes, 0; "
+        "vote.sync.ballot.b32 lanes, p, active; popc.b32 lanes, lanes; popc.b32 active, active; "
+        "mul.lo.u32 lanes, lanes, 4; setp.le.u32 p, lanes, active; "
+        f"selp.b32 {out[0]}, 1, 0, p; }}"
+    ),
+    lambda step, args: "uint32(0)",
+    Effects.MEMORY,
+)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from numbatex.compilers.emitter import ArrayParts
 from numbatex.compilers.llvm_emitter import BYTE, INT64, register_type
 from numbatex.compilers.nvvm_emitter import NVVMEmitter
 from numbatex.ir.program import F32, U32, Program, Step, Value, all_steps, leaves, trace
@@ -28,6 +29,7 @@ class _Module:
 
     def __init__(self, module: Any, kernel: Program) -> None:
         self.is_all_global = not _has_own_memory(kernel)
+        self.has_small_arrays = kernel.known.is_small
         #: Each failure's code, from 1 up.
         self.failures: dict[tuple[str, str], int] = {}
         self.functions: dict[Program, Any] = {}
@@ -102,7 +104,23 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
         # The code for other memory is long, and takes the assembler 10 ms for each addition.
         if step.opcode == "array_atomic_add" and self._module.is_all_global:
             step = replace(step, options=(*step.options, True))
+        if step.opcode == "array_is_global" and self._module.is_all_global:
+            return [_WORD(1)]
         return super().instruction(step)
+
+    def _short(self, count: Any, stride: Any) -> list[Any]:
+        """Two numbers of 32 bits are multiplied and added to an address in one instruction."""
+        pair, builder = list(map(self._int64, (count, stride))), self.builder
+        is_constant = isinstance(stride, int | ir.Constant)
+        if is_constant or not self._module.has_small_arrays:
+            return pair
+        return [builder.sext(builder.trunc(number, _WORD), INT64) for number in pair]
+
+    def advanced(self, pointer: Any, count: Any, stride: Any) -> Any:
+        return super().advanced(pointer, *self._short(count, stride))
+
+    def _moved(self, pointer: Any, index: Any, stride: Any) -> Any:
+        return super()._moved(pointer, *self._short(index, stride))
 
     def _code_of(self, error: type[BaseException], message: str) -> Any:
         failures = self._module.failures
@@ -274,6 +292,18 @@ class GpuEmitter(WholeEmitter, NVVMEmitter):
         with self.builder.if_then(status.is_error, likely=False):
             self.fail(RuntimeError, unseen.message)
         return result
+
+    def _array_of_rows(self, step: Step) -> list[Any]:
+        """The masks change nothing, but they show the alignment, where an assumption may not."""
+        (pointer, shape, strides), builder = self._registers[step.inputs[0]], self.builder
+        length, itemsize, alignment = step.options
+        if alignment > itemsize:
+            in_global, mask = BYTE.as_pointer(_GLOBAL_ADDRESS_SPACE), INT64(-alignment)
+            start = builder.and_(self.address(builder.addrspacecast(pointer, in_global)), mask)
+            pointer = builder.addrspacecast(builder.inttoptr(start, in_global), pointer.type)
+            strides = [builder.and_(stride, mask) for stride in strides]
+        strides = [*strides[:-2], INT64(length * itemsize), INT64(itemsize)]
+        return [ArrayParts(pointer, [*shape[:-1], INT64(length)], strides)]
 
     def _thread_index(self, step: Step) -> list[Any]:
         group, axis = step.options

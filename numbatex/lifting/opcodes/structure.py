@@ -90,6 +90,11 @@ _define(
     "{0}.getfield(('{o[0].base.str}', {o[0].shape}), {o[1]})",
 )
 _define(
+    "array_of_rows",
+    "array -> the same; what a ``results.Rows`` promises of it, which the compiler relies on",
+    "of_rows({0}, *{o})",
+)
+_define(
     "local_array",
     "nothing -> array; shape, dtype, whether it starts as zeros",
     "np.zeros({o[0]}, '{o[1].str}')",

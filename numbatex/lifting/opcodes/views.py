@@ -32,6 +32,13 @@ def sliced(array: np.ndarray, axis: int, start: int, count: int, step: int) -> n
     return array[(*[slice(None)] * axis, chosen)]
 
 
+def of_rows(array: np.ndarray, length: int, itemsize: int, alignment: int) -> np.ndarray:
+    assert not array.size or (array.shape[-1], array.itemsize) == (length, itemsize)
+    assert not array.size or array.strides[-2:] == (length * itemsize, itemsize)
+    assert not any(number % alignment for number in (array.ctypes.data, *array.strides[:-1]))
+    return array
+
+
 def atomically(operation: str, cell: np.ndarray, operand: Any) -> Any:
     with _lock, np.errstate(all="ignore"):
         before = cell[()]

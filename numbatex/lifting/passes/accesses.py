@@ -26,6 +26,8 @@ ADDS = "add_into", "array_atomic_add", "array_atomic_add_run", "array_atomic_add
 WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16
+#: A round with an adjoint takes the time and the registers of one with this many reads.
+_SCATTER_READS = 4
 
 
 class _Index(NamedTuple):
@@ -196,6 +198,16 @@ class Accesses:
         reads, writes = not all(a.writes for a in own), any(a.writes for a in own)
         return Use(reads, writes, self._at_axes(own), any(a.loads for a in own))
 
+    def of_interpolations(self) -> list[Access]:
+        arrays = {symbol.value for symbol in self.memory if isinstance(symbol, ArrayValue)}
+        return [a for a in self.all if a.step.opcode == "call" and a.origin.root in arrays]
+
+    def follows_field(self) -> bool:
+        """See ``Element``."""
+        loads = (a.origin.taken for a in self.all if a.step.opcode == "array_load")
+        at_own_place = sum(any(i.position == self._rank - 1 for i, _ in taken) for taken in loads)
+        return at_own_place > 1 and {a.writes for a in self.of_interpolations()} == {False}
+
     def refuse_stale_locals(self, loop: Step) -> None:
         """A local array that a loop makes is one piece of memory, which each round takes anew."""
         inner = list(all_steps([loop]))
@@ -267,6 +279,11 @@ def _keep_sides(program: Program, answers: dict[Value, bool]) -> None:
     program.steps = rewritten(program.steps, decided)
 
 
+def _is_scatter(step: Step) -> bool:
+    inner = all_steps(step.options[0].steps) if step.opcode == "call" else ()
+    return any(one.opcode in ADDS for one in inner)
+
+
 def count_reads(steps: Sequence[Step]) -> int:
     """About how many times one element waits for memory."""
     count = 0
@@ -276,6 +293,8 @@ def count_reads(steps: Sequence[Step]) -> int:
             inner = [s.opcode for s in all_steps(step.options[0].steps) if s.opcode in _WAITS]
             count += len(inner) - 3 * inner.count("array_load") // 4
         within = sum(count_reads(block.steps) for block in step.blocks)
+        if step.opcode == "loop" and any(map(_is_scatter, all_steps([step]))):
+            within = max(within, _SCATTER_READS)
         is_innermost = step.opcode == "loop" and not any(
             inner.opcode == "loop" for inner in all_steps(step.blocks[0].steps)
         )

@@ -16,7 +16,7 @@ def taking_values(frame: Program, shapes: Mapping[int, Shape]) -> Program:
 
     Each becomes a local array. Where its indices are constant, the compiler needs no memory for it.
     """
-    p = Program(frame.name, is_lifted=True)
+    p = Program(frame.name, is_lifted=True, known=frame.known)
     places = iter(range(-_count(tuple(frame.arguments.values())), 0))
 
     def taken(symbol: Symbol) -> Symbol:

@@ -41,7 +41,7 @@ def _inlined(call: Step, program: Program) -> list[Step]:
         if step.opcode == "has_vector_atomics":
             return [_copy(Value(program, U32, 0), name(step.outputs[0]), call)]
         if step.opcode == "branch" and step.inputs[0] in asks_for_vectors:
-            return []
+            return step.blocks[1].steps
         options = tuple(
             Block(o.steps, tuple(map(name, o.results))) if isinstance(o, Block) else o
             for o in step.options
