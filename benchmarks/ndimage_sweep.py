@@ -98,14 +98,18 @@ def _map(xp: Any, case: Case) -> Any:
 
 
 def both_sides(case: Case) -> list[Callable[[], Any]]:
-    """Our call and CuPy's, which have each run once and agree."""
+    """Our call and CuPy's, which have each run once and agree; or none, if CuPy's fails."""
     cp, options = cupy(), {"order": case.order, "mode": case.mode}
     data, how = _input(cp, case), _map(cp, case)
     ours = partial(getattr(ndimage, case.function), data, how, **options)
     # Each side gets a matrix where it is quickest: ours on the host, and CuPy's on the device.
     how = cp.asarray(how) if case.function == "affine_transform" else how
     theirs = partial(cupys(case.function), data, how, **options)
-    found, expected = ours(), theirs()
+    found = ours()
+    try:
+        expected = theirs()
+    except cp.cuda.driver.CUDADriverError:  # Its prefilter cannot be launched on a long 1D input.
+        return []
     # They part at ties and at the edge, where CuPy rounds otherwise than SciPy does.
     is_near = abs(found * 1.0 - expected) <= (1.5 if case.order else 11)
     if found.shape != expected.shape or float(is_near.mean()) < 0.95:
@@ -122,5 +126,8 @@ def run() -> Iterator[Row]:
     cases, scores = sweeps.drawn(draw), sweeps.Scores("`nt.ndimage`", "CuPy")
     sweeps.compile_all(run_once, cases)
     for case in cases:
-        scores.add(case, *sweeps.quick_times(cuda.synchronize, *both_sides(case)))
+        if sides := both_sides(case):
+            scores.add(case, *sweeps.quick_times(cuda.synchronize, *sides))
+        else:
+            print(f"    CuPy fails, so this is left out: {case}")
     yield from scores.summary()
