@@ -1,4 +1,4 @@
-"""Samples into B-spline coefficients, in one pass for each axis.
+"""Samples into B-spline coefficients, in one pass for each axis, or for a GPU's last two.
 
 A pass cannot work in place, as neighbouring runs share samples. So the passes alternate between two
 buffers. They take the array a slab of its first axis at a time, which keeps those buffers small.
@@ -10,12 +10,15 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numba import cuda
 
+from numbatex.device.shared import shared_array
 from numbatex.handle import Device
 from numbatex.launch.arguments import Int64s
 from numbatex.rules.operations import operation_of
 from numbatex.runtime import views
 from numbatex.runtime.views import View
+from numbatex.sampling import planes
 from numbatex.sampling import prefilter as steps
 from numbatex.sampling.precision import bits_of
 from numbatex.sampling.prefilter import Extension, Filtering, Runs
@@ -32,6 +35,10 @@ if TYPE_CHECKING:
 #: The total size of a call's buffers. The memory pool keeps this much between calls.
 _SLAB_BYTES = 64 << 20
 _TILE = 256
+#: Below this many elements, or this many in a row, too few threads would have work in a tile.
+_WORTH_TILES, _NARROWEST = 1 << 17, 32
+#: The bytes in a tile's column. Twice as many would not fit in a block's shared memory.
+_TALLEST = 128
 #: Of one multiprocessor.
 _REGISTERS = 1 << 16
 #: Enough for four complex channels.
@@ -62,6 +69,13 @@ class Prefilter(NamedTuple):
         )
 
 
+def _resident_blocks(plan: Filtering) -> int:
+    # A thread needs registers for its samples and little else. Left alone, the assembler takes
+    # twice as many, and too few threads remain to hide the reads.
+    run, margin = plan.window
+    return _REGISTERS // (THREADS * ((run + 2 * margin) * plan.dtype.itemsize // 4 + 16))
+
+
 @cache
 def shader(plan: Filtering) -> OwnShader:
     filter_run = operation_of(steps.filter_run, plan)
@@ -71,11 +85,48 @@ def shader(plan: Filtering) -> OwnShader:
     ) -> None:
         filter_run(at[0], source, target, runs, beyond, constants)
 
-    # A thread needs registers for its samples and little else. Left alone, the assembler takes
-    # twice as many, and too few threads remain to hide the reads.
-    run, margin = plan.window
-    registers = (run + 2 * margin) * plan.dtype.itemsize // 4 + 16
-    return OwnShader(prefilter, run, resident_blocks=_REGISTERS // (THREADS * registers))
+    return OwnShader(prefilter, plan.window.run, resident_blocks=_resident_blocks(plan))
+
+
+@cache
+def plane_shader(down: Filtering, along: Filtering) -> OwnShader:
+    height, work, halo = down.window.run, down.dtype.type, 2 * along.window.margin
+    corner_of = operation_of(planes.corner_of, height)
+    filter_column = operation_of(planes.filter_column, (down, along))
+    filter_row = operation_of(planes.filter_row, along, height)
+    keep_row, store_column = (
+        operation_of(planes.keep_row),
+        operation_of(planes.store_column, height),
+    )
+
+    def prefilter_planes(
+        at: Any, source: Any, target: Any, tiles: Any, beyond: Any, constants: Any
+    ) -> None:
+        # With an odd pitch, the threads that go along its rows use different banks.
+        tile = shared_array(work, (height, THREADS + 1))
+        thread, corner = at[0] % THREADS, corner_of(at[0] // THREADS, tiles)
+        width = min(tiles[2], target.shape[2] - corner[2])
+        if thread < -(-width // height) * height + halo:
+            filter_column(thread, corner, source, tile, tiles, beyond, constants)
+        cuda.syncthreads()
+        row, first = thread % height, thread // height * height
+        values = nothing
+        if first < width:
+            values = filter_row(row, first, tile)
+        cuda.syncthreads()
+        if first < width:
+            keep_row(row, first, tile, values)
+        cuda.syncthreads()
+        if thread >= width:
+            return
+        if corner[1] + height <= target.shape[1]:
+            store_column(thread, corner, tile, target)
+            return
+        for y in range(target.shape[1] - corner[1]):
+            target[corner[0], corner[1] + y, corner[2] + thread] = tile[y, thread]
+
+    nothing = (work(0),) * height
+    return OwnShader(prefilter_planes, height, resident_blocks=_resident_blocks(down))
 
 
 def _constants(plan: Prefilter, shape: Shape, slab: slice) -> Int64s:
@@ -129,14 +180,54 @@ def _planned(
     return _Pass((lines, given, columns), (lines, count, columns), *numbers, threads, filtering)
 
 
+def _passes(space: "Workspace", plan: Prefilter, shape: Shape) -> list[Shape]:
+    """The axes of each. A GPU takes the last two at once, where there is enough for its blocks."""
+    axes = tuple(plan.extensions)
+    last = axes[-1]
+    is_wide = math.prod(shape[last:]) == shape[last] >= _NARROWEST
+    is_large = is_wide and math.prod(shape) >= _WORTH_TILES and max(shape) < 2**29
+    is_transposed = any(plan.extensions[axis].is_transposed for axis in axes[-2:])
+    is_plain = not is_transposed and not isinstance(plan.constant, np.ndarray)
+    fits = window_for(plan.order, plan.dtype, _NARROWEST).run * plan.dtype.itemsize <= _TALLEST
+    if space.on_gpu and axes[-2:] == (last - 1, last) and is_large and is_plain and fits:
+        return [*((axis,) for axis in axes[:-2]), axes[-2:]]
+    return [(axis,) for axis in axes]
+
+
+def _run_planes(
+    space: "Workspace", plan: Prefilter, down: _Pass, along: _Pass, source: View, target: View
+) -> None:
+    (count, rows, _), columns = down.target, along.target[1]
+    height, margin = down.filtering.window.run, along.filtering.window.margin
+    across = -(-columns // ((THREADS - 2 * margin) // height * height))
+    width = -(-columns // (across * height)) * height
+    tiles = planes.Tiles(down.runs[0], along.runs[0], width, across, -(-rows // height))
+    given = (
+        views.reshaped(source, down.source),
+        views.reshaped(target, (count, rows, columns)),
+        Int64s(tiles),
+        (down.beyond, along.beyond),
+        _constants(plan, source.shape, slice(None)),
+    )
+    shader = plane_shader(
+        *(each.filtering._replace(lanes=1, narrow=True) for each in (down, along))
+    )
+    space.run(shader, given, None, (count * tiles.down * across * THREADS,))
+
+
 def _run_pass(
-    space: "Workspace", plan: Prefilter, axis: int, source: View, target: View, slab: slice
+    space: "Workspace", plan: Prefilter, axes: Shape, source: View, target: View, slab: slice
 ) -> None:
     """The target is one slab. So is the source, unless the pass runs along the first axis."""
-    start, count = (0 if axis else slab.start) - plan.kept_padding(axis), target.shape[axis]
-    planned = _planned(
-        plan.order, plan.dtype, plan.extensions[axis], source.shape, axis, start, count
-    )
+
+    def planned_for(axis: int) -> _Pass:
+        start, count = (0 if axis else slab.start) - plan.kept_padding(axis), target.shape[axis]
+        extension = plan.extensions[axis]
+        return _planned(plan.order, plan.dtype, extension, source.shape, axis, start, count)
+
+    planned = planned_for(axes[0])
+    if len(axes) == 2:
+        return _run_planes(space, plan, planned, planned_for(axes[1]), source, target)
     filtering = planned.filtering
     if not space.on_gpu or math.gcd(*map(views.address_of, (source, target))) % WIDEST_ACCESS:
         filtering = filtering._replace(lanes=1)
@@ -178,11 +269,12 @@ def fill(space: "Workspace", source: View, target: View, plan: Prefilter) -> Non
         for slab, done in by_slabs(space, source, plan):
             space.copy(done, target[slab,])
         return
-    source, (first, *others) = _ready(space, source, plan), plan.extensions
-    if first == 0 and len(others) % 2 == 0 and source.shape[1:] == target.shape[1:]:
+    source, (first, *others) = _ready(space, source, plan), _passes(space, plan, source.shape)
+    if first == (0,) and len(others) % 2 == 0 and source.shape[1:] == target.shape[1:]:
         # This pass can write to the target, so it needs no slabs, whose margins would cost time.
-        _run_pass(space, plan, 0, source, target, slice(0, None))
-        source, plan = target, plan._replace(extensions={a: plan.extensions[a] for a in others})
+        _run_pass(space, plan, first, source, target, slice(0, None))
+        left = {axis: extension for axis, extension in plan.extensions.items() if axis}
+        source, plan = target, plan._replace(extensions=left)
     if plan.extensions:
         for _ in by_slabs(space, source, plan, target):
             pass
@@ -200,24 +292,31 @@ def by_slabs(
 ) -> Iterator[tuple[slice, View]]:
     """Each slab of the coefficients. With no target, one lasts only until the next is asked for."""
     source, axes = _ready(space, source, plan), list(plan.extensions)
-    planes, *plane = plan.result_shape(source.shape)
-    count, size = min(len(axes) - (target is not None), 2), math.prod(plane)
+    (planes, *plane), passes = plan.result_shape(source.shape), _passes(space, plan, source.shape)
+    count, size = min(len(passes) - (target is not None), 2), math.prod(plane)
     step = max(_SLAB_BYTES // (count * size * plan.dtype.itemsize), 1) if count else planes
-    if 0 in axes:  # The runs must be those of the whole array, or the last bits would differ.
+    if 0 in axes and step < planes:  # With other runs than the whole's, the bits would differ.
         run = window_for(plan.order, plan.dtype, math.prod(source.shape[1:])).run
         step = max(step - step % run, run)
     buffers = [space.temporary((min(step, planes) * size,), plan.dtype) for _ in range(count)]
-    for first in range(0, planes, step):
-        slab = slice(first, min(first + step, planes))
+    first = 0
+    while first < planes:
+        length, spare = min(step, planes - first), buffers
+        half = (planes - first) // (2 * step) * step
+        if target is not None and count == 1 and 0 in axes and half > step:
+            # The half of the target that is filled later is a buffer too, and saves launches.
+            later = target[first + half : first + 2 * half,]
+            length, spare = half, [views.reshaped(later, (half * size,))]
+        slab, first = slice(first, first + length), first + length
         current = source if 0 in axes else source[slab,]
-        shape = [slab.stop - first, *source.shape[1:]]
-        for turn, axis in enumerate(axes):
-            if axis:
+        shape = [length, *source.shape[1:]]
+        for turn, along in enumerate(passes):
+            for axis in filter(None, along):
                 shape[axis] = plane[axis - 1]
-            if target is not None and axis == axes[-1]:
+            if target is not None and along == passes[-1]:
                 following = target[slab,]
             else:
-                following = views.reshaped(buffers[turn % 2][: math.prod(shape),], tuple(shape))
-            _run_pass(space, plan, axis, current, following, slab)
+                following = views.reshaped(spare[turn % 2][: math.prod(shape),], tuple(shape))
+            _run_pass(space, plan, along, current, following, slab)
             current = following
         yield slab, current

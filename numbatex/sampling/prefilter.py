@@ -4,6 +4,8 @@ Each thread makes one run of coefficients, in registers. The threads whose sampl
 the source come first, and those at its ends after them, so that no warp has to do both.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -64,7 +66,7 @@ class Extension(NamedTuple):
     is_transposed: bool = False
 
 
-def _divided(p: Program, number: Value, divisor: Value) -> tuple[Value, Value]:
+def divided(p: Program, number: Value, divisor: Value) -> tuple[Value, Value]:
     quotient = p.compute("div" if number.dtype == U32 else "floor_quotient", number, divisor)
     return quotient, number - quotient * divisor
 
@@ -101,35 +103,55 @@ def _scaled_at_ends(p: Program, value: Value, index: Value, count: Value, factor
     return p.where(from_end, "eq", 0, value * factor, value)
 
 
-def _extended(
-    plan: Filtering, p: Program, source: ArrayValue, read: Values, beyond: Values, constant: Value
-) -> list[Value]:
-    """The samples of a run and its margins, wherever those lie."""
-    (line, first, column), (run, margin), dtype = read, plan.window, plan.index_dtype
+def continued(
+    plan: Filtering,
+    p: Program,
+    load: Callable[[Value], list[Value]],
+    extent: Value,
+    beyond: Values,
+    constant: Value,
+    first: Value,
+    length: int,
+) -> list[list[Value]]:
+    """What ``load`` gives at that many indices from ``first`` on, wherever those lie."""
+    dtype = plan.index_dtype
     *fields, padding = (number.to(dtype) for number in beyond)
-    boundary, count = Boundary(*fields), arrays.extent(p, source, 1).to(dtype)
+    boundary, count = Boundary(*fields), extent.to(dtype)
     padded = count + padding * 2
     period, fold = boundaries.period(p, boundary, padded), boundaries.fold(p, boundary, padded)
-    start = p.compute("modulo", first + padding.to(I64) - margin, period.to(I64)).to(dtype)
+    start = p.compute("modulo", first + padding.to(I64), period.to(I64)).to(dtype)
 
-    def load(index: Value) -> Value:
-        return arrays.load(p, source, [line, unsigned(index), column])[0]
-
-    def sample_at(place: Value) -> Value:
+    def samples_at(place: Value) -> list[Value]:
         index = p.compute("min", place, fold - place)
         if plan.is_transposed:
-            return _scaled_at_ends(p, load(index), index, count, 2.0)
+            return [_scaled_at_ends(p, x, index, count, 2.0) for x in load(unsigned(index))]
         if not plan.is_padded:
-            return load(index)
+            return load(unsigned(index))
         index -= padding
-        sample = load(addressing.resolve(p, "clamp", index, count))
-        if not plan.is_odd:
-            return p.where(index * boundary.has_constant, "below", count, sample, constant)
+        samples = load(unsigned(addressing.resolve(p, "clamp", index, count)))
+        if plan.is_odd:
+            return [odd(place, sample) for sample in samples]
+        index *= boundary.has_constant
+        return [p.where(index, "below", count, sample, constant) for sample in samples]
+
+    def odd(place: Value, sample: Value) -> Value:
         image = p.where(place - padded, "below", count, (constant + constant) - sample, constant)
         return p.where(place - padding, "below", count, sample, image)
 
-    places = addressing.repeating_run(p, "wrap", start, run + 2 * margin, period)
-    return list(map(sample_at, places))
+    return list(map(samples_at, addressing.repeating_run(p, "wrap", start, length, period)))
+
+
+def extended(
+    plan: Filtering, p: Program, source: ArrayValue, read: Values, beyond: Values, constant: Value
+) -> list[Value]:
+    """The samples of a run and its margins."""
+    (line, first, column), (run, margin) = read, plan.window
+
+    def load(index: Value) -> list[Value]:
+        return arrays.load(p, source, [line, index, column])
+
+    line_of = partial(continued, plan, p, load, arrays.extent(p, source, 1), beyond, constant)
+    return [sample for (sample,) in line_of(first - margin, run + 2 * margin)]
 
 
 def filter_run(
@@ -147,18 +169,16 @@ def filter_run(
     runs, thread = Runs(*(number.to(counter) for number in numbers)), thread.to(counter)
     inner_threads = arrays.extent(p, source, 0).to(counter) * runs.tiles * runs.inner * runs.tile
     is_inner = p.all_hold([(thread, "lt", inner_threads)])
-    rest, column = _divided(
-        p, p.where(is_inner, "ne", 0, thread, thread - inner_threads), runs.tile
-    )
-    rest, run = _divided(p, rest, p.where(is_inner, "ne", 0, runs.inner, runs.outer))
-    line, tile = _divided(p, rest, runs.tiles)
+    rest, column = divided(p, p.where(is_inner, "ne", 0, thread, thread - inner_threads), runs.tile)
+    rest, run = divided(p, rest, p.where(is_inner, "ne", 0, runs.inner, runs.outer))
+    line, tile = divided(p, rest, runs.tiles)
     outer_run = p.where(run, "lt", runs.leading, run, run + runs.inner)
     first = p.where(is_inner, "ne", 0, run + runs.leading, outer_run).to(I64) * plan.window.run
     line, column = line.to(I64), (tile * runs.tile + column).to(I64)
     read, write = (line, first + Runs(*numbers).start, column), (line, first, column)
 
     def at_an_end() -> None:
-        samples = _extended(plan, p, source, read, beyond, _constant(p, source, read, constants))
+        samples = extended(plan, p, source, read, beyond, _constant(p, source, read, constants))
         results = coefficients(samples, plan.window.margin, plan.order)
         start, count = (n.to(plan.index_dtype) for n in (first, arrays.extent(p, target, 1)))
         # This goes backwards, so that the last element's own value lands after those past the end.

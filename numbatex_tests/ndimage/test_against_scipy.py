@@ -164,3 +164,8 @@ def test_empty_arrays():
         np.ones(0), [1], output_shape=(2,), mode="mirror", cval=4
     ).tolist() == [4, 4]
     assert ours.spline_filter(np.float32(2)) == 2
+
+
+def test_the_prefilter_uses_its_targets_later_half(monkeypatch):
+    monkeypatch.setattr("numbatex.resamplers.prefilter._SLAB_BYTES", 1)
+    compare("spline_filter", noise((301, 40), "f4"), 3, np.float32, atol=1e-5)
