@@ -12,7 +12,7 @@ import numpy as np
 from numbatex.handle import Handle
 from numbatex.launch.arguments import Int64s
 from numbatex.resamplers import affine as affines
-from numbatex.resamplers import map_shaders, prefilter, rows
+from numbatex.resamplers import gpu_maps, map_shaders, prefilter, rows
 from numbatex.resamplers.affine import Affine
 from numbatex.resamplers.prefilter import Prefilter
 from numbatex.resamplers.reuse import NO_REUSE, Reuse, reuse_for, run_sharing
@@ -20,7 +20,7 @@ from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling.boundaries import MODES, Edges
 from numbatex.sampling.maps import Resampling
-from numbatex.sampling.positions import FAR_DOUBLE, GIVEN
+from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
 from numbatex.sampling.precision import rounded, working_precision
 from numbatex.sampling.prefilter import Extension
 from numbatex.sampling.windows import Window
@@ -32,8 +32,10 @@ from numbatex.workspaces.cpu import MOST_AXES, Workspace
 _PADDING = 12
 #: Below this many elements, making or finding a texture takes longer than it saves.
 _WORTH_A_TEXTURE = 1 << 21
-#: Past this many rows of the input per step, linear loads take longer than a copy and gathers do.
-_OBLIQUE = 0.9
+#: The same for a volume, which has to be copied: up to order 2, and above it.
+_WORTH_SLICING = 3 << 24, 1 << 24
+#: Likewise, the rows of a volume that a step must cross before loads take longer than that.
+_OBLIQUE = 0.9, 0.5
 #: One real part of an input: an array, or a prepared input's texture.
 Part = View | Handle
 
@@ -87,7 +89,13 @@ class Variant(NamedTuple):
     positions: str
     #: For each axis of the input. One whose samples are only copied needs no taps and no filter.
     moving: tuple[bool, ...]
-    is_oblique: bool = False
+    #: Whether a texture of the input, if there can be one, is quicker than loads.
+    gathers: bool = False
+    is_diagonal: bool = False
+    #: At order 0, any kind of fixed point whose numbers follow those in float64.
+    rough: str = ""
+    #: At order 0, whether no position is cut off, though some may lie right at an end.
+    is_within: bool = False
 
     @property
     def axes(self) -> list[int]:
@@ -136,19 +144,48 @@ class Resampler:
         # Order 0 has a step at each tie, and must fall on the same side of it as SciPy does.
         is_single = self._narrow and method.order > 0 and self._work == np.float32
         self._encoded = affines.in_fixed_point if is_single else affines.in_double
-        self.may_slice = len(given) == 3 and math.prod(shape) >= _WORTH_A_TEXTURE
+        self._is_rough = self._narrow and not method.order and 0 not in shape
+        self._is_list = len(shape) != len(given) or len(shape) == 1 or shape[-1] < given[-1] / 2
+        self._most_crossed = self._crossed_by_loads()
+        self.may_slice = len(given) == 3 and self._most_crossed < math.inf
+
+    def _crossed_by_loads(self) -> float:
+        """The most rows of the input that a step may cross, before a texture is quicker."""
+        (order, mode, *_), count = self._method, math.prod(self._shape)
+        # At order 1, gathers have no shortcut for the taps beyond an edge.
+        if not order or (order == 1 and mode != "constant") or self._is_empty:
+            return math.inf
+        if len(self._given) == 2 and count >= _WORTH_A_TEXTURE:
+            return -1
+        least = max(_WORTH_SLICING[order > 2], math.prod(self._given) / 2)
+        if len(self._given) == 3 and count >= least:
+            return _OBLIQUE[order > 2]
+        return math.inf
 
     def encode(self, affine: Affine | None) -> tuple[Variant, Sequence[int]]:
         """No map means that there are coordinates."""
         if affine is None:
-            return Variant(GIVEN, self._all_moving), ()
+            gathers = self._method.order > 1 and self._most_crossed < self._is_list
+            return Variant(GIVEN, self._all_moving, gathers), ()
         positions, numbers = self._encoded(affine, self._shape)
         moving, still = self._all_moving, affine.identity_axes(self._may_stay)
         if (still or affine.fixed_axes) and not self._is_empty:
             still += affine.fixed_axes
             moving = tuple([axis not in still for axis in range(len(moving))])
-        is_oblique = self.may_slice and affine.rows_crossed() > _OBLIQUE
-        return _variant(positions, moving, is_oblique), numbers
+        most = self._most_crossed
+        gathers = most < math.inf and all(moving) and affine.rows_crossed() > most
+        is_diagonal, rough, is_within = affine.is_diagonal(), "", False
+        if self._is_rough and positions == DOUBLE:
+            rough, more = affines.in_rough(affine, self._shape)
+            numbers = *numbers, *more
+            is_within = is_diagonal and affine.stays_within(self._given, self._shape)
+        return _variant(positions, moving, gathers, is_diagonal, rough, is_within), numbers
+
+    def split(self, variant: Variant, numbers: Sequence[int]) -> tuple[Sequence[int], ...]:
+        """The numbers of the variant's positions, and then its rough ones."""
+        rows, columns = len(self._given), len(self._shape)
+        count = rows * (columns + 2) + columns if variant.rough else len(numbers)
+        return numbers[:count], numbers[count:]
 
     def reuse(self, affine: Affine | None, variant: Variant) -> Reuse:
         if affine is None or variant.positions == FAR_DOUBLE or not self._narrow or self._is_empty:
@@ -170,7 +207,7 @@ class Resampler:
         return self._method.prefilter_for(part, variant.axes, self._work)
 
     def plan_for(self, variant: Variant, leading: int = 0, has_corner: bool = False) -> Resampling:
-        (positions, moving, _), result = variant, part_dtype(self._result)
+        (positions, moving, *_), result = variant, part_dtype(self._result)
         order, indexed = (
             self._method.order if any(moving) else 0,
             0 if positions == GIVEN else leading,
@@ -218,15 +255,9 @@ class Resampler:
         return samples
 
     def _quickest(self, space: Workspace, samples: Part, variant: Variant) -> Part:
-        if isinstance(samples, Handle) or self.uses_prepared(variant):
+        if isinstance(samples, Handle) or self.uses_prepared(variant) or not variant.gathers:
             return samples
-        method, is_whole = self._method, all(variant.moving)
-        count, available = math.prod(self._shape), math.prod(samples.shape)
-        is_large = count >= _WORTH_A_TEXTURE and (samples.ndim <= 2 or count >= available / 2)
-        gains = method.order > 1 or (method.order == 1 and variant.positions != GIVEN)
-        if is_whole and is_large and gains and available:
-            return space.texture(samples, variant.is_oblique, method.order) or samples
-        return samples
+        return space.texture(samples) or samples
 
     def _launch(
         self,
@@ -240,13 +271,15 @@ class Resampler:
         out: View,
     ) -> None:
         """Two sources fill the last axis of ``out``."""
-        is_paired = len(sources) == 2
+        is_paired, is_list = len(sources) == 2, bool(coordinates) and self._is_list
+        if space.on_gpu:
+            shape = out.shape[:-1] if is_paired else out.shape
+            out, coordinates, folds = gpu_maps.folded(out, shape, coordinates)
         shape = out.shape[:-1] if is_paired else out.shape
         leading, (corner, windows) = shape[:-MOST_AXES], tile or Tile(())
         plan = self.plan_for(variant, len(leading), bool(corner))
-        has_interior = all(n > 1 for n, moves in zip(self._given, variant.moving) if moves)
-        source = tuple(sources.values()) if is_paired else next(iter(sources.values()))
-        shader = map_shaders.resampler(plan, isinstance(source, Handle), has_interior, is_paired)
+        parts, (numbers, rough) = tuple(sources.values()), self.split(variant, numbers)
+        source = parts if is_paired else parts[0]
         edges = tuple(self.edges(part, windows) for part in sources)
         if reuse.row_axis:
             by_rows = rows.Rows(plan, numbers, self.edges(next(iter(sources)), ()), corner, windows)
@@ -257,7 +290,14 @@ class Resampler:
             where = _at(coordinates, index, shape) or Int64s((*numbers, *place))
             given = source, where, edges if is_paired else edges[0]
             target = out[index] if index else out
-            if reuse.shared_axis is None:
+            if space.on_gpu:
+                boundary = MODES["nearest" if variant.is_within else self._method.mode]
+                form = self._given, variant.is_diagonal, is_list, variant.rough
+                launch = gpu_maps.Launch(plan, boundary, *form)
+                launch.run(space, parts, (where, edges, folds), rough, target)
+            elif reuse.shared_axis is None:
+                has_interior = all(self._given[axis] > 1 for axis in variant.axes)
+                shader = map_shaders.resampler(plan, has_interior, is_paired)
                 space.run(shader, given, target, None, -1 if is_paired else None)
             else:
                 run_sharing(space, plan, reuse.shared_axis - len(index), given, target)

@@ -141,7 +141,7 @@ class TrackedCall(Call):
         resampler = Resampler(self.shape, self._dtype, shape, dtype, method, self._is_prepared)
         if isinstance(where, Affine):
             variant, numbers = resampler.encode(where)
-            where = tuple(numbers)
+            where = tuple(resampler.split(variant, numbers)[0])
         elif isinstance(where, LiveMap):
             variant = Variant(FAR_DOUBLE, (True,) * len(self.shape))
             layout, where = where.layout, (where.matrix, where.offset)

@@ -7,9 +7,13 @@ import math
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
+from operator import mul
 from typing import Any, NamedTuple
 
+from numbatex.ir.program import F32
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FRACTION_BITS
+from numbatex.sampling.precision import bits_of
 from numbatex.spec.geometry import Shape
 
 #: Fixed point serves while its rounding moves no position by more than this part of an element.
@@ -18,6 +22,11 @@ _MOST_ERROR = 2.0**-19
 _SCALES = [(kind, 2.0**bits, 2.0 ** (62 - bits)) for kind, bits in FRACTION_BITS.items()]
 #: The rounding of a float64 position, as a part of the magnitudes that were summed, and its limit.
 ROUNDING, MOST_ROUNDING = 2.0**-50, 2.0**-20
+#: Between a position in fixed point and the same in float64, all rounding comes to less than this.
+_NEAR_TIE = 2.0**-17
+_MARGIN = bits_of(_NEAR_TIE, F32)
+#: A multiple of the denominators that people write, and the elements between ties that are rare.
+_DENOMINATORS, _RARE = math.lcm(*range(1, 21), 25), 256
 #: The layouts of a matrix. The last two hold the offset. A shift has no matrix, and goes backwards.
 SHIFT, DIAGONAL, SQUARE, AUGMENTED, HOMOGENEOUS = range(5)
 
@@ -59,8 +68,16 @@ class Affine(NamedTuple):
         return found
 
     def is_diagonal(self) -> bool:
-        rank = len(self.rows)
-        return len(self.before) == rank and all(map(self.is_alone, range(rank)))
+        return len(self.before) == len(self.rows) and _is_diagonal(self.rows)
+
+    def stays_within(self, given: Shape, shape: Shape) -> bool:
+        """Of a diagonal map: whether every position is inside the source, but for its rounding."""
+        for axis, (offset, before, extent) in enumerate(zip(self.offsets, self.before, shape)):
+            for index in 0, extent - 1:
+                position = offset + (index + before) * self.rows[axis][axis]
+                if not 0 <= position <= (given[axis] - 1) * (1 + ROUNDING / 2):
+                    return False
+        return True
 
     def is_alone(self, axis: int) -> bool:
         """Whether the index along that axis of the result moves no other axis's position."""
@@ -69,6 +86,11 @@ class Affine(NamedTuple):
     def rows_crossed(self) -> float:
         """How many of the source's rows a step along one of the result's rows passes."""
         return sum(abs(row[-1]) for row in self.rows[:-1])
+
+
+@lru_cache(256)
+def _is_diagonal(rows: tuple[tuple[float, ...], ...]) -> bool:
+    return not any(any(row[:axis] + row[axis + 1 :]) for axis, row in enumerate(rows))
 
 
 def in_double(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
@@ -96,13 +118,30 @@ def in_fixed_point(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
     return in_double(affine, shape)
 
 
-def along(kind: str, numbers: Sequence[int], axis: int, rank: int) -> tuple[int, ...]:
-    """From the numbers of a diagonal map, those that give the same positions on one axis alone."""
-    if kind in FRACTION_BITS:
-        offset, *row = numbers[1 + axis * (rank + 1) :][: rank + 1]
-        return numbers[0], offset, row[axis]
-    tolerance, offset, *row = numbers[axis * (rank + 2) :][: rank + 2]
-    return tolerance, offset, row[axis], numbers[axis - rank]
+def _ties_often(start: float, row: Sequence[float]) -> bool:
+    """Whether the positions lie on a coarse lattice that holds the halves, as with tenths."""
+    steps = _DENOMINATORS // math.gcd(_DENOMINATORS, *[round(x * _DENOMINATORS) for x in row])
+    return steps <= _RARE and abs(math.remainder((start - 0.5) * steps, 1)) < _NEAR_TIE * steps
+
+
+def in_rough(affine: Affine, shape: Shape) -> tuple[str, Sequence[int]]:
+    """For order 0: the numbers with no slack, and each axis's margin.
+
+    It finds no kind for a map so often near a tie that each warp would need float64 anyway.
+    """
+    margins = []
+    for offset, row in zip(affine.offsets, affine.rows):
+        # With so few bits, neither float64 nor fixed point rounds anything.
+        is_exact = all(
+            term * 256 % 1 == 0 for term in (offset, *row, *compress(affine.before, row))
+        )
+        if not is_exact and _ties_often(offset + sum(map(mul, affine.before, row)), row):
+            return "", ()
+        margins.append(0 if is_exact else _MARGIN)
+    for kind, scale, most_reach in _SCALES:
+        if numbers := _scaled(affine, shape, scale, most_reach, keeps_whole=False):
+            return kind, numbers + margins
+    return "", ()
 
 
 class _ScaledRow(NamedTuple):
@@ -134,7 +173,9 @@ def _scaled_rows(
     return numbers, scaled_rows
 
 
-def _scaled(affine: Affine, shape: Shape, scale: float, most_reach: float) -> list[int] | None:
+def _scaled(
+    affine: Affine, shape: Shape, scale: float, most_reach: float, keeps_whole: bool = True
+) -> list[int] | None:
     linear, rows = _scaled_rows(affine.rows, shape, scale)
     numbers, before, error = linear.copy(), affine.before, 0.0
     for offset, (place, factors, reach, slip) in zip(affine.offsets, rows):
@@ -149,7 +190,7 @@ def _scaled(affine: Affine, shape: Shape, scale: float, most_reach: float) -> li
     if error > _MOST_ERROR * scale:
         return None
     # Raised by its greatest error, a position that should be whole lies at or just past it.
-    bias = math.ceil(error)
+    bias = math.ceil(error) if keeps_whole else 0
     for row in rows:
         numbers[row.place] += bias
     numbers[0] = 2 * bias

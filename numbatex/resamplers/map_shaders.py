@@ -9,8 +9,7 @@ import numpy as np
 from numbatex.rules.operations import operation_of
 from numbatex.sampling import far, maps
 from numbatex.sampling.maps import Resampling
-from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, GIVEN
-from numbatex.shaders.frames import TILE_IN_ROWS
+from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE
 from numbatex.shaders.own import OwnShader
 
 
@@ -110,29 +109,16 @@ def _paired_shortcut(part: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @cache
-def resampler(
-    plan: Resampling, from_texture: bool, has_interior: bool, is_paired: bool = False
-) -> OwnShader:
-    """It takes the source, ``where`` and ``edges``.
+def resampler(plan: Resampling, has_interior: bool, is_paired: bool = False) -> OwnShader:
+    """For the CPU. It takes the source, ``where`` and ``edges``.
 
     For both parts of complex data at once, it takes a pair of sources and a pair of edges.
     """
-    # A gather reads four taps, and a load costs about half as much as one.
-    reads = max((plan.order + 1) ** len(plan.axes) // (4 if from_texture else 2), 2)
+    reads = max((plan.order + 1) ** len(plan.axes) // 2, 2)
     is_short = has_interior and plan.order <= 1 and 0 < len(plan.axes) <= 3
-    is_given = plan.positions == GIVEN
-    function, shortcut = (
-        resampling(plan, from_texture),
-        _calling(maps.shortcut, plan) if is_short else None,
-    )
+    function = resampling(plan, from_texture=False)
+    shortcut = _calling(maps.shortcut, plan) if is_short else None
     if is_paired:
         function, shortcut, reads = _paired(function), shortcut and _paired_shortcut(shortcut), 8
     double = plan.work == np.float64 or plan.positions in (DOUBLE, FAR_DOUBLE)
-    tuning: dict[str, Any] = {"shortcut": shortcut}
-    # Four elements need more registers than they would otherwise be allowed.
-    if reads <= 4 and (is_given or from_texture) and not double:
-        tuning["resident_blocks"] = 5 if is_short and not is_given else 4
-    # These wait for their coordinates, and then for their taps. Prefetching hides the first wait.
-    if reads <= 4 and is_given:
-        tuning |= {"prefetch": _calling(maps.prefetch, plan), "tile": TILE_IN_ROWS}
-    return OwnShader(function, reads, double, **tuning)
+    return OwnShader(function, reads, double, shortcut=shortcut)

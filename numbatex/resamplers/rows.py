@@ -10,10 +10,9 @@ from numba import cuda
 from numpy.lib.stride_tricks import as_strided
 
 from numbatex.launch.arguments import Int64s
-from numbatex.resamplers import affine
 from numbatex.rules.operations import operation_of
 from numbatex.runtime import threads
-from numbatex.sampling import maps, rows
+from numbatex.sampling import maps, positions, rows
 from numbatex.sampling.maps import Resampling
 from numbatex.sampling.windows import Window
 from numbatex.shaders.own import OwnShader
@@ -148,7 +147,7 @@ class Rows:
                 np.arange(count, dtype=np.int32)[None] + (corner - window.start), fractions
             )
         places = np.empty((plan.order + 1, count), np.int32)
-        where = *affine.along(plan.positions, self._numbers, axis, len(plan.moving)), corner
+        where = *positions.along(plan.positions, self._numbers, axis, len(plan.moving)), corner
         own = plan._replace(moving=(True,), result=plan.work, leading=0, has_corner=True)
         source = as_strided(np.empty(1, np.uint8), (extent,), (0,))
         given = source, Int64s(where), Int64s((*self._edges, *window)), places, fractions

@@ -127,10 +127,19 @@ def least_tie(dtype: np.dtype) -> float:
 
 
 def nearest(
-    p: Program, boundary: Boundary[Value], index: Value, fraction: Value, size: Value
+    p: Program,
+    boundary: Boundary[Value],
+    index: Value,
+    fraction: Value,
+    size: Value,
+    place: Value | None = None,
 ) -> Value:
-    """The nearest index. A tie goes up in the array, which is down in its mirror image."""
-    place = p.compute("modulo", index, period(p, boundary, size))
+    """The nearest index. A tie goes up in the array, which is down in its mirror image.
+
+    ``place`` is the index within the first period, if that is known.
+    """
+    if place is None:
+        place = p.compute("modulo", index, period(p, boundary, size))
     if fraction.dtype == F64:
         # SciPy wraps a position by adding whole periods, whose rounding makes ties of near ones.
         wrapped = p.where(boundary.laps, "eq", 1, place, p.compute("max", index, 0)).to(F64)
@@ -138,4 +147,4 @@ def nearest(
     first_mirrored = size - p.where(index, "lt", 0, p.compute("min", boundary.shortfall, 1), 0)
     tie = p.where(place, "ge", first_mirrored, p.compute("min", 2 - boundary.laps, 1), 1)
     up = p.where(fraction, "gt", 0.5, 1, tie)
-    return index + p.where(fraction, "ge", least_tie(fraction.dtype), up, 0)
+    return index + p.where(fraction, "ge", least_tie(fraction.dtype), up, 0).to(index.dtype)

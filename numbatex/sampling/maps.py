@@ -55,14 +55,14 @@ class Resampling(NamedTuple):
         return int((self.order + 1) ** len(self.looped(at_edge)))
 
 
-class _FiniteTent(Tent):
+class FiniteTent(Tent):
     """A finite tap of zero weight adds nothing, with no test."""
 
     def _unless_at_centre(self, total: Value, before: Value | float) -> Value:
         return total
 
 
-def _index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values, Values]:
+def index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values, Values]:
     if plan.has_corner:
         where, corner = where[: -len(at)], where[-len(at) :]
         at = tuple(map(operator.add, at, corner))
@@ -71,22 +71,28 @@ def _index_and_map(plan: Resampling, at: Values, where: Values) -> tuple[Values,
 
 
 def exact_positions(plan: Resampling, at: Values, where: Values) -> list[tuple[Value, Value]]:
-    return positions.in_double(*_index_and_map(plan, at, where), len(plan.moving))
+    return positions.in_double(*index_and_map(plan, at, where), len(plan.moving))
 
 
 def _position(plan: Resampling, p: Program, at: Values, where: Any) -> list[tuple[Value, Value]]:
     if plan.positions in FRACTION_BITS:
         bits = FRACTION_BITS[plan.positions]
-        return positions.in_fixed_point(p, *_index_and_map(plan, at, where), len(plan.moving), bits)
+        return positions.in_fixed_point(p, *index_and_map(plan, at, where), len(plan.moving), bits)
     if plan.positions != GIVEN:
         pairs = exact_positions(plan, at, where)
         return [positions.snapped(p, *pair, plan.may_be_far) for pair in pairs]
+    return given_positions(plan, p, at, where)
+
+
+def given_positions(
+    plan: Resampling, p: Program, at: Values, where: Any, narrow: bool = False
+) -> list[tuple[Value, Value]]:
     pairs = []
     for value in positions.given(p, at, where, len(plan.moving)):
         # A float64 has a fraction even where it is past the reach of a narrow index.
-        narrow = plan.narrow and value.dtype == F32
+        is_narrow = narrow or (plan.narrow and value.dtype == F32)
         dtype = np.result_type(value.dtype, plan.work if plan.order else F32)
-        pairs.append(positions.floor_and_fraction(p, value, narrow, dtype))
+        pairs.append(positions.floor_and_fraction(p, value, is_narrow, dtype))
     return pairs
 
 
@@ -230,7 +236,7 @@ def add_part(
     outside = Edges.of(edges, plan.work).constant
     basis, looped = SPLINES[plan.order], plan.looped(at_edge)
     if plan.is_finite and basis is Tent and not at_edge:
-        basis = _FiniteTent
+        basis = FiniteTent
     centres, past, landings = taps_of(plan, at_edge, p, source, edges, floors, fractions)
     index = list(map(Landing, centres))
 

@@ -5,6 +5,7 @@ which holds coordinates or the int64 numbers of an affine map. Floats among thos
 """
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from numbatex.ir.program import F32, F64, I32, I64, U32, ArrayValue, Program, Va
 from numbatex.rules import arrays
 
 Values = tuple[Value, ...]
+_Item = TypeVar("_Item")
 #: An affine map in integers, which cost little on any GPU. Its numbers are the slack, and for each
 #: axis an offset and a row. The fine kind serves the long axes, in two more instructions.
 FIXED_POINT, FINE_POINT = "fixed point", "fine point"
@@ -37,6 +39,15 @@ def floor_and_fraction(
 
 def _rows(numbers: Values, length: int, axes: int) -> list[Values]:
     return [numbers[axis * length : (axis + 1) * length] for axis in range(axes)]
+
+
+def along(kind: str, numbers: Sequence[_Item], axis: int, rank: int) -> tuple[_Item, ...]:
+    """From the numbers of a diagonal map, those that give the same positions on one axis alone."""
+    if kind in FRACTION_BITS:
+        offset, *row = numbers[1 + axis * (rank + 1) :][: rank + 1]
+        return numbers[0], offset, row[axis]
+    tolerance, offset, *row = numbers[axis * (rank + 2) :][: rank + 2]
+    return tolerance, offset, row[axis], numbers[axis - rank]
 
 
 def in_fixed_point(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numbatex.runtime import interop, streams
+from numbatex.runtime import interop, streams, views
 from numbatex.runtime.adapters.base import Array
 from numbatex.runtime.interop import Kind
 from numbatex.runtime.views import DeviceView, View
@@ -108,6 +108,9 @@ class Workspace:
         if not self.is_usable(target):
             self.copy_unusable(source, target)
         elif math.prod(target.shape):
+            if target.ndim > MOST_AXES and views.is_packed(source) and views.is_packed(target):
+                line = (math.prod(target.shape),)  # That takes one launch.
+                source, target = views.reshaped(source, line), views.reshaped(target, line)
             for index in np.ndindex(target.shape[:-MOST_AXES]):
                 at: Any = index if target.ndim else (None,)
                 self.run(_copy, (source[at],), target[at])
@@ -117,8 +120,8 @@ class Workspace:
         assert isinstance(source, np.ndarray) and isinstance(target, np.ndarray)
         target[...] = source
 
-    def texture(self, source: View, is_oblique: bool, order: int) -> Any:
-        """A texture of the source, if sampling all of it is quicker that way."""
+    def texture(self, source: View) -> Any:
+        """A texture of the source, if the device can gather from one."""
         return None
 
     def kept(self, source: View, order: int) -> Any:

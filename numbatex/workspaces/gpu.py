@@ -170,7 +170,12 @@ class GpuWorkspace(Workspace):
             pitched.copy(self.context.gpu, source, target, self.queue)
 
     def queue_copy(self, source: View, target: View) -> None:
-        """Between packed views of one dtype, of which one is pinned. The host does not wait."""
+        """Between packed views of one dtype, of which one is pinned. The host does not wait.
+
+        An upload's views may have gaps between their planes.
+        """
+        if not views.is_packed(target):
+            return pitched.upload_rows(source, target, self.stream)
         copy = cu.cuMemcpyHtoDAsync if isinstance(target, DeviceView) else cu.cuMemcpyDtoHAsync
         call(copy, views.address_of(target), views.address_of(source), target.nbytes, self.stream)
 
@@ -178,15 +183,13 @@ class GpuWorkspace(Workspace):
         """What is queued from now on runs after all that the other has queued."""
         driver.make_wait(self.stream, other.stream)
 
-    def texture(self, source: View, is_oblique: bool, order: int) -> Any:
+    def texture(self, source: View) -> Any:
         assert isinstance(source, DeviceView)
         if textures.suits_in_place(self.context, source):
             # The texture keeps no memory, and a temporary must not be freed before its launch.
             self._under_texture = source
             return textures.in_place(self.context, source, self.queue.capturing)
-        if self.queue.capturing or not textures.is_worth_slicing(
-            self.context, source, is_oblique, order
-        ):
+        if self.queue.capturing or not textures.suits_slices(self.context, source):
             return None
         loan = textures.sliced_copy(self.context, source, self.stream)
         if loan is None:

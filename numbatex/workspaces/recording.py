@@ -133,11 +133,11 @@ class Recording(Workspace):
                 given.append(_placeholder(texture._resource.source, sampling, slot))
         return given
 
-    def texture(self, source: View, is_oblique: bool, order: int) -> Texture | None:
+    def texture(self, source: View) -> Texture | None:
         from numbatex.workspaces import textures  # The simulator lacks modules that this imports.
 
         assert isinstance(source, DeviceView) and isinstance(source.pointer, Address)
-        if textures.is_worth_slicing(self.context, source, is_oblique, order):
+        if textures.suits_slices(self.context, source):
             raise NotRecordable
         if not textures.suits_in_place(self.context, source):
             return None

@@ -86,9 +86,8 @@ def suits_an_array(context: GpuContext, data: DeviceView) -> bool:
     return fits and (data.ndim == 2 or context.gathers_anywhere)
 
 
-def is_worth_slicing(context: GpuContext, volume: DeviceView, is_oblique: bool, order: int) -> bool:
-    pays = order > 1 or is_oblique
-    return pays and volume.ndim == 3 and suits_an_array(context, volume)
+def suits_slices(context: GpuContext, volume: DeviceView) -> bool:
+    return volume.ndim == 3 and suits_an_array(context, volume)
 
 
 def new_texture(context: GpuContext, data: DeviceView) -> Texture:

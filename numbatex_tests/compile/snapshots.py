@@ -72,6 +72,7 @@ def arithmetic():
     ]:
         for opcode, dtype in itertools.product(opcodes.split(), dtypes):
             yield rule(opcode, partial(compute, opcode), *[dtype] * count)
+    yield rule("fma_wide", lambda p, *abc: p.emit("fma_wide", list(abc), [I64])[0], I32, I32, I64)
     for dtype in (I32, U64):
         yield rule("shifts", lambda p, a: p.compute("shr", p.compute("shl", a, 3), 1), dtype)
     for dtype in (I32, F32, F64):

@@ -1,5 +1,6 @@
 """The GPU's shaders compile and assemble on a machine that has none."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -9,11 +10,12 @@ from numba import types
 import numbatex as nt
 from numbatex.derivatives import elements
 from numbatex.derivatives.request import Gradients, Request, Seed
-from numbatex.resamplers import map_shaders, prefilter, smooth_shaders
+from numbatex.resamplers import gpu_maps, prefilter, smooth_shaders
 from numbatex.resamplers.affine import HOMOGENEOUS
 from numbatex.sampling.maps import Resampling
 from numbatex.sampling.positions import DOUBLE, FAR_DOUBLE, FINE_POINT, FIXED_POINT, GIVEN
 from numbatex.sampling.prefilter import Filtering
+from numbatex.sampling.shortcuts import CONSTANT, ELEMENTS, NOTHING, Shortcut
 from numbatex.shaders.sources import Derived
 from numbatex.spec.spline import Window
 from numbatex_tests.compile.support import DIALECT
@@ -26,7 +28,16 @@ SLICED = nt.texture_type("3d", "f4", sliced=True)
 
 
 def integers(count):
-    return types.UniTuple(types.int64, count)
+    return types.UniTuple(types.int64, count) if count else types.Tuple(())
+
+
+def resampler_ptx(plan, shape, source, where, way=None, edges=6, parts=1):
+    rank, is_texture = len(plan.moving), not isinstance(source, types.Array)
+    rough = 1 + rank * (rank + 2) if way and way.rough else 0
+    own = types.Tuple((integers(4 * rank), integers(rough)) if way else ())
+    more, edges = types.Tuple((source,) * (parts - 1)), types.UniTuple(integers(edges), parts)
+    shader = gpu_maps.shader(gpu_maps.Form(plan, way, False, is_texture, parts == 2))
+    return own_ptx(shader, shape, (source, more, where, edges, integers(0), own))
 
 
 @pytest.mark.sampled(2)
@@ -44,8 +55,9 @@ def integers(count):
 )
 def test_only_the_positions_of_order_0_need_float64(order, positions, source, where):
     plan = Resampling(order, (True,) * 3, positions, F32, F32)
-    shader = map_shaders.resampler(plan, source is SLICED, True)
-    ptx = own_ptx(shader, (64, 64, 64), (source, where, integers(6)))
+    way = Shortcut(plan, ELEMENTS, rough=FINE_POINT * (positions == DOUBLE))
+    is_short = order <= 1 and positions != FAR_DOUBLE
+    ptx = resampler_ptx(plan, (64, 64, 64), source, where, way if is_short else None)
     assert (".f64" in ptx, "tld4" in ptx) == (not order, source is SLICED)
     assert ("prefetch.global" in ptx) == (positions == GIVEN and order == 1)
 
@@ -56,23 +68,30 @@ def test_a_tile_of_the_result_from_a_part_of_the_input(order, positions):
     is_map, picture = positions != GIVEN, types.float32[:, ::1]
     plan = Resampling(order, (True,) * 2, positions, F32, F32, has_corner=is_map)
     where = integers(7 + 2) if is_map else types.UniTuple(types.float32[::1], 2)
-    arguments = picture, where, integers(6 + 2 * 4)
-    shape = (64, 64) if is_map else (4096,)
-    assert ".f64" not in own_ptx(map_shaders.resampler(plan, False, True), shape, arguments)
+    shape, way = (64, 64) if is_map else (4096,), Shortcut(plan, CONSTANT) if order == 1 else None
+    assert ".f64" not in resampler_ptx(plan, shape, picture, where, way, edges=6 + 2 * 4)
+
+
+def test_order_0_stores_with_no_float64_unless_a_tie_is_near():
+    plan = Resampling(0, (True,) * 2, DOUBLE, F32, F32)
+    way = Shortcut(plan, NOTHING, rough=FIXED_POINT)
+    ptx = resampler_ptx(plan, (64, 64), types.float32[:, ::1], integers(10), way)
+    before_any_fallback = ptx[: ptx.index("ld.global")]
+    assert ".f64" in ptx and not re.search(r"(add|mul|fma|cvt)\S*\.f64", before_any_fallback)
 
 
 def test_a_texture_that_may_not_be_gathered_from_is_fetched_from():
     source = DIALECT.handle_type(SLICED.description._replace(may_gather=False))
-    shader = map_shaders.resampler(Resampling(3, (True,) * 3, FIXED_POINT, F32, F32), True, True)
-    ptx = own_ptx(shader, (64, 64, 64), (source, integers(13), integers(6)))
+    plan = Resampling(3, (True,) * 3, FIXED_POINT, F32, F32)
+    ptx = resampler_ptx(plan, (64, 64, 64), source, integers(13))
     assert "tex.a2d" in ptx and "tld4" not in ptx
 
 
 @pytest.mark.filterwarnings("error")
 def test_int64_coordinates_bring_no_advice_about_float64():
-    shader = map_shaders.resampler(Resampling(1, (True,) * 2, GIVEN, F32, F32), False, True)
-    arguments = types.float32[:, ::1], types.UniTuple(types.int64[:, :, ::1], 1), integers(6)
-    assert ".f64" in own_ptx(shader, (64, 64), arguments)
+    plan = Resampling(1, (True,) * 2, GIVEN, F32, F32)
+    arguments = types.float32[:, ::1], types.UniTuple(types.int64[:, :, ::1], 1)
+    assert ".f64" in resampler_ptx(plan, (64, 64), *arguments, Shortcut(plan, NOTHING))
 
 
 @pytest.mark.parametrize(("run", "lanes", "constants"), [(32, 1, 1), (8, 4, 11)])
@@ -85,9 +104,9 @@ def test_the_prefilter_stores_each_coefficient_once_on_each_path(run, lanes, con
 
 def test_both_parts_of_complex_data():
     plan = Resampling(1, (True,) * 2, FIXED_POINT, F32, F32)
-    sources, edges = (types.UniTuple(kind, 2) for kind in (types.float32[:, :], integers(6)))
-    shader = map_shaders.resampler(plan, False, True, True)
-    assert ".f64" not in own_ptx(shader, (64, 64), (sources, integers(7), edges))
+    way = Shortcut(plan, NOTHING, is_interleaved=True)
+    ptx = resampler_ptx(plan, (64, 64), types.float32[:, :], integers(7), way, parts=2)
+    assert ".f64" not in ptx and "ld.global.v2" in ptx
 
 
 @pytest.mark.sampled(0)

@@ -57,6 +57,7 @@ def test_a_set_gathers_only_if_every_member_can(ampere):
 def test_ndimage_makes_no_texture_that_it_could_not_gather_from(ampere, bad, monkeypatch):
     ampere.bad_gathers, ampere.runs_shaders = [bad], False
     monkeypatch.setattr("numbatex.ndimage.resampler._WORTH_A_TEXTURE", 1)
+    monkeypatch.setattr("numbatex.ndimage.resampler._WORTH_SLICING", (1, 1))
     context, made = current_context(), []
     assert context.gathers_anywhere == (bad is None)
     make = context.texture
@@ -64,6 +65,6 @@ def test_ndimage_makes_no_texture_that_it_could_not_gather_from(ampere, bad, mon
     picture, volume = (Tensor(ampere, np.zeros(s, "f4")) for s in ((32, 128), (2, 32, 32)))
     for _ in range(3):  # The later calls play a plan.
         nt.ndimage.shift(picture, 0.5)
-    nt.ndimage.shift(volume, 0.5)
+    nt.ndimage.affine_transform(volume, np.ones((3, 3)))
     nt.ndimage.prepare(volume)
     assert {sampler.sliced for _, sampler in made} == (set() if bad else {False, True})

@@ -23,6 +23,16 @@ from numbatex.spec.geometry import Shape
 _MOST_CHANNELS = 4
 
 
+def upload_rows(source: View, target: View, stream: int) -> None:
+    """Each side is packed, but for its first axis."""
+    rows, memory = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
+    rows.srcMemoryType, rows.srcHost = memory.CU_MEMORYTYPE_HOST, views.address_of(source)
+    rows.dstMemoryType, rows.dstDevice = memory.CU_MEMORYTYPE_DEVICE, views.address_of(target)
+    rows.Height, rows.WidthInBytes = target.shape[0], source.nbytes // target.shape[0]
+    rows.srcPitch, rows.dstPitch = max(source.strides[0], rows.WidthInBytes), target.strides[0]
+    call(cu.cuMemcpy2DAsync, rows, stream)
+
+
 class _LinearCopy(HostCopy):
     """The device's side is packed, or has only its first axis padded."""
 
@@ -46,12 +56,7 @@ class _LinearCopy(HostCopy):
         elif views.is_packed(part):
             call(cu.cuMemcpyHtoDAsync, part.pointer, host, view.nbytes, stream)
         else:
-            rows, memory = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
-            rows.srcMemoryType, rows.srcHost = memory.CU_MEMORYTYPE_HOST, host
-            rows.dstMemoryType, rows.dstDevice = memory.CU_MEMORYTYPE_DEVICE, part.pointer
-            rows.Height, rows.dstPitch = part.shape[0], part.strides[0]
-            rows.srcPitch = rows.WidthInBytes = view.nbytes // rows.Height
-            call(cu.cuMemcpy2DAsync, rows, stream)
+            upload_rows(view, part, stream)
         return True
 
 

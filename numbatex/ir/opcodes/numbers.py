@@ -56,6 +56,22 @@ for _name, _signature, _expression in (
 OPCODES["shr"] = Opcode("a, count -> shifted bits", _arithmetic_ptx, _shift_right_python)
 
 
+def _fma_wide_ptx(step: Step, out: Operands, args: Operands) -> str:
+    """The assembler makes one instruction of this, where it makes three of ``mad.wide``."""
+    a, b, c = args
+    return (
+        f"{{ .reg .s32 low, high; mov.b64 {{low, high}}, {c}; mad.lo.cc.s32 low, {a}, {b}, low; "
+        f"madc.hi.s32 high, {a}, {b}, high; mov.b64 {out[0]}, {{low, high}}; }}"
+    )
+
+
+OPCODES["fma_wide"] = Opcode(
+    "a, b, c -> a * b + c, of two int32 and an int64",
+    _fma_wide_ptx,
+    partial(_typed, "{} * {} + {}"),
+)
+
+
 def _floor_fma_ptx(step: Step, out: Operands, args: Operands) -> str:
     name, result = ptx_type(step.outputs[0].dtype), out[0]
     if [value.immediate for value in step.inputs] == [None, 1, 0]:
