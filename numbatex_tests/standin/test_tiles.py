@@ -169,6 +169,16 @@ def test_the_download_begins_before_the_upload_ends(driver, with_slabs, copies, 
     assert all(0 <= at - starts[way] < DATA.nbytes for way, at, _ in copies)
 
 
+@pytest.mark.parametrize(("angle", "mode"), [(-40.0, "constant"), (130.0, "grid-wrap")])
+def test_a_turned_slab_waits_only_for_its_bands(driver, with_slabs, monkeypatch, angle, mode):
+    monkeypatch.setattr(slabs, "_LEAST_BANDED", 1)
+    sent, upload = [], driver.cuMemcpy2DAsync
+    driver.cuMemcpy2DAsync = lambda c, s: sent.append(c.Height * c.WidthInBytes) or upload(c, s)
+    out = turn(pinned(driver, DATA), angle=angle, mode=mode, output=pinned(driver, DATA * 0))
+    assert_allclose(out, theirs.rotate(DATA, angle, reshape=False, order=1, mode=mode), atol=1e-5)
+    assert sum(sent) < DATA.nbytes if mode == "constant" else sum(sent) == DATA.nbytes
+
+
 def test_pageable_arrays_go_whole(driver, with_slabs):
     assert_allclose(turn(DATA, output=pinned(driver, DATA * 0)), TURNED, atol=1e-5)
     assert len(driver.launches) == 1

@@ -19,7 +19,7 @@ import numpy as np
 from numbatex.ndimage.tiling import regions, storage
 from numbatex.ndimage.tiling.jobs import Job
 from numbatex.ndimage.tiling.layouts import LANES
-from numbatex.ndimage.tiling.regions import Box, Region
+from numbatex.ndimage.tiling.regions import Box, Region, Runs
 from numbatex.ndimage.tiling.resampling import Resample
 from numbatex.ndimage.tiling.storage import Source
 from numbatex.runtime.views import View
@@ -30,9 +30,11 @@ if TYPE_CHECKING:
 
 _LEAST_SLAB_BYTES = 8 << 20
 #: The first upload and the last download overlap nothing, so there must be several.
-_FEWEST, _MOST = 4, 16
+_FEWEST, _MOST = 4, 12
 #: How many times over the slabs may filter the input, with their margins.
 _MOST_FILTERINGS = 3
+#: A plane of that many bytes goes up in bands. The bus would be slow with shorter runs.
+_BANDS, _LEAST_BANDED = 4, 256 << 10
 
 
 def step_for(
@@ -86,6 +88,46 @@ def _uploaded(lane: "GpuWorkspace", array: np.ndarray) -> View:
     return copy
 
 
+class _Upload:
+    """The input's way into its copy. Each band of rows in each plane goes when it is first needed.
+
+    A turned slab reads nearly half of the planes, but only a corner of many of them.
+    """
+
+    def __init__(self, space: "GpuWorkspace", job: Job, source: np.ndarray) -> None:
+        self._space, self._job, self._source = space, job, source
+        self.copy = space.temporary(job.given, source.dtype)
+        self._bands: list[Box] = [()]
+        self._first_readers = np.full((1, len(source)), -math.inf)
+        has_bands = source.ndim > 1 and _LEAST_BANDED <= source.strides[0] < 2**31
+        if has_bands and not job.scratch(job.given):
+            self._find_bands()
+        self._is_sent = np.zeros(self._first_readers.shape, bool)
+
+    def _find_bands(self) -> None:
+        planes, rows, *_ = given = self._job.given
+        edges = np.unique(np.arange(_BANDS + 1) * rows // _BANDS)
+        starts = np.zeros((len(edges) - 1, planes, len(given)))
+        stops = starts + given
+        starts[..., 0], stops[..., 0] = np.arange(planes), np.arange(planes) + 1
+        starts[..., 1], stops[..., 1] = edges[:-1, None], edges[1:, None]
+        if (readers := self._job.mapped_back(starts, stops)) is not None:
+            self._bands = [(slice(*pair),) for pair in itertools.pairwise(edges.tolist())]
+            self._first_readers = readers[..., 0]
+
+    def send(self, planes: Runs, slab: Box) -> None:
+        is_due, job = np.zeros_like(self._is_sent), self._job
+        for run in planes:
+            is_due[:, run.start : run.stop] = True
+        if all(axis.stays_near(*pair) for axis, pair in zip(job.axes, job.bounds(slab))):
+            is_due &= self._first_readers < slab[0].stop
+        ends = np.argwhere(np.diff(is_due & ~self._is_sent, prepend=False, append=False))
+        for band, start, _, stop in ends.reshape(-1, 4).tolist():
+            part = slice(start, stop), *self._bands[band]
+            self._space.queue_copy(self._source[part], self.copy[part])
+        self._is_sent |= is_due
+
+
 class _Slabs:
     """One thread queues everything. The input goes up on the call's own stream, with no pause."""
 
@@ -95,8 +137,8 @@ class _Slabs:
         self._space, self._job = space, job
         self._everything = tuple((range(extent),) for extent in job.given)
         if not job.takes_points:
-            self._source, self._is_sent = sources[0], np.zeros(job.given[0], bool)
-            self._blocks: list[View] = [space.temporary(job.given, self._source.dtype)]
+            self._upload = _Upload(space, job, sources[0])
+            self._blocks: list[View] = [self._upload.copy]
             return
         # A slab of one axis's coordinates is contiguous, and one of their stack is not.
         is_stacked = coordinates[0].ndim > len(job.shape)
@@ -105,40 +147,37 @@ class _Slabs:
         if job.scratch(job.given):
             self._job = cast(Resample, job).filtered_first(space, self._blocks.pop())
 
-    def _send(self, run: range) -> None:
-        """Those of the planes that have not gone up yet."""
-        is_sent = self._is_sent[run.start : run.stop]
-        ends = np.flatnonzero(np.diff(is_sent, prepend=True, append=True)) + run.start
-        for start, stop in ends.reshape(-1, 2).tolist():
-            self._space.queue_copy(self._source[start:stop], self._blocks[0][start:stop,])
-        is_sent[:] = True
-
-    def _arguments(self, lane: "GpuWorkspace", box: Box) -> tuple[list[View], Region, Any]:
+    def _sent(self, box: Box) -> Region:
+        """The part of the input's copy that the slab is given, once its upload has been queued."""
         job, everything = self._job, self._everything
         if job.takes_points:
-            lane.follow(self._space)
-            where = tuple(_uploaded(lane, array[box]) for array in self._coordinates)
-            return self._blocks, everything, where
+            return everything
         # If the slab is all the constant, any planes will do.
         planes = region[0] if (region := job.region(box)) else job.axes[0].runs(0, 0)
-        for run in planes:
-            self._send(run)
-        lane.follow(self._space)
-        region = (planes, *everything[1:]) if job.scratch(job.given) else everything
-        return [storage.gathered(lane, self._blocks[0], region)], region, box
+        self._upload.send(planes, box)
+        return (planes, *everything[1:]) if job.scratch(job.given) else everything
 
-    def _fill(self, lane: "GpuWorkspace", box: Box, target: np.ndarray) -> None:
-        arguments = self._arguments(lane, box)
+    def _fill(self, lane: "GpuWorkspace", box: Box, region: Region, target: np.ndarray) -> None:
+        lane.follow(self._space)
+        where: Any = box
+        if self._job.takes_points:
+            blocks, where = self._blocks, tuple(_uploaded(lane, a[box]) for a in self._coordinates)
+        else:
+            blocks = [storage.gathered(lane, self._blocks[0], region)]
         slab = lane.temporary(regions.extents_of(box), self._job.result)
-        self._job.fill_tile(lane, *arguments, slab)
+        self._job.fill_tile(lane, blocks, region, where, slab)
         lane.queue_copy(slab, target[box])
 
     def run(self, target: np.ndarray, boxes: Iterable[Box]) -> None:
+        job, lanes = self._job, list["GpuWorkspace"]()
         with ExitStack() as stack:
-            lanes = [stack.enter_context(self._space.lane(index)) for index in range(LANES)]
-            for lane, box in zip(itertools.cycle(lanes), boxes):
-                lane.wait()  # Its last slab's memory is then free.
-                self._fill(lane, box, target)
+            for index, box in enumerate(boxes):
+                region = self._sent(box)  # The bus sets to work before anything else is made.
+                if index < LANES:
+                    lanes.append(stack.enter_context(self._space.lane(index)))
+                elif job.takes_points or job.scratch(job.given):
+                    lanes[index % LANES].wait()  # Its last slab's temporaries are then free.
+                self._fill(lanes[index % LANES], box, region, target)
 
 
 def fill(
