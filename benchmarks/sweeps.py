@@ -45,7 +45,7 @@ def compile_all(run: Callable[[_Case], None], cases: Sequence[_Case]) -> None:
 
 
 def quick_times(wait: Callable[[], object], *calls: Callable[[], object]) -> list[float]:
-    """The median milliseconds of a call, in loops of about 2 ms. The calls take turns."""
+    """The median milliseconds of a call, in loops of about 5 ms. The calls take turns."""
 
     def timed(call: Callable[[], object], count: int) -> float:
         wait()
@@ -55,7 +55,7 @@ def quick_times(wait: Callable[[], object], *calls: Callable[[], object]) -> lis
         wait()
         return 1e3 * (time.perf_counter() - start) / count
 
-    counts = [min(math.ceil(2 / timed(call, 1)), 50) for call in calls]
+    counts = [min(math.ceil(5 / min(timed(call, 1), timed(call, 1))), 100) for call in calls]
     rounds = [list(map(timed, calls, counts)) for _ in range(5)]
     return list(map(statistics.median, zip(*rounds)))
 

@@ -1,4 +1,4 @@
-"""The shaders that sample an image at a grid. They run over the grid's (n, z, y, x)."""
+"""The shaders that sample one channel at a dense grid. They run over the grid's (n, z, y, x)."""
 
 from collections.abc import Callable
 from functools import cache
@@ -32,37 +32,17 @@ def _ahead_of_slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any
 
 
 @cache
-def forward(plan: Sampling, has_one_channel: bool) -> OwnShader:
+def forward(plan: Sampling) -> OwnShader:
     locate, sample = operation_of(grids.locate, plan), operation_of(grids.sample, plan)
 
     def one_channel(at: Any, image: Any, grid: Any, aligned: Any) -> Any:
         return sample(image, (at[0], 0), locate(at, image, grid, aligned), aligned)
 
-    def every_channel(at: Any, image: Any, grid: Any, aligned: Any, out: Any) -> None:
-        (n, z, y, x), place, channels = at, locate(at, image, grid, aligned), image.shape[1]
-        # A load cannot pass a store, so four channels are read before any is written.
-        for c in range(0, channels - 3, 4):
-            first = sample(image, (n, c), place, aligned)
-            second = sample(image, (n, c + 1), place, aligned)
-            third = sample(image, (n, c + 2), place, aligned)
-            fourth = sample(image, (n, c + 3), place, aligned)
-            out[n, c, z, y, x], out[n, c + 1, z, y, x] = first, second
-            out[n, c + 2, z, y, x], out[n, c + 3, z, y, x] = third, fourth
-        for c in range(channels & -4, channels):
-            out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
-
-    def channel_by_channel(at: Any, image: Any, grid: Any, aligned: Any, out: Any) -> None:
-        (n, z, y, x), place = at, locate(at, image, grid, aligned)
-        for c in range(image.shape[1]):
-            out[n, c, z, y, x] = sample(image, (n, c), place, aligned)
-
-    if has_one_channel:
-        return grid_shader(one_channel, plan, prefetch=_ahead_of_sample)
-    return grid_shader(channel_by_channel if plan.mode == "bicubic" else every_channel, plan)
+    return grid_shader(one_channel, plan, prefetch=_ahead_of_sample)
 
 
 @cache
-def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
+def grid_gradient(plan: Sampling) -> OwnShader:
     locate, no_slopes, add_slopes, finish = (
         operation_of(rule, plan)
         for rule in (grids.locate, grids.no_slopes, grids.add_slopes, grids.grid_gradient)
@@ -70,13 +50,7 @@ def grid_gradient(plan: Sampling, has_one_channel: bool) -> OwnShader:
     upstream = operation_of(grids.upstream)
 
     def slopes(at: Any, image: Any, grid: Any, gradient: Any, aligned: Any) -> Any:
-        place, totals = locate(at, image, grid, aligned), no_slopes()
-        for c in range(1 if has_one_channel else image.shape[1]):
-            totals = add_slopes(
-                totals, upstream(gradient, at, c), image, (at[0], c), place, aligned
-            )
-        return finish(totals, place)
+        place, factor = locate(at, image, grid, aligned), upstream(gradient, at, 0)
+        return finish(add_slopes(no_slopes(), factor, image, (at[0], 0), place, aligned), place)
 
-    if has_one_channel:
-        return grid_shader(slopes, plan, 8, prefetch=_ahead_of_slopes)
-    return grid_shader(slopes, plan, 64)
+    return grid_shader(slopes, plan, 8, prefetch=_ahead_of_slopes)

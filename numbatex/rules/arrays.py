@@ -67,11 +67,23 @@ def load_run(
     return p.branch(is_packed, lambda: loads("array_load_four", 4), lambda: loads("array_load", 1))
 
 
+def _longest_vector(array: ArrayValue) -> int:
+    return min(_VECTOR_BYTES // array.kind.dtype.itemsize, 4)
+
+
 def load_if(
-    p: Program, array: ArrayValue, index: Sequence[Value], flag: Value, offsets: Offsets
-) -> Value:
-    """Zero unless ``flag`` is set, and then the index may be outside. See the opcode's limits."""
-    return p.emit("array_load_if", [array.value, *index, flag], part_dtypes(array), offsets)[0]
+    p: Program,
+    array: ArrayValue,
+    index: Sequence[Value],
+    flag: Value,
+    offsets: Offsets,
+    count: int = 1,
+) -> list[Value]:
+    """Zeros unless ``flag`` is set, and then the index may be outside. See the opcode's limits."""
+    inputs, most = [array.value, *index, flag], _longest_vector(array)
+    places = ((*offsets[:-1], offsets[-1] + k) for k in range(0, count, most))
+    dtypes = part_dtypes(array) * min(count, most)
+    return [x for place in places for x in p.emit("array_load_if", inputs, dtypes, place)]
 
 
 def prefetch(p: Program, array: ArrayValue, index: Sequence[Value], offsets: Offsets = ()) -> None:
@@ -87,6 +99,15 @@ def store(
 ) -> None:
     stored = [part.to(dtype) for part, dtype in zip(parts, part_dtypes(array), strict=True)]
     p.emit("array_store", [array.value, *index, *stored], [], offsets or (0,) * len(index))
+
+
+def store_vector(
+    p: Program, array: ArrayValue, index: Sequence[Value], values: Sequence[Value]
+) -> None:
+    """Consecutive elements of global memory, which are aligned to their total size."""
+    start, size = address(p, array, index), array.kind.dtype.itemsize
+    for k in range(0, len(values), most := _longest_vector(array)):
+        p.emit("store", [start + k * size, *values[k : k + most]], [])
 
 
 def address(p: Program, array: ArrayValue, index: Sequence[Value]) -> Value:
@@ -145,12 +166,12 @@ def joined_terms(
     return is_first, sums
 
 
-def atomic_add_four(
-    p: Program, array: ArrayValue, index: Sequence[Value], floats: Sequence[Value]
+def fetch_add(
+    p: Program, array: ArrayValue, index: Sequence[Value], flag: Value, floats: Sequence[Value]
 ) -> tuple[Value, ...]:
-    """Adds to four aligned float32 elements of global memory, and returns their old values."""
-    inputs = [array.value, *index, *floats]
-    return p.emit("array_atomic_add_four", inputs, [F32] * 4, (0,) * len(index))
+    """Adds into elements along a row, and returns their old values. See the opcode's limits."""
+    inputs, dtypes = [array.value, *index, flag.to(U32), *floats], [x.dtype for x in floats]
+    return p.emit("array_fetch_add", inputs, dtypes, (0,) * len(index))
 
 
 def with_vector_atomics(

@@ -182,6 +182,13 @@ def reshaped(view: AnyView, shape: Shape) -> AnyView:
     )
 
 
+def restrided(view: AnyView, shape: Shape, strides: Shape) -> AnyView:
+    """Another view that starts at the same element."""
+    if isinstance(view, np.ndarray):
+        return cast(AnyView, np.lib.stride_tricks.as_strided(view, shape, strides))
+    return cast(AnyView, view.restrided(view.pointer, shape, strides))
+
+
 def byte_bounds(view: View) -> tuple[int, int]:
     """The first address that a view covers, and the one past its last."""
     reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides)]

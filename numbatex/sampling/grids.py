@@ -6,6 +6,7 @@ order x, y, z. ``aligned`` is ``align_corners`` as an integer.
 
 import math
 import operator
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from numbatex.ir.program import F32, I32, I64, U32, ArrayValue, Comparison, Program, Value
 from numbatex.rules import addressing, arrays
 from numbatex.sampling import boundaries
-from numbatex.sampling.bases import Basis, Nearest, SharpCubic, Tent
+from numbatex.sampling.bases import Basis, Nearest, Row, SharpCubic, Tent
 from numbatex.sampling.positions import Values, floor_and_fraction
 from numbatex.sampling.precision import working_precision
 from numbatex.sampling.sources import Bounded, Elements, Guarded, Landing, Source, unsigned
@@ -73,7 +74,7 @@ def _number(p: Program, array: ArrayValue, index: Values, offsets: tuple[int, ..
     return widened(p, arrays.load(p, array, index, offsets)[0])
 
 
-def _stored(dtype: np.dtype, p: Program, value: Value) -> Value:
+def stored(dtype: np.dtype, p: Program, value: Value) -> Value:
     """A number as it is stored into a tensor. bfloat16 rounds to nearest, with ties to even."""
     if dtype != BFLOAT16:
         return value
@@ -117,9 +118,14 @@ def locate(
 
 def place_of(plan: Sampling, p: Program, given: Values, image: ArrayValue, aligned: Value) -> Place:
     """``given`` are the grid's numbers. Any beyond the plan's axes are left out."""
-    given = given[: plan.axes]
+    return place_within(plan, p, given[: plan.axes], sizes_of(plan, p, image), aligned)
+
+
+def place_within(
+    plan: Sampling, p: Program, given: Values, sizes: Sequence[Value], aligned: Value
+) -> Place:
     inset, axes = aligned.to(U32).to(plan.work), []
-    for value, extent in zip(given, sizes_of(plan, p, image)):
+    for value, extent in zip(given, sizes):
         size = extent.to(plan.work)
         slope = (size - inset) * 0.5
         x = p.fma(value + 1, slope, p.fma(inset, 0.5, -0.5))
@@ -140,7 +146,7 @@ def prefetch_upstream(p: Program, gradient: ArrayValue, at: Values) -> None:
     arrays.prefetch(p, gradient, (at[0], p.constant(0, I64), *at[1:]))
 
 
-def _moves_taps(plan: Sampling) -> bool:
+def moves_taps(plan: Sampling) -> bool:
     """Whether taps are brought inside. Otherwise those outside are zero, or have no weight."""
     return plan.mode == "bicubic" and plan.padding_mode != "zeros"
 
@@ -154,7 +160,7 @@ def taps_of(
         boundary = boundaries.mirrored(p, aligned)
         run = boundaries.repeated(p, boundary, floor.to(I64) - 1, len(offsets), size.to(I64))
         return {k: index.to(size.dtype) for k, index in zip(offsets, run)}
-    mode = "clamp" if _moves_taps(plan) else "border"
+    mode = "clamp" if moves_taps(plan) else "border"
     return {k: addressing.resolve(p, mode, floor + k, size) for k in offsets}
 
 
@@ -164,7 +170,7 @@ def _source(
     sizes, axes = sizes_of(plan, p, image), (4, 3, 2)[: plan.axes]
     elements = Elements(p, image, axes, partial(widened, p))
     index = elements.placed(floors, [*plane, *[p.constant(0, I64)] * 3])
-    if not _moves_taps(plan):
+    if not moves_taps(plan):
         return Guarded(elements, index, sizes)
     landings = [
         {k: Landing(i) for k, i in taps_of(plan, p, floor, size, aligned).items()}
@@ -195,7 +201,7 @@ def sample_of(plan: Sampling, p: Program, source: Source, place: Place) -> Value
     (value,) = source.sample(Stencil(p, plan.basis, fractions, [plan.orders] * any(plan.orders)))
     missing = math.nan if value.dtype.kind == "f" else 0
     value = p.where(is_number, "ne", 0, _directed(plan, p, value, slopes), missing)
-    return _stored(plan.dtype if plan.result is None else plan.result, p, value)
+    return stored(plan.dtype if plan.result is None else plan.result, p, value)
 
 
 def upstream(p: Program, gradient: ArrayValue, at: Values, channel: Value) -> Value:
@@ -241,20 +247,25 @@ def grid_gradient(plan: Sampling, p: Program, totals: Values, place: Place) -> V
     _, _, slopes, is_number = place
     products = (p.where(slope, "eq", 0, 0, total * slope) for total, slope in zip(totals, slopes))
     return tuple(
-        _stored(plan.dtype, p, p.where(is_number, "ne", 0, each, math.nan)) for each in products
+        stored(plan.dtype, p, p.where(is_number, "ne", 0, each, math.nan)) for each in products
     )
+
+
+def weights_of(plan: Sampling, p: Program, place: Place) -> list[Row]:
+    """Along each axis."""
+    (_, fractions, slopes, _), orders = place, plan.orders or (0,) * plan.axes
+    first, *others = (plan.basis(p, t).derivative_weights(n) for t, n in zip(fractions, orders))
+    return [{k: _directed(plan, p, weight, slopes) for k, weight in first.items()}, *others]
 
 
 def footprint(
     plan: Sampling, p: Program, image: ArrayValue, place: Place, aligned: Value
 ) -> tuple[tuple[Values, Values], ...]:
     """For x, y and z: the taps' indices and their weights, which are 0 outside the image."""
-    (floors, fractions, slopes, is_number), result = place, list[tuple[Values, Values]]()
-    orders = plan.orders or (0,) * plan.axes
-    for floor, t, size, order in zip(floors, fractions, sizes_of(plan, p, image), orders):
+    (floors, _, _, is_number), result = place, list[tuple[Values, Values]]()
+    for floor, size, row in zip(floors, sizes_of(plan, p, image), weights_of(plan, p, place)):
         indices, weights = taps_of(plan, p, floor, size, aligned), []
-        for k, weight in plan.basis(p, t).derivative_weights(order).items():
-            weight = weight if result else _directed(plan, p, weight, slopes)  # Once is enough.
+        for k, weight in row.items():
             counts = p.all_hold([(indices[k], "below", size), (is_number, "ne", 0)])
             weights.append(p.where(counts, "ne", 0, weight, 0))
         result.append((tuple(indices.values()), tuple(weights)))

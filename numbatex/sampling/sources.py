@@ -191,7 +191,7 @@ class Guarded(Source):
         for key in keys_of([stencil.offsets] * len(floors)):
             tests = [(row[k], "below", size) for row, k, size in zip(indices, key, self.sizes)]
             offsets = elements.offsets(tuple(k - reach for k in key), len(last))
-            tap = arrays.load_if(p, elements.array, last, p.all_hold(tests[::-1]), offsets)
+            (tap,) = arrays.load_if(p, elements.array, last, p.all_hold(tests[::-1]), offsets)
             taps[key] = [elements.convert(tap)]
         return stencil.apply(taps)
 

@@ -15,7 +15,7 @@ from numbatex.rules.operations import operation_of
 from numbatex.scatter.deposits import HARMLESS, Deposit
 from numbatex.shaders.frames import THREADS
 
-_add_four = operation_of(array_rules.atomic_add_four)
+_add_four = operation_of(array_rules.fetch_add)
 
 
 def small(number: Any) -> Any:
@@ -108,8 +108,8 @@ def flush_by_fours(deposit: Deposit, clears: bool) -> Callable[..., None]:
                     np.float32(c) * unit,
                     np.float32(d) * unit,
                 )
-                if is_inside & ((a | b | c | d) != 0):
-                    before = _add_four(arrays[0], index, values)
+                has_terms = np.uint32(is_inside & ((a | b | c | d) != 0))
+                before = _add_four(arrays[0], index, has_terms, values)
             return index, values, before
 
         while start < size:

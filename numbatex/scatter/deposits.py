@@ -11,13 +11,16 @@ import numpy as np
 from numba import cuda
 
 #: A float32 sum loses at most 2**-24 of itself per addition. While the sum is under this many
-#: bounds, those losses total less than 1e-5 of all the bounds.
+#: bounds, those losses total less than 4e-6 of all the bounds.
 HARMLESS = 64
+#: Other losses are put back once they reach this share of the sum, which is about 4e-6 too.
+NEGLIGIBLE = 2.0**-18
+#: This many additions to one texel lose less than 2e-6 of the bounds, whatever they add.
+PLAIN_TERMS = 32
 #: Texels share an exponent within cubes of 2**3 on a side, so that distant ones do not matter.
 CELL_BITS = 3
 #: Added to an exponent, so that 0 can stand for none.
 _BIAS = 2000
-_MINUS_ZERO = -(2**31)
 
 
 class Deposit(NamedTuple):
@@ -38,35 +41,34 @@ def _leave(arrays: Any, index: Any, value: Any, before: Any, bound: Any) -> None
 
 def _compensate(arrays: Any, index: Any, value: Any, before: Any, bound: Any) -> None:
     """Where very many samples meet, what each addition rounds off is summed apart."""
-    totals, lost, lost_bits = arrays
     if HARMLESS * bound < abs(before) < math.inf:
         error = value - ((before + value) - before)
-        if 0 < abs(error) < math.inf:
-            if abs(cuda.atomic.add(lost, index, error)) > HARMLESS * bound:
-                _carry(totals, lost, lost_bits, index)
-            _mark(lost, lost_bits)
+        if _lose(arrays, index, error, before):
+            carry(arrays, index)
 
 
-def _mark(lost: Any, lost_bits: Any) -> None:
-    """The first element of ``lost`` is also a flag: any set bit means that digits were lost.
+def _lose(arrays: Any, index: Any, error: Any, total: Any) -> bool:
+    """Add to what a texel has lost, and say whether that has become too much."""
+    if not 0 < abs(error) < math.inf:
+        return False
+    return bool(abs(cuda.atomic.add(arrays[1], index, error) + error) > NEGLIGIBLE * abs(total))
 
-    If no bit is set, this stores -0.0, which changes no sum. Every addition or exchange that could
-    clear the element again is followed by a call of this function.
+
+def carry(arrays: Any, index: Any) -> None:
+    """Put back into a texel what it has lost.
+
+    Whoever adds last to the loss finds it negligible, so nothing has to read it afterwards.
     """
-    while lost_bits[0, 0, 0, 0] == 0:
-        held = np.int32(cuda.atomic.exch(lost_bits, (0, 0, 0, 0), np.int32(_MINUS_ZERO)))
-        if held & ~_MINUS_ZERO:
-            cuda.atomic.add(lost, (0, 0, 0, 0), np.int32(held).view(np.float32))
-
-
-def _carry(totals: Any, lost: Any, lost_bits: Any, index: Any) -> None:
-    """The second sum must stay small, or it would begin to lose digits too."""
-    # Numba exchanges only integers on a GPU.
-    value = np.int32(cuda.atomic.exch(lost_bits, index, np.int32(0))).view(np.float32)
-    before = cuda.atomic.add(totals, index, value)
-    kept = (before + value) - before
-    if abs(kept) < math.inf:
-        cuda.atomic.add(lost, index, (before - ((before + value) - kept)) + (value - kept))
+    while True:
+        # Numba exchanges only integers on a GPU.
+        value = np.int32(cuda.atomic.exch(arrays[2], index, np.int32(0))).view(np.float32)
+        if value == 0:
+            return
+        before = cuda.atomic.add(arrays[0], index, value)
+        total = before + value
+        kept = total - before
+        if not _lose(arrays, index, (before - (total - kept)) + (value - kept), total):
+            return
 
 
 def cell_of(index: Any) -> Any:

@@ -1,16 +1,20 @@
 """The allocations and the launches of sampling on a grid, and of each of its gradients."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from numbatex.ir.program import U8
 from numbatex.resamplers import grid_shaders
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling.grids import Sampling
-from numbatex.scatter import deposits, shaders, tiles
+from numbatex.scatter import deposits, group_passes, shaders, tiles
 from numbatex.scatter.deposits import Deposit
+from numbatex.scatter.group_passes import Groups, Sums, Tensor
+from numbatex.scatter.routes import Route
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.cpu import Workspace
 
@@ -62,72 +66,118 @@ class Pass:
         axes, narrow = len(self._shape) - 2, max(*self._shape, *self._grid_shape) < 2**30
         result = None if self._result == grid_dtype else self._result
         orders = options.orders(axes) if options.derivative else ()
-        self._plan = plan = Sampling(*options[:2], axes, grid_dtype, narrow, result, orders)
+        self._plan = Sampling(*options[:2], axes, grid_dtype, narrow, result, orders)
         self._views = tuple(map(_with_depth, space.given, (2, 1, 2)))
         image, self._grid = self._views[:2]
         count, channels, *extents = image.shape
         self._texels, self._samples = (count * channels, *extents), self._grid.shape[:-1]
         self._has_one_channel = channels == 1
-        is_linear = plan.mode == "bilinear" and plan.work == np.float32 and not orders
-        self._is_tiled = is_linear and narrow and space.on_gpu
+
+    @cached_property
+    def _route(self) -> Route:
+        return Route(self._plan, self._space.given[0], self._grid_shape[1:-1], self._space.on_gpu)
+
+    @cached_property
+    def _groups(self) -> Groups:
+        return Groups(self._space, self._plan, self._space.given[1], self._aligned, self._route)
 
     @property
     def can_make_both(self) -> bool:
-        return self._is_tiled and self._has_one_channel and self._dtype == np.float32
+        return self._route.makes_both
 
-    def _new_samples(self) -> View:
-        return self._space.new_array((*self._shape[:2], *self._grid_shape[1:-1]), self._result)
+    def _packed_size(self) -> int:
+        return math.prod(self._shape) // self._shape[1] * self._route.packed_channels
+
+    def _source(self) -> Tensor:
+        image = Tensor(self._space.given[0])
+        if not self._route.packs_image:
+            return image
+        memory = self._space.temporary((self._packed_size(),), self._dtype)
+        self._groups.copy(image, copy := group_passes.packed(memory, self._shape))
+        return copy
 
     def sample(self) -> None:
-        space, given, out = self._space, (*self._views, self._aligned), self._new_samples()
-        shader = grid_shaders.forward(self._plan, self._has_one_channel)
-        if self._has_one_channel:
-            space.run(shader, given, views.reshaped(out, self._samples))
+        out = self._space.new_array((*self._shape[:2], *self._grid_shape[1:-1]), self._result)
+        if self._route.is_single and self._plan.axes == 3:
+            shader, given = grid_shaders.forward(self._plan), (*self._views, self._aligned)
+            self._space.run(shader, given, views.reshaped(out, self._samples))
         else:
-            space.run(shader, (*given, _with_depth(out, 2)), None, self._samples)
+            self._groups.sample(self._source(), out)
 
     def _new_slopes(self) -> View:
-        return _with_depth(self._space.new_array(self._grid_shape, self._plan.dtype), 1)
+        return self._space.new_array(self._grid_shape, self._plan.dtype)
 
     def for_grid(self) -> None:
-        shader = grid_shaders.grid_gradient(self._plan, self._has_one_channel)
-        self._space.run(shader, (*self._views, self._aligned), self._new_slopes(), channel_axis=-1)
+        if self._route.is_single:
+            shader, given = grid_shaders.grid_gradient(self._plan), (*self._views, self._aligned)
+            self._space.run(shader, given, _with_depth(self._new_slopes(), 1), channel_axis=-1)
+        else:
+            self._groups.slopes(self._space.given[2], self._source(), self._new_slopes())
 
-    def _new_totals(self, zeroed: bool = True) -> View:
-        dtype = self._plan.work
-        return views.reshaped(self._space.new_array(self._shape, dtype, zeroed), self._texels)
-
-    def _scatter(self, deposit: Deposit, *arrays: object, slopes: View | None = None) -> None:
-        space, plan, given = self._space, self._plan, (*self._views, arrays)
-        if not self._is_tiled:
-            shader = shaders.by_taps(plan, deposit)
-            return space.run(shader, (*given, self._aligned), None, self._samples)
-        in_floats = deposit is not deposits.IN_INTEGERS
+    def _by_tiles(self, deposit: Deposit, *arrays: object, slopes: View | None = None) -> None:
+        space, plan, in_floats = self._space, self._plan, deposit is not deposits.IN_INTEGERS
         by_fours = space.has_vector_atomics and in_floats and self._texels[-1] % 4 == 0
         tiling = tiles.Tiling(self._has_one_channel, slopes is not None, by_fours)
         # The shader writes no slopes unless the tiling says so, and takes any array in their place.
-        arguments = *given, self._grid if slopes is None else slopes, self._aligned
+        by_grid = self._grid if slopes is None else _with_depth(slopes, 1)
+        arguments = *self._views, arrays, by_grid, self._aligned
         threads = tiles.threads_for(self._samples, plan.axes)
         space.run(shaders.by_tiles(plan, deposit, tiling), arguments, None, threads)
 
+    def _clear(self, totals: Tensor, others: View) -> None:
+        threads = -(-totals.span // shaders.TEXELS_PER_THREAD)
+        self._space.run(shaders.clear, (totals.memory, others, threads), None, (threads,))
+
+    def _cleared(self, totals: Tensor) -> Sums:
+        space, route = self._space, self._route
+        if route.visits_taps:
+            self._groups.at_taps(totals)
+            return Sums(totals)
+        if self._dtype != _FLOAT32:
+            self._clear(totals, totals.memory[:0,])
+            return Sums(totals)
+        lost = space.temporary((totals.span,), _FLOAT32)
+        if not route.counts:
+            self._clear(totals, lost)
+            return Sums(totals, lost)
+        rows = 1 << (math.prod(self._samples) - 1).bit_length()
+        table = space.temporary((2 * rows,), _FLOAT32)
+        flags = space.temporary((self._shape[0], 1, *self._grid_shape[1:-1]), U8)
+        self._clear(totals, table)
+        alike = totals._replace(view=views.restrided(lost, totals.view.shape, totals.view.strides))
+        self._groups.find_crowds(alike, views.reshaped(table.view(_INT32), (rows, 2)), flags)
+        return Sums(totals, lost, (flags,))
+
+    def _add(self, sums: Sums, slopes: View | None) -> None:
+        space, route = self._space, self._route
+        if not route.is_tiled:
+            for_slopes = [] if slopes is None else [(self._source(), slopes)]
+            return self._groups.add(space.given[2], sums, space.has_vector_atomics, *for_slopes)
+        totals = views.reshaped(sums.totals.view, self._texels)
+        if sums.lost is None:
+            return self._by_tiles(deposits.PLAIN, totals, slopes=slopes)
+        lost = views.reshaped(sums.lost, self._texels)
+        self._by_tiles(deposits.COMPENSATED, totals, lost, lost.view(_INT32), slopes=slopes)
+
     def for_image(self, with_slopes: bool = False) -> None:
-        space, count = self._space, math.prod(self._texels)
-        if self._result != np.float32:
-            return self._scatter(deposits.PLAIN, self._new_totals())
-        totals = self._new_totals(zeroed=False)
-        slopes = self._new_slopes() if with_slopes else None
-        lost = space.temporary(self._texels, _FLOAT32)
-        threads = -(-count // shaders.TEXELS_PER_THREAD)
-        flat = views.reshaped(totals, (count,)), views.reshaped(lost, (count,)), threads
-        space.run(shaders.clear, flat, None, (threads,))
-        self._scatter(deposits.COMPENSATED, totals, lost, lost.view(_INT32), slopes=slopes)
-        space.run(shaders.restore_lost, flat, None, (threads,))
+        """Its result has the image's type or the working one."""
+        space, route, work = self._space, self._route, self._plan.work
+        dtype = self._dtype if route.packs_totals else work
+        totals = result = Tensor(space.new_array(self._shape, dtype, route.visits_taps))
+        if route.packs_totals:
+            totals = group_passes.packed(space.temporary((self._packed_size(),), work), self._shape)
+        self._add(self._cleared(totals), self._new_slopes() if with_slopes else None)
+        if route.visits_taps:
+            self._groups.at_taps(totals, result)
+        elif route.packs_totals:
+            self._groups.copy(totals, result)
 
     def for_both(self) -> None:
         self.for_image(with_slopes=True)
 
     def for_image_repeatably(self) -> None:
-        space, totals = self._space, self._new_totals()
+        space = self._space
+        totals = views.reshaped(space.new_array(self._shape, self._plan.work, True), self._texels)
         cells = self._texels[0], *(-(-n // 2**deposits.CELL_BITS) for n in self._texels[1:])
         noted, exponents = space.zeros(cells, _INT32), space.temporary(cells, _INT32)
         sums = space.zeros(self._texels, _INT64)
@@ -137,5 +187,10 @@ class Pass:
         note = shaders.exponents(self._plan, self._has_one_channel, space.on_gpu)
         space.run(note, (*self._views, noted, self._aligned), None, self._samples)
         space.run(shaders.widen_exponents, (noted,), exponents)
-        self._scatter(deposits.IN_INTEGERS, exponents, sums, totals, digits)
-        space.run(shaders.from_integers(self._plan), (exponents, sums, totals, digits), totals)
+        arrays = exponents, sums, totals, digits
+        if self._route.can_tile:
+            self._by_tiles(deposits.IN_INTEGERS, *arrays)
+        else:
+            shader = shaders.by_taps(self._plan)
+            space.run(shader, (*self._views, arrays, self._aligned), None, self._samples)
+        space.run(shaders.from_integers(self._plan), arrays, totals)

@@ -4,7 +4,6 @@ import math
 from functools import cache
 from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from numbatex.resamplers.grid_shaders import grid_shader, prefetch_grid, prefetch_upstream
@@ -12,11 +11,11 @@ from numbatex.rules.operations import operation_of
 from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
 from numbatex.scatter import tiles
-from numbatex.scatter.deposits import Deposit, cell_of, exponent_of, shift_at
+from numbatex.scatter.deposits import IN_INTEGERS, Deposit, cell_of, exponent_of, shift_at
 from numbatex.shaders.own import OwnShader
 
-#: The texels that each thread of a last pass takes, a whole grid's width apart.
-TEXELS_PER_THREAD = 32
+#: The texels that each thread of ``clear`` takes, a whole grid's width apart.
+TEXELS_PER_THREAD = 8
 
 
 def _ahead_of_exponents(
@@ -27,9 +26,10 @@ def _ahead_of_exponents(
 
 
 @cache
-def by_taps(plan: Sampling, deposit: Deposit) -> OwnShader:
+def by_taps(plan: Sampling) -> OwnShader:
+    """It sums in integers."""
     locate, footprint = operation_of(grids.locate, plan), operation_of(grids.footprint, plan)
-    upstream, (add, settle) = operation_of(grids.upstream), deposit
+    upstream, add = operation_of(grids.upstream), IN_INTEGERS.add
 
     def scatter(at: Any, image: Any, grid: Any, gradient: Any, arrays: Any, aligned: Any) -> None:
         (xs, across), (ys, down), (zs, deep) = footprint(
@@ -42,8 +42,7 @@ def by_taps(plan: Sampling, deposit: Deposit) -> OwnShader:
                     for i in range(len(xs)):
                         weight = deep[k] * down[j] * across[i]
                         if value != 0 and weight != 0:
-                            index, part = (plane, zs[k], ys[j], xs[i]), value * weight
-                            settle(arrays, index, part, add(arrays, index, part), abs(value))
+                            add(arrays, (plane, zs[k], ys[j], xs[i]), value * weight)
 
     return grid_shader(scatter, plan)
 
@@ -87,24 +86,15 @@ def _widen_exponents(at: Any, cells: Any) -> Any:
 widen_exponents = OwnShader(_widen_exponents, 64)
 
 
-def _clear(at: Any, totals: Any, lost: Any, threads: Any) -> None:
+def _clear(at: Any, totals: Any, others: Any, threads: Any) -> None:
     """It runs over ``threads``, and its arrays are flat. One launch costs less than two memsets."""
     for i in range(at[0], len(totals), threads):
-        totals[i] = lost[i] = 0
+        totals[i] = 0
+    for i in range(at[0], len(others), threads):
+        others[i] = 0
 
 
 clear = OwnShader(_clear, 1)
-
-
-def _restore_lost(at: Any, totals: Any, lost: Any, threads: Any) -> None:
-    """It takes the arguments of ``clear``. If ``lost[0]`` has no bit set, nothing was lost."""
-    if np.float32(lost[0]).view(np.int32):
-        for i in range(at[0], len(totals), threads):
-            if lost[i] != 0:
-                totals[i] += lost[i]
-
-
-restore_lost = OwnShader(_restore_lost, 1)
 
 
 @cache

@@ -95,9 +95,9 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
         else boxes.flush_singly(deposit)
     )
 
-    def sample_of(at: Any, k: Any, grid: Any) -> Any:
+    def sample_of(at: Any, k: Any, grid: Any, thread: Any = None) -> Any:
         """A thread's k-th sample and True, or past the grid's end its last one and False."""
-        thread = np.uint16(cuda.threadIdx.x)
+        thread = np.uint16(cuda.threadIdx.x if thread is None else thread)
         z = small(at[1] * depth + thread // (height * width) + k * layers)
         y = small(at[2] // frame_height * height + thread // width % height)
         x = small(at[3] // frame_width * width + thread % width)
@@ -118,16 +118,24 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
             weight *= fractions[axis] if tap >> axis & 1 else 1 - fractions[axis]
         return weight
 
-    def add_each_tap(arrays: Any, image: Any, plane: Any, place: Any, value: Any) -> None:
+    def add_column(arrays: Any, image: Any, plane: Any, place: Any, value: Any) -> None:
+        """Two neighbouring threads take a sample's taps along x, so that they share an access."""
         x, y, z = place[0][0], place[0][1], place[0][-1] if axes == 3 else 0
-        for tap in range(taps):
-            weight = weight_of(tap, place[1])
+
+        def begin(tap: Any) -> Any:
+            weight, before = weight_of(tap, place[1]), 0.0
             index, inside = texel_at(
                 image, plane, z + (tap >> 2), y + (tap >> 1 & 1), x + (tap & 1)
             )
             if inside and value != 0 and weight != 0:
                 before = add(arrays, index, value * weight)
-                settle(arrays, index, value * weight, before, abs(value))
+            return index, value * weight, before
+
+        # An addition's result takes long to return, so two are begun before either is looked at.
+        for tap in range(cuda.threadIdx.x & 1, taps, 4):
+            first, second = begin(tap), begin(tap + 2)
+            settle(arrays, *first, abs(value))
+            settle(arrays, *second, abs(value))
 
     def clear(tile: Any, ends: Any) -> None:
         thread = small(cuda.threadIdx.x)
@@ -213,12 +221,13 @@ def by_tiles(plan: Sampling, deposit: Deposit, tiling: Tiling) -> tuple[Callable
             box, fits = box_of(ends)
             if not (fits and 2.0**-90 < total < 2.0**120):
                 # This loop is not unrolled, so using the local arrays would move them to memory.
-                for k in range(count):
-                    sample, is_sample = sample_of(at, k, grid)
+                for k in range(2 * count):
+                    thread = (k & 1) * THREADS + cuda.threadIdx.x >> 1
+                    sample, is_sample = sample_of(at, k >> 1, grid, thread)
                     place = locate(sample, image, grid, aligned)
                     if is_sample & touches(place, image):
                         value = _upstream(gradient, sample, channel)
-                        add_each_tap(arrays, image, plane, place, value)
+                        add_column(arrays, image, plane, place, value)
                 continue
 
             # A unit is the power of two that leaves the total just under 2**30 of them.

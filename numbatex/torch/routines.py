@@ -1,5 +1,6 @@
 """The forward and the backward pass as functions, each for tensors of one form on one device."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -12,7 +13,7 @@ from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import Cache, Plan
 from numbatex.scatter.grid_passes import Options, Pass
 from numbatex.torch import cpu_routines
-from numbatex.torch.spaces import OnCpu, OnGpu
+from numbatex.torch.spaces import VECTOR_BYTES, OnCpu, OnGpu
 
 #: The names of a pass's methods.
 Methods = tuple[str, ...]
@@ -20,18 +21,21 @@ Routine = Callable[..., list[Tensor]]
 Gradients = tuple[Tensor | None, Tensor | None]
 #: The two methods that `Pass.for_both` can replace with one kernel.
 _SEPARATE = "for_image", "for_grid"
+_REPEATABLE = "for_image_repeatably"
 _address_of = Tensor.data_ptr
 _routines = Cache[Routine]()
 
 
-class _Runner:
-    """One method's temporaries are freed before the next allocates, which keeps the peak low."""
+def _key_for(addresses: list[int]) -> tuple[int, ...]:
+    """Launches belong to one CUDA context, and may load vectors that have to be aligned."""
+    return cu.cuCtxGetId(None)[1], *[address % VECTOR_BYTES for address in addresses]
 
+
+class _Runner:
     def __init__(self, methods: Methods, options: Options, device: int) -> None:
         self._methods, self._options, self._device = methods, options, device
-        #: Launches belong to one CUDA context, so they are kept under its ID. With each plan are
-        #: the places of its results.
-        self._plans: dict[int, list[tuple[Plan, list[int]]]] = {}
+        #: With each plan are the places of its results.
+        self._plans: dict[tuple[int, ...], list[tuple[Plan, list[int]]]] = {}
 
     def on_cpu(self, *given: Tensor) -> list[Tensor]:
         space = OnCpu(*given)
@@ -40,13 +44,13 @@ class _Runner:
         return space.results
 
     def on_gpu(self, *given: Tensor) -> list[Tensor]:
-        plans = self._plans.get(cu.cuCtxGetId(None)[1])
+        plans = self._plans.get(_key_for(addresses := [*map(_address_of, given)]))
         if plans is None:
             return self._after_preparing(given)
         stream = internals.current_stream(self._device)
         results: list[Tensor] = []
         for plan, places in plans:
-            results += map(plan.play([*map(_address_of, given)], stream).__getitem__, places)
+            results += map(plan.play(addresses.copy(), stream).__getitem__, places)
         return results
 
     def _after_preparing(self, given: Sequence[Tensor]) -> list[Tensor]:
@@ -56,16 +60,21 @@ class _Runner:
                 "pass tensors that are on the CPU, or unset that variable."
             )
         with contexts.OnDevice(self._device):
-            if (context := cu.cuCtxGetId(None)[1]) not in self._plans:
-                self._plans[context] = self._recorded(given)
+            if (key := _key_for([*map(_address_of, given)])) not in self._plans:
+                self._plans[key] = self._recorded(given)
             return self.on_gpu(*given)
 
     def _recorded(self, given: Sequence[Tensor]) -> list[tuple[Plan, list[int]]]:
         methods = self._methods
+        if not methods:
+            return []
         if methods == _SEPARATE and Pass(OnGpu(*given), self._options).can_make_both:
             methods = ("for_both",)
-        spaces = [OnGpu(*given) for _ in methods]
-        for method, space in zip(methods, spaces):
+        # The deterministic sums are large, so they are freed before the next result is made.
+        spaces = [
+            OnGpu(*given) for _ in range(2 if methods[0] == _REPEATABLE and methods[1:] else 1)
+        ]
+        for method, space in zip(methods, itertools.cycle(spaces)):
             getattr(Pass(space, self._options), method)()
         return [(space.recorder.finish(), space.results) for space in spaces]
 
@@ -114,7 +123,7 @@ def backward_for(
     has_sums = for_image and gradient.numel() > 0
     has_slopes = for_grid and gradient.numel() > 0 and options.mode != "nearest"
     is_deterministic = torch.are_deterministic_algorithms_enabled()
-    scatter = "for_image_repeatably" if is_deterministic else "for_image"
+    scatter = _REPEATABLE if is_deterministic else "for_image"
     wanted = (scatter, has_sums), ("for_grid", has_slopes)
     methods = tuple(method for method, is_wanted in wanted if is_wanted)
     routine, is_half = _routine_for(methods, options, image, grid, gradient), image.itemsize == 2

@@ -16,6 +16,9 @@ from numbatex.scatter.grid_passes import PassSpace
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.recording import Recording
 
+#: The longest vector that a shader reads from an image is four float64s.
+VECTOR_BYTES = 32
+
 
 def _stored_as(dtype: Any) -> np.dtype:
     """The type of the elements that a shader reads."""
@@ -62,7 +65,7 @@ class OnGpu(Recording, PassSpace):
         for slot, tensor in zip(self.recorder.given, given):
             strides = tuple(stride * tensor.itemsize for stride in tensor.stride())
             form = tuple(tensor.shape), strides, _stored_as(tensor.dtype)
-            self.given.append(DeviceView(Address.of(slot), *form))
+            self.given.append(DeviceView(Address.of(slot, tensor.data_ptr() % VECTOR_BYTES), *form))
 
     def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
         return self.result(shape, dtype, torch_dtype(dtype), zeroed)

@@ -35,26 +35,44 @@ class _Lease:
     """Every view of a temporary refers to this, so its end shows that the memory is free."""
 
 
-class _Block:
-    """Memory for one temporary after another. It grows until the plan is first played."""
+class _Blocks:
+    """Each holds one temporary after another, and grows until the plan is first played.
+
+    They lie in one allocation, as each further one would cost a small call some microseconds.
+    """
 
     def __init__(self, space: "Recording") -> None:
         self._library, self._device = space.library, space.context.device
-        self._alignment = space.context.limits.address_alignment
-        self.address, self.nbytes = Address.of(space.recorder.step(self._step)), 0
+        self._alignment = space.context.limits.address_alignment  # A texture may be put over one.
+        self._addresses: list[Address] = []
+        self._sizes: list[int] = []
+        self.free: list[int] = []
+
+    def take(self, recorder: Recorder, nbytes: int) -> tuple[int, Address]:
+        if not self.free:
+            self.free.append(block := len(self._sizes))
+            step = partial(self._after, block - 1) if block else self._first
+            self._addresses.append(Address.of(recorder.step(step)))
+            self._sizes.append(0)
+        block = self.free.pop()
+        self._sizes[block] = max(self._sizes[block], nbytes + -nbytes % self._alignment)
+        return block, self._addresses[block]
 
     @cached_property
     def _allocate(self) -> Allocate:
-        return self._library.allocator((self.nbytes + self._alignment,), _BYTE, self._device)
+        return self._library.allocator((sum(self._sizes) + self._alignment,), _BYTE, self._device)
 
-    def _step(self, values: object, stream: int) -> tuple[Array, int]:
+    def _first(self, values: list[Any], stream: int) -> tuple[Array, int]:
         array, address = self._allocate()
-        return array, address + -address % self._alignment  # A texture may be put over it.
+        return array, address + -address % self._alignment
+
+    def _after(self, block: int, values: list[Any], stream: int) -> tuple[None, int]:
+        return None, values[self._addresses[block].slot.place] + self._sizes[block]
 
 
 def _zeroed(allocate: Allocate, nbytes: int, values: object, stream: int) -> tuple[Array, int]:
     array, address = allocate()
-    call(cu.cuMemsetD32Async, address, 0, nbytes // 4, stream)
+    call(cu.cuMemsetD8Async, address, 0, nbytes, stream)
     return array, address
 
 
@@ -78,11 +96,10 @@ class Recording(Workspace):
         self.has_hidden_state = False
         #: Where each result is among the arrays that playing returns.
         self.results: list[int] = []
-        self._free: list[_Block] = []
+        self._blocks = _Blocks(self)
 
     def _new(self, allocate: Allocate, shape: Shape, dtype: np.dtype, zeroed: bool) -> Address:
         nbytes = math.prod(shape) * dtype.itemsize
-        assert not zeroed or nbytes % 4 == 0
         step = partial(_zeroed, allocate, nbytes) if zeroed else allocate
         return Address.of(self.recorder.step(step))
 
@@ -103,10 +120,9 @@ class Recording(Workspace):
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
         self.has_hidden_state = True
-        block, lease = self._free.pop() if self._free else _Block(self), _Lease()
-        block.nbytes = max(block.nbytes, math.prod(shape) * dtype.itemsize)
-        weakref.finalize(lease, self._free.append, block)
-        return DeviceView.packed(block.address, shape, dtype, lease)
+        block, address = self._blocks.take(self.recorder, math.prod(shape) * dtype.itemsize)
+        weakref.finalize(lease := _Lease(), self._blocks.free.append, block)
+        return DeviceView.packed(address, shape, dtype, lease)
 
     def usable(self, view: View) -> View:
         if not self.is_usable(view) or view.dtype.kind not in "biufc":

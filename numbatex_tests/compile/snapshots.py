@@ -207,12 +207,12 @@ def move_or_add(p, array, i, j):
 
 def next_or_zero(p, array, i):
     is_inside = p.all_hold([(i.to(I64) + 1, "below", arrays.extent(p, array, 0))])
-    return arrays.load_if(p, array, [i], is_inside, (1,))
+    return arrays.load_if(p, array, [i], is_inside, (1,))[0]
 
 
 def prefetch_and_add_four(p, array, i):
     arrays.prefetch(p, array, [i])
-    return arrays.atomic_add_four(p, array, [i], [p.constant(k, F32) for k in (1, 2, 3, 4)])
+    return arrays.fetch_add(p, array, [i], i, [p.constant(k, F32) for k in (1, 2, 3, 4)])
 
 
 def double_eight(p, array, i):
@@ -225,7 +225,15 @@ def add_five_if_crowded(p, address, number):
     p.emit("add_five", [address, *p.emit("is_crowded", [address], [U32]), *[number] * 5], [])
 
 
+def share_terms(p, key, term):
+    kinds = [U32, F32]
+    return *p.emit("join_terms", [key, term], kinds), *p.emit(
+        "pass_terms_on", [key, key, term], kinds
+    )
+
+
 def array_steps():
+    yield rule("share terms", share_terms, I32, F32)
     for dtype in ("f2", "f4", "c16"):
         yield rule("move or add", move_or_add, Array(np.dtype(dtype), 2), I32, I32)
     yield rule("next or zero", next_or_zero, Array(F32, 1), I32)

@@ -55,6 +55,6 @@ def test_a_block_sums_its_samples(size, samples, channels, deposit, by_fours, sp
     shape = tiles.threads_for((1, *samples), axes)
     launch(*shader._arguments, shape, None, image, grid, upstream, arrays, slopes, 1)
     by_image, by_grid = gradients(image, grid, upstream)
-    np.testing.assert_allclose(totals + lost, by_image, atol=5e-5)
+    np.testing.assert_allclose(totals, by_image, atol=5e-5)
     if tiling.with_slopes:
         np.testing.assert_allclose(slopes[0], by_grid, atol=1e-5 * np.abs(by_grid).max())

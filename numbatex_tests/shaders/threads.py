@@ -23,13 +23,13 @@ class Block:
         self._lanes, self._memory = {}, {}
 
     def barrier(self):
-        yield True
+        yield "barrier"
 
     def shuffle(self, value, lane_mask):
         self._lanes[self.threadIdx.x] = value
-        yield True
+        yield "shuffle"
         other = self._lanes[self.threadIdx.x ^ lane_mask]
-        yield True
+        yield "shuffle"
         return other
 
     def shared(self, name, shape, dtype):
@@ -67,10 +67,10 @@ def run_grid(program, grid, arguments):
     exec(_as_generators(source.text), scope)
     for index in itertools.product(*map(range, grid)):
         block = scope["threads"] = Block(*index)
-        threads, waiting = [scope["run"](*arguments) for _ in order], {True}
-        while waiting == {True}:
+        threads, waiting = [scope["run"](*arguments) for _ in order], set()
+        while waiting != {None}:
             rng.shuffle(order)
             waiting = set()
             for block.threadIdx.x in order:
-                waiting.add(next(threads[block.threadIdx.x], False))
-        assert waiting == {False}, "some threads never reached a barrier"
+                waiting.add(next(threads[block.threadIdx.x], None))
+            assert "barrier" not in waiting or len(waiting) == 1, "some threads missed a barrier"

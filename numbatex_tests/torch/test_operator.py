@@ -57,9 +57,10 @@ def test_autocast_follows_pytorch(place, half):
             assert_close(ours(*pair), theirs(*pair), atol=0.2, rtol=0.05)
 
 
-def test_only_the_gradients_that_are_needed(monkeypatch):
+def test_only_the_gradients_that_are_needed(monkeypatch, replanned):
     image, grid = problem(2, torch.float32)
-    monkeypatch.setattr("numbatex.scatter.grid_passes.Pass._new_totals", None)
+    monkeypatch.setattr("numbatex.torch.cpu_routines.can_run", lambda image, grid: False)
+    monkeypatch.setattr("numbatex.scatter.grid_passes.Pass.for_image", None)
     ours(image, grid.requires_grad_()).sum().backward()
     assert grid.grad.any()
 

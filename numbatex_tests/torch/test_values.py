@@ -98,6 +98,63 @@ def test_smooth_and_scattered_fields_of_many_blocks(axes, channels, width, summi
     assert_near(torch.autograd.grad(alone, image, upstream), expected[1:2], 3e-5)
 
 
+on_gpu = pytest.mark.parametrize(
+    "place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+@on_gpu
+@pytest.mark.parametrize("summing", ["atomics", "atomics without vectors"], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "samples", "dtype"),
+    [
+        ((2, 3, 70, 90), (70, 90), torch.float32),
+        ((2, 18, 30, 40), (75, 96), torch.float32),
+        ((2, 7, 50, 60), (5000, 1), torch.float32),
+        ((2, 2, 20, 21, 22), (900, 5, 5), torch.float32),
+        ((2, 9, 600, 700), (400, 5), torch.float32),
+        ((2, 6, 600, 700), (400, 5), torch.float16),
+    ],
+    ids=["a picture", "enlarged", "points", "patches", "sparse", "sparse halves"],
+)
+def test_each_kind_of_grid(shape, samples, dtype, summing):
+    """The first item's samples are a texel apart, and partly outside. The second's are random."""
+    axes, image = len(samples), torch.randn(shape, dtype=dtype)
+    lines = [torch.arange(n) % m for n, m in zip(samples, shape[2:])]
+    texels = torch.stack(torch.meshgrid(*lines, indexing="ij")[::-1], -1) - 1.3
+    smooth = (2 * texels + 1) / torch.tensor(shape[:1:-1]) - 1
+    grid = torch.stack([smooth, torch.rand(*samples, axes) * 2.2 - 1.1])
+    upstream = torch.randn(*shape[:2], *samples, dtype=dtype)
+    expected = exactly(image, grid, upstream)
+    last = image.movedim(1, -1).contiguous().movedim(-1, 1)
+    for given in (image, last):
+        found = with_gradients(ours, given, grid, upstream)
+        assert_near(found[:2], expected[:2], 1e-3 if dtype == torch.float16 else 2e-4)
+        is_wrong = (found[2] - expected[2]).abs() > 1e-3 * expected[2].abs().max()
+        assert float(is_wrong.float().mean()) < 1e-3  # It has steps.
+
+
+@on_gpu
+def test_an_image_like_the_last_one_may_be_aligned_otherwise():
+    memory, grid = torch.randn(8 * 30 + 3), torch.rand(1, 9, 9, 2) * 2 - 1
+    for start in range(4):
+        image = memory[start : start + 8 * 30].view(1, 5, 6, 8).movedim(-1, 1)
+        assert_near(*(with_gradients(f, image, grid) for f in (ours, theirs)), 1e-5)
+
+
+@on_gpu
+@pytest.mark.parametrize(("channels", "size"), [(6, 4), (32, 1024)], ids=["packed", "counted"])
+def test_a_crowd_in_several_channels(channels, size):
+    grid, upstream = (
+        torch.full((1, 1, 10**6, 2), 1 / size),
+        torch.full((1, channels, 1, 10**6), 0.1),
+    )
+    found = with_gradients(ours, torch.ones(1, channels, size, size), grid, upstream)[1]
+    expected = torch.zeros_like(found)
+    expected[..., size // 2, size // 2] = 100_000
+    assert_close(found, expected, rtol=1e-5, atol=0)
+
+
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 def test_bicubic_in_3d_is_two_passes_of_the_2d_one(padding_mode):
     image = torch.randn(1, 1, 4, 6, 7, dtype=torch.float64)
@@ -188,7 +245,6 @@ def test_a_deterministic_gradient_reaches_every_corner_of_its_sample(size):
 @pytest.mark.parametrize("texel", [0, 2])
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 def test_two_million_samples_on_one_texel(mode, texel, summing):
-    """The first texel's second sum also holds the flag which says that something was lost."""
     grid = torch.full((1, 1400, 1500, 2), (2 * texel + 1) / 4 - 1)
     upstream, expected = torch.full((1, 1, 1400, 1500), 0.1), torch.zeros(4, 4)
     expected[texel, texel] = 210_000
@@ -221,7 +277,7 @@ def test_empty_tensors(shape, points):
     assert not by_image.any() and not by_grid.any()
 
 
-@pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@on_gpu
 def test_over_two_billion_texels():
     if torch.cuda.mem_get_info()[0] < 20 * 2**30:
         pytest.skip("needs 20 GiB of device memory")

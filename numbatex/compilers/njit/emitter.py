@@ -5,7 +5,7 @@ A handle's register holds the address of a record: the model's ``STATE`` for a t
 """
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,14 +107,25 @@ class NjitEmitter(LLVMEmitter):
             self.store(self._pointer(address, i * dtype.itemsize, dtype), dtype, lane)
         return []
 
-    def _array_load_if(self, step: Step) -> list[Any]:
-        (address, flag), dtype = map(self._input, step.inputs), step.outputs[0].dtype
+    def _zero_unless(self, step: Step, output: Callable[[int], Any]) -> list[Any]:
+        dtypes = [value.dtype for value in step.outputs]
         return self.branch(
-            flag,
-            [dtype],
-            lambda: [self.load(self._pointer(address, 0, dtype), dtype)],
-            lambda: [register_type(dtype)(0)],
+            self._input(step.inputs[1]),
+            dtypes,
+            lambda: list(map(output, range(len(dtypes)))),
+            lambda: [register_type(dtype)(0) for dtype in dtypes],
         )
+
+    def _array_load_if(self, step: Step) -> list[Any]:
+        address, dtype = self._input(step.inputs[0]), step.outputs[0].dtype
+        return self._zero_unless(
+            step, lambda i: self.load(self._pointer(address, i * dtype.itemsize, dtype), dtype)
+        )
+
+    def _array_fetch_add(self, step: Step) -> list[Any]:
+        (address, _, *floats), dtype = map(self._input, step.inputs), step.outputs[0].dtype
+        places = [self._pointer(address, i * dtype.itemsize, dtype) for i in range(len(floats))]
+        return self._zero_unless(step, lambda i: self.atomic_add(places[i], dtype, floats[i]))
 
     def _array_atomic_add(self, step: Step) -> list[Any]:
         (address, flag, *parts), dtype = map(self._input, step.inputs), step.inputs[-1].dtype

@@ -10,7 +10,7 @@ Where such a step has PTX, the emitter first replaces the array and the indices 
 import math
 from dataclasses import replace
 
-from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, python_tuple, register_bits
+from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, ptx_width, python_tuple, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
 from numbatex.ir.program import U64, Step, Value
 
@@ -74,23 +74,38 @@ OPCODES["array_load_four"] = Opcode(
 )
 
 
-def _load_if_ptx(step: Step, out: Operands, args: Operands) -> str:
-    (address, flag), dtype = args, step.outputs[0].dtype
+def _vector(operands: Operands) -> str:
+    return ptx_vector(operands) if len(operands) > 1 else operands[0]
+
+
+def _zero_unless(step: Step, out: Operands, args: Operands, opcode: str, operands: str) -> str:
+    """An instruction on the global address ``place``, under the flag that follows the address."""
+    (address, flag, *_), bits = args, register_bits(step.outputs[0].dtype)
     return (
         f"{{ .reg .pred p; .reg .u64 place; setp.ne.u32 p, {flag}, 0; "
-        f"cvta.to.global.u64 place, {address}; mov.b{register_bits(dtype)} {out[0]}, 0; "
-        f"@p ld.global.nc.b{8 * dtype.itemsize} {out[0]}, [place]; }}"
+        f"cvta.to.global.u64 place, {address}; {' '.join(f'mov.b{bits} {x}, 0;' for x in out)} "
+        f"@p {opcode} {_vector(out)}, {operands}; }}"
     )
 
 
+def _zero_unless_python(step: Step, args: Operands, results: list[str]) -> str:
+    flag = _element(step, args)[1][0]
+    items = [f"{result} if {flag} else {step.outputs[0].dtype}(0)" for result in results]
+    return python_tuple(items) if len(items) > 1 else items[0]
+
+
+def _load_if_ptx(step: Step, out: Operands, args: Operands) -> str:
+    return _zero_unless(step, out, args, f"ld.global.nc{ptx_width(step.outputs)}", "[place]")
+
+
 def _load_if_python(step: Step, args: Operands) -> str:
-    element, (flag,) = _element(step, args)
-    return f"load({element}) if {flag} else {step.outputs[0].dtype}(0)"
+    loads = [f"load({_element(_along_row(step, k), args)[0]})" for k in range(len(step.outputs))]
+    return _zero_unless_python(step, args, loads)
 
 
 OPCODES["array_load_if"] = Opcode(
-    "array, indices, flag -> real element, or 0 if the flag is not set; "
-    "offsets. The array is in global memory, and the kernel does not write it",
+    "array, indices, flag -> an aligned vector of real elements, or one, or zeros if the flag is "
+    "not set; offsets. The array is in global memory, and the kernel does not write it",
     _load_if_ptx,
     _load_if_python,
     Effects.EARLY_OUTPUTS,
@@ -255,7 +270,9 @@ def _join_ptx(step: Step, out: Operands, args: Operands) -> str:
     (is_first, *sums), count = out, len(out) - 1
     keys, floats = args[:-count], args[-count:]
     lines = ["activemask.b32 active; mov.b32 peers, active;"]
-    lines += [f"match.any.sync.b64 lanes, {k}, active; and.b32 peers, peers, lanes;" for k in keys]
+    for key, value in zip(keys, step.inputs):
+        bits = register_bits(value.dtype)
+        lines.append(f"match.any.sync.b{bits} lanes, {key}, active; and.b32 peers, peers, lanes;")
     lines += [
         "mov.u32 lanes, %lanemask_lt; and.b32 lanes, lanes, peers; popc.b32 rank, lanes;",
         "mov.u32 lanes, %lanemask_gt; and.b32 peers, peers, lanes;",
@@ -279,28 +296,56 @@ OPCODES["array_join_terms"] = Opcode(
     Effects.MEMORY | Effects.EARLY_OUTPUTS,
 )
 
-
-def _atomic_add_four_ptx(step: Step, out: Operands, args: Operands) -> str:
-    return (
-        f"{{ .reg .u64 place; cvta.to.global.u64 place, {args[0]}; "
-        f"atom.global.add.v4.f32 {ptx_vector(out)}, [place], {ptx_vector(args[1:])}; }}"
-    )
+OPCODES["join_terms"] = replace(
+    OPCODES["array_join_terms"], signature="key, float32s -> flag, float32s. As array_join_terms"
+)
 
 
-def _atomic_add_four_python(step: Step, args: Operands) -> str:
+def _pass_on_ptx(step: Step, out: Operands, args: Operands) -> str:
+    (keeps, *received), (wanted, offered, *floats) = out, args
+    lines = [
+        "activemask.b32 active; mov.u32 own, %lanemask_eq;",
+        "shr.u32 lanes, own, 1; and.b32 lanes, lanes, active; setp.ne.u32 p, lanes, 0;",
+        f"shfl.sync.up.b32 t, {offered}, 1, 0, active; setp.eq.and.b32 p, t, {wanted}, p;",
+        "vote.sync.ballot.b32 lanes, p, active; shr.u32 lanes, lanes, 1;",
+        f"and.b32 lanes, lanes, own; setp.eq.u32 q, lanes, 0; selp.b32 {keeps}, 1, 0, q;",
+        *(
+            f"shfl.sync.up.b32 t, {term}, 1, 0, active; selp.b32 {got}, t, 0, p;"
+            for got, term in zip(received, floats)
+        ),
+    ]
+    return f"{{ .reg .pred p, q; .reg .b32 active, own, lanes, t; {' '.join(lines)} }}"
+
+
+OPCODES["pass_terms_on"] = Opcode(
+    "int32 wanted, int32 offered, float32s -> flag, float32s. A thread gets the floats of the lane "
+    "before it if that offers what it wants, and else zeros. The flag is set if none took its own",
+    _pass_on_ptx,
+    lambda step, args: python_tuple(["uint32(1)", *["float32(0)"] * len(args[2:])]),
+    Effects.MEMORY | Effects.EARLY_OUTPUTS,
+)
+
+
+def _fetch_add_ptx(step: Step, out: Operands, args: Operands) -> str:
+    kind = f".v{len(out)}" * (len(out) > 1) + f".{ptx_type(step.outputs[0].dtype)}"
+    return _zero_unless(step, out, args, f"atom.global.add{kind}", f"[place], {_vector(args[2:])}")
+
+
+def _fetch_add_python(step: Step, args: Operands) -> str:
     adds = []
-    for k in range(4):
-        element, floats = _element(_along_row(step, k), args)
+    for k in range(len(step.outputs)):
+        element, (_, *floats) = _element(_along_row(step, k), args)
         adds.append(f"(load({element}), atomic_add({element}, {floats[k]}))[0]")
-    return python_tuple(adds)
+    return _zero_unless_python(step, args, adds)
 
 
-OPCODES["array_atomic_add_four"] = Opcode(
-    "array, indices, four float32s -> what the elements held before; offsets. It adds into 16 "
-    "aligned bytes of global memory, and needs vector atomics",
-    _atomic_add_four_ptx,
-    _atomic_add_four_python,
-    Effects.MEMORY | Effects.KEEP,
+OPCODES["array_fetch_add"] = Opcode(
+    "array, indices, flag, floats -> what the elements held before, or zeros if the flag is not "
+    "set; offsets. It adds into global memory. Two or four are an aligned vector of float32, and "
+    "need vector atomics",
+    _fetch_add_ptx,
+    _fetch_add_python,
+    Effects.MEMORY | Effects.KEEP | Effects.EARLY_OUTPUTS,
 )
 OPCODES["array_prefetch"] = Opcode(
     "array, indices -> nothing; offsets. It asks for global memory to be brought into the L2 cache",

@@ -21,7 +21,7 @@ from numbatex.lifting.symbols import Refusal
 
 _WAITS = "tex", "gather", "surface_read", "array_load"
 _READS = *_WAITS, "array_load_if", "array_load_four", "load_fresh"
-_ATOMICS = "atomic", "swap", "array_atomic_add_four"
+_ATOMICS = "atomic", "swap", "array_fetch_add"
 ADDS = "add_into", "array_atomic_add", "array_atomic_add_run", "array_atomic_add_fours"
 WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
 #: A loop is taken to run this many times.

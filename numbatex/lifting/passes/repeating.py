@@ -13,7 +13,7 @@ _ON_ITS_OWN = "Do the adding in a shader of its own."
 
 def _operation(step: Step) -> str | None:
     """That of an atomic step. It is empty where the order of two such steps would show."""
-    if step.opcode in ADDS or step.opcode == "array_atomic_add_four":
+    if step.opcode in ADDS or step.opcode == "array_fetch_add":
         return "add"
     if step.opcode not in ("atomic", "swap"):
         return None
