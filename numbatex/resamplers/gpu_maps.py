@@ -49,10 +49,12 @@ def _tuning(form: Form) -> dict[str, Any]:
     tuning = {"reads": reads, "double": double, "tile": TILE_IN_ROWS if form.in_rows else None}
     if form.is_list and plan.order == 1 and reads <= 4:
         # With more taps waiting at once, a line leaves the cache before its second tap is read.
-        return tuning | {"per_thread": 2, "resident_blocks": 3 if form.by_interior else 4}
+        resident = 3 if form.by_interior and reads == 4 else 4
+        return tuning | {"per_thread": 2, "resident_blocks": resident}
     if reads <= 4 and not (double and (plan.order or not form.way)):
         # Four elements need more registers than they would otherwise be allowed.
-        is_light = form.by_interior or (form.way and reads < 4 and not form.is_paired)
+        is_simple = form.way and (reads < 4 or form.way.beyond == shortcuts.NOTHING)
+        is_light = form.by_interior or (is_simple and not form.is_paired)
         tuning["resident_blocks"] = 5 if is_light and not is_given else 4
     return tuning
 
