@@ -54,7 +54,7 @@ class _Eager(torch.autograd.Function):
         if torch.is_grad_enabled() or internals.dispatch_modes() or internals.forward_level() >= 0:
             return *grid_rules.gradients(ctx, gradient), None
         given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
-        key = ctx.options, wanted, torch.are_deterministic_algorithms_enabled()
+        key = ctx.options, wanted, internals.wants_determinism()
         if not (backward := _backwards.find(key, *given)):
             if _is_watched() or not _is_plain(gradient):
                 return *grid_rules.gradients(ctx, gradient, given[:2]), None

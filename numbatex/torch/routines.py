@@ -1,7 +1,7 @@
 """The forward and the backward pass as functions, each for tensors of one form on one device."""
 
-import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from cuda.bindings import driver as cu
@@ -10,73 +10,57 @@ from torch import Tensor
 from numbatex.handle import SIMULATED
 from numbatex.host import contexts
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.plans import Cache, Plan
+from numbatex.runtime.plans import Cache, Plan, picker
 from numbatex.scatter.grid_passes import Options, Pass
 from numbatex.torch import cpu_routines
 from numbatex.torch.spaces import VECTOR_BYTES, OnCpu, OnGpu
 
 #: The names of a pass's methods.
 Methods = tuple[str, ...]
-Routine = Callable[..., list[Tensor]]
+Routine = Callable[..., Sequence[Tensor]]
 Gradients = tuple[Tensor | None, Tensor | None]
 #: The two methods that `Pass.for_both` can replace with one kernel.
-_SEPARATE = "for_image", "for_grid"
+_BOTH = "for_image", "for_grid"
 _REPEATABLE = "for_image_repeatably"
 _address_of = Tensor.data_ptr
 _routines = Cache[Routine]()
 
 
-def _key_for(addresses: list[int]) -> tuple[int, ...]:
-    """Launches belong to one CUDA context, and may load vectors that have to be aligned."""
-    return cu.cuCtxGetId(None)[1], *[address % VECTOR_BYTES for address in addresses]
-
-
 class _Runner:
     def __init__(self, methods: Methods, options: Options, device: int) -> None:
         self._methods, self._options, self._device = methods, options, device
-        #: With each plan are the places of its results.
-        self._plans: dict[tuple[int, ...], list[tuple[Plan, list[int]]]] = {}
+        #: Launches belong to one CUDA context, and may need the image to be aligned as it was. With
+        #: each plan is the function that picks its results.
+        self._plans: dict[tuple[int, int], tuple[Plan, Callable[..., Any]]] = {}
 
-    def on_cpu(self, *given: Tensor) -> list[Tensor]:
+    def on_cpu(self, *given: Tensor) -> Sequence[Tensor]:
         space = OnCpu(*given)
         for method in self._methods:
             getattr(Pass(space, self._options), method)()
         return space.results
 
-    def on_gpu(self, *given: Tensor) -> list[Tensor]:
-        plans = self._plans.get(_key_for(addresses := [*map(_address_of, given)]))
-        if plans is None:
+    def on_gpu(self, *given: Tensor) -> Any:
+        addresses = [*map(_address_of, given)]
+        found = self._plans.get((cu.cuCtxGetId(None)[1], addresses[0] % VECTOR_BYTES))
+        if found is None:
             return self._after_preparing(given)
-        stream = internals.current_stream(self._device)
-        results: list[Tensor] = []
-        for plan, places in plans:
-            results += map(plan.play(addresses.copy(), stream).__getitem__, places)
-        return results
+        return found[1](found[0].play(addresses, internals.current_stream(self._device)))
 
-    def _after_preparing(self, given: Sequence[Tensor]) -> list[Tensor]:
+    def _after_preparing(self, given: Sequence[Tensor]) -> Any:
         if SIMULATED:
             raise TypeError(
                 "a tensor in a real GPU's memory cannot be read under NUMBA_ENABLE_CUDASIM=1: "
                 "pass tensors that are on the CPU, or unset that variable."
             )
         with contexts.OnDevice(self._device):
-            if (key := _key_for([*map(_address_of, given)])) not in self._plans:
-                self._plans[key] = self._recorded(given)
+            key = cu.cuCtxGetId(None)[1], _address_of(given[0]) % VECTOR_BYTES
+            if key not in self._plans:
+                space, methods = OnGpu(*given), self._methods
+                each = Pass(space, self._options)
+                for method in ("for_both",) if methods == _BOTH and each.can_make_both else methods:
+                    getattr(each, method)()
+                self._plans[key] = space.recorder.finish(), picker(space.results)
             return self.on_gpu(*given)
-
-    def _recorded(self, given: Sequence[Tensor]) -> list[tuple[Plan, list[int]]]:
-        methods = self._methods
-        if not methods:
-            return []
-        if methods == _SEPARATE and Pass(OnGpu(*given), self._options).can_make_both:
-            methods = ("for_both",)
-        # The deterministic sums are large, so they are freed before the next result is made.
-        spaces = [
-            OnGpu(*given) for _ in range(2 if methods[0] == _REPEATABLE and methods[1:] else 1)
-        ]
-        for method, space in zip(methods, itertools.cycle(spaces)):
-            getattr(Pass(space, self._options), method)()
-        return [(space.recorder.finish(), space.results) for space in spaces]
 
 
 def _is_lazy(tensor: Tensor) -> bool:
@@ -85,7 +69,7 @@ def _is_lazy(tensor: Tensor) -> bool:
 
 
 def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
-    def on_copies(*lazy: Tensor) -> list[Tensor]:
+    def on_copies(*lazy: Tensor) -> Sequence[Tensor]:
         plain = [tensor.clone() if _is_lazy(tensor) else tensor for tensor in lazy]
         return _routine_for(methods, options, *plain)(*plain)
 
@@ -97,6 +81,10 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
         return routine
     if device < 0 and cpu_routines.can_run(*given[:2]):
         return _routines.keep(key, cpu_routines.routine(methods, options, given))
+    if methods[1:] and methods[0] == _REPEATABLE:
+        # Its sums are large, so they are freed before the next result is made.
+        first, second = (_routine_for((method,), options, *given) for method in methods)
+        return _routines.keep(key, lambda *tensors: [*first(*tensors), *second(*tensors)])
     runner = _Runner(methods, options, device)
     return _routines.keep(key, runner.on_cpu if device < 0 else runner.on_gpu)
 
@@ -106,7 +94,7 @@ def new_samples(image: Tensor, grid: Tensor, options: Options) -> Tensor:
 
 
 def forward_for(image: Tensor, grid: Tensor, options: Options) -> Routine:
-    """A function that takes the image and the grid, and returns a list of the one result."""
+    """A function that takes the image and the grid, and returns a sequence of the one result."""
     if image.numel() and grid.numel():
         return _routine_for(("sample",), options, image, grid)
     return lambda image, grid: [new_samples(image, grid, options)]
