@@ -7,14 +7,17 @@ minimises their sum. The same code serves pictures and volumes.
 Given one image, this makes the other by a known field and a different contrast.
 """
 
+import io
 import math
+import os
 import time
+from pathlib import Path
 
 import numpy as np
 from scipy import ndimage, optimize
 
 import numbatex as nt
-from examples.support import cli, pictures
+from examples.support import cli, files, pictures
 from examples.support.files import UserError
 from examples.support.launch import DEVICE, ON_CPU, refuse_simulator
 from examples.support.result import Check, Result
@@ -98,8 +101,12 @@ def uncertainty(fixed: np.ndarray, other: np.ndarray) -> float:
     return -(joint * np.log(joint / joint.sum(axis=0))).sum()
 
 
-def run(moving: np.ndarray | None = None, fixed: np.ndarray | None = None) -> Result:
+def run(
+    moving: np.ndarray | None = None, fixed: np.ndarray | None = None, into: Path | None = None
+) -> Result:
     refuse_simulator()
+    if into and os.path.lexists(os.path.realpath(into)):
+        raise UserError(f"{into} exists already: pass another --into.")
     truth, is_drawn = None, moving is None
     if is_drawn:
         moving = draw_tissue((256, 256) if ON_CPU else (128, 128, 128))
@@ -116,6 +123,10 @@ def run(moving: np.ndarray | None = None, fixed: np.ndarray | None = None) -> Re
         controls = register(*pair, controls, steps)
     found = np.moveaxis(np.asarray(field(controls, spacing, shape=shape, device=DEVICE)), -1, 0)
     seconds, found = time.perf_counter() - start, found[::-1]
+
+    if into:
+        np.save(encoded := io.BytesIO(), found)
+        files.write(into, encoded.getvalue())
 
     warped = moved(moving, found)
     change = uncertainty(fixed, warped) - uncertainty(fixed, moving)
@@ -138,4 +149,5 @@ if __name__ == "__main__":
     parser = cli.parser(__doc__, "registration.png")
     parser.add_argument("moving", nargs="?", help="a picture, or a volume as .npy or a TIFF stack")
     parser.add_argument("fixed", nargs="?", help="another, of the same shape")
+    parser.add_argument("--into", type=Path, help="a new .npy file for the field, in pixels")
     cli.main(run, parser)

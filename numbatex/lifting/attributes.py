@@ -101,7 +101,10 @@ def _of_number(p: Builder, number: Thing, name: str) -> Thing:
 
 def _grow(listing: Listing, name: str, p: Builder, more: Thing) -> None:
     if p.steps is not listing.home:
-        refuse("a shader cannot build a list in a loop or a branch. Use cuda.local.array.")
+        refuse(
+            "a shader cannot build a list in a loop or a branch. Use a comprehension over a tuple, "
+            "as in [f(i) for i in (0, 1, 2)], or cuda.local.array."
+        )
     listing.items.extend(sequences.unpacked(p, more) if name == "extend" else [more])
 
 

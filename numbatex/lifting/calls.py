@@ -33,6 +33,14 @@ Keywords = dict[str, Thing]
 _DEEPEST = 24
 #: Numba compiles more of these for the CPU than for a GPU, so the rest is refused everywhere.
 _CLOSED_PACKAGES = "builtins", "cmath", "math", "numpy", "operator", "_operator", "random", "scipy"
+_INSTEAD = {
+    "str": "Give print each part in place of an f-string.",
+    "np.arange": "Loop over a range, or list the numbers in np.array.",
+    "np.asarray": "Use np.array.",
+    "np.transpose": "Use .T.",
+    **{f"np.{name}_like": f"Use np.{name}(a.shape)." for name in ("zeros", "ones")},
+    **dict.fromkeys(("np.linalg.inv", "np.linalg.solve"), "Pass the inverse as an argument."),
+}
 
 
 def _defaults(p: Builder, function: FunctionType | Closure, missing: list[str]) -> Keywords:
@@ -151,6 +159,14 @@ def _package(function: object) -> str:
     return names[0] if names[0] != "None" else names[1] if owner is None else names[2]
 
 
+def _full_name(function: object, package: str) -> str:
+    """As its user wrote it, such as np.linalg.inv."""
+    parts = str(getattr(function, "__module__", "")).split(".")
+    inner = [part for part in parts[1:2] if not part.startswith("_")]
+    outer = {"numpy": ["np"], "builtins": []}.get(package, [package])
+    return ".".join([*outer, *inner, described(function)])
+
+
 def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords) -> Thing:
     function = cuda_names.recognised(p, p.present(function))
     if isinstance(function, Builtin):
@@ -181,10 +197,8 @@ def call(p: Builder, function: Thing, given: Sequence[Thing], keywords: Keywords
         return _compiled(p, function, inner, given, keywords)
     package = _package(function)
     if package in _CLOSED_PACKAGES and function is not print:
-        name = {"numpy": "np.", "builtins": ""}.get(package, f"{package}.") + described(function)
-        fix = {"str": "Give print each part in place of an f-string."}.get(
-            name, "Write it with loops, operators and the functions that it lists."
-        )
+        name = _full_name(function, package)
+        fix = _INSTEAD.get(name, "Write it with loops, operators and the functions that it lists.")
         if package == "random" or ".random" in str(type(getattr(function, "__self__", None))):
             fix = "For random numbers, use nt.uniform(seed, at)."
         refuse(f"{name} is not in the language of shaders, which the manual describes. {fix}")

@@ -1,5 +1,6 @@
 """What ``output=`` means, with SciPy's rules and its exceptions."""
 
+import os
 import warnings
 from typing import Any, cast
 
@@ -26,6 +27,11 @@ def result_dtype(output: object, given: np.dtype, depth: int) -> np.dtype:
     """Of a new result. The user's call is ``depth`` frames above this function's caller."""
     if output is None:
         return given if given.isnative else given.newbyteorder("=")
+    if isinstance(output, os.PathLike) or (isinstance(output, str) and "." in output):
+        raise TypeError(
+            f"output={output!r} is neither a dtype nor an array. To write a file, make it first, "
+            "for instance with zarr.create_array or np.lib.format.open_memmap, and pass that."
+        )
     dtype = kinds.as_dtype(output)
     if given.kind == "c" and dtype.kind != "c" and not isinstance(output, str):
         warnings.warn("promoting specified output dtype to complex", stacklevel=depth + 2)

@@ -34,7 +34,10 @@ def shaped_handle(
         wanted = (
             f"a {role} over linear memory" if geometry is LINEAR else f"a {geometry.name} {role}"
         )
-        p.refuse_argument(name, argument, wanted, f"Use nt.{fitting} for it.")
+        fix = f"Use nt.{fitting} for it."
+        if (actual.name, geometry.name, found.description.channels) == ("3d", "2d", 1):
+            fix += " If it is a picture with channels, make it with channel_axis=-1."
+        p.refuse_argument(name, argument, wanted, fix)
     return found
 
 

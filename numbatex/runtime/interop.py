@@ -1,5 +1,7 @@
 """Views of any library's arrays, without a copy."""
 
+import itertools
+import os
 from functools import cache
 from typing import NamedTuple
 
@@ -51,17 +53,35 @@ def require_library_in_graph(adapter: Adapter, stream: Stream) -> None:
         )
 
 
+def _refuse_lookalikes(given: object) -> None:
+    """These hold or name an array, and NumPy would make something else of them."""
+    kind = type(given).__name__
+    if isinstance(given, Closable):
+        raise TypeError(
+            f"a {kind} is not accepted here: share a CudaArray (such as tex.array) "
+            "by passing it to Texture or Surface, or copy it with copy_from."
+        )
+    if isinstance(given, str | os.PathLike):
+        raise TypeError(
+            f"{given!r} is not an array. If it names a file, open that first, for instance with "
+            "np.load or zarr.open."
+        )
+    if hasattr(given, "keys") and not hasattr(given, "shape"):
+        names = [repr(name) for name in itertools.islice(given.keys(), 4)]
+        raise TypeError(
+            f"this {kind} is not an array: pass one of its members, by a key such as "
+            f"{' or '.join(names) or 'its name'}."
+        )
+
+
 def as_view(array: Array, stream: Stream, *, writable: bool = False) -> View:
     """Any array's memory, for work that will be queued on ``stream``.
 
     Asking for a writable view tells the array's library that its values change.
     """
     adapter = BY_TYPE[type(array)]
-    if adapter is OTHER and isinstance(array, Closable):
-        raise TypeError(
-            f"a {type(array).__name__} is not accepted here: share a CudaArray (such as tex.array) "
-            "by passing it to Texture or Surface, or copy it with copy_from."
-        )
+    if adapter is OTHER:
+        _refuse_lookalikes(array)
     if is_bfloat16_dtype(getattr(array, "dtype", None)):
         if writable:
             raise TypeError("out holds bfloat16, which no copy writes: pass a float32 array.")

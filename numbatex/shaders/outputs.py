@@ -166,7 +166,10 @@ def new_array(shape: Shape, result: "Result | None", options: Options) -> NewArr
 
 def require_readable(dtype: np.dtype) -> None:
     if not dtype.isnative:
-        raise TypeError(f"an array of {dtype} is not in native byte order: convert it.")
+        native = repr(dtype.name) if dtype.kind in "iufc" else "a.dtype.newbyteorder('=')"
+        raise TypeError(
+            f"an array of {dtype} is not in native byte order: pass a.astype({native})."
+        )
     if not dtype.names and (dtype.kind not in "biufc" or dtype.char in "gG"):
         raise TypeError(f"a shader cannot take an array of {dtype}: convert it to plain numbers.")
 

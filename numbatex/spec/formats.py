@@ -48,7 +48,7 @@ def as_dtype(dtype: Any) -> np.dtype:
 
 def require_numbers(dtype: np.dtype) -> None:
     if dtype.kind not in "biufc":
-        raise TypeError(f"data of dtype {dtype} holds no numbers: texels are {_NAMES}.")
+        raise TypeError(f"data of dtype {dtype} holds no numbers: pass an array of them.")
 
 
 def require_imaginary_part_kept(source: np.dtype, target: np.dtype) -> None:

@@ -12,7 +12,7 @@ from numbatex_tests.support import GEOMETRIES, SIMULATED, cuda, define, types
 
 MISUSES = [
     ("3d", "nt.tex2D(h, x, x)", "tex2D: tex must be a 2d texture, got a 3d texture. Use nt.tex3D"),
-    ("3d", "nt.tex2DLod(h, x, x, 0)", "Use nt.tex3DLod"),
+    ("3d", "nt.tex2DLod(h, x, x, 0)", "Use nt.tex3DLod for it. If it is a picture with channels"),
     ("linear", "nt.tex1D(h, x)", "got a texture over linear memory. Use nt.tex1Dfetch"),
     ("1d", "nt.tex1Dfetch(h, i)", "got a 1d texture. Use nt.tex1D for it"),
     ("linear", "nt.tex1Dfetch(h, x)", "i must be an integer, got a float"),

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import numbatex as nt
-from examples import homography, mirror_ball, resample, smoke, tiles
+from examples import homography, mirror_ball, registration, resample, smoke, tiles
 from examples.__main__ import NAMES
 from examples.support.fallback import KERNEL_EXAMPLES
 from examples.support.files import UserError
@@ -55,6 +55,18 @@ def test_example(name, tmp_path):
     with Image.open(saved) as image:
         assert np.asarray(image.convert("L")).std() > 5
         assert (getattr(image, "n_frames", 1) > 10) == (name == "smoke")
+
+
+@pytest.mark.skipif(SIMULATED, reason="it is too long to simulate")
+@pytest.mark.sampled(0)
+def test_registration_saves_its_field_once(tmp_path):
+    moving, into = registration.draw_tissue((64, 64)), tmp_path / "field.npy"
+    known = registration.known_field(moving.shape)
+    fixed = registration.moved(moving, known)
+    registration.run(moving, fixed, into)
+    assert abs(np.load(into) - known).mean() < 0.3 * abs(known).mean()
+    with pytest.raises(UserError, match="exists already"):
+        registration.run(moving, fixed, into)
 
 
 @pytest.mark.compiler

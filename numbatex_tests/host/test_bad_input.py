@@ -23,6 +23,8 @@ BEFORE_THE_DRIVER = [
         TypeError,
         "complex128 ... view(np.float32) ... channel_axis",
     ),
+    ("nt.Texture('scan.npy')", TypeError, "'scan.npy' is not an array ... np.load"),
+    ("nt.Texture({'scan': u8})", TypeError, "dict is not an array ... 'scan'"),
     ("nt.Texture(['a'])", TypeError, "<U1 holds no numbers"),
     ("nt.Texture(np.ma.masked_equal(u8, 0))", TypeError, "mask ... filled"),
     ("nt.Texture(np.zeros((0, 3), 'f4'))", ValueError, "(0, 3) is empty"),

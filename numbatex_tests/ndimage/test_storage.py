@@ -214,6 +214,13 @@ def test_stores_that_cannot_serve(tmp_path):
     zarrs(tmp_path)
     with pytest.raises(ValueError, match="read-only"):
         turn(DATA, output=pytest.importorskip("zarr").open_array(tmp_path / "a", mode="r"))
+    with pytest.raises(TypeError, match=r"is not an array.*zarr\.open"):
+        turn(tmp_path / "a")
+    with pytest.raises(TypeError, match=r"neither a dtype nor an array.*zarr\.create_array"):
+        turn(DATA, output="turned.zarr")
+    np.savez(tmp_path / "both.npz", scan=DATA)
+    with np.load(tmp_path / "both.npz") as both, pytest.raises(TypeError, match="such as 'scan'"):
+        turn(both)
 
 
 def tile_threads():

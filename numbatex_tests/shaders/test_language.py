@@ -349,6 +349,10 @@ def test_numbas_random_numbers(device):
     ("body", "message"),
     [
         ("np.kron(a[0], a[1])[0]", "np.kron is not in the language"),
+        ("np.linalg.inv(a)", "np.linalg.inv is not in the language"),
+        ("np.zeros_like(a[0])", "Use np.zeros(a.shape)"),
+        ("np.flip(a[0], 1)", "axis=1 does not suit"),
+        ("np.stack((a[0], u))", "np.stack cannot join"),
         ("np.random.random()", "random is not in the language"),
         ("random.random()", "random.random is not in the language"),
         ("np.random.normal()", "use nt.uniform"),

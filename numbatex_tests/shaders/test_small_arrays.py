@@ -45,6 +45,9 @@ EXPRESSIONS = [
     "np.where(p > 0, p, 0), np.where(i, p, q), np.clip(p, -0.5, q * q), v.clip(max=0)",
     "np.clip(p, a_min=None, a_max=q), np.minimum(p, q), np.maximum(p, 0), np.round(v, 1)",
     "np.concatenate((p, [1], v[3:])), np.concatenate([m, m]), np.concatenate((m, m), axis=1)",
+    "np.stack([p, v]), np.stack((p, q), axis=-1), np.append(p, 1), np.append(m, m[:1], axis=0)",
+    "np.flip(p), np.flip((i, u)), np.flip(m), np.flip(m, 0), np.flip(m * 1, axis=(-1,))",
+    "p.std(), m.var(), v.std(), np.var(m, axis=0), m.std(axis=1), np.var(v * 1j + q), np.std(u)",
     "np.sqrt(abs(p)), np.exp(m), np.floor(p), np.arctan2(p, q), np.sign(p), np.sin((u, i))",
     "*np.modf(p), *divmod(p, 2), min(v), max(p * q), sum(v), sum(m * 1), np.isnan(p)",
     "(v * 1j + q).imag, abs(v + 1j), np.linalg.norm(v + 2j), ((v * 1j).conj()[i]).imag",
@@ -131,6 +134,25 @@ def test_floats_follow_the_rules_for_numbers(device):
     assert result.dtype == np.int64 and result.tolist() == [[-100, 1]]
     body = "np.linalg.norm(a[0] * 0), np.min(a[0] / 0 * 0), np.linalg.norm(a[0])"
     assert_allclose(evaluated(body, a=np.int64([[3 << 40, 4 << 40]])), [[0, math.nan, 5 << 40]])
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("dtype", ["u2", "f4", "f8", "c8"])
+def test_the_spread_of_a_window_far_from_zero(dtype, device):
+    noise = np.random.default_rng(0).integers(0, 20, (2, 5, 5, 5))
+    a = (60000 + noise[0] + (1j * noise[1] if dtype == "c8" else 0)).astype(dtype)
+    exact = a.astype(complex)
+    result = evaluated("a.std(), np.var(a[1:4, 1:4, 1:4]), np.std(a[0, 0])", a=a)
+    expected = exact.std(), exact[1:4, 1:4, 1:4].var(), exact[0, 0].std()
+    assert_allclose(result, [expected], rtol=1e-12 if dtype == "f8" else 1e-5)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("spread", ["a[at].std()", "np.std(a[at])"])
+def test_a_spread_has_a_slope_even_where_the_data_is_flat(spread, device):
+    a = np.float32([[1, 2, 6], [5, 5, 5]])
+    _, slope = nt.value_and_grad(nt.shader(function_from(spread, "a")), "a")(placed(a), shape=2)
+    assert_allclose(on_host(slope), [(a[0] - 3) / (3 * a[0].std()), [0, 0, 0]], atol=1e-6)
 
 
 def test_a_shader_is_compiled_for_each_length(device):

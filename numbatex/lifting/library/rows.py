@@ -105,6 +105,25 @@ def dot(a: Any, b: Any, kind: str) -> Any:
     return complex(real[0], imag[0]) if kind == "c" else real[0] if kind == "f" else whole
 
 
+def root(squares: Any) -> Any:
+    # The root's slope at 0 is infinite. Choosing the constant there gives a length the slope 0.
+    return choose(squares == 0, 0, math.sqrt(squares))
+
+
+def squared_distance(a: Any, b: Any) -> Any:
+    gap = a - b
+    return (gap * gap.conjugate()).real
+
+
+def _variance(array: Any) -> Any:
+    """The mean comes first, so that data far from zero keeps its digits."""
+    mean = array.mean()
+    total = _folded(
+        array, lambda state, x: _with_term(state, squared_distance(x, mean)), (0.0, 0.0)
+    )
+    return total[0] / array.size
+
+
 def _place_of_best(array: Any, beats: Callable[[Any, Any], Any]) -> int:
     """As in NumPy, the first of equals wins, and so does the first NaN."""
 
@@ -123,6 +142,8 @@ REDUCTIONS: dict[str, Callable[[Any], Any]] = {
     "sum": _sum,
     "prod": lambda array: _folded(array, operator.mul, 1),
     "mean": lambda array: array.sum() / array.size,
+    "var": _variance,
+    "std": lambda array: root(_variance(array)),
     "min": lambda array: _folded(array, np.minimum, _first(array)),
     "max": lambda array: _folded(array, np.maximum, _first(array)),
     "any": lambda array: _folded(array, lambda found, item: found | bool(item), False),

@@ -12,7 +12,6 @@ import numpy as np
 from numbatex.lifting import numbers
 from numbatex.lifting.builder import Builder
 from numbatex.lifting.library import rows
-from numbatex.lifting.library.primitives import choose
 from numbatex.lifting.small.grids import Grid, array_of, each, grid_from, grid_of, is_large
 from numbatex.lifting.small.making import constant
 from numbatex.lifting.symbols import Thing, described, refuse
@@ -45,10 +44,17 @@ def _mean(p: Builder, items: list[Thing]) -> Thing:
     return p.call(operator.truediv, _sum(p, terms), len(items))
 
 
+def _variance(p: Builder, items: list[Thing]) -> Thing:
+    mean = _mean(p, items)
+    return _mean(p, [p.call(rows.squared_distance, item, mean) for item in items])
+
+
 FOLDS: dict[str, Fold] = {
     "sum": _sum,
     "prod": partial(_widened, operator.mul, 1.0),
     "mean": _mean,
+    "var": _variance,
+    "std": lambda p, items: p.call(rows.root, _variance(p, items)),
     "min": partial(_folded, np.minimum, None),
     "max": partial(_folded, np.maximum, None),
     "any": partial(_logical, operator.or_, False),
@@ -78,14 +84,9 @@ def reduction(
     return _reduced(p, FOLDS[name], grid_of(p, a, f"np.{name}"), axis, keepdims)
 
 
-def _root(squares: Any) -> Any:
-    # The root's slope at 0 is infinite. Choosing the constant there gives a length the slope 0.
-    return choose(squares == 0, 0, math.sqrt(squares))
-
-
 def _length(p: Builder, items: list[Thing]) -> Thing:
     parts = [p.call(float, part) for item in items for part in numbers.parts(item)]
-    return p.call(_root, _sum(p, [p.call(operator.mul, part, part) for part in parts]))
+    return p.call(rows.root, _sum(p, [p.call(operator.mul, part, part) for part in parts]))
 
 
 def _of_magnitudes(fold: Fold, p: Builder, items: list[Thing]) -> Thing:

@@ -68,15 +68,20 @@ def eye(p: Builder, N: Thing, M: Thing = None, k: Thing = 0, dtype: Thing = None
     return _typed(p, np.eye(rows, columns, constant(p, k, "k")).astype(object), dtype)
 
 
-def concatenate(p: Builder, arrays: Thing, /, axis: Thing = 0) -> Thing:
-    parts = [grid_of(p, part, "np.concatenate") for part in p.call(tuple, arrays)]
+def joined(name: str, p: Builder, arrays: Thing, axis: Thing = 0) -> Thing:
+    """``np.concatenate``, ``np.stack``, or ``np.append`` of a pair."""
+    parts = [grid_of(p, part, f"np.{name}") for part in p.call(tuple, arrays)]
     along = None if axis is None else constant(p, axis, "axis")
     try:
-        joined = np.concatenate(parts, along)
-    except ValueError:
+        grid = getattr(np, "concatenate" if name == "append" else name)(parts, along)
+    except (TypeError, ValueError):
         shapes = " and ".join(str(part.shape) for part in parts)
-        refuse(f"np.concatenate cannot join the shapes {shapes} along the axis {along}.")
-    return array_of(p, joined)
+        refuse(f"np.{name} cannot join the shapes {shapes} along the axis {along}.")
+    return array_of(p, grid)
+
+
+def append(p: Builder, arr: Thing, values: Thing, axis: Thing = None) -> Thing:
+    return joined("append", p, (arr, values), axis)
 
 
 def _rearranged(p: Builder, small: SmallArray, change: Callable[[Grid], Grid]) -> Thing:
@@ -86,6 +91,18 @@ def _rearranged(p: Builder, small: SmallArray, change: Callable[[Grid], Grid]) -
 
 def transposed(p: Builder, small: SmallArray) -> Thing:
     return _rearranged(p, small, np.transpose)
+
+
+def flip(p: Builder, m: Thing, axis: Thing = None) -> Thing:
+    if not grids.is_array_like(m := p.present(m)):
+        refuse(f"np.flip takes an array or a tuple, and got {described(m)}.")
+    small = grids.as_small(p, m, "np.flip")
+    axes = None if axis is None else _constants(p, axis, "axis")
+    try:
+        np.flip(np.empty(small.shape), axes)
+    except ValueError:
+        refuse(f"axis={described(axis)} does not suit an array of shape {small.shape}.")
+    return _rearranged(p, small, partial(np.flip, axis=axes))
 
 
 def part(p: Builder, small: SmallArray, name: str) -> Thing:

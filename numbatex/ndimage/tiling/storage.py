@@ -96,9 +96,7 @@ class Stored:
         if writable and is_dasks(array):
             raise TypeError("output is a dask array, which has no memory to fill: pass a dtype.")
         if writable and (getattr(array, "read_only", False) or not hasattr(array, "__setitem__")):
-            raise ValueError(
-                f"output, a {type(array).__name__}, is read-only: open it for writing."
-            )
+            raise ValueError("output is read-only: open it for writing.")
 
     @contextmanager
     def _access(self, verb: str, box: Box) -> Iterator[None]:
