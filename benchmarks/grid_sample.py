@@ -99,8 +99,7 @@ def run() -> Iterator[Row]:
             calls = both_sides(volume, field, wanted, deterministic)
             work = f"`grid_sample`, 256³, {field}, {name}"
             ours, theirs = wall_times(*calls)
-            plotted = "smooth" in field and wanted != "grid" and not deterministic
-            yield Row(work, ours, "PyTorch", theirs, plotted=plotted)
+            yield Row(work, ours, "PyTorch", theirs)
             ours, theirs = loop_times(*calls)
             yield Row(f"{work}, in a loop", ours, "PyTorch", theirs)
         if wanted == both:

@@ -24,8 +24,6 @@ class Row:
     theirs: float | None = None
     #: Both figures are costs in this unit, so the smaller one is the better.
     unit: str = "ms"
-    #: Whether the plot shows it too.
-    plotted: bool = False
 
 
 class Skipped(Exception):

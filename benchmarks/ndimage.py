@@ -76,21 +76,17 @@ def large_rotations() -> Iterator[Row]:
     data = noise(PICTURE)
     for radians in (0.1, 0.5, 1.3):
         work = f"`affine_transform`, 8192², order 1, by {radians} radians"
-        yield row(work, rotation(data, rotation_by(radians), order=1), plotted=radians == 0.5)
+        yield row(work, rotation(data, rotation_by(radians), order=1))
         looped = rotation(data, rotation_by(radians), timer=loop_times, order=1)
         yield row(f"{work}, in a loop", looped)
     data = noise(VOLUME)
     for order in (1, 3):
         work = f"`affine_transform`, 512³, order {order}, random rotations"
-        yield row(
-            work,
-            np.mean([rotation(data, t, order=order) for t in random_rotations()], 0),
-            plotted=True,
-        )
+        yield row(work, np.mean([rotation(data, t, order=order) for t in random_rotations()], 0))
         volume = ndimage.prepare(data, order)
         filtered = data if order == 1 else cupys("spline_filter")(data, output=np.float32)
         times = [rotation(filtered, t, volume, order=order) for t in random_rotations()]
-        yield row(f"{work}, after `prepare`", np.mean(times, 0), plotted=True)
+        yield row(f"{work}, after `prepare`", np.mean(times, 0))
 
 
 def same_call(
@@ -138,7 +134,7 @@ def other_cases() -> Iterator[Row]:
     ):
         call = partial(same_call, "map_coordinates", volume, field, order=1)
         work = f"`map_coordinates`, 256³, order 1, {name}"
-        yield row(work, call(), plotted="smooth" in name)
+        yield row(work, call())
         if "smooth" in name:
             yield row(f"{work}, in a loop", call(timer=loop_times))
     for work, data, order in (

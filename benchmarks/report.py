@@ -4,7 +4,7 @@
 """
 
 import json
-import textwrap
+import re
 from pathlib import Path
 
 from benchmarks.harness import Row
@@ -63,7 +63,7 @@ page has the method, and these rows also use a few terms of their own:
 """
 HEADER = "| Work | numbatex | Peer | Peer's figure | Ratio |", "|---|--:|---|--:|--:|"
 START, END = "<!-- The benchmarks write what follows. -->", "<!-- The benchmarks end here. -->"
-OUR_COLOUR, PEER_COLOUR = "#1b7f5c", "#8a8f98"
+FASTER_COLOUR, SLOWER_COLOUR = "#1b7f5c", "#b5532f"
 
 
 def _figure(value: float | None, unit: str) -> str:
@@ -141,34 +141,33 @@ def save(results: dict, folder: Path) -> Path:
 
 
 def plot(results: dict, folder: Path) -> None:
-    """One panel for each row that asks for it."""
+    """A bar for the ratio of each chosen row that times a peer."""
     from matplotlib.figure import Figure
 
-    groups = [
-        result for result in _ordered(results).values() if any(r["plotted"] for r in result["rows"])
-    ]
-    rows = [Row(**row) for result in groups for row in result["rows"] if row["plotted"]]
+    chosen = (headline(results, *choice) for choices in HEADLINES.values() for choice in choices)
+    rows = [row for row in chosen if row and row.theirs and row.unit != "MiB"]
     if not rows:
         return
-    lines = -(-len(rows) // 2)
-    machines = "; ".join(sorted({result["machine"] for result in groups}))
-    figure = Figure(figsize=(11, 0.5 + 0.95 * lines), layout="constrained")
-    figure.suptitle(f"Milliseconds per call on {machines}. Shorter is faster.", fontsize=11)
-    for number, row in enumerate(rows, 1):
-        axes, times = figure.add_subplot(lines, 2, number), [row.ours, row.theirs or 0]
-        names = ["numbatex", row.peer.replace("`", "")]
-        axes.bar_label(
-            axes.barh(names, times, color=[OUR_COLOUR, PEER_COLOUR]),
-            fmt="%.3g",
-            padding=3,
-            fontsize=9,
-        )
-        title = textwrap.fill(row.work.replace("`", ""), 60)
-        axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
-        axes.set(xticks=[], xlim=(0, 1.15 * max(times)), ylim=(1.6, -0.6))
-        axes.tick_params(length=0, labelsize=9)
-        axes.spines[:].set_visible(False)
-    figure.savefig(folder / "benchmarks.png", dpi=130)
+    ratios = [row.theirs / row.ours for row in rows]
+    names = [f"{_short(row.work)}, against {row.peer}".replace("`", "") for row in rows]
+    figure = Figure(figsize=(11, 0.8 + 0.27 * len(rows)), layout="constrained")
+    axes = figure.add_subplot(xscale="log")
+    colours = [FASTER_COLOUR if ratio >= 1 else SLOWER_COLOUR for ratio in ratios]
+    bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=3, fontsize=9)
+    axes.set_yticks(range(len(rows)), names)
+    axes.set_xticks([], minor=True)
+    axes.set(xticks=[], xlim=(min(*ratios, 1) / 1.6, max(*ratios, 1) * 1.6), ylim=(len(rows), -1))
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_title("The peer's time over ours. Above 1, numbatex is faster.", fontsize=10)
+    axes.tick_params(length=0, labelsize=9)
+    axes.spines[:].set_visible(False)
+    figure.savefig(folder / "benchmarks.png", dpi=120)
+
+
+def _short(work: str) -> str:
+    """Without the description of a sweep's worst call, or the count of its losses."""
+    return re.sub(r": .*| \(\d+ .*", "", work)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def rows(shape: tuple[int, ...], peer_name: str, peer: Peer, *cases: Case) -> It
         for which, times in timings:
             alone, copied, theirs = times[index]
             work = f"Rotate {size_name(shape)}{which}, {case.name}"
-            yield Row(work, alone, peer_name, theirs, plotted=which != ", gentle")
+            yield Row(work, alone, peer_name, theirs)
             if case.source != ARRAY and which != ", gentle":
                 yield Row(f"{work}, with the copy", copied, peer_name, theirs)
 
