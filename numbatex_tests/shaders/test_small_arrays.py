@@ -212,7 +212,7 @@ def test_texels_and_vectors(device):
     tex = nt.Texture(data, channel_axis=1)
     surface, rows = nt.Surface(nt.Texture(data * 0, channel_axis=1).array), placed(data.copy())
     body = """s[0] = a[1] * 2
- s[1] += np.ones(4)
+ s[1] = s[1] + np.ones(4)
  a[0] += t[1]
  return np.sqrt(t[0]) + t[1] * a[1] + np.concatenate((t[0][:3] * a[1, :3], [a[1] @ t[0]]))"""
     expected = np.sqrt(data[0]) + data[1] ** 2 + [2, 12, 45, 171]
