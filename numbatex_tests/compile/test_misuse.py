@@ -12,7 +12,7 @@ from numbatex_tests.support import GEOMETRIES, SIMULATED, cuda, define, types
 
 MISUSES = [
     ("3d", "nt.tex2D(h, x, x)", "tex2D: tex must be a 2d texture, got a 3d texture. Use nt.tex3D"),
-    ("3d", "nt.tex2DLod(h, x, x, 0)", "Use nt.tex3DLod for it. If it is a picture with channels"),
+    ("3d", "nt.tex2DLod(h, x, x, 0)", "Use nt.tex3DLod"),
     ("linear", "nt.tex1D(h, x)", "got a texture over linear memory. Use nt.tex1Dfetch"),
     ("1d", "nt.tex1Dfetch(h, i)", "got a 1d texture. Use nt.tex1D for it"),
     ("linear", "nt.tex1Dfetch(h, x)", "i must be an integer, got a float"),
@@ -134,3 +134,9 @@ def test_misuse(kind, body, words):
     assert (
         issubclass(caught.type, TypeError) if SIMULATED else caught.type.__name__ == "TypingError"
     )
+
+
+@pytest.mark.compiler
+def test_a_picture_that_became_a_volume_gets_the_fix():
+    with pytest.raises(Exception, match="make it with channel_axis=-1"):
+        compile_ptx(define("def kernel(h): nt.tex2D(h, 0.5, 0.5)"), [nt.texture_type("3d", "f4")])
