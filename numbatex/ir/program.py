@@ -175,6 +175,8 @@ class Known(NamedTuple):
     is_small: bool = False
     #: Each is in global memory, and its last axis has no gaps and starts at a multiple of 16 bytes.
     has_aligned_rows: bool = False
+    #: None can be in a thread's own memory, so an addition need not ask where it is.
+    is_global: bool = False
 
 
 NOTHING_KNOWN = Known()

@@ -120,7 +120,8 @@ def atomic_add(
 ) -> None:
     """Add into an element if ``flag`` is set. Otherwise the index may be outside."""
     stored = [part.to(dtype) for part, dtype in zip(parts, part_dtypes(array))]
-    p.emit("array_atomic_add", [array.value, *index, flag, *stored], [], (0,) * len(index))
+    inputs = [array.value, *index, flag, *stored]
+    p.emit("array_atomic_add", inputs, [], (0,) * len(index), p.known.is_global)
 
 
 def takes_runs(p: Program, array: ArrayValue) -> list[Comparison]:

@@ -111,11 +111,13 @@ class ShaderKernels(Specialisations):
             "np.float32 there, or pass precision=np.float64 if it is meant.",
         ]
 
-    def _for_sampling(self, element: Program, frame: Frame | Sweep, given: Types) -> Program:
+    def _for_sampling(
+        self, element: Program, frame: Frame | Sweep, given: Types, values: ByValue
+    ) -> Program:
         """The same element, with quicker interpolations and adjoints of plain arrays."""
         from numbatex.lifting.passes import hoisting, holding, layouts
 
-        element = layouts.with_known_arrays(element, frame.layout)
+        element = layouts.with_known_arrays(element, frame.layout, dict(values))
         has_bfloat16 = any(map(self.is_narrow, DIALECT.leaf_types(given)))
         if frame.layout.has_spread_paths and not has_bfloat16:
             adding = frame.adding if isinstance(frame, Sweep) else None
@@ -136,7 +138,7 @@ class ShaderKernels(Specialisations):
 
         parts, given = self.parts(element, verdicts), element.types
         if element.samples_arrays and not self.settings.is_own:
-            parts = parts._replace(element=self._for_sampling(parts.element, frame, given))
+            parts = parts._replace(element=self._for_sampling(parts.element, frame, given, values))
         if values:
             parts = parts._replace(element=by_value.with_arguments_anywhere(parts.element))
         if isinstance(frame, Frame):

@@ -61,7 +61,7 @@ def _inlined(call: Step, program: Program) -> list[Step]:
 
 def _through_views(step: Step, program: Program) -> Step:
     """An ``array_atomic_add`` as an ``add_into`` for each part of its number."""
-    (offsets,), p = step.options, Program("", place=step.place)
+    offsets, p = step.options[0], Program("", place=step.place)
     cell, (flag, *parts) = step.inputs[0], step.inputs[1 + len(offsets) :]
     for index, offset in zip(step.inputs[1:], offsets):
         (wide,) = p.emit("plain", [index], [I64], "cast")

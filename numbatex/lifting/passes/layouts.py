@@ -4,6 +4,7 @@ Where their rows are known, the compiler reaches a texel's neighbour by a consta
 16 bytes at once. Where all are small, an index takes one register and an address one multiply.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from numbatex.ir.program import (
@@ -35,11 +36,14 @@ def _arrays(program: Program) -> dict[int, ArrayValue]:
     return {i: x for i, x in enumerate(items, -len(items)) if isinstance(x, ArrayValue)}
 
 
-def with_known_arrays(element: Program, layout: Layout) -> Program:
+def with_known_arrays(element: Program, layout: Layout, by_value: Collection[int]) -> Program:
     """Each rule is traced again for what is known of its array. A slice could be empty."""
     aligned = {rows.place for rows in layout.rows if rows.alignment == _VECTOR_BYTES}
     views = {
-        array.value: (array.kind.ndim, Known(layout.is_small, place in aligned))
+        array.value: (
+            array.kind.ndim,
+            Known(layout.is_small, place in aligned, place not in by_value),
+        )
         for place, array in _arrays(element).items()
     }
     for step in all_steps(element.steps):
