@@ -10,6 +10,7 @@ import pytest
 from numba.cuda import types
 
 import numbatex as nt
+from numbatex.ir.program import all_steps
 from numbatex_tests.compile.support import ARCHITECTURES, UNIT_INSTRUCTION, pretend_device
 from numbatex_tests.shaders.support import COMPILES_SHADERS, STATEMENTS, function_from, function_of
 from numbatex_tests.support import define
@@ -278,6 +279,7 @@ def test_an_overload_for_numba_cuda_alone():
         ("return v + b[int(v)]", False),
         ("a[at] = v\n return b[at]", False),
         ("return b[at] if v > 0 else 0", False),
+        ("if v > 0: return b[at]\n return 0", False),
     ],
 )
 def test_a_read_goes_before_an_interpolation_only_if_it_can(rest, is_moved):
@@ -285,5 +287,5 @@ def test_a_read_goes_before_an_interpolation_only_if_it_can(rest, is_moved):
 
     function = function_from(f"v = nt.interp.linear(a, 0.3 * at[0])\n {rest}", "a, b")
     program = with_reads_first(compiled(function, (ARGUMENTS[3],) * 2, (64,)).element.program)
-    opcodes = [step.opcode for step in program.steps]
+    opcodes = [step.opcode for step in all_steps(program.steps)]
     assert ("array_load" in opcodes[: opcodes.index("call")]) == is_moved
