@@ -33,6 +33,8 @@ class _Pool:
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Future[object], Callable[[], object]]] = SimpleQueue()
         self._idle, self._count = threading.Semaphore(0), 0
+        #: The work of each call of ``in_pieces`` that is under way.
+        self.under_way: set[object] = set()
 
     def _serve(self) -> None:
         while True:
@@ -81,13 +83,25 @@ def in_pieces(
     work: Callable[[int, int], object], count: int, least: int = 1, most_threads: int | None = None
 ) -> None:
     """Call ``work(start, stop)`` over ``range(count)``, in pieces of ``least`` or more."""
-    threads = (
-        min(thread_count(), count // least, most_threads or count) if count >= 2 * least else 1
-    )
-    if threads < 2:
+    if count < 2 * least:
         work(0, count)
         return
-    size = max(-(-count // (threads * _PIECES_PER_THREAD)), least)
+    available, under_way, each = thread_count(), _pool.under_way, _PIECES_PER_THREAD
+    if least > 1 and count <= least * available * each:
+        # Each piece takes Python's lock, so short work has few. Dask makes many such calls at once.
+        available, each = available // (len(under_way) + 1), 1
+    threads = min(available, count // least, most_threads or count)
+    try:
+        under_way.add(work)
+        if threads < 2:
+            work(0, count)
+        else:
+            _share(work, count, max(-(-count // (threads * each)), least), threads)
+    finally:
+        under_way.discard(work)
+
+
+def _share(work: Callable[[int, int], object], count: int, size: int, threads: int) -> None:
     starts, held = iter(range(0, count, size)), [work]
 
     def take_pieces() -> None:

@@ -140,3 +140,17 @@ def test_threads_that_fetch_for_the_first_time_together_share_one_model():
     print(len(set(ThreadPoolExecutor(4).map(address, range(4)))))
     """
     assert run_python(source) == "1"
+
+
+def test_short_work_takes_fewer_threads_while_other_work_is_under_way(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+
+    def pieces(count):
+        found = []
+        threads.in_pieces(lambda *piece: found.append(piece), count, least=10)
+        return sorted(found)
+
+    within = []
+    threads.in_pieces(lambda *_: within.extend([pieces(100), pieces(1600)]), 2, most_threads=1)
+    assert within == [[(0, 100)], [(start, start + 100) for start in range(0, 1600, 100)]]
+    assert pieces(100) == [(0, 50), (50, 100)]
