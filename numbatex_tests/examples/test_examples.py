@@ -63,7 +63,9 @@ def test_registration_saves_its_field_once(tmp_path):
     moving, into = registration.draw_tissue((64, 64)), tmp_path / "field.npy"
     known = registration.known_field(moving.shape)
     fixed = registration.moved(moving, known)
-    registration.run(moving, fixed, into)
+    for name, image in ("a.png", moving), ("b.png", fixed):
+        Image.fromarray(np.uint8(255 * image)).save(tmp_path / name)
+    run_module("examples.registration", "a.png", "b.png", "--into", into.name, cwd=tmp_path)
     assert abs(np.load(into) - known).mean() < 0.3 * abs(known).mean()
     with pytest.raises(UserError, match="exists already"):
         registration.run(moving, fixed, into)
