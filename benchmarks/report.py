@@ -5,6 +5,7 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
 from benchmarks.harness import Row
@@ -150,16 +151,16 @@ def plot(results: dict, folder: Path) -> None:
         return
     ratios = [row.theirs / row.ours for row in rows]
     names = [f"{_short(row.work)}, against {row.peer}".replace("`", "") for row in rows]
-    figure = Figure(figsize=(11, 0.8 + 0.27 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(11, 0.8 + 0.33 * len(rows)), layout="constrained")
     axes = figure.add_subplot(xscale="log")
     colours = [FASTER_COLOUR if ratio >= 1 else SLOWER_COLOUR for ratio in ratios]
     bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=3, fontsize=9)
-    axes.set_yticks(range(len(rows)), names)
+    axes.set_yticks(range(len(rows)), [textwrap.fill(name, 75) for name in names])
     axes.set_xticks([], minor=True)
     axes.set(xticks=[], xlim=(min(*ratios, 1) / 1.6, max(*ratios, 1) * 1.6), ylim=(len(rows), -1))
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_title("The peer's time over ours. Above 1, numbatex is faster.", fontsize=10)
+    figure.suptitle("The peer's time over ours. Above 1, numbatex is faster.", fontsize=11)
     axes.tick_params(length=0, labelsize=9)
     axes.spines[:].set_visible(False)
     figure.savefig(folder / "benchmarks.png", dpi=120)
