@@ -88,7 +88,7 @@ class Emitter(ABC):
         if OPCODES[step.opcode].ptx is None:
             outputs = getattr(self, f"_{step.opcode}")(step)
         else:
-            if isinstance(self._registers.get(step.inputs[0]), ArrayParts):
+            if step.inputs and isinstance(self._registers.get(step.inputs[0]), ArrayParts):
                 address, step = self.address(self._element(step)), by_address(step)
                 self._registers[step.inputs[0]] = address
             outputs = self.instruction(step)

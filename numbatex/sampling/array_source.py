@@ -24,7 +24,7 @@ from numbatex.ir.program import (
     Value,
 )
 from numbatex.rules import addressing, arrays
-from numbatex.sampling import held_rows, texel_adds
+from numbatex.sampling import held_rows, texel_adds, texel_reads
 from numbatex.sampling.precision import working_precision
 from numbatex.sampling.sources import Bounded, Elements, Interior, Landing, Source, extents
 from numbatex.sampling.stencil import Stencil, split
@@ -164,9 +164,13 @@ class ArraySource(Source):
 
         outside = partial(stencil.apply_to_constant, self.border)
         anywhere = partial(self._near_edge, elements, stencil.offsets, sampled, outside)
-        if self._count >= _MANY_CHANNELS:
+        is_shared = self._has_fours and texel_reads.can_share(stencil, self._count)
+        if self._count >= _MANY_CHANNELS and not is_shared:
             return anywhere()
         is_inside = p.all_hold(self._all_inside(stencil.offsets))
+        if is_shared:
+            taps = self._interior(elements)[0]
+            return texel_reads.shared_among_lanes(taps, is_inside, stencil, self._count, anywhere)
         return p.branch(is_inside, lambda: sampled(self._interior(elements)), anywhere)
 
     def scatter(self, stencil: Stencil, value: Sequence[Value]) -> None:

@@ -15,6 +15,7 @@ from numbatex.scatter import deposits, group_passes, shaders, tiles
 from numbatex.scatter.deposits import Deposit
 from numbatex.scatter.group_passes import Groups, Sums, Tensor
 from numbatex.scatter.routes import Route
+from numbatex.shaders.frames import THREADS
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.cpu import Workspace
 
@@ -125,8 +126,9 @@ class Pass:
         space.run(shaders.by_tiles(plan, deposit, tiling), arguments, None, threads)
 
     def _clear(self, totals: Tensor, others: View) -> None:
-        threads = -(-totals.span // shaders.TEXELS_PER_THREAD)
-        self._space.run(shaders.clear, (totals.memory, others, threads), None, (threads,))
+        first, second = (shaders.blocks_to_clear(x.nbytes) for x in (others, totals.memory))
+        threads = (first + second) * THREADS
+        self._space.run(shaders.clear, (others, totals.memory, first), None, (threads,))
 
     def _cleared(self, totals: Tensor) -> Sums:
         space, route = self._space, self._route

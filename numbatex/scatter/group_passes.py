@@ -232,8 +232,7 @@ class Groups:
     def _adding(self, sums: Sums, has_vector_atomics: bool) -> Adding:
         totals, route = sums.totals, self._route
         if not totals.is_padded:
-            width = self._width(totals, 8 if self._plan.taps == 1 else 4)
-            layout = totals.layout(width, vectors=False)
+            layout = totals.layout(1 if route.passes_on else self._width(totals), vectors=False)
         elif has_vector_atomics and totals.view.dtype == F32:
             layout = totals.layout(self._width(totals))
         else:

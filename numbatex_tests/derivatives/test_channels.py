@@ -213,3 +213,55 @@ def test_rows_that_are_known_to_be_aligned_move_by_fours(alignment):
     code.lay_out(Layout(tuple(Rows(place, 8, 4, alignment) for place in (-3, -2, -1)), True))
     for access in "ld", "st":
         assert (f"{access}.global.f32" in code.ptx) == (alignment == 4)
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(
+    ("name", "sides", "count", "address"),
+    [
+        ("linear", (40, 50), 32, "border"),
+        ("cubic", (30, 41), 16, "wrap"),
+        ("linear", (9, 10, 11), 48, "clamp"),
+        ("linear", (700,), 64, "mirror"),
+    ],
+)
+def test_threads_that_share_their_reads_keep_their_own_samples(name, sides, count, address, device):
+    """Some warps are whole and some are not, and neighbours read different arrays."""
+    call = f"nt.interp.{name}(a[at[0] % 2], points[at], address={address!r}, channel_axis=-1)"
+    body = f"if at[0] % 97 == 0:\n  return np.zeros({count})\n return {call}"
+    data = data_of((2, *sides, count), "f4")
+    points = np.random.default_rng(0).uniform(-2, np.add(sides[::-1], 2), (1000, len(sides)))
+    points = points.astype("f4")
+    found = nt.shader(function_from(body, "a, points"))(placed(data), placed(points), shape=1000)
+    order, expected = 3 if name == "cubic" else 1, np.empty((1000, count))
+    for k in range(2):
+        expected[k::2] = by_scipy(np.moveaxis(data[k], -1, 0), points[k::2], order, address)
+    expected[::97] = 0
+    assert_allclose(on_host(found), expected, atol=1e-5)
+
+
+@pytest.mark.sampled(0)
+def test_the_slopes_of_shared_reads(device):
+    def function(at, a, points):
+        return nt.interp.linear(a, points[at], channel_axis=-1)
+
+    data, cotangent, step = data_of((40, 50, 32), "f4"), data_of((1000, 32), "f4"), 2.0**-24
+    points = np.random.default_rng(0).uniform(-1, 45, (1000, 2)).astype("f4")
+    planes = np.moveaxis(data, -1, 0)
+    changes = [
+        by_scipy(planes, points + way) - by_scipy(planes, points) for way in step * np.eye(2)
+    ]
+    found = gradient(function, "points", data, points, cotangent=cotangent, shape=1000)
+    assert_allclose(found, (changes * cotangent).sum(-1).T / step, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [pytest.param(n, marks=COMPILES_SHADERS) for n in (8, 16)])
+@pytest.mark.parametrize("cc", [(7, 5), (9, 0)])
+@pytest.mark.sampled(2)
+def test_a_warp_shares_the_reads_of_sixteen_channels_or_more(count, cc):
+    from numbatex_tests.shaders.test_compiled import compiled
+
+    function = function_from("nt.interp.linear(a, 9.3 * at[0], channel_axis=-1)", "a")
+    code = compiled(function, (types.float32[:, ::1],), (8,), cc, extent=count)
+    code.lay_out(Layout((Rows(-1, count, 4, 16),), True))
+    assert code.cubin and ("shfl.sync.bfly" in code.ptx) == (count == 16)

@@ -12,10 +12,8 @@ from dataclasses import replace
 
 from numbatex.ir.opcodes.syntax import ptx_type, ptx_vector, ptx_width, python_tuple, register_bits
 from numbatex.ir.opcodes.table import OPCODES, Effects, Opcode, Operands
+from numbatex.ir.opcodes.warps import FOURS_IN_LINE, transposing
 from numbatex.ir.program import U64, Step, Value
-
-#: A line of the cache has 128 bytes.
-_FOURS_IN_LINE = 8
 
 
 def by_address(step: Step) -> Step:
@@ -202,21 +200,6 @@ OPCODES["array_atomic_add_run"] = Opcode(
 )
 
 
-def _transposed(fours: list[list[str]], lanes: int) -> list[str]:
-    """Afterwards, a thread's four ``j`` is that of thread ``j`` in its group of ``lanes``."""
-    lines = []
-    for bit in (1 << k for k in range(lanes.bit_length() - 1)):
-        lines.append(f"and.b32 t, lane, {bit}; setp.ne.u32 p, t, 0;")
-        lines += [
-            f"selp.b32 t, {a}, {b}, p; shfl.sync.bfly.b32 t, t, {bit}, 31, -1; "
-            f"selp.b32 {a}, t, {a}, p; selp.b32 {b}, {b}, t, p;"
-            for j, four in enumerate(fours)
-            if not j & bit
-            for a, b in zip(four, fours[j | bit])
-        ]
-    return lines
-
-
 def _atomic_add_fours_ptx(step: Step, out: Operands, args: Operands) -> str:
     """An atomic instruction pays for each line of the cache that its threads reach.
 
@@ -224,7 +207,7 @@ def _atomic_add_fours_ptx(step: Step, out: Operands, args: Operands) -> str:
     """
     address, flag, *floats = args
     fours = [[f"v{k}" for k in range(i, i + 4)] for i in range(0, len(floats), 4)]
-    lanes = math.gcd(len(fours), _FOURS_IN_LINE)
+    lanes = math.gcd(len(fours), FOURS_IN_LINE)
 
     def add(place: str, j: int, skipped: int) -> str:
         return f"@p red.global.add.v4.f32 [{place}+{16 * skipped}], {ptx_vector(fours[j])};"
@@ -234,7 +217,7 @@ def _atomic_add_fours_ptx(step: Step, out: Operands, args: Operands) -> str:
         f"cvta.to.global.u64 start, {address}; setp.ne.u32 p, {flag}, 0;",
         "activemask.b32 t; setp.ne.u32 q, t, -1; @q bra alone;",
         "selp.b64 start, start, 0, p; mov.b64 {low, high}, start; mov.u32 lane, %laneid;",
-        *_transposed(fours, lanes),
+        *transposing(fours, lanes),
         f"and.b32 lane, lane, {lanes - 1};",
     ]
     for owner in range(lanes):
@@ -262,67 +245,6 @@ OPCODES["array_atomic_add_fours"] = Opcode(
     _atomic_add_fours_ptx,
     _atomic_add_fours_python,
     Effects.MEMORY,
-)
-
-
-def _join_ptx(step: Step, out: Operands, args: Operands) -> str:
-    """The peers are ranked by their lanes. In each round the odd ones hand their sums down."""
-    (is_first, *sums), count = out, len(out) - 1
-    keys, floats = args[:-count], args[-count:]
-    lines = ["activemask.b32 active; mov.b32 peers, active;"]
-    for key, value in zip(keys, step.inputs):
-        bits = register_bits(value.dtype)
-        lines.append(f"match.any.sync.b{bits} lanes, {key}, active; and.b32 peers, peers, lanes;")
-    lines += [
-        "mov.u32 lanes, %lanemask_lt; and.b32 lanes, lanes, peers; popc.b32 rank, lanes;",
-        "mov.u32 lanes, %lanemask_gt; and.b32 peers, peers, lanes;",
-        f"setp.eq.u32 p, rank, 0; selp.b32 {is_first}, 1, 0, p;",
-        *(f"mov.f32 {total}, {term};" for total, term in zip(sums, floats)),
-        "again: setp.ne.u32 p, peers, 0; vote.sync.any.pred q, p, active; @!q bra done;",
-        "brev.b32 next, peers; bfind.shiftamt.u32 next, next;",
-        *(f"shfl.sync.idx.b32 t, {s}, next, 31, active; @p add.rn.f32 {s}, {s}, t;" for s in sums),
-        "and.b32 lanes, rank, 1; setp.eq.u32 q, lanes, 0; vote.sync.ballot.b32 lanes, q, active;",
-        "and.b32 peers, peers, lanes; shr.u32 rank, rank, 1; bra again; done:",
-    ]
-    registers = ".reg .pred p, q; .reg .b32 active, peers, lanes, rank, next; .reg .f32 t;"
-    return f"{{ {registers} {' '.join(lines)} }}"
-
-
-OPCODES["array_join_terms"] = Opcode(
-    "array, indices, int64 keys, float32s -> flag, float32s; offsets. Those of a warp's threads "
-    "that have one element and the same keys sum their floats. One gets the sums, and the flag",
-    _join_ptx,
-    lambda step, args: python_tuple(["uint32(1)", *args[1 - len(step.outputs) :]]),
-    Effects.MEMORY | Effects.EARLY_OUTPUTS,
-)
-
-OPCODES["join_terms"] = replace(
-    OPCODES["array_join_terms"], signature="key, float32s -> flag, float32s. As array_join_terms"
-)
-
-
-def _pass_on_ptx(step: Step, out: Operands, args: Operands) -> str:
-    (keeps, *received), (wanted, offered, *floats) = out, args
-    lines = [
-        "activemask.b32 active; mov.u32 own, %lanemask_eq;",
-        "shr.u32 lanes, own, 1; and.b32 lanes, lanes, active; setp.ne.u32 p, lanes, 0;",
-        f"shfl.sync.up.b32 t, {offered}, 1, 0, active; setp.eq.and.b32 p, t, {wanted}, p;",
-        "vote.sync.ballot.b32 lanes, p, active; shr.u32 lanes, lanes, 1;",
-        f"and.b32 lanes, lanes, own; setp.eq.u32 q, lanes, 0; selp.b32 {keeps}, 1, 0, q;",
-        *(
-            f"shfl.sync.up.b32 t, {term}, 1, 0, active; selp.b32 {got}, t, 0, p;"
-            for got, term in zip(received, floats)
-        ),
-    ]
-    return f"{{ .reg .pred p, q; .reg .b32 active, own, lanes, t; {' '.join(lines)} }}"
-
-
-OPCODES["pass_terms_on"] = Opcode(
-    "int32 wanted, int32 offered, float32s -> flag, float32s. A thread gets the floats of the lane "
-    "before it if that offers what it wants, and else zeros. The flag is set if none took its own",
-    _pass_on_ptx,
-    lambda step, args: python_tuple(["uint32(1)", *["float32(0)"] * len(args[2:])]),
-    Effects.MEMORY | Effects.EARLY_OUTPUTS,
 )
 
 

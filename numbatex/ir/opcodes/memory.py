@@ -54,16 +54,3 @@ OPCODES["add_five"] = Opcode(
     _add_five_python,
     Effects.MEMORY,
 )
-OPCODES["is_crowded"] = Opcode(
-    "address -> flag. It tells whether a warp's threads have, on average, four or more to each",
-    lambda step, out, args: (
-        "{ .reg .pred p; .reg .b32 active, lanes, below; activemask.b32 active; "
-        f"match.any.sync.b64 lanes, {args[0]}, active; mov.u32 below, %lanemask_lt; "
-        "and.b32 lanes, lanes, below; setp.eq.u32 p, lanes, 0; "
-        "vote.sync.ballot.b32 lanes, p, active; popc.b32 lanes, lanes; popc.b32 active, active; "
-        "mul.lo.u32 lanes, lanes, 4; setp.le.u32 p, lanes, active; "
-        f"selp.b32 {out[0]}, 1, 0, p; }}"
-    ),
-    lambda step, args: "uint32(0)",
-    Effects.MEMORY,
-)

@@ -38,7 +38,8 @@ def _arrays(program: Program) -> dict[int, ArrayValue]:
 
 def with_known_arrays(element: Program, layout: Layout, by_value: Collection[int]) -> Program:
     """Each rule is traced again for what is known of its array. A slice could be empty."""
-    aligned = {rows.place for rows in layout.rows if rows.alignment == _VECTOR_BYTES}
+    # A rule takes an array of bfloat16 for one of float32, so it must not reach that by address.
+    aligned = {r.place for r in layout.rows if r.alignment == _VECTOR_BYTES and r.itemsize > 2}
     views = {
         array.value: (
             array.kind.ndim,
