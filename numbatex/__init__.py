@@ -56,11 +56,12 @@ from numbatex.device.textures import (
 )
 from numbatex.device.uniform import uniform
 from numbatex.errors import ClosedError, DriverError, SanitizerError
-from numbatex.host.array import CudaArray, to_cuda_array
+from numbatex.host.array import CudaArray
 from numbatex.host.device import allow_dynamic_shared, free_unused, limits
 from numbatex.host.linear import pitched_array
 from numbatex.host.texture import Surface, Texture
 from numbatex.host.texture_set import TextureSet
+from numbatex.host.upload import to_cuda_array
 from numbatex.launch.launcher import launcher
 from numbatex.sanitizer import switch as _switch
 from numbatex.sanitizer.switch import sanitize

@@ -15,9 +15,10 @@ from numbatex.handle import (
     in_simulated_kernel,
 )
 from numbatex.host import linear
-from numbatex.host.array import CudaArray, Levels, TexelAttributes, Upload, refuse_storage_options
+from numbatex.host.array import CudaArray, Levels, TexelAttributes
 from numbatex.host.backend import AnyLevel, LinearMemory, SurfaceObject, TextureObject
 from numbatex.host.contexts import OnDevice, Switch, require_agreement
+from numbatex.host.upload import Upload, refuse_storage_options
 from numbatex.runtime import adapters
 from numbatex.runtime.untraced import untraced
 from numbatex.spec import checks, description

@@ -47,6 +47,7 @@ def _tuning(form: Form) -> dict[str, Any]:
     reads = 8 if form.is_paired and reads > 2 else reads
     double = plan.work == F64 or (plan.positions in (DOUBLE, FAR_DOUBLE) and not form.way)
     tuning = {"reads": reads, "double": double, "tile": TILE_IN_ROWS if form.in_rows else None}
+    tuning["stores_once"] = plan.spares_cache and not form.is_paired and plan.result.itemsize > 2
     if form.is_list and plan.order == 1 and reads <= 4:
         # With more taps waiting at once, a line leaves the cache before its second tap is read.
         resident = 3 if form.by_interior and reads == 4 else 4
@@ -166,7 +167,9 @@ class Launch(NamedTuple):
         out: Any,
     ) -> None:
         """``given`` is ``where``, the edges and the folds. Two sources fill ``out``'s last axis."""
-        form, own = self._form(sources), tuple[Int64s, ...]()
+        # Scattered reads wait for memory, so each line that they find in the cache counts.
+        plan = self.plan._replace(spares_cache=self.is_list and self.plan.order <= 1)
+        form, own = self._replace(plan=plan)._form(sources), tuple[Int64s, ...]()
         if form.way:
             laps = (n for size in self.given for n in shortcuts.laps_of(self.boundary, size))
             own = Int64s(laps), Int64s(rough)

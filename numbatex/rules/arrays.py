@@ -30,6 +30,11 @@ def load(
     return list(p.emit("array_load", [array.value, *index], part_dtypes(array), offsets))
 
 
+def load_once(p: Program, array: ArrayValue, index: Sequence[Value], offsets: Offsets) -> Value:
+    """On a GPU, for a real element that nothing reads again soon."""
+    return p.emit("array_load_once", [array.value, *index], part_dtypes(array), offsets)[0]
+
+
 def stride(p: Program, array: ArrayValue, axis: int) -> Value:
     """In bytes."""
     return p.emit("array_stride", [array.value], [I64], axis)[0]

@@ -99,6 +99,13 @@ def numbers(layout: Layout, p: Program, tensor: Tensor, at: Values, c: Value) ->
     return tuple(grids.widened(p, value) for value in read(layout, p, tensor, at, c))
 
 
+def numbers_if_any(layout: Layout, p: Program, tensor: Tensor, at: Values, c: Value) -> Values:
+    """The whole group may be past the last channel."""
+    first, count = (x.to(layout.offsets) for x in (c, tensor[1][1]))
+    spot = _spot(layout, tensor, at)._replace(tests=((first, "lt", count),))
+    return tuple(grids.widened(p, value) for value in _read(layout, p, tensor, spot, c))
+
+
 def write(layout: Layout, p: Program, tensor: Tensor, at: Values, c: Value, values: Values) -> None:
     _write(layout, p, tensor, _spot(layout, tensor, at), c, values)
 

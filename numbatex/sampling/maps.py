@@ -37,6 +37,8 @@ class Resampling(NamedTuple):
     has_corner: bool = False
     #: Whether the code may count on every element of the source being finite.
     is_finite: bool = False
+    #: Whether the coordinates and the results make way for the source in a GPU's cache.
+    spares_cache: bool = False
 
     @property
     def axes(self) -> list[int]:
@@ -88,7 +90,7 @@ def given_positions(
     plan: Resampling, p: Program, at: Values, where: Any, narrow: bool = False
 ) -> list[tuple[Value, Value]]:
     pairs = []
-    for value in positions.given(p, at, where, len(plan.moving)):
+    for value in positions.given(p, at, where, len(plan.moving), plan.spares_cache):
         # A float64 has a fraction even where it is past the reach of a narrow index.
         is_narrow = narrow or (plan.narrow and value.dtype == F32)
         dtype = np.result_type(value.dtype, plan.work if plan.order else F32)

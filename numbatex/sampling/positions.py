@@ -102,8 +102,13 @@ def elements(
     return [(coordinates[0], index, (axis, *zeros)) for axis in range(axes)]
 
 
-def given(p: Program, at: Values, coordinates: Sequence[ArrayValue], axes: int) -> list[Value]:
-    values = (arrays.load(p, *element)[0] for element in elements(p, at, coordinates, axes))
+def given(
+    p: Program, at: Values, coordinates: Sequence[ArrayValue], axes: int, once: bool = False
+) -> list[Value]:
+    values = (
+        arrays.load_once(p, *element) if once else arrays.load(p, *element)[0]
+        for element in elements(p, at, coordinates, axes)
+    )
     return [value.to(np.result_type(value.dtype, F32)) for value in values]
 
 

@@ -252,7 +252,8 @@ class Groups:
         shares = self._shares(grid, totals, width, bool(slopes), split)
         threads = self._threads(shares, width, grid, *others, samples)
         layout = slopes[0][0].layout(width) if slopes else None
-        shader = group_shaders.backward(threads, layout, how, self._space.on_gpu)
+        resident = self._route.resident_blocks(width, bool(slopes))
+        shader = group_shaders.backward(threads, layout, how, self._space.on_gpu, resident)
         # Without losses the shader takes any arrays in their place.
         losses = (totals.memory,) * 2 if lost is None else (lost, lost.view(I32))
         for_sums = totals.passed(), *losses, others[-1].passed() if flags else ()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from numbatex.ir.program import F32, F64
+from numbatex.ir.program import F64
 from numbatex.rules.operations import operation_of
 from numbatex.sampling import grids, groups
 from numbatex.sampling.grids import Sampling
@@ -173,14 +173,14 @@ def _adder(plan: Sampling, how: Adding) -> Callable[..., None]:
 
 @cache
 def backward(
-    threads: Threads, layout: Layout | None, how: Adding | None, has_lanes: bool
+    threads: Threads, layout: Layout | None, how: Adding | None, has_lanes: bool, resident: int = 0
 ) -> OwnShader:
     """With the image's layout it makes the grid's gradient, and with ``how`` the image's.
 
     The first needs all of a sample's channels in one warp. A tuple that is not used is empty.
     """
     plan, locate, width = threads.plan, _locator(threads), threads.samples.width
-    upstream = operation_of(groups.numbers, threads.samples)
+    upstream = operation_of(groups.numbers_if_any, threads.samples)
     no_slopes, finish = operation_of(grids.no_slopes, plan), operation_of(grids.grid_gradient, plan)
     add_slopes = operation_of(groups.add_slopes, plan, layout)
     unit = "vector" if plan.axes == 2 else "channel"
@@ -200,15 +200,17 @@ def backward(
     ) -> None:
         where, c, step = _share(at, bits, width, split)
         image, rank = (slopes or sums)[0], at[-1] & (1 << split) - 1
+        # Each group's gradients are asked for early, so that nothing waits for them alone.
+        values = upstream(gradient, where, c)
         sample, totals, is_first = locate(where, grid, image, aligned), no_slopes(), c + rank == 0
         is_lonely = not read_flag(sums[3], where, 0)[0] if sums and sums[3] else False
         while c < small(image[1][1]):
-            values = upstream(gradient, where, c)
+            following = upstream(gradient, where, small(c + step))
             if slopes:
                 totals = add_slopes(totals, values, image, sample, c)
             if sums:
                 add_group(sums, sample, c, values, is_lonely)
-            c = small(c + step)
+            c, values = small(c + step), following
         if slopes:
             if has_lanes:
                 for bit in range(bits[1]):
@@ -216,8 +218,4 @@ def backward(
             if is_first:
                 write(slopes[1], where, 0, finish(totals, sample[1]))
 
-    if how is None or plan.work != F32:
-        return threads.shader(undo_groups)
-    # Left alone, the assembler gives the rare paths so many registers that few threads are left.
-    is_light = width * plan.taps >> split <= 4 or plan.taps == 1
-    return threads.shader(undo_groups, resident=3 if layout else 6 if is_light else 4)
+    return threads.shader(undo_groups, resident)

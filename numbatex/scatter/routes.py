@@ -18,6 +18,8 @@ from numbatex.spec.geometry import Shape
 _FEW_CHANNELS = 4
 #: A plane of this many texels stays in a multiprocessor's own cache.
 _SMALL_PLANE = 2048
+#: From this many texels on, a field hardly bends within the length of a warp.
+_LARGE_PLANE = 2**20
 #: Below this many results, a launch costs more than packing saves, or than a second pass does.
 _SMALL_CALL, _TINY_CALL = 2**20, 2**18
 #: A launch takes as long as clearing this many sums, and counting a sample as this many.
@@ -60,6 +62,7 @@ class Route:
         is_linear = plan.mode == "bilinear" and plan.work == F32 and not plan.orders
         #: Whether ``tiles`` can make the image's gradient.
         self.can_tile = on_gpu and self.grid is Grid.DENSE and is_linear and plan.narrow
+        self._is_linear_picture = on_gpu and is_linear and plan.narrow and plan.axes == 2
         #: A key for the shuffles has 32 bits, and stands for all of a sample's taps.
         self._can_shuffle = on_gpu and plan.work == F32 and self._sums < 2**29
         self._can_shuffle &= not grids.moves_taps(plan)
@@ -87,12 +90,18 @@ class Route:
     @cached_property
     def passes_on(self) -> bool:
         """This, ``joins`` and ``splits`` are the options of ``group_adds.Adding``."""
-        is_picture = self.can_tile and self._plan.axes == 2 and self._has_few
-        return is_picture and self._can_shuffle and 0.7 < self._density < 2
+        if self.visits_taps or not (self._is_linear_picture and self._can_shuffle):
+            return False
+        if self.grid is Grid.PATCHES:  # Their samples are usually a texel apart.
+            return self._channels < _FEW_CHANNELS
+        suits = self._has_few or self._texels >= _LARGE_PLANE
+        return self.grid is Grid.DENSE and suits and 0.7 < self._density < 2
 
     @cached_property
     def joins(self) -> bool:
-        has_twins = {Grid.POINTS: False, Grid.DENSE: self._taps > 1.25}.get(
+        # A few twins repay the search for them where it serves several channels.
+        is_cheap = self._plan.taps == 1 and self._channels >= _FEW_CHANNELS and self._density > 0.7
+        has_twins = {Grid.POINTS: False, Grid.DENSE: self._taps > 1.25 or is_cheap}.get(
             self.grid, self._plan.taps > 1 or self._density > 1.5
         )
         return has_twins and self._can_shuffle and not self.passes_on
@@ -145,6 +154,21 @@ class Route:
         """Whether one kernel makes both gradients."""
         if self.is_tiled:
             return self._channels == 1 and self._image.dtype == F32
+        if self.passes_on:
+            return True
+        if self.packs_image or self.packs_totals:
+            return False
+        if self._is_linear_picture and self._is_near and self._channels > 2:
+            return True
         # The threads that split a sample would each read all of its taps.
-        pays = self._numbers <= _TINY_CALL or self.passes_on or not self._is_near
-        return pays and self._has_few and not (self.packs_image or self.packs_totals)
+        return self._has_few and (self._numbers <= _TINY_CALL or not self._is_near)
+
+    def resident_blocks(self, width: int, with_slopes: bool) -> int:
+        """Left alone, the assembler gives rare paths so many registers that few threads fit."""
+        if self._plan.work != F32:
+            return 0
+        if self.passes_on:
+            has_long_loop = self.grid is Grid.DENSE and self._channels > 2
+            return 5 if with_slopes and not has_long_loop else 6
+        terms = width * self._plan.taps // (len(self._plan.basis.offsets) if self.splits else 1)
+        return 3 if with_slopes else 6 if terms <= 4 else 4

@@ -151,6 +151,8 @@ class ShaderKernels(Specialisations):
         extents = types.BaseTuple.from_types([types.int32] * count)
         everything = types.UniTuple(types.int64, frame.rank), sizes, extents, *outs, *given
         program = layouts.laid_out(self.frame_program(code, everything), frame.layout)
+        if self.settings.stores_once:
+            program = layouts.storing_once(program)
         if not values:
             return program, everything
         program = by_value.taking_values(program, dict(values))

@@ -27,6 +27,8 @@ class Settings(NamedTuple):
     prefetch: Any = None
     #: How a block's threads lie, if not as ``frames.TILE``.
     tile: str | None = None
+    #: Whether a GPU's caches should drop the results before anything else.
+    stores_once: bool = False
 
     @property
     def is_own(self) -> bool:

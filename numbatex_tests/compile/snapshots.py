@@ -232,8 +232,20 @@ def share_terms(p, key, term):
     )
 
 
+def swap_with_lanes(p, address, number):
+    is_whole, _ = p.emit("is_whole_warp", [], [U32, U32])
+    address, other = p.emit("from_lane", [address, number], [I64, F32], 1, 4)
+    return is_whole, address, *p.emit("transpose_lanes", [number, other], [F32, F32])
+
+
+def move_once(p, array, i):
+    p.emit("array_store_once", [array.value, i, arrays.load_once(p, array, [i], (1,))], [], (0,))
+
+
 def array_steps():
     yield rule("share terms", share_terms, I32, F32)
+    yield rule("swap with lanes", swap_with_lanes, I64, F32)
+    yield rule("move once", move_once, Array(F32, 1), I32)
     for dtype in ("f2", "f4", "c16"):
         yield rule("move or add", move_or_add, Array(np.dtype(dtype), 2), I32, I32)
     yield rule("next or zero", next_or_zero, Array(F32, 1), I32)
@@ -286,7 +298,7 @@ class Listing:
     def add(self, steps, indent=""):
         for step in steps:
             native = OPCODES[step.opcode].ptx is None
-            if native or step.inputs[0].dtype == object:
+            if native or (step.inputs and step.inputs[0].dtype == object):
                 options = "" if step.opcode == "branch" else f" {step.options}"
                 call = f"{step.opcode}{self.show(step.inputs)}{options}"
                 self.lines.append(f"{indent}// {self.show(step.outputs)} = {call}")

@@ -63,6 +63,16 @@ def test_only_the_positions_of_order_0_need_float64(order, positions, source, wh
 
 
 @pytest.mark.sampled(1)
+@pytest.mark.parametrize("coordinate", [types.float32, types.float64, types.int8])
+def test_a_list_of_points_leaves_the_cache_to_its_source(coordinate):
+    plan = Resampling(1, (True,) * 3, GIVEN, F32, F32, spares_cache=True)
+    where = types.UniTuple(coordinate[::1], 3)
+    ptx = resampler_ptx(plan, (9000,), VOLUME, where, Shortcut(plan, ELEMENTS))
+    assert f"ld.global.cs.b{coordinate.bitwidth}" in ptx
+    assert ptx.count("st.global") == ptx.count("st.global.cs.b32") > 0
+
+
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("order", "positions"), [(1, FIXED_POINT), (1, GIVEN), (3, FIXED_POINT)])
 def test_a_tile_of_the_result_from_a_part_of_the_input(order, positions):
     is_map, picture = positions != GIVEN, types.float32[:, ::1]

@@ -108,14 +108,17 @@ on_gpu = pytest.mark.parametrize(
 @pytest.mark.parametrize(
     ("shape", "samples", "dtype"),
     [
-        ((2, 3, 70, 90), (70, 90), torch.float32),
-        ((2, 18, 30, 40), (75, 96), torch.float32),
-        ((2, 7, 50, 60), (5000, 1), torch.float32),
-        ((2, 2, 20, 21, 22), (900, 5, 5), torch.float32),
-        ((2, 9, 600, 700), (400, 5), torch.float32),
-        ((2, 6, 600, 700), (400, 5), torch.float16),
+        pytest.param((2, 3, 70, 90), (70, 90), torch.float32, id="a picture"),
+        pytest.param((2, 18, 30, 40), (75, 96), torch.float32, id="enlarged"),
+        pytest.param((2, 9, 40, 50), (40, 50), torch.float32, id="features"),
+        pytest.param((2, 5, 1000, 1100), (1000, 1100), torch.float32, id="large features"),
+        pytest.param((2, 7, 50, 60), (5000, 1), torch.float32, id="points"),
+        pytest.param((2, 2, 20, 21, 22), (900, 5, 5), torch.float32, id="patches"),
+        pytest.param((2, 3, 50, 51), (1900, 7), torch.float32, id="flat patches"),
+        pytest.param((2, 2, 60, 70), (900, 7), torch.float16, id="patches of halves"),
+        pytest.param((2, 9, 600, 700), (400, 5), torch.float32, id="sparse"),
+        pytest.param((2, 6, 600, 700), (400, 5), torch.float16, id="sparse halves"),
     ],
-    ids=["a picture", "enlarged", "points", "patches", "sparse", "sparse halves"],
 )
 def test_each_kind_of_grid(shape, samples, dtype, summing):
     """The first item's samples are a texel apart, and partly outside. The second's are random."""
@@ -143,12 +146,14 @@ def test_an_image_like_the_last_one_may_be_aligned_otherwise():
 
 
 @on_gpu
-@pytest.mark.parametrize(("channels", "size"), [(6, 4), (32, 1024)], ids=["packed", "counted"])
-def test_a_crowd_in_several_channels(channels, size):
-    grid, upstream = (
-        torch.full((1, 1, 10**6, 2), 1 / size),
-        torch.full((1, channels, 1, 10**6), 0.1),
-    )
+@pytest.mark.parametrize(
+    ("channels", "size", "samples"),
+    [(6, 4, (1, 10**6)), (32, 1024, (1, 10**6)), (2, 64, (200_000, 5)), (8, 1024, (1000, 1000))],
+    ids=["packed", "counted", "patches", "a field"],
+)
+def test_a_crowd_in_several_channels(channels, size, samples):
+    grid = torch.full((1, *samples, 2), 1 / size)
+    upstream = torch.full((1, channels, *samples), 0.1)
     found = with_gradients(ours, torch.ones(1, channels, size, size), grid, upstream)[1]
     expected = torch.zeros_like(found)
     expected[..., size // 2, size // 2] = 100_000

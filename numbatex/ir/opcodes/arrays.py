@@ -54,6 +54,28 @@ OPCODES["array_store"] = Opcode(
 )
 
 
+def _once(instruction: str, address: str) -> str:
+    return f"{{ .reg .u64 place; cvta.to.global.u64 place, {address}; {instruction}; }}"
+
+
+OPCODES["array_load_once"] = Opcode(
+    "array, indices -> a real element of global memory; offsets. The caches drop it first",
+    lambda step, out, args: _once(
+        f"ld.global.cs{ptx_width(step.outputs)} {out[0]}, [place]", args[0]
+    ),
+    _load_python,
+    Effects.MEMORY,
+)
+OPCODES["array_store_once"] = Opcode(
+    "array, indices, a real element of global memory -> nothing; offsets. Likewise",
+    lambda step, out, args: _once(
+        f"st.global.cs{ptx_width(step.inputs[1:])} [place], {args[1]}", args[0]
+    ),
+    _store_python,
+    Effects.MEMORY,
+)
+
+
 def _along_row(step: Step, k: int) -> Step:
     """The step, for the element that lies ``k`` further along the last axis."""
     *outer, last = step.options[0]

@@ -19,11 +19,11 @@ from numbatex.lifting.passes.pruning import prune
 from numbatex.lifting.results import Use
 from numbatex.lifting.symbols import Refusal
 
-_WAITS = "tex", "gather", "surface_read", "array_load"
+_WAITS = "tex", "gather", "surface_read", "array_load", "array_load_once"
 _READS = *_WAITS, "array_load_if", "array_load_four", "load_fresh"
 _ATOMICS = "atomic", "swap", "array_fetch_add"
 ADDS = "add_into", "array_atomic_add", "array_atomic_add_run", "array_atomic_add_fours"
-WRITES = *_ATOMICS, *ADDS, "array_store", "surface_write"
+WRITES = *_ATOMICS, *ADDS, "array_store", "array_store_once", "surface_write"
 #: A loop is taken to run this many times.
 _LOOP_ROUNDS = 16
 #: A round with an adjoint takes the time and the registers of one with this many reads.

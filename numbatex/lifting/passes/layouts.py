@@ -83,3 +83,12 @@ def laid_out(frame: Program, layout: Layout) -> Program:
     arguments = {name: as_passed(symbol) for name, symbol in frame.arguments.items()}
     steps, everything = first + frame.steps, Known(layout.is_small)
     return Program(frame.name, arguments, steps, is_lifted=True, known=everything)
+
+
+def storing_once(frame: Program) -> Program:
+    """For a frame whose results are real numbers."""
+
+    def changed(step: Step) -> list[Step]:
+        return [replace(step, opcode="array_store_once") if step.opcode == "array_store" else step]
+
+    return replace(frame, steps=rewritten(frame.steps, changed))
