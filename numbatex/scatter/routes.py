@@ -46,7 +46,7 @@ class Route:
     """On the CPU it takes the plainest way."""
 
     def __init__(self, plan: Sampling, image: View, samples: Shape, on_gpu: bool) -> None:
-        self._plan, self._image, self._on_gpu = plan, image, on_gpu
+        self._plan, self._image, self._samples, self._on_gpu = plan, image, samples, on_gpu
         self._batch, self._channels, size = image.shape[0], image.shape[1], image.shape[2:]
         self._texels, self._count = math.prod(size), math.prod(samples)
         self._sums, self._has_few = math.prod(image.shape), self._channels <= _FEW_CHANNELS
@@ -60,9 +60,9 @@ class Route:
         #: Whether the shaders for one channel, in ``grid_shaders``, can serve.
         self.is_single = self.grid is Grid.DENSE and self._channels == 1
         is_linear = plan.mode == "bilinear" and plan.work == F32 and not plan.orders
+        self._is_linear = on_gpu and is_linear and plan.narrow
         #: Whether ``tiles`` can make the image's gradient.
-        self.can_tile = on_gpu and self.grid is Grid.DENSE and is_linear and plan.narrow
-        self._is_linear_picture = on_gpu and is_linear and plan.narrow and plan.axes == 2
+        self.can_tile = self._is_linear and self.grid is Grid.DENSE
         #: A key for the shuffles has 32 bits, and stands for all of a sample's taps.
         self._can_shuffle = on_gpu and plan.work == F32 and self._sums < 2**29
         self._can_shuffle &= not grids.moves_taps(plan)
@@ -90,11 +90,13 @@ class Route:
     @cached_property
     def passes_on(self) -> bool:
         """This, ``joins`` and ``splits`` are the options of ``group_adds.Adding``."""
-        if self.visits_taps or not (self._is_linear_picture and self._can_shuffle):
+        if self.visits_taps or not (self._is_linear and self._can_shuffle):
             return False
-        if self.grid is Grid.PATCHES:  # Their samples are usually a texel apart.
-            return self._channels < _FEW_CHANNELS
-        suits = self._has_few or self._texels >= _LARGE_PLANE
+        if self.grid is Grid.PATCHES:
+            # The samples of square patches are usually a texel apart. Other rows may be short rays.
+            *_, rows, columns = (n for n in self._samples if n > 1)
+            return self._channels < _FEW_CHANNELS and rows % columns == 0
+        suits = self._plan.axes == 2 and (self._has_few or self._texels >= _LARGE_PLANE)
         return self.grid is Grid.DENSE and suits and 0.7 < self._density < 2
 
     @cached_property
@@ -158,7 +160,7 @@ class Route:
             return True
         if self.packs_image or self.packs_totals:
             return False
-        if self._is_linear_picture and self._is_near and self._channels > 2:
+        if self._is_linear and self._plan.axes == 2 and self._is_near and self._channels > 2:
             return True
         # The threads that split a sample would each read all of its taps.
         return self._has_few and (self._numbers <= _TINY_CALL or not self._is_near)
@@ -167,7 +169,7 @@ class Route:
         """Left alone, the assembler gives rare paths so many registers that few threads fit."""
         if self._plan.work != F32:
             return 0
-        if self.passes_on:
+        if self.passes_on and self._plan.axes == 2:
             has_long_loop = self.grid is Grid.DENSE and self._channels > 2
             return 5 if with_slopes and not has_long_loop else 6
         terms = width * self._plan.taps // (len(self._plan.basis.offsets) if self.splits else 1)
