@@ -87,6 +87,9 @@ def has_tracer(given: tuple[object, ...]) -> bool:
 
 def as_number(leaf: Any) -> Any:
     """JAX traces a number as an array with no axes."""
+    if JAX.is_literal(leaf):
+        kind: Any = next(kind for kind in (int, float, complex) if isinstance(leaf, kind))
+        return kind(leaf)
     if not is_operand(leaf) or leaf.shape:
         return leaf
     if jnp.issubdtype(leaf.dtype, jax.dtypes.extended):

@@ -88,12 +88,12 @@ def for_torch() -> Any:
 
 
 def is_for_jax(arguments: tuple[Any, ...], out: Any = None) -> bool:
-    """Whether JAX is tracing one of these, or one is an array of JAX's that stands for a number."""
+    """Whether JAX is tracing one of these, or one is JAX's way to hold a number."""
     for item in (*arguments, out):
         if BY_TYPE[type(item)] is JAX:
             if not item.shape or JAX.is_traced(item):
                 return True
-        elif isinstance(item, tuple) and is_for_jax(item):
+        elif is_for_jax(item) if isinstance(item, tuple) else JAX.is_literal(item):
             return True
     return False
 

@@ -13,7 +13,7 @@ from numbatex.derivatives.operations import Apply, Operation
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import untraced
-from numbatex.torch import traced
+from numbatex.torch import nesting, traced
 from numbatex.torch.nodes import Node
 
 #: PyTorch nests no more maps than this.
@@ -150,11 +150,12 @@ def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ..
         i: Batched(t) if i in node.mapped else t for i, t in enumerate(tangents) if t is not None
     }
     apply = partial(applied, node, summed=node.summed)
-    found = node.operation.pushed_forward(node.wrapped(saved(ctx)), given, apply)
-    is_fixed = [not (dtype.is_floating_point or dtype.is_complex) for dtype in ctx.dtypes]
-    return tuple(
-        None if fixed else x.to(dtype) for x, dtype, fixed in zip(found, ctx.dtypes, is_fixed)
-    )
+    with nesting.primals(saved(ctx)) as operands:
+        found = node.operation.pushed_forward(node.wrapped(operands), given, apply)
+        return tuple(
+            x.to(dtype) if dtype.is_floating_point or dtype.is_complex else None
+            for x, dtype in zip(found, ctx.dtypes)
+        )
 
 
 def _mapped(node: Node, operands: Sequence[Any], axes: Sequence[Any], outer: int) -> list[Tensor]:

@@ -109,11 +109,19 @@ def _check(input: Tensor, grid: Tensor, mode: str) -> None:
     )
 
 
+def _graphs() -> Any:
+    """The compiler can follow this statement, and not ``import_module``."""
+    import numbatex.torch.grid_graphs
+
+    return numbatex.torch.grid_graphs
+
+
 def _is_exported(input: Tensor, options: Options) -> bool:
     """Whether the graph is to run without numbatex, and PyTorch's own operator can serve it."""
-    is_exported = torch.compiler.is_exporting() or (
-        torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
-    )
+    if torch.compiler.is_compiling():
+        is_exported = bool(_graphs().is_exporting())
+    else:
+        is_exported = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
     return is_exported and not (options.mode == "bicubic" and input.ndim == 5)
 
 
@@ -147,7 +155,7 @@ def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
     ):
         grid = grid.detach()
     if torch.compiler.is_compiling():
-        return operators.forward(input, grid, *options)
+        return _graphs().sample(input, grid, options)
     if internals.in_transform() or internals.forward_level() >= 0:
         return grid_rules.Sample.apply(input, grid, *options)
     if _is_watched() or not (_is_plain(input) and _is_plain(grid)):

@@ -1,6 +1,6 @@
-"""Forward mode within forward mode, for the rules of an ``autograd.Function``."""
+"""Forward mode where PyTorch hides it: within a ``jvp`` rule, and within a compiled graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -22,3 +22,24 @@ def primals(operands: Sequence[Any]) -> Iterator[list[Any]]:
             forward_ad.unpack_dual(x).primal if is_nested and isinstance(x, Tensor) else x
             for x in operands
         ]
+
+
+def _has_tangent(operand: Any) -> bool:
+    if not isinstance(operand, Tensor) or not (operand.is_floating_point() or operand.is_complex()):
+        return False
+    return forward_ad.unpack_dual(operand, level=0).tangent is not None
+
+
+@contextmanager
+def in_graph(operands: Iterable[Any]) -> Iterator[None]:
+    """A graph enters ``dual_level`` without telling Python, so its tangents would be dropped."""
+    is_unknown = internals.forward_level() < 0
+    # A transform's tensors cannot be asked for their tangents, so they are taken to have some.
+    if not (is_unknown and (internals.in_transform() or any(map(_has_tangent, operands)))):
+        yield
+        return
+    internals.set_forward_level(0)
+    try:
+        yield
+    finally:
+        internals.set_forward_level(-1)

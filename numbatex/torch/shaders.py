@@ -25,7 +25,7 @@ from numbatex.shaders.new_arrays import Output, replaced
 from numbatex.shaders.outputs import Options, checked_shape, flattened
 from numbatex.shaders.shader import BY_NAME, Shader, checked_options
 from numbatex.spec.formats import as_dtype
-from numbatex.torch import autograd, direct, links, tickets
+from numbatex.torch import autograd, direct, links, nesting, tickets, traced
 from numbatex.torch.nodes import Node
 from numbatex.torch.recent import Recent
 
@@ -159,7 +159,8 @@ def _into(out: Any, result: Tensor, channel_axis: int | None) -> Any:
 
 
 def _checked(shape: Any, *keywords: Any) -> Options:
-    """Under a tracer, an extent may be a symbol."""
+    """Under a tracer, an extent may stay a symbol. An axis needs its value."""
+    keywords = tuple(map(traced.fixed, keywords))
     extents = shape if isinstance(shape, tuple | list) else (shape,)
     if torch.SymInt not in map(type, extents):
         return checked_options(extents if type(shape) is int else shape, *keywords)
@@ -237,7 +238,8 @@ def _from_graph(given: Any) -> Any:
 
 @torch.compiler.allow_in_graph
 def _in_graph(name: str, arguments: Any, out: Any, device: Any, *keywords: Any) -> Any:
-    return call(BY_NAME[name], _from_graph(arguments), out, device, None, *keywords)
+    with nesting.in_graph(flattened((arguments, out))):
+        return call(BY_NAME[name], _from_graph(arguments), out, device, None, *keywords)
 
 
 def _fits_in_graph(given: Any) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from numbatex.handle import CPU, Device
 from numbatex.host import contexts
-from numbatex.interp.frameworks import BY_NAME
+from numbatex.interp.frameworks import BY_NAME, leaves
 from numbatex.resamplers import filter_slopes, prefilter
 from numbatex.resamplers.prefilter import Prefilter
 from numbatex.runtime import adapters, interop, streams
@@ -20,11 +20,14 @@ from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import is_being_compiled, untraced
 from numbatex.shaders.frameworks import refuse_tracked
 from numbatex.spec.formats import as_dtype
+from numbatex.torch import nesting, traced
 from numbatex.torch.autograd import for_batched_grads
 from numbatex.workspaces.choice import workspace_for
 
 #: The parameters whose numbers the host never reads, which may therefore be a graph's tensors.
 _DATA, _POSITIONS = ("input", "data"), ("coordinates", "matrix", "offset", "shift")
+#: The integers that choose what is computed, and so cannot be a graph's symbols.
+_CHOICES = "order", "axis", "axes", "channel_axis", "device"
 
 torch.library.define("numbatex::prefilter", "(Tensor samples, str plan) -> Tensor")
 torch.library.define("numbatex::ndimage", "(Tensor[] tensors, str call) -> Tensor")
@@ -190,6 +193,12 @@ def _blank_result(tensors: Sequence[Tensor], call: str) -> Any:
 
 @torch.compiler.allow_in_graph
 def _in_graph(name: str, /, **keywords: Any) -> Any:
+    options = {key: traced.fixed(x) for key, x in keywords.items() if key in _CHOICES}
+    with nesting.in_graph(leaves(keywords.values())):
+        return _traced_call(name, keywords | options)
+
+
+def _traced_call(name: str, keywords: dict[str, Any]) -> Any:
     """A call with no derivative stays whole, and so runs as quickly as it does with no graph."""
     tensors = {key: x for key, x in keywords.items() if isinstance(x, Tensor)}
     others = {key: x for key, x in keywords.items() if key not in tensors}

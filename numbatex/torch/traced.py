@@ -87,6 +87,13 @@ _shader.register_fake(_blank_results)
 _with_host_inputs.register_fake(_blank_results)
 
 
+def fixed(option: Any) -> Any:
+    """The graph then serves only the value that each symbol for an integer has now."""
+    if type(option) in (tuple, list):
+        return type(option)(map(fixed, option))
+    return int(option) if isinstance(option, torch.SymInt) else option
+
+
 def _blank(operand: Any) -> Any:
     if isinstance(operand, Output):
         return Output((0,) * len(operand.shape), operand.dtype)

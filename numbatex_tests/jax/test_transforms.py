@@ -245,3 +245,22 @@ def test_arrays_on_several_devices(kind):
     with jax.set_mesh(mesh):
         check(with_gradients, split, np.asarray(b))
         check(lambda f: with_gradients(each(f)), split, np.asarray(b))
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_a_plain_number_within_a_custom_derivative(factor):
+    """JAX hands it on as a subclass of its own."""
+    scaled = nt.shader(lambda at, a, factor: a[at] * factor)
+    back = nt.vjp(scaled, "a")
+
+    @jax.custom_vjp
+    def function(a, factor):
+        return scaled(a, factor, shape=3)
+
+    function.defvjp(
+        lambda a, factor: (function(a, factor), (a, factor)),
+        lambda kept, cotangent: (back(*kept, cotangent=cotangent), None),
+    )
+    slope = grad(lambda a: function(a, factor).sum())
+    for each in slope, jit(slope), lambda a: function(a, factor):
+        assert_close(each(jnp.ones(3)), np.full(3, factor, np.float32))

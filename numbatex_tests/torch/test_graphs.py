@@ -109,3 +109,14 @@ def test_the_compilers_cuda_graphs_keep_no_texture_and_no_float(no_garbage):
         image, weights = (torch.rand(2, 4, device="cuda", requires_grad=True) for _ in range(2))
         gain = step + 0.5
         assert_gradients(compiled(nt.Texture(image), weights, gain), image, weights, gain)
+
+
+def test_an_axis_may_be_an_argument_of_the_compiled_function(rand):
+    def function(a, axis):
+        turned = nt.ndimage.rotate(a, 90, axes=(axis, 1 - axis), order=0)
+        return weighted(a, a, 1.0, shape=a.shape, reduce="sum", axis=axis), turned
+
+    torch.compiler.reset()
+    a, compiled = rand(3, 4), torch.compile(function, fullgraph=True, backend="aot_eager")
+    for axis in 0, 1:
+        assert_close(compiled(a, axis), ((a**3).sum(axis), a.rot90()))

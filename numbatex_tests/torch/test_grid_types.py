@@ -59,11 +59,21 @@ class Warp(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("way", ["symbolic_trace", "script", "export"])
+def test_a_compiled_model_keeps_our_operator():
+    """PyTorch's own gives the border's value for a NaN."""
+    torch.compiler.reset()
+    compiled = torch.compile(Warp(), fullgraph=True, backend="aot_eager")
+    assert compiled(torch.ones(1, 1, 2, 2), torch.full((1, 1, 1, 2), torch.nan)).isnan().all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("way", ["symbolic_trace", "script", "export", "strict export"])
 def test_a_captured_model_has_pytorchs_own_operator(way):
+    if way == "script" and not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
     given = problem(2, torch.float32)
-    if way == "export":
-        model = torch.export.export(Warp(), given).module()
+    if "export" in way:
+        model = torch.export.export(Warp(), given, strict=way != "export").module()
     else:
         model = torch.jit.script(Warp()) if way == "script" else torch.fx.symbolic_trace(Warp())
     graph = str(model.inlined_graph if way == "script" else model.graph)

@@ -105,6 +105,7 @@ def test_a_forward_derivative(given):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 def test_the_tracer_records_the_operator(given):
     traced = torch.jit.trace(lambda image, grid: ours(image, grid), given, check_trace=False)
     assert_close(traced(given[0] * 2, -given[1]), theirs(given[0] * 2, -given[1]))

@@ -298,6 +298,7 @@ def test_members_add_into_one_gradient_for_what_they_share(rand, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 def test_jit_trace_keeps_no_result_as_a_constant(rand, place):
     for function in lambda a: wave(a, a, 2.0, shape=3), lambda a: nt.Texture(a, device=place):
         with pytest.raises(RuntimeError, match="trace"):

@@ -31,6 +31,10 @@ class _Jax(Adapter):
     def is_traced(self, array: object) -> bool:
         return isinstance(array, self.module.core.Tracer)
 
+    def is_literal(self, thing: object) -> bool:
+        """Whether it is one of the subclasses in which JAX hands on a number of Python's."""
+        return isinstance(thing, int | float | complex) and type(thing).__module__[:4] == "jax."
+
     def refuse_transformed(self, array: Array) -> None:
         if self.is_traced(array):
             raise RuntimeError(

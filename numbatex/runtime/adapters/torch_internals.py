@@ -66,6 +66,11 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
 }
 
 
+def forward_level_of(forward_ad: object) -> int:
+    """``forward_level`` in a form that the compiler can read, and so guards its graph with."""
+    return getattr(forward_ad, "_current_level", 0)
+
+
 class _Internals:
     def __getattr__(self, name: str) -> Any:
         if name not in ROUTES:
@@ -80,6 +85,10 @@ class _Internals:
             found = found if callable(found) else look_up  # A variable is read at each call.
         setattr(self, name, found)
         return found
+
+    def set_forward_level(self, level: int) -> None:
+        """Only for when ``forward_level`` has given -1, which shows that the variable exists."""
+        _torch().autograd.forward_ad._current_level = level
 
 
 internals = _Internals()
