@@ -83,7 +83,8 @@ def _is_tracer(item: object) -> bool:
 def hides_its_value(item: object) -> bool:
     """Whether reading it on the host would fail, or would drop a derivative."""
     if BY_TYPE[type(item)] is TORCH:
-        is_traced = internals.dispatch_modes() and not TORCH.has_own_memory(item)
+        is_fake = internals.dispatch_modes() and not TORCH.has_own_memory(item)
+        is_traced = is_fake or TORCH.is_recording_graph()
         return bool(is_traced or TORCH.requires_grad(item) or TORCH.is_transformed(item))
     return _is_tracer(item)
 

@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from numbatex.runtime.untraced import untraced
 from numbatex.sampling.grids import degree_of
 from numbatex.scatter.grid_passes import Options
 from numbatex.torch import nesting, operators, routines
+from numbatex.torch.captured import keep_derivatives
 from numbatex.torch.routines import Gradients
 
 
@@ -29,7 +31,9 @@ def _moves(input: Tensor, by_grid: Tensor | None, options: Options) -> Iterator[
     by_grid = by_grid.to(torch.promote_types(by_grid.dtype, torch.float32)).unsqueeze(1)
     for axis, order in enumerate(options.orders(input.ndim - 2)):
         if order < degree_of(options.mode):
-            texels = by_grid[..., axis] * ((input.shape[-1 - axis] - options.align_corners) / 2)
+            texels = by_grid[..., axis] * (
+                (input.shape[-1 - axis] - int(options.align_corners)) / 2
+            )
             yield texels, options._replace(derivative=options.derivative + 4**axis)
 
 
@@ -100,16 +104,19 @@ class Sample(torch.autograd.Function):
         _remember(ctx, inputs[:2], inputs[2:])
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, gradient: Tensor | None) -> Any:
         return _padded(ctx, *gradients(ctx, gradient))
 
     @staticmethod
+    @untraced
     def jvp(ctx: Any, by_input: Tensor | None, by_grid: Tensor | None, *others: None) -> Any:
         with nesting.primals(ctx.saved_tensors) as (input, grid):
             found = _tangent(input, grid, ctx.options, by_input, by_grid)
         return routines.new_samples(input, grid, ctx.options).zero_() if found is None else found
 
     @staticmethod
+    @untraced
     def vmap(*arguments: Any) -> Any:
         return operators.forward_mapped(Sample.apply, *arguments)
 
@@ -125,6 +132,7 @@ class Gradient(torch.autograd.Function):
         ctx.wanted = inputs[3:5]
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
         given, (for_gradient, *wanted) = ctx.saved_tensors, ctx.needs_input_grad[:3]
         by_input, by_grid = (u if was_made else None for u, was_made in zip(upstream, ctx.wanted))
@@ -133,6 +141,7 @@ class Gradient(torch.autograd.Function):
         return _padded(ctx, by_gradient, *_curvature(given, wanted, *changes))
 
     @staticmethod
+    @untraced
     def jvp(ctx: Any, by_gradient: Any, by_input: Any, by_grid: Any, *others: None) -> Any:
         wanted, options = ctx.wanted, ctx.options
         with nesting.primals(ctx.saved_tensors) as given:
@@ -145,9 +154,12 @@ class Gradient(torch.autograd.Function):
         )
 
     @staticmethod
+    @untraced
     def vmap(*arguments: Any) -> Any:
         return operators.backward_mapped(Gradient.apply, *arguments)
 
 
 operators.forward.register_autograd(Sample.backward, setup_context=Sample.setup_context)
 operators.backward.register_autograd(Gradient.backward, setup_context=Gradient.setup_context)
+keep_derivatives("grid_sample", Sample.apply)
+keep_derivatives("grid_sample_backward", Gradient.apply)

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.adapters import TORCH
+from numbatex.runtime.adapters.torch_internals import hidden_levels, internals
 
 
 @contextmanager
@@ -19,27 +20,21 @@ def primals(operands: Sequence[Any]) -> Iterator[list[Any]]:
     is_nested = internals.in_transform()
     with internals.set_forward_mode(True) if is_nested else nullcontext():
         yield [
-            forward_ad.unpack_dual(x).primal if is_nested and isinstance(x, Tensor) else x
+            forward_ad.unpack_dual(x, level=0).primal if is_nested and isinstance(x, Tensor) else x
             for x in operands
         ]
-
-
-def _has_tangent(operand: Any) -> bool:
-    if not isinstance(operand, Tensor) or not (operand.is_floating_point() or operand.is_complex()):
-        return False
-    return forward_ad.unpack_dual(operand, level=0).tangent is not None
 
 
 @contextmanager
 def in_graph(operands: Iterable[Any]) -> Iterator[None]:
     """A graph enters ``dual_level`` without telling Python, so its tangents would be dropped."""
-    is_unknown = internals.forward_level() < 0
+    tensors = (x for x in operands if isinstance(x, Tensor))
     # A transform's tensors cannot be asked for their tangents, so they are taken to have some.
-    if not (is_unknown and (internals.in_transform() or any(map(_has_tangent, operands)))):
+    if not (internals.in_transform() or any(map(TORCH.has_tangent, tensors))):
         yield
         return
-    internals.set_forward_level(0)
+    hidden_levels.append(None)
     try:
         yield
     finally:
-        internals.set_forward_level(-1)
+        hidden_levels.pop()

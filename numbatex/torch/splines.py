@@ -22,6 +22,7 @@ from numbatex.shaders.frameworks import refuse_tracked
 from numbatex.spec.formats import as_dtype
 from numbatex.torch import nesting, traced
 from numbatex.torch.autograd import for_batched_grads
+from numbatex.torch.captured import keep_derivatives
 from numbatex.workspaces.choice import workspace_for
 
 #: The parameters whose numbers the host never reads, which may therefore be a graph's tensors.
@@ -183,6 +184,8 @@ def _usual_call(tensors: Sequence[Tensor], call: str) -> Any:
 
 
 torch.library.impl("numbatex::ndimage", ("cpu", "cuda"), _usual_call)
+keep_derivatives("ndimage", _usual_call, has_backward=False)
+keep_derivatives("prefilter", _Prefilter.apply, has_backward=False)
 
 
 @torch.library.register_fake("numbatex::ndimage")

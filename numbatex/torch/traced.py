@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from numbatex.shaders.new_arrays import Output
+from numbatex.torch.captured import keep_derivatives
 from numbatex.torch.nodes import Node
 from numbatex.torch.tickets import Ticketed, redeemed
 
@@ -85,6 +86,8 @@ def _blank_results(key: str, tensors: Any, integers: Any, *results: Any) -> list
 
 _shader.register_fake(_blank_results)
 _with_host_inputs.register_fake(_blank_results)
+keep_derivatives("shader")
+keep_derivatives("shader_with_host_inputs")
 
 
 def fixed(option: Any) -> Any:

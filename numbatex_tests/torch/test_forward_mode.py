@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import func
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import numbatex as nt
@@ -41,6 +42,9 @@ def by_duals(function, x):
 SLOPES = {
     "duals": by_duals,
     "jvp": lambda function, x: func.jvp(function, (x,), (torch.ones_like(x),))[1],
+    "forward over reverse": lambda function, x: (
+        func.jvp(func.grad(lambda x: function(x).sum()), (x,), (x,))[1] / 2
+    ),
     "grad": lambda function, x: func.grad(lambda x: function(x).sum())(x),
 }
 
@@ -61,6 +65,34 @@ def test_a_graph_that_was_compiled_with_no_tangent_is_then_given_one(name, place
     x, compiled = torch.tensor([0.25, 0.5]).double(), torch.compile(CUBES[name], backend="eager")
     assert_close(compiled(x), x**3)
     assert_close(by_duals(compiled, x), 3 * x**2)
+
+
+def test_a_captured_graph_gives_a_derivative_or_refuses_it(place):
+    def filtered(x):
+        return nt.ndimage.spline_filter(x, mode="grid-wrap")
+
+    x = torch.tensor([0.25, 0.5]).double()
+    shader, sampler, spline = (make_fx(f)(x) for f in (CUBES["a shader"], sampled, filtered))
+    assert_close(by_duals(sampler, x), 3 * x**2)
+    # The filter leaves a constant as it is, and is its own transpose.
+    assert_close(by_duals(spline, x), torch.ones_like(x))
+    leaf = x.clone().requires_grad_()
+    assert_close(torch.autograd.grad(spline(leaf).sum(), leaf)[0], torch.ones_like(x))
+    for way, graph in ("duals", shader), ("jvp", shader), ("jvp", sampler), ("grad", spline):
+        with pytest.raises(NotImplementedError, match="captured"):
+            SLOPES[way](graph, x)
+
+
+def test_a_captured_graph_takes_inference_tensors(place):
+    with torch.inference_mode():
+        x = torch.tensor([0.25, 0.5]).double()
+    graph = make_fx(sampled)(x.clone())
+    assert_close(graph(x), x**3)
+
+
+def test_a_capture_keeps_no_tensor_as_a_number(place):
+    with pytest.raises(TypeError, match="traced"):
+        make_fx(lambda cval: nt.ndimage.shift(torch.ones(3), 1, cval=cval))(torch.tensor(1.0))
 
 
 def test_forward_mode_twice_through_a_narrower_result(place):

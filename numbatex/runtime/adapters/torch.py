@@ -161,18 +161,26 @@ class _Torch(Adapter):
 
     def is_transformed(self, array: Array) -> bool:
         """Whether ``torch.func`` has wrapped it, or it has a tangent."""
-        torch = self.module
-        if internals.in_transform() and torch.func.debug_unwrap(array) is not array:
+        if internals.in_transform() and self.module.func.debug_unwrap(array) is not array:
             return True
-        may_be_dual = internals.forward_level() >= 0
-        return may_be_dual and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+        return internals.forward_level() >= 0 and self.has_tangent(array)
+
+    def has_tangent(self, array: Array) -> bool:
+        """PyTorch has one dual level, which a compiled graph enters without telling Python."""
+        is_plain = array.layout == self.module.strided and not array.is_inference()
+        if not (is_plain and (array.is_floating_point() or array.is_complex())):
+            return False
+        return self.module.autograd.forward_ad.unpack_dual(array, level=0).tangent is not None
+
+    def is_recording_graph(self) -> bool:
+        """Whether ``make_fx`` is. Its tensors may have memory, as if they were constants."""
+        tracer = modules.get("torch.fx.experimental.proxy_tensor")
+        return bool(tracer and internals.dispatch_modes() and tracer.get_proxy_mode())
 
     def refuse_transformed(self, array: Array) -> None:
         if not (internals.is_jit_tracing() or self.watches_everything()):
             return
-        tracer = modules.get("torch.fx.experimental.proxy_tensor")
-        is_traced = tracer and internals.dispatch_modes() and tracer.get_proxy_mode()
-        is_traced = is_traced or internals.is_jit_tracing()
+        is_traced = self.is_recording_graph() or internals.is_jit_tracing()
         # Within a transform, even a constant is wrapped by whatever is done to it.
         is_wrapped = internals.in_transform() and self.is_transformed(array.detach())
         if is_traced or is_wrapped or self.is_transformed(array):

@@ -62,12 +62,16 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
     "has_storage": ("_C._has_storage", lambda tensor: False),
     "in_transform": ("_C._are_functorch_transforms_active", lambda: True),
-    "forward_level": ("autograd.forward_ad._current_level", lambda: 0),
+    "known_forward_level": ("autograd.forward_ad._current_level", lambda: 0),
 }
 
 
+#: It has an item for each running call whose dual level PyTorch's Python does not know of.
+hidden_levels: list[None] = []
+
+
 def forward_level_of(forward_ad: object) -> int:
-    """``forward_level`` in a form that the compiler can read, and so guards its graph with."""
+    """``known_forward_level`` in a form that the compiler reads, and guards its graph with."""
     return getattr(forward_ad, "_current_level", 0)
 
 
@@ -86,9 +90,9 @@ class _Internals:
         setattr(self, name, found)
         return found
 
-    def set_forward_level(self, level: int) -> None:
-        """Only for when ``forward_level`` has given -1, which shows that the variable exists."""
-        _torch().autograd.forward_ad._current_level = level
+    def forward_level(self) -> int:
+        """It is negative if no tensor can have a tangent."""
+        return 0 if hidden_levels else self.known_forward_level()
 
 
 internals = _Internals()
