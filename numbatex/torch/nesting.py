@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_exporting
 
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import hidden_levels, internals
@@ -28,7 +29,8 @@ def primals(operands: Sequence[Any]) -> Iterator[list[Any]]:
 @contextmanager
 def in_graph(operands: Iterable[Any]) -> Iterator[None]:
     """A graph enters ``dual_level`` without telling Python, so its tangents would be dropped."""
-    tensors = (x for x in operands if isinstance(x, Tensor))
+    # An exported graph would record the question as a step. Its operators ask it anyway.
+    tensors = () if is_exporting() else (x for x in operands if isinstance(x, Tensor))
     # A transform's tensors cannot be asked for their tangents, so they are taken to have some.
     if not (internals.in_transform() or any(map(TORCH.has_tangent, tensors))):
         yield
