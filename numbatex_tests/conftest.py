@@ -63,8 +63,11 @@ def full(request):
 
 @pytest.fixture
 def no_garbage():
-    """Freeing an earlier test's Numba array, CuPy memory or graph could spoil a graph's capture."""
+    """Collecting another library's array, kernel or graph could spoil a graph's capture."""
     gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

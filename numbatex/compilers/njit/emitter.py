@@ -107,6 +107,8 @@ class NjitEmitter(LLVMEmitter):
             self.store(self._pointer(address, i * dtype.itemsize, dtype), dtype, lane)
         return []
 
+    _array_load_once, _array_store_once = _load, _store
+
     def _zero_unless(self, step: Step, output: Callable[[int], Any]) -> list[Any]:
         dtypes = [value.dtype for value in step.outputs]
         return self.branch(
