@@ -101,7 +101,7 @@ class Route:
 
     @cached_property
     def joins(self) -> bool:
-        # A few twins repay the search for them where it serves several channels.
+        # With several channels, finding the few samples that share a texel is worth its cost.
         is_cheap = self._plan.taps == 1 and self._channels >= _FEW_CHANNELS and self._density > 0.7
         has_twins = {Grid.POINTS: False, Grid.DENSE: self._taps > 1.25 or is_cheap}.get(
             self.grid, self._plan.taps > 1 or self._density > 1.5

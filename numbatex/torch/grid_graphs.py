@@ -16,7 +16,7 @@ _in_transform = internals.in_transform
 
 @torch.compiler.assume_constant_result
 def is_exporting() -> bool:
-    """If PyTorch 2.11's compiler reads this question itself, it always answers True."""
+    """PyTorch 2.11's compiler takes ``is_exporting()`` to be True in any code that it reads."""
     return torch.compiler.is_exporting()
 
 

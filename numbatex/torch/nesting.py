@@ -29,7 +29,7 @@ def primals(operands: Sequence[Any]) -> Iterator[list[Any]]:
 @contextmanager
 def in_graph(operands: Iterable[Any]) -> Iterator[None]:
     """A graph enters ``dual_level`` without telling Python, so its tangents would be dropped."""
-    # An exported graph would record the question as a step. Its operators ask it anyway.
+    # An exported graph would record this test as a step, and its operators make it anyway.
     tensors = () if is_exporting() else (x for x in operands if isinstance(x, Tensor))
     # A transform's tensors cannot be asked for their tangents, so they are taken to have some.
     if not (internals.in_transform() or any(map(TORCH.has_tangent, tensors))):

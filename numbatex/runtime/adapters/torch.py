@@ -173,7 +173,7 @@ class _Torch(Adapter):
         return self.module.autograd.forward_ad.unpack_dual(array, level=0).tangent is not None
 
     def is_recording_graph(self) -> bool:
-        """Whether ``make_fx`` is. Its tensors may have memory, as if they were constants."""
+        """Whether ``make_fx`` is tracing. Its tensors may have memory, as constants do."""
         tracer = modules.get("torch.fx.experimental.proxy_tensor")
         return bool(tracer and internals.dispatch_modes() and tracer.get_proxy_mode())
 
