@@ -1,7 +1,7 @@
 """The allocations and the launches of sampling on a grid, and of each of its gradients."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,10 @@ from numbatex.resamplers import grid_shaders
 from numbatex.runtime import views
 from numbatex.runtime.views import View
 from numbatex.sampling.grids import Sampling
-from numbatex.scatter import deposits, group_passes, shaders, tiles
+from numbatex.scatter import deposits, flat_passes, group_passes, shaders, tiles
 from numbatex.scatter.deposits import Deposit
 from numbatex.scatter.group_passes import Groups, Sums, Tensor
 from numbatex.scatter.routes import Route
-from numbatex.shaders.frames import THREADS
 from numbatex.spec.geometry import Shape
 from numbatex.workspaces.cpu import Workspace
 
@@ -47,13 +46,17 @@ class PassSpace(Workspace):
     def zeros(self, shape: Shape, dtype: np.dtype) -> View:
         return np.zeros(shape, dtype)
 
-    def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
+    def new_array(self, shape: Shape, dtype: np.dtype) -> View:
         raise NotImplementedError
 
 
 def _with_depth(view: View, axis: int) -> View:
     """A 2D image or grid gets one z, at ``axis``."""
     return view[(*[slice(None)] * axis, None)] if view.ndim == 4 else view
+
+
+def _flat(packed: View) -> View:
+    return views.reshaped(packed, (math.prod(packed.shape),))
 
 
 class Pass:
@@ -73,6 +76,8 @@ class Pass:
         count, channels, *extents = image.shape
         self._texels, self._samples = (count * channels, *extents), self._grid.shape[:-1]
         self._has_one_channel = channels == 1
+        #: Whether the grid's gradient is 0 everywhere.
+        self._is_flat = options.mode == "nearest"
 
     @cached_property
     def _route(self) -> Route:
@@ -84,7 +89,7 @@ class Pass:
 
     @property
     def can_make_both(self) -> bool:
-        return self._route.makes_both
+        return self._is_flat or self._route.makes_both
 
     def _packed_size(self) -> int:
         return math.prod(self._shape) // self._shape[1] * self._route.packed_channels
@@ -109,7 +114,9 @@ class Pass:
         return self._space.new_array(self._grid_shape, self._plan.dtype)
 
     def for_grid(self) -> None:
-        if self._route.is_single:
+        if self._is_flat:
+            flat_passes.clear(self._space, _flat(self._new_slopes()))
+        elif self._route.is_single:
             shader, given = grid_shaders.grid_gradient(self._plan), (*self._views, self._aligned)
             self._space.run(shader, given, _with_depth(self._new_slopes(), 1), channel_axis=-1)
         else:
@@ -125,27 +132,25 @@ class Pass:
         threads = tiles.threads_for(self._samples, plan.axes)
         space.run(shaders.by_tiles(plan, deposit, tiling), arguments, None, threads)
 
-    def _clear(self, totals: Tensor, others: View) -> None:
-        first, second = (shaders.blocks_to_clear(x.nbytes) for x in (others, totals.memory))
-        threads = (first + second) * THREADS
-        self._space.run(shaders.clear, (others, totals.memory, first), None, (threads,))
-
-    def _cleared(self, totals: Tensor) -> Sums:
+    def _cleared(self, totals: Tensor, *blanks: View) -> Sums:
+        """The ``blanks`` are other results, which start as zeros too."""
         space, route = self._space, self._route
+        clear = partial(flat_passes.clear, space, *map(_flat, blanks))
         if route.visits_taps:
+            clear()
             self._groups.at_taps(totals)
             return Sums(totals)
         if self._dtype != _FLOAT32:
-            self._clear(totals, totals.memory[:0,])
+            clear(totals.memory)
             return Sums(totals)
         lost = space.temporary((totals.span,), _FLOAT32)
         if not route.counts:
-            self._clear(totals, lost)
+            clear(lost, totals.memory)
             return Sums(totals, lost)
         rows = 1 << (math.prod(self._samples) - 1).bit_length()
         table = space.temporary((2 * rows,), _FLOAT32)
         flags = space.temporary((self._shape[0], 1, *self._grid_shape[1:-1]), U8)
-        self._clear(totals, table)
+        clear(table, totals.memory)
         alike = totals._replace(view=views.restrided(lost, totals.view.shape, totals.view.strides))
         self._groups.find_crowds(alike, views.reshaped(table.view(_INT32), (rows, 2)), flags)
         return Sums(totals, lost, (flags,))
@@ -161,25 +166,43 @@ class Pass:
         lost = views.reshaped(sums.lost, self._texels)
         self._by_tiles(deposits.COMPENSATED, totals, lost, lost.view(_INT32), slopes=slopes)
 
+    def _sums_for(self, result: View) -> View:
+        """A half type is summed in float32."""
+        work = self._plan.work
+        return result if result.dtype == work else self._space.temporary(self._shape, work)
+
+    def _round(self, sums: View, result: View) -> None:
+        if sums is not result:
+            flat_passes.round_into(self._space, _flat(sums), _flat(result))
+
     def for_image(self, with_slopes: bool = False) -> None:
-        """Its result has the image's type or the working one."""
-        space, route, work = self._space, self._route, self._plan.work
-        dtype = self._dtype if route.packs_totals else work
-        totals = result = Tensor(space.new_array(self._shape, dtype, route.visits_taps))
+        space, route = self._space, self._route
+        result = space.new_array(self._shape, self._dtype)
+        slopes = self._new_slopes() if with_slopes else None
+        blanks = [result] * route.visits_taps
+        if slopes is not None and self._is_flat:
+            blanks, slopes = [slopes, *blanks], None
         if route.packs_totals:
-            totals = group_passes.packed(space.temporary((self._packed_size(),), work), self._shape)
-        self._add(self._cleared(totals), self._new_slopes() if with_slopes else None)
+            memory = space.temporary((self._packed_size(),), self._plan.work)
+            totals = group_passes.packed(memory, self._shape)
+        else:
+            totals = Tensor(self._sums_for(result))
+        self._add(self._cleared(totals, *blanks), slopes)
         if route.visits_taps:
-            self._groups.at_taps(totals, result)
+            self._groups.at_taps(totals, Tensor(result))
         elif route.packs_totals:
-            self._groups.copy(totals, result)
+            self._groups.copy(totals, Tensor(result))
+        else:
+            self._round(totals.view, result)
 
     def for_both(self) -> None:
         self.for_image(with_slopes=True)
 
     def for_image_repeatably(self) -> None:
         space = self._space
-        totals = views.reshaped(space.new_array(self._shape, self._plan.work, True), self._texels)
+        whole = self._sums_for(result := space.new_array(self._shape, self._dtype))
+        flat_passes.clear(space, _flat(whole))
+        totals = views.reshaped(whole, self._texels)
         cells = self._texels[0], *(-(-n // 2**deposits.CELL_BITS) for n in self._texels[1:])
         noted, exponents = space.zeros(cells, _INT32), space.temporary(cells, _INT32)
         sums = space.zeros(self._texels, _INT64)
@@ -196,3 +219,4 @@ class Pass:
             shader = shaders.by_taps(self._plan)
             space.run(shader, (*self._views, arrays, self._aligned), None, self._samples)
         space.run(shaders.from_integers(self._plan), arrays, totals)
+        self._round(whole, result)

@@ -6,20 +6,13 @@ from typing import Any
 
 from numba import cuda
 
-from numbatex.ir.program import ArrayValue, Program, Value
 from numbatex.resamplers.grid_shaders import grid_shader, prefetch_grid, prefetch_upstream
-from numbatex.rules.arrays import store_vector
 from numbatex.rules.operations import operation_of
 from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
 from numbatex.scatter import tiles
 from numbatex.scatter.deposits import IN_INTEGERS, Deposit, cell_of, exponent_of, shift_at
-from numbatex.shaders.frames import THREADS
 from numbatex.shaders.own import OwnShader
-from numbatex.spec.limits import WIDEST_ACCESS
-
-#: Each thread of ``clear`` takes this many of the widest words.
-_WORDS_PER_THREAD = 2
 
 
 def _ahead_of_exponents(
@@ -88,44 +81,6 @@ def _widen_exponents(at: Any, cells: Any) -> Any:
 
 
 widen_exponents = OwnShader(_widen_exponents, 64)
-
-
-def _clear_word(p: Program, array: ArrayValue, word: Value) -> None:
-    count = WIDEST_ACCESS // array.kind.dtype.itemsize
-    store_vector(p, array, [word * count], [p.constant(0, array.kind.dtype)] * count)
-
-
-_word_cleared = operation_of(_clear_word)
-
-
-def _clear_share(array: Any, block: Any, thread: Any) -> None:
-    count = WIDEST_ACCESS // array.itemsize
-    for k in range(_WORDS_PER_THREAD):
-        word = (block * _WORDS_PER_THREAD + k) * THREADS + thread
-        if (word + 1) * count <= len(array):
-            _word_cleared(array, word)
-        else:
-            for i in range(word * count, len(array)):
-                array[i] = 0
-
-
-def _clear(at: Any, first: Any, second: Any, blocks: Any) -> None:
-    """Its arrays are flat and aligned, and the first takes that many ``blocks``.
-
-    One launch costs less than two memsets. The second array is the likelier to stay in the cache.
-    """
-    block, thread = divmod(at[0], THREADS)
-    if block < blocks:
-        _clear_share(first, block, thread)
-    else:
-        _clear_share(second, block - blocks, thread)
-
-
-clear = OwnShader(_clear, 1)
-
-
-def blocks_to_clear(nbytes: int) -> int:
-    return -(-nbytes // (THREADS * _WORDS_PER_THREAD * WIDEST_ACCESS))
 
 
 @cache

@@ -11,7 +11,7 @@ from numbatex.launch.arguments import handle_form, is_passed_by_value
 from numbatex.runtime import streams
 from numbatex.runtime.adapters import BY_TYPE, CUPY, TORCH, Adapter
 from numbatex.runtime.adapters.base import ALIGNMENT
-from numbatex.runtime.adapters.torch_internals import internals
+from numbatex.runtime.adapters.torch_internals import hidden_levels, internals
 from numbatex.runtime.repeats import Code, NotRepeatable
 from numbatex.shaders.frameworks import is_watched
 from numbatex.shaders.new_arrays import Output
@@ -57,13 +57,19 @@ def guarded(code: Code, given: tuple[Any, ...], out: Any) -> list[Leaf]:
     return leaves
 
 
+def require_unwatched(code: Code) -> None:
+    """That PyTorch has no dispatch mode on, and no dual level."""
+    things = internals.dispatch_modes, hidden_levels, internals.known_forward_level
+    modes, hidden, level = map(code.constant, things)
+    code.require(f"not ({modes}() or {hidden}) and {level}() < 0")
+
+
 def require_forms(code: Code, leaves: list[Leaf]) -> None:
     """And that PyTorch watches them just as it did."""
     for name, item in leaves:
         _require_form(code, name, item)
     if tensors := [item for _, item in leaves if BY_TYPE[type(item)] is TORCH]:
-        modes, level = map(code.constant, (internals.dispatch_modes, internals.forward_level))
-        code.require(f"not {modes}() and {level}() < 0")
+        require_unwatched(code)
         if any(tensor.requires_grad for tensor in tensors):
             is_recording = TORCH.module.is_grad_enabled
             code.require(f"{code.constant(is_recording)}() is {is_recording()}")

@@ -14,6 +14,7 @@ from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.untraced import untraced
 from numbatex.torch import nesting, traced
+from numbatex.torch.needs import wanted_of
 from numbatex.torch.nodes import Node
 
 #: PyTorch nests no more maps than this.
@@ -78,23 +79,6 @@ def _remember(ctx: Any, inputs: Sequence[Any], results: Sequence[Tensor]) -> Non
         ctx.mark_non_differentiable(*fixed)
 
 
-def _will_run(function: Any) -> bool:
-    try:
-        return bool(internals.will_run(function))
-    except RuntimeError:  # It is a leaf that `autograd.grad` asks for, or autograd is not running.
-        return True
-
-
-def wanted_of(ctx: Any, operands: Sequence[Any]) -> tuple[int, ...]:
-    """The places of the gradients that this pass needs, which may be fewer than require one."""
-    places = [i for i, is_needed in enumerate(ctx.needs_input_grad, -1) if is_needed]
-    if len(places) > 1 and (edges := getattr(ctx, "next_functions", ())):
-        tensors = [i for i, x in enumerate(operands) if isinstance(x, Tensor)]
-        asked = [i for i, (to, _) in zip(tensors, edges, strict=True) if to and _will_run(to)]
-        places = asked or places
-    return tuple(places)
-
-
 def converted(gradient: Tensor, operand: Tensor) -> Tensor:
     if gradient.dtype == operand.dtype and gradient.device == operand.device:
         return gradient
@@ -139,7 +123,7 @@ def _summing(node: Node, operation: Operation, given: Sequence[Any]) -> Sequence
 def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
     apply = partial(applied if ctx.node.count is None else _summing, ctx.node)
     operands = saved(ctx)
-    return gradients(ctx, operands, cotangents, wanted_of(ctx, operands), apply)
+    return gradients(ctx, operands, cotangents, wanted_of(ctx, operands, skipped=1), apply)
 
 
 def _jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:

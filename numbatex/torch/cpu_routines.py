@@ -124,6 +124,7 @@ def routine(
     makers, players = [_JOBS[method] for method in methods], dict[object, Any]()
     sample_axes = slice(0), slice(1, -1), slice(2, None)
     are_even = list(map(_has_even_samples, given, sample_axes))
+    is_half = given[0].itemsize == 2
 
     def result(make: Callable[[Jobs], Job], tensors: Sequence[Tensor]) -> Tensor:
         if (play := players.get(key := (make, torch.get_num_threads()))) is None:
@@ -133,8 +134,14 @@ def routine(
         out: Tensor | None = play(*tensors)
         return result(Jobs.wide_sums, tensors) if out is None else out
 
+    def finished(make: Callable[[Jobs], Job], tensors: Sequence[Tensor]) -> Tensor:
+        if make is Jobs.slopes and options.mode == "nearest":
+            return tensors[1].new_zeros(tensors[1].shape)
+        out = result(make, tensors)
+        return out.to(tensors[0].dtype) if is_half and make is Jobs.sums else out
+
     def run(*tensors: Tensor) -> list[Tensor]:
-        return [result(make, tensors) for make in makers]
+        return [finished(make, tensors) for make in makers]
 
     def on_copies(*tensors: Tensor) -> list[Tensor]:
         return run(*(t if is_even else t.contiguous() for t, is_even in zip(tensors, are_even)))

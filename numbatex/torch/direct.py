@@ -21,6 +21,7 @@ from numbatex.runtime.untraced import untraced
 from numbatex.shaders.guards import guarded
 from numbatex.shaders.new_arrays import Output
 from numbatex.torch import autograd
+from numbatex.torch.needs import Needs
 from numbatex.torch.nodes import Node, as_tensors, holds_its_values
 from numbatex.torch.recent import Recent, without_transforms
 
@@ -41,6 +42,7 @@ class Known:
         self.merged = picker(self.places)
         #: The places of the tensors that require grad.
         self.tracked = tuple(i for i in tensors if operands[i].requires_grad)
+        self.needs = Needs(self.tracked, skipped=1)
         #: The forward pass, and the ``_Play`` of each backward pass.
         self.play, self.backwards = play, Recent()
         #: It goes straight from a shader's arguments to their results.
@@ -116,9 +118,9 @@ class _Direct(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         tensors, node, known = ctx.saved_tensors, ctx.node, ctx.known
         parts, wanted = tensors + ctx.others, known.tracked
-        if len(wanted) > 1:
-            wanted = autograd.wanted_of(ctx, known.merged(parts))
         is_recorded = torch.is_grad_enabled()
+        if is_recorded or (len(wanted) > 1 and known.needs.is_in_doubt()):
+            wanted = known.needs.asked(ctx, known.merged(parts))
         straight = None if is_recorded else known.straight.get(wanted)
         found = straight(parts + cotangents, None) if straight else NotImplemented
         if found is not NotImplemented:

@@ -1,21 +1,15 @@
-"""``grid_sample``: its checks, and its choice of a route.
-
-PyTorch's dispatcher costs more than a small call's kernels do, so a plain eager call goes round it.
-"""
+"""``grid_sample``: its checks, and its choice of a route."""
 
 import warnings
-from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter.grid_passes import Options
-from numbatex.torch import grid_rules, operators, routines
-from numbatex.torch.recent import Recent, without_transforms
-from numbatex.torch.routines import Routine
+from numbatex.torch import grid_eager, grid_rules, operators
 
 _MODES, _PADDING_MODES = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
@@ -24,48 +18,6 @@ _HALVES = _FLOATS[2:]
 _DISGUISES = {torch.bool: torch.uint8, torch.uint16: torch.int16}
 _INTEGERS = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 _INTEGERS += (torch.uint32, torch.uint64, *_DISGUISES)
-_PLAIN = Tensor, torch.nn.Parameter
-_forwards, _backwards = Recent(), Recent()
-
-
-class _Forward(NamedTuple):
-    routine: Routine
-    options: Options
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN and internals.has_storage(tensor) and not tensor.is_meta
-
-
-def _is_watched() -> bool:
-    """Whether a tracer or a dispatch mode must see each operator."""
-    return bool(internals.dispatch_modes() or torch.jit.is_tracing())
-
-
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, plan: _Forward) -> Tensor:
-        ctx.save_for_backward(input, grid)
-        routine, ctx.options = plan
-        return routine(input, grid)[0]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or internals.dispatch_modes() or internals.forward_level() >= 0:
-            return *grid_rules.gradients(ctx, gradient), None
-        given, wanted = (*ctx.saved_tensors, gradient), ctx.needs_input_grad
-        key = ctx.options, wanted, internals.wants_determinism()
-        if not (backward := _backwards.find(key, *given)):
-            if _is_watched() or not _is_plain(gradient):
-                return *grid_rules.gradients(ctx, gradient, given[:2]), None
-            backward = routines.backward_for(given, ctx.options, *wanted[:2])
-            _backwards.keep(key, backward, *given)
-        return *backward(*given), None
-
-
-@cache
-def _apply_eagerly() -> Callable[..., Tensor]:
-    return without_transforms(_Eager)
 
 
 def _autocast(input: Tensor, grid: Tensor, options: Options) -> tuple[Tensor, Options]:
@@ -118,7 +70,7 @@ def _graphs() -> Any:
 
 def _is_exported(input: Tensor, options: Options) -> bool:
     """Whether the graph is to run without numbatex, and PyTorch's own operator can serve it."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         is_exported = bool(_graphs().is_exporting())
     else:
         is_exported = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
@@ -150,26 +102,15 @@ def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
         return grid_sample(input.view(_DISGUISES[input.dtype]), grid, *options[:3]).view(
             input.dtype
         )
-    if input.dtype in _INTEGERS and (
-        torch.compiler.is_compiling() or internals.forward_level() >= 0
-    ):
+    if input.dtype in _INTEGERS and (is_compiling() or internals.forward_level() >= 0):
         grid = grid.detach()
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return _graphs().sample(input, grid, options)
     if internals.in_transform() or internals.forward_level() >= 0:
         return grid_rules.Sample.apply(input, grid, *options)
-    if _is_watched() or not (_is_plain(input) and _is_plain(grid)):
-        return operators.forward(input, grid, *options)
-    if not (plan := _forwards.find(options[:3], input, grid)):  # Autocast may have changed them.
-        plan = _Forward(routines.forward_for(input, grid, options), options)
-        _forwards.keep(options[:3], plan, input, grid)
-    return _sample_eagerly(input, grid, plan)
-
-
-def _sample_eagerly(input: Tensor, grid: Tensor, plan: _Forward) -> Any:
-    if (input.requires_grad or grid.requires_grad) and torch.is_grad_enabled():
-        return _apply_eagerly()(input, grid, plan)
-    return plan.routine(input, grid)[0]
+    if grid_eager.can_take(input, grid):
+        return grid_eager.sample(input, grid, options)
+    return operators.forward(input, grid, *options)
 
 
 def grid_sample(
@@ -204,7 +145,7 @@ def grid_sample(
             f"padding_mode={padding_mode!r} is not known: use one of {_PADDING_MODES}."
         )
     if align_corners is None:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             warnings.warn(
                 "align_corners defaults to False, as in PyTorch: pass it to say so.", stacklevel=2
             )
@@ -213,16 +154,9 @@ def grid_sample(
     options = mode, padding_mode, align_corners is True
     if input.is_nested or grid.is_nested:  # PyTorch's guards would abort the process.
         raise RuntimeError("grid_sample() takes no nested tensor: pad it, or sample each part.")
-    is_eager = not (
-        torch.compiler.is_compiling()
-        or internals.dispatch_modes()
-        or internals.forward_level() >= 0
-    )
-    result: Tensor
-    if is_eager and (plan := _forwards.find(options, input, grid)):
-        result = _sample_eagerly(input, grid, plan)
-    else:
-        result = _sample_anew(input, grid, Options(*options))
+    is_eager = not (is_compiling() or internals.dispatch_modes() or internals.forward_level() >= 0)
+    call = grid_eager.calls.find(options, input, grid) if is_eager else None
+    result: Tensor = call.run(input, grid) if call else _sample_anew(input, grid, Options(*options))
     return result
 
 

@@ -14,9 +14,10 @@ from torch import Tensor
 from numbatex.runtime.untraced import untraced
 from numbatex.sampling.grids import degree_of
 from numbatex.scatter.grid_passes import Options
-from numbatex.torch import nesting, operators, routines
+from numbatex.torch import needs, nesting, operators, routines
 from numbatex.torch.captured import keep_derivatives
-from numbatex.torch.routines import Gradients
+
+Gradients = tuple[Tensor | None, Tensor | None]
 
 
 def _total(terms: Iterable[Tensor | None]) -> Tensor | None:
@@ -49,7 +50,7 @@ def _tangent(
     return None if total is None else total.to((grid if options.widens else input).dtype)
 
 
-def _pulled_back(
+def pulled_back(
     gradient: Tensor | None, input: Tensor, grid: Tensor, wanted: Sequence[bool], options: Options
 ) -> Gradients:
     if gradient is None or not any(wanted):
@@ -68,17 +69,16 @@ def _curvature(
     """How the two gradients change with the input and the grid. It is its own transpose."""
     gradient, input, grid = given
     moves = _moves(input, by_grid, options)
-    terms = [_pulled_back(gradient * texels, input, grid, wanted, up) for texels, up in moves]
+    terms = [pulled_back(gradient * texels, input, grid, wanted, up) for texels, up in moves]
     if by_input is not None:
         changed = by_input.to(input.dtype)
-        terms.append(_pulled_back(gradient, changed, grid, (False, wanted[1]), options))
+        terms.append(pulled_back(gradient, changed, grid, (False, wanted[1]), options))
     return _total(term[0] for term in terms), _total(term[1] for term in terms)
 
 
-def gradients(ctx: Any, gradient: Tensor | None, saved: tuple[Tensor, ...] = ()) -> Gradients:
-    """Pass ``saved`` if the tensors have been unpacked, as a checkpoint allows that only once."""
-    input, grid = saved or ctx.saved_tensors
-    return _pulled_back(gradient, input, grid, ctx.needs_input_grad[:2], ctx.options)
+def _wanted(ctx: Any, given: Sequence[Tensor]) -> list[bool]:
+    places = needs.wanted_of(ctx, given)
+    return [place in places for place in range(len(given))]
 
 
 def _padded(ctx: Any, *found: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -106,7 +106,8 @@ class Sample(torch.autograd.Function):
     @staticmethod
     @untraced
     def backward(ctx: Any, gradient: Tensor | None) -> Any:
-        return _padded(ctx, *gradients(ctx, gradient))
+        input, grid = given = ctx.saved_tensors
+        return _padded(ctx, *pulled_back(gradient, input, grid, _wanted(ctx, given), ctx.options))
 
     @staticmethod
     @untraced
@@ -134,7 +135,7 @@ class Gradient(torch.autograd.Function):
     @staticmethod
     @untraced
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
-        given, (for_gradient, *wanted) = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        for_gradient, *wanted = _wanted(ctx, given := ctx.saved_tensors)
         by_input, by_grid = (u if was_made else None for u, was_made in zip(upstream, ctx.wanted))
         changes = ctx.options, by_input, by_grid
         by_gradient = _tangent(given[1], given[2], *changes) if for_gradient else None
@@ -145,7 +146,7 @@ class Gradient(torch.autograd.Function):
     def jvp(ctx: Any, by_gradient: Any, by_input: Any, by_grid: Any, *others: None) -> Any:
         wanted, options = ctx.wanted, ctx.options
         with nesting.primals(ctx.saved_tensors) as given:
-            direct = _pulled_back(by_gradient, given[1], given[2], wanted, options)
+            direct = pulled_back(by_gradient, given[1], given[2], wanted, options)
             curved = _curvature(given, wanted, options, by_input, by_grid)
             totals = list(map(_total, zip(direct, curved)))
         return tuple(

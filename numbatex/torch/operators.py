@@ -40,10 +40,10 @@ def backward(
     """An operator cannot return None, so a gradient that is not wanted is empty."""
     given = input, grid, gradient
     options = Options(mode, padding_mode, align_corners, widens, derivative)
-    by_input, by_grid = routines.backward_for(given, options, for_input, for_grid)(*given)
+    results = routines.backward_for(given, options, (for_input, for_grid))(*given)
     return (
-        input.new_empty(0) if by_input is None else by_input,
-        grid.new_empty(0) if by_grid is None else by_grid,
+        results[0] if for_input else input.new_empty(0),
+        results[-1] if for_grid else grid.new_empty(0),
     )
 
 

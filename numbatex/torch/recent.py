@@ -32,6 +32,8 @@ class Recent:
 
 def without_transforms(function: Any) -> Callable[..., Any]:
     """A function's ``apply``. Its Python half serves only function transforms."""
+    if internals.NodeClass:
+        function._backward_cls.apply = function.backward
     base = internals.FunctionBase
     apply: Callable[..., Any] = (
         vars(base)["apply"].__get__(None, function) if base else function.apply

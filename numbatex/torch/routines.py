@@ -1,16 +1,16 @@
 """The forward and the backward pass as functions, each for tensors of one form on one device."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
-import torch
 from cuda.bindings import driver as cu
 from torch import Tensor
 
 from numbatex.handle import SIMULATED
 from numbatex.host import contexts
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.plans import Cache, Plan, picker
+from numbatex.runtime.plans import Cache, picker
 from numbatex.scatter.grid_passes import Options, Pass
 from numbatex.torch import cpu_routines
 from numbatex.torch.spaces import VECTOR_BYTES, OnCpu, OnGpu
@@ -18,7 +18,6 @@ from numbatex.torch.spaces import VECTOR_BYTES, OnCpu, OnGpu
 #: The names of a pass's methods.
 Methods = tuple[str, ...]
 Routine = Callable[..., Sequence[Tensor]]
-Gradients = tuple[Tensor | None, Tensor | None]
 #: The two methods that `Pass.for_both` can replace with one kernel.
 _BOTH = "for_image", "for_grid"
 _REPEATABLE = "for_image_repeatably"
@@ -30,8 +29,8 @@ class _Runner:
     def __init__(self, methods: Methods, options: Options, device: int) -> None:
         self._methods, self._options, self._device = methods, options, device
         #: Launches belong to one CUDA context, and may need the image to be aligned as it was. With
-        #: each plan is the function that picks its results.
-        self._plans: dict[tuple[int, int], tuple[Plan, Callable[..., Any]]] = {}
+        #: each plan's ``play`` are the functions that find its stream and pick its results.
+        self._plans: dict[tuple[int, int], tuple[Callable[..., Any], ...]] = {}
 
     def on_cpu(self, *given: Tensor) -> Sequence[Tensor]:
         space = OnCpu(*given)
@@ -44,7 +43,8 @@ class _Runner:
         found = self._plans.get((cu.cuCtxGetId(None)[1], addresses[0] % VECTOR_BYTES))
         if found is None:
             return self._after_preparing(given)
-        return found[1](found[0].play(addresses, internals.current_stream(self._device)))
+        play, stream_of, results = found
+        return results(play(addresses, stream_of(self._device)))
 
     def _after_preparing(self, given: Sequence[Tensor]) -> Any:
         if SIMULATED:
@@ -59,7 +59,8 @@ class _Runner:
                 each = Pass(space, self._options)
                 for method in ("for_both",) if methods == _BOTH and each.can_make_both else methods:
                     getattr(each, method)()
-                self._plans[key] = space.recorder.finish(), picker(space.results)
+                play = space.recorder.finish().play
+                self._plans[key] = play, internals.current_stream, picker(space.results)
             return self.on_gpu(*given)
 
 
@@ -100,31 +101,13 @@ def forward_for(image: Tensor, grid: Tensor, options: Options) -> Routine:
     return lambda image, grid: [new_samples(image, grid, options)]
 
 
-def backward_for(
-    given: Sequence[Tensor], options: Options, for_image: bool, for_grid: bool
-) -> Callable[[Tensor, Tensor, Tensor], Gradients]:
+def backward_for(given: Sequence[Tensor], options: Options, wanted: Sequence[bool]) -> Routine:
     """A function that takes the image, the grid and the upstream gradient, and returns gradients.
 
-    It is deterministic if PyTorch's deterministic mode is on when it is made.
+    Those are the ``wanted`` ones of the first two. It is deterministic if PyTorch's deterministic
+    mode is on when it is made.
     """
-    image, grid, gradient = given
-    has_sums = for_image and gradient.numel() > 0
-    has_slopes = for_grid and gradient.numel() > 0 and options.mode != "nearest"
-    is_deterministic = torch.are_deterministic_algorithms_enabled()
-    scatter = _REPEATABLE if is_deterministic else "for_image"
-    wanted = (scatter, has_sums), ("for_grid", has_slopes)
-    methods = tuple(method for method, is_wanted in wanted if is_wanted)
-    routine, is_half = _routine_for(methods, options, image, grid, gradient), image.itemsize == 2
-
-    def backward(image: Tensor, grid: Tensor, gradient: Tensor) -> Gradients:
-        results = routine(image, grid, gradient)
-        by_image = by_grid = None
-        if has_sums:
-            by_image = results[0].to(image.dtype) if is_half else results[0]
-        elif for_image:
-            by_image = image.new_zeros(image.shape)
-        if for_grid:
-            by_grid = results[-1] if has_slopes else grid.new_zeros(grid.shape)
-        return by_image, by_grid
-
-    return backward
+    if not given[2].numel():
+        return lambda *tensors: [x.new_zeros(x.shape) for x in compress(tensors, wanted)]
+    scatter = _REPEATABLE if internals.wants_determinism() else "for_image"
+    return _routine_for(tuple(compress((scatter, "for_grid"), wanted)), options, *given)

@@ -49,9 +49,8 @@ class OnCpu(PassSpace):
         self.given = list(map(_memory, given))
         self.results: list[Tensor] = []
 
-    def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
-        new = torch.zeros if zeroed else torch.empty
-        self.results.append(new(shape, dtype=torch_dtype(dtype), device="cpu"))
+    def new_array(self, shape: Shape, dtype: np.dtype) -> View:
+        self.results.append(torch.empty(shape, dtype=torch_dtype(dtype), device="cpu"))
         return _memory(self.results[-1])
 
 
@@ -67,5 +66,5 @@ class OnGpu(Recording, PassSpace):
             form = tuple(tensor.shape), strides, _stored_as(tensor.dtype)
             self.given.append(DeviceView(Address.of(slot, tensor.data_ptr() % VECTOR_BYTES), *form))
 
-    def new_array(self, shape: Shape, dtype: np.dtype, zeroed: bool = False) -> View:
-        return self.result(shape, dtype, torch_dtype(dtype), zeroed)
+    def new_array(self, shape: Shape, dtype: np.dtype) -> View:
+        return self.result(shape, dtype, torch_dtype(dtype))

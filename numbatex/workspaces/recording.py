@@ -98,25 +98,18 @@ class Recording(Workspace):
         self.results: list[int] = []
         self._blocks = _Blocks(self)
 
-    def _new(self, allocate: Allocate, shape: Shape, dtype: np.dtype, zeroed: bool) -> Address:
-        nbytes = math.prod(shape) * dtype.itemsize
-        step = partial(_zeroed, allocate, nbytes) if zeroed else allocate
-        return Address.of(self.recorder.step(step))
-
-    def result(
-        self, shape: Shape, dtype: np.dtype, own_dtype: object, zeroed: bool = False
-    ) -> DeviceView:
+    def result(self, shape: Shape, dtype: np.dtype, own_dtype: object) -> DeviceView:
         """``own_dtype`` is the library's name for ``dtype``, or for another of the same size."""
-        allocate = self.library.allocator(shape, own_dtype, self.context.device)
-        address = self._new(allocate, shape, dtype, zeroed)
-        self.results.append(address.slot.place - len(self.recorder.given))
-        return DeviceView.packed(address, shape, dtype)
+        slot = self.recorder.step(self.library.allocator(shape, own_dtype, self.context.device))
+        self.results.append(slot.place - len(self.recorder.given))
+        return DeviceView.packed(Address.of(slot), shape, dtype)
 
     def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceView:
         """These are cleared before the first launch, so they cannot share a block."""
         self.has_hidden_state = True
         allocate = self.library.allocator(shape, dtype, self.context.device)
-        return DeviceView.packed(self._new(allocate, shape, dtype, zeroed=True), shape, dtype)
+        slot = self.recorder.step(partial(_zeroed, allocate, math.prod(shape) * dtype.itemsize))
+        return DeviceView.packed(Address.of(slot), shape, dtype)
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> DeviceView:
         self.has_hidden_state = True

@@ -17,8 +17,8 @@ class Emulated(PassSpace):
     def temporary(self, shape, dtype):
         return np.full(shape, np.nan if dtype.kind == "f" else 1, dtype)
 
-    def new_array(self, shape, dtype, zeroed=False):
-        self.results.append(np.zeros(shape, dtype) if zeroed else self.temporary(shape, dtype))
+    def new_array(self, shape, dtype):
+        self.results.append(self.temporary(shape, dtype))
         return self.results[-1]
 
     def run(self, shader, given, out, shape=None, channel_axis=None):

@@ -39,8 +39,7 @@ def replanned(monkeypatch):
     from numbatex.runtime.plans import Cache
     from numbatex.torch.recent import Recent
 
-    monkeypatch.setattr("numbatex.torch.functional._forwards", Recent())
-    monkeypatch.setattr("numbatex.torch.functional._backwards", Recent())
+    monkeypatch.setattr("numbatex.torch.grid_eager.calls", Recent())
     monkeypatch.setattr("numbatex.torch.routines._routines", Cache())
 
 

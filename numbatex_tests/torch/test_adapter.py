@@ -9,7 +9,7 @@ import torch
 import numbatex as nt
 from numbatex import ndimage
 from numbatex.runtime.adapters.torch_internals import ROUTES, internals
-from numbatex.torch import functional, routines
+from numbatex.torch import grid_eager, routines
 from numbatex.torch.recent import Recent
 from numbatex_tests.torch.test_values import assert_near, ours, problem, theirs, with_gradients
 from numbatex_tests.writes import WRITES
@@ -41,7 +41,7 @@ def test_an_inference_tensor_has_no_version_and_can_be_written(place, write):
 
 def forget_what_was_found():
     vars(internals).clear()
-    functional._apply_eagerly.cache_clear()
+    grid_eager._record.cache_clear()
     routines._routines.clear()
 
 
@@ -51,8 +51,7 @@ def missing(request, monkeypatch):
     for name, (path, public) in ROUTES.items():
         if request.param in (name, "all"):
             monkeypatch.setitem(ROUTES, name, (f"{path}_was_renamed", public))
-    for table in ("_forwards", "_backwards"):
-        monkeypatch.setattr(functional, table, Recent())
+    monkeypatch.setattr(grid_eager, "calls", Recent())
     forget_what_was_found()
     yield
     forget_what_was_found()

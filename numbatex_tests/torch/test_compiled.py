@@ -62,7 +62,7 @@ class Compiling(PassSpace):
     def __init__(self, cc, *given):
         self.given, self.has_vector_atomics, self.cc, self.ptx = given, cc >= (9, 0), cc, ""
 
-    def new_array(self, shape, dtype, zeroed=False):
+    def new_array(self, shape, dtype):
         return np.empty(shape, dtype)
 
     def run(self, shader, given, out, shape=None, channel_axis=None):

@@ -133,3 +133,21 @@ def test_a_checkpoint(given, reentrant):
     out = checkpoint(ours, image, grid, use_reentrant=reentrant)
     out.backward(upstream := torch.randn(out.shape))
     assert_near((out, image.grad, grid.grad), with_gradients(theirs, *given, upstream), 1e-5)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_gradient_that_is_not_asked_for_is_not_made(place, replanned, create_graph):
+    """There is no room for that of a broadcast image, which stands for 2**46 elements."""
+    image = torch.ones(()).expand(1, 1, 2**23, 2**23).requires_grad_()
+    grid = torch.zeros(1, 1, 1, 2, requires_grad=True)
+    for _ in range(4):
+        (slopes,) = torch.autograd.grad(ours(image, grid).sum(), grid, create_graph=create_graph)
+        assert not slopes.any()
+
+
+def test_each_pass_may_ask_for_other_gradients(given):
+    tensors = [tensor.clone().requires_grad_() for tensor in given]
+    for places in [*[(0, 1)] * 5, (0,), (1,), (0, 1), (1,), (1,), (0,), (0, 1)]:
+        asked = [tensors[place] for place in places]
+        found = (torch.autograd.grad(f(*tensors).square().sum(), asked) for f in (ours, theirs))
+        assert_near(*found, 1e-5)

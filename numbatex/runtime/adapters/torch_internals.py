@@ -5,8 +5,7 @@ Most only save time or memory. A name is looked up when it is first used, and an
 
 import sys
 from collections.abc import Callable
-from functools import partial
-from operator import attrgetter
+from functools import partial, reduce
 from typing import Any
 
 
@@ -39,6 +38,8 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "Guards": ("_C._dynamo.guards.TensorGuards", None),
     # The Python half of `Function.apply` serves only function transforms.
     "FunctionBase": ("_C._FunctionBase", None),
+    # Without this, a backward pass is reached through Python that looks for it anew each time.
+    "NodeClass": ("autograd.Function._backward_cls", None),
     # Without this, a graph keeps its textures for as long as it lives.
     "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
     # Without this, a backward pass also computes the gradients that were not asked for.
@@ -80,8 +81,9 @@ class _Internals:
         if name not in ROUTES:
             raise AttributeError(name)
         path, public = ROUTES[name]
-        look_up = partial(attrgetter(path), _torch())
+        *owners, last = path.split(".")
         try:
+            look_up = partial(getattr, reduce(getattr, owners, _torch()), last)
             found = look_up()
         except AttributeError:
             found = public
