@@ -173,11 +173,16 @@ def joined_terms(
 
 
 def fetch_add(
-    p: Program, array: ArrayValue, index: Sequence[Value], flag: Value, floats: Sequence[Value]
+    p: Program,
+    array: ArrayValue,
+    index: Sequence[Value],
+    flag: Value,
+    floats: Sequence[Value],
+    offsets: Offsets = (),
 ) -> tuple[Value, ...]:
     """Adds into elements along a row, and returns their old values. See the opcode's limits."""
     inputs, dtypes = [array.value, *index, flag.to(U32), *floats], [x.dtype for x in floats]
-    return p.emit("array_fetch_add", inputs, dtypes, (0,) * len(index))
+    return p.emit("array_fetch_add", inputs, dtypes, offsets or (0,) * len(index))
 
 
 def with_vector_atomics(

@@ -65,7 +65,7 @@ def pieces(layout: Layout, tensor: Tensor, spot: Spot, c: Value) -> list[tuple[S
 
 
 def _load(p: Program, tensor: Tensor, spot: Spot, count: int) -> list[Value]:
-    return arrays.load_if(p, tensor[0], [spot.offset.to(I64)], spot.flag(p), (spot.further,), count)
+    return arrays.load_if(p, tensor[0], [spot.offset], spot.flag(p), (spot.further,), count)
 
 
 def _read(layout: Layout, p: Program, tensor: Tensor, spot: Spot, c: Value) -> list[Value]:
@@ -79,7 +79,7 @@ def _write(
     stored = [x if x.dtype == dtype else grids.stored(dtype, p, x).to(dtype) for x in values]
     for k, (at, count) in enumerate(pieces(layout, tensor, spot, c)):
         store = arrays.store_vector if count > 1 else arrays.store
-        index = [at.offset.to(I64) + at.further]
+        index = [at.offset + at.further]
         p.branch(at.flag(p), partial(store, p, memory, index, stored[k : k + count]))
 
 

@@ -8,7 +8,7 @@ import operator
 from functools import partial, reduce
 from typing import NamedTuple
 
-from numbatex.ir.program import F32, I32, I64, U32, ArrayValue, Program, Value
+from numbatex.ir.program import F32, I32, U32, ArrayValue, Program, Value
 from numbatex.rules import arrays
 from numbatex.sampling import grids, groups
 from numbatex.sampling.grids import Sampling
@@ -31,6 +31,8 @@ class Adding(NamedTuple):
     #: Whether a thread hands its right-hand terms to the next, whose left-hand taps they fit.
     #: That takes far fewer instructions than splitting and joining do. It is for linear weights.
     passes_on: bool
+    #: Whether the sums have the steps of an image that is read in the same kernel.
+    is_like_image: bool = False
 
 
 class _Term(NamedTuple):
@@ -42,8 +44,7 @@ class _Term(NamedTuple):
 
 
 def _add(p: Program, memory: ArrayValue, spot: Spot, values: list[Value]) -> Values:
-    index = [spot.offset.to(I64) + spot.further]
-    return arrays.fetch_add(p, memory, index, spot.flag(p), values)
+    return arrays.fetch_add(p, memory, [spot.offset], spot.flag(p), values, (spot.further,))
 
 
 def _largest(p: Program, values: list[Value]) -> Value:

@@ -105,6 +105,10 @@ def _merged(given: list[Tensor], keeps_rows: bool) -> list[Tensor]:
     ]
 
 
+def _has_same_steps(first: Tensor, second: Tensor) -> bool:
+    return all(a == b or n == 1 for a, b, n in zip(first.steps, second.steps, first.view.shape))
+
+
 def _bits_for(count: float) -> int:
     return max(math.ceil(math.log2(count)), 0)
 
@@ -179,10 +183,12 @@ class Groups:
         return _Shares(shape, tile, (chunk_bits, lane_bits))
 
     def _threads(self, shares: _Shares, width: int, *given: Tensor) -> Threads:
-        """The last of the tensors has the channels."""
+        """The first of the tensors is the grid, and the last has the channels."""
         index = I32 if max(each.span for each in given) < _NARROW_SPAN else I64
-        layout = Layout(width, given[-1].view.shape[1] % width == 0, "", index)
-        return Threads(self._plan, layout, shares.tile)
+        channels, bits = given[-1].view.shape[1], sum(shares.bits)
+        layout = Layout(width, channels % width == 0, "", index)
+        loops = -(-channels // width) != 1 << bits
+        return Threads(self._plan, layout, shares.tile, bits > 0, loops, given[0].is_last)
 
     def _run(self, shader: OwnShader, shares: _Shares, grid: Tensor, *given: object) -> None:
         arguments = shares.bits, grid.passed(), self._aligned, *given
@@ -252,6 +258,8 @@ class Groups:
         shares = self._shares(grid, totals, width, bool(slopes), split)
         threads = self._threads(shares, width, grid, *others, samples)
         layout = slopes[0][0].layout(width) if slopes else None
+        if slopes and not totals.is_padded:
+            how = how._replace(is_like_image=_has_same_steps(slopes[0][0], totals))
         resident = self._route.resident_blocks(width, bool(slopes))
         shader = group_shaders.backward(threads, layout, how, self._space.on_gpu, resident)
         # Without losses the shader takes any arrays in their place.

@@ -36,10 +36,16 @@ class Threads(NamedTuple):
     samples: Layout
     #: See ``frames.TILE``.
     tile: str
+    #: Whether there are lanes or chunks, and whether any thread has other than one group.
+    #: Without them, a sample takes a quarter fewer instructions.
+    shares: bool
+    loops: bool
+    #: Whether the grid's coordinates are side by side.
+    has_pairs: bool
 
     @property
     def coordinates(self) -> Layout:
-        return Layout(self.plan.axes, True, "", self.samples.offsets)
+        return Layout(self.plan.axes, True, "channel" * self.has_pairs, self.samples.offsets)
 
     def shader(self, function: Callable[..., None], resident: int = 0) -> OwnShader:
         is_double = self.plan.work == F64
@@ -52,6 +58,10 @@ def _share(at: Any, bits: Any, width: Any, split: Any) -> Any:
     n, x = small(at[0] >> chunk_bits), small(column >> lane_bits)
     group = small((at[0] - (n << chunk_bits) << lane_bits) + column - (x << lane_bits))
     return (n, *at[1:-1], x), small(group * width), small(width << chunk_bits + lane_bits)
+
+
+def _whole(at: Any, bits: Any, width: Any, split: Any) -> Any:
+    return (*at[:-1], small(at[-1] >> split)), 0, width
 
 
 def _locator(threads: Threads) -> Callable[..., Any]:
@@ -84,12 +94,15 @@ def forward(threads: Threads, layout: Layout) -> OwnShader:
     locate, width = _locator(threads), layout.width
     sampled = operation_of(groups.sampled, threads.plan, layout)
     write = operation_of(groups.write, threads.samples)
+    share, loops = _share if threads.shares else _whole, threads.loops
 
     def sample_groups(at: Any, bits: Any, grid: Any, aligned: Any, image: Any, out: Any) -> None:
-        where, c, step = _share(at, bits, width, 0)
+        where, c, step = share(at, bits, width, 0)
         sample = locate(where, grid, image, aligned)
-        while c < small(image[1][1]):
+        while not loops or c < small(image[1][1]):
             write(out, where, c, sampled(image, sample, c))
+            if not loops:
+                break
             c = small(c + step)
 
     return threads.shader(sample_groups)
@@ -188,6 +201,9 @@ def backward(
     read_flag = operation_of(groups.read, threads.coordinates._replace(width=1))
     add_group: Any = how and _adder(plan, how)
     split = len(plan.basis.offsets) // 2 if how and how.splits else 0
+    share, loops = _share if threads.shares else _whole, threads.loops
+    has_lanes &= threads.shares
+    has_one_layout = bool(how and how.is_like_image)
 
     def with_lane(totals: Any, lane_mask: Any) -> Any:
         sums: Any = ()
@@ -198,18 +214,23 @@ def backward(
     def undo_groups(
         at: Any, bits: Any, grid: Any, aligned: Any, gradient: Any, slopes: Any, sums: Any
     ) -> None:
-        where, c, step = _share(at, bits, width, split)
+        where, c, step = share(at, bits, width, split)
         image, rank = (slopes or sums)[0], at[-1] & (1 << split) - 1
+        if slopes and sums:  # The taps are then tested once, and perhaps located once.
+            memory, _, steps = sums[0]
+            sums = (memory, image[1], image[2] if has_one_layout else steps), *sums[1:]
         # Each group's gradients are asked for early, so that nothing waits for them alone.
         values = upstream(gradient, where, c)
         sample, totals, is_first = locate(where, grid, image, aligned), no_slopes(), c + rank == 0
         is_lonely = not read_flag(sums[3], where, 0)[0] if sums and sums[3] else False
-        while c < small(image[1][1]):
-            following = upstream(gradient, where, small(c + step))
+        while not loops or c < small(image[1][1]):
+            following = upstream(gradient, where, small(c + step)) if loops else values
             if slopes:
                 totals = add_slopes(totals, values, image, sample, c)
             if sums:
                 add_group(sums, sample, c, values, is_lonely)
+            if not loops:
+                break
             c, values = small(c + step), following
         if slopes:
             if has_lanes:
