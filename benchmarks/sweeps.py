@@ -55,7 +55,8 @@ def quick_times(wait: Callable[[], object], *calls: Callable[[], object]) -> lis
         wait()
         return 1e3 * (time.perf_counter() - start) / count
 
-    counts = [min(math.ceil(5 / min(timed(call, 1), timed(call, 1))), 100) for call in calls]
+    # The first few calls make plans. They would shorten the loops, whose ends would then count.
+    counts = [min(math.ceil(5 / min(timed(call, 1) for _ in range(5))), 100) for call in calls]
     rounds = [list(map(timed, calls, counts)) for _ in range(5)]
     return list(map(statistics.median, zip(*rounds)))
 

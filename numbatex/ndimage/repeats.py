@@ -104,11 +104,12 @@ def _repeat_of(lesson: Lesson, arguments: tuple[Any, ...], keywords: dict[str, A
     if changing:
         numbers = code.let(f"{numbers}({changing[0][0]})")
         code.require(f"{numbers} is not None")
-    made = code.let(f"{code.constant(recorded.plan.play)}([{listed}, *{numbers}], {stream})")
+    values = addresses + code.unpacked(numbers, len(recorded.last_numbers or ()))
+    made = recorded.plan.write_play(code, values, stream)
     if recorded.reaches:
         output = names[id(lesson.arrays[-1])]
         code.add(f"{code.constant(lesson.library.mark_written)}({output})")
-    code.add(f"return {output if recorded.reaches else f'{made}[0]'}")
+    code.add(f"return {output if recorded.reaches else made[0]}")
     return code.function()
 
 

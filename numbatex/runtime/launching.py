@@ -4,12 +4,15 @@ import ctypes
 import struct
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
 from numbatex.runtime import driver
 from numbatex.runtime.driver import call
+
+if TYPE_CHECKING:
+    from numbatex.runtime.repeats import Code
 
 Dimensions = tuple[int, int, int]
 #: Room for the widest parameter, which is a complex128.
@@ -106,10 +109,7 @@ class PackedLaunch:
             try:
                 self._pack_into(self._buffer, 0, *values)
             except struct.error as error:
-                raise OverflowError(
-                    f"an argument does not fit the kernel's parameter ({error}). Pass a number "
-                    "within the range of the parameter's type."
-                ) from None
+                raise _overflow(error) from None
             x, y, z, width, height, depth = grid_and_block
             (status,) = cu.cuLaunchKernel(
                 self.function.handle,
@@ -125,7 +125,32 @@ class PackedLaunch:
                 0,
             )
         if status:
-            grid, block = tuple(grid_and_block[:3]), tuple(grid_and_block[3:])
-            error_at_launch = driver.failure(cu.cuLaunchKernel, status)
-            error_at_launch.add_note(f"The grid was {grid}, and each block {block} threads.")
-            raise error_at_launch
+            raise _failure(status, grid_and_block)
+
+    def write_run(
+        self, code: "Code", grid_and_block: Sequence[int], stream: str, values: Sequence[str]
+    ) -> None:
+        """:meth:`run` as lines of a repeat, for the variables with those names."""
+        name = code.constant
+        name(self)  # It owns the table and the kernel.
+        fixed = ", ".join(map(name, (self.function.handle, *grid_and_block, 0)))
+        rest = f"{stream} or {name(_DEFAULT_STREAM)}, {name(self._addresses)}, 0"
+        code.add(f"with {name(self._lock)}:")
+        code.add(f" try: {name(self._pack_into)}({name(self._buffer)}, 0, {', '.join(values)})")
+        code.add(f" except {name(struct.error)} as e: raise {name(_overflow)}(e) from None")
+        code.add(f" [status] = {name(cu)}.cuLaunchKernel({fixed}, {rest})")
+        code.add(f"if status: raise {name(_failure)}(status, {name(grid_and_block)})")
+
+
+def _overflow(error: struct.error) -> OverflowError:
+    return OverflowError(
+        f"an argument does not fit the kernel's parameter ({error}). Pass a number within the "
+        "range of the parameter's type."
+    )
+
+
+def _failure(status: Any, grid_and_block: Sequence[int]) -> Exception:
+    grid, block = tuple(grid_and_block[:3]), tuple(grid_and_block[3:])
+    error = driver.failure(cu.cuLaunchKernel, status)
+    error.add_note(f"The grid was {grid}, and each block {block} threads.")
+    return error

@@ -6,9 +6,12 @@ for the addresses and numbers of a call. Playing then only allocates, fills them
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from numbatex.runtime.launching import PackedLaunch
+
+if TYPE_CHECKING:
+    from numbatex.runtime.repeats import Code
 
 Kept = TypeVar("Kept")
 
@@ -30,7 +33,7 @@ class Launch(NamedTuple):
     packed: PackedLaunch
     grid_and_block: Sequence[int]
     #: Takes the kernel's own values from those of the whole plan. None passes them all.
-    pick: Callable[[list[Any]], Sequence[object]] | None = None
+    pick: Callable[[list[Any]], Sequence[Any]] | None = None
 
 
 #: From the values so far and the stream, it makes one more value and any array that must be kept.
@@ -52,6 +55,19 @@ class Plan:
             values.append(value)
         for packed, grid_and_block, pick in self.launches:
             packed.run(grid_and_block, 0, stream, pick(values) if pick else values)
+        return made
+
+    def write_play(self, code: "Code", values: Sequence[str], stream: str) -> list[str]:
+        """:meth:`play` as lines of a repeat. It takes and returns the names of variables."""
+        made, values = [], list(values)
+        for step in self.steps:
+            array, value = code.unpacked(
+                f"{code.constant(step)}([{', '.join(values)}], {stream})", 2
+            )
+            made.append(array)
+            values.append(value)
+        for packed, grid_and_block, pick in self.launches:
+            packed.write_run(code, grid_and_block, stream, pick(values) if pick else values)
         return made
 
 

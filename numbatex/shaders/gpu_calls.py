@@ -87,7 +87,7 @@ def repeat_of(
     flat = sum(values, own)
     if then.overlaps:
         then.overlaps.require_like(code, flat, addresses, new)
-    code.add(f"{code.constant(then.plan.play)}([{', '.join(flat)}], {stream})")
+    then.plan.write_play(code, flat, stream)
     for mark_written, place in then.written:
         if first + place >= 0 and place not in places:  # No one has seen a new array yet.
             code.add(f"{code.constant(mark_written)}({leaves[first + place][0]})")

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.scatter.grid_passes import Options
@@ -108,9 +108,8 @@ def _sample_anew(input: Tensor, grid: Tensor, options: Options) -> Any:
         return _graphs().sample(input, grid, options)
     if internals.in_transform() or internals.forward_level() >= 0:
         return grid_rules.Sample.apply(input, grid, *options)
-    if grid_eager.can_take(input, grid):
-        return grid_eager.sample(input, grid, options)
-    return operators.forward(input, grid, *options)
+    result = grid_eager.sample(input, grid, options)
+    return operators.forward(input, grid, *options) if result is NotImplemented else result
 
 
 def grid_sample(
@@ -154,9 +153,10 @@ def grid_sample(
     options = mode, padding_mode, align_corners is True
     if input.is_nested or grid.is_nested:  # PyTorch's guards would abort the process.
         raise RuntimeError("grid_sample() takes no nested tensor: pad it, or sample each part.")
-    is_eager = not (is_compiling() or internals.dispatch_modes() or internals.forward_level() >= 0)
-    call = grid_eager.calls.find(options, input, grid) if is_eager else None
-    result: Tensor = call.run(input, grid) if call else _sample_anew(input, grid, Options(*options))
+    repeat = None if is_dynamo_compiling() else grid_eager.repeats.find(options, input, grid)
+    result: Tensor = repeat((input, grid), None) if repeat else NotImplemented
+    if result is NotImplemented:
+        result = _sample_anew(input, grid, Options(*options))
     return result
 
 

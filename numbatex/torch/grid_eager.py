@@ -13,7 +13,7 @@ from torch import Tensor, is_grad_enabled
 
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.repeats import Code, Repeat, Repeats
+from numbatex.runtime.repeats import Code, Misses, Repeat, Repeats
 from numbatex.scatter.grid_passes import Options
 from numbatex.shaders import guards
 from numbatex.torch import grid_rules, routines
@@ -21,11 +21,11 @@ from numbatex.torch.needs import Needs
 from numbatex.torch.recent import Recent, without_transforms
 
 _PLAIN = Tensor, torch.nn.Parameter
-#: Each ``Call``, by the options that the user gave.
-calls = Recent()
+#: By the options that the user gave.
+repeats = Recent()
 
 
-def can_take(*tensors: Tensor) -> bool:
+def _can_take(*tensors: Tensor) -> bool:
     """Not if a tracer, a dispatch mode or a subclass must see each operator."""
     if internals.dispatch_modes() or torch.jit.is_tracing():
         return False
@@ -35,51 +35,60 @@ def can_take(*tensors: Tensor) -> bool:
 class Call:
     """What the calls with one form of tensors have in common. That includes ``requires_grad``."""
 
-    __slots__ = ("backwards", "needs", "options", "record", "sample", "tracked")
+    __slots__ = ("_misses", "_options", "_routine", "backwards", "forward", "needs", "tracked")
 
     def __init__(self, input: Tensor, grid: Tensor, options: Options) -> None:
-        self.options, self.sample = options, routines.forward_for(input, grid, options)
+        self._options, self._routine = options, routines.forward_for(input, grid, options)
         self.tracked = tuple(i for i, x in enumerate((input, grid)) if x.requires_grad)
-        self.needs, self.record = Needs(self.tracked), _record()
+        self._misses, self.needs = Misses(), Needs(self.tracked)
+        self.forward: Repeat = _no_repeat
         #: By the places that are wanted. Each takes the upstream gradient as its ``out``.
         self.backwards = Repeats()
 
-    def run(self, input: Tensor, grid: Tensor) -> Tensor:
-        if self.tracked and is_grad_enabled():
-            return self.record(input, grid, self)
-        return self.sample(input, grid)[0]
+    def forward_anew(self, input: Tensor, grid: Tensor) -> Tensor:
+        (samples,) = self._routine(input, grid)
+        if self._misses.ask_for_repeat():
+            code = Code()
+            names = code.unpacked("arguments", 2)
+            code.add(f"return {routines.write_call(code, self._routine, names, input, 1)[0]}")
+            self.forward = code.function()
+        return samples
 
     def backward_anew(self, given: tuple[Tensor, ...], places: tuple[int, ...]) -> tuple[Any, ...]:
         (input, grid, gradient), wanted = given, (0 in places, 1 in places)
-        if is_grad_enabled() or internals.forward_level() >= 0 or not can_take(gradient):
-            return *grid_rules.pulled_back(gradient, input, grid, wanted, self.options), None
-        routine = routines.backward_for(given, self.options, wanted)
-        if fits := TORCH.guard(*given):
-            self.backwards.add(places, _repeat_of(routine, fits, places))
+        if is_grad_enabled() or internals.forward_level() >= 0 or not _can_take(gradient):
+            return *grid_rules.pulled_back(gradient, input, grid, wanted, self._options), None
+        routine = routines.backward_for(given, self._options, wanted)
         results = dict(zip(places, routine(*given)))
+        if fits := TORCH.guard(*given):
+            self.backwards.add(places, _backward_repeat(routine, fits, input, places))
         return results.get(0), results.get(1), None
 
 
-def _repeat_of(
-    routine: routines.Routine, fits: Callable[..., bool], places: tuple[int, ...]
+def _no_repeat(arguments: object, out: None) -> Any:
+    return NotImplemented
+
+
+def _backward_repeat(
+    routine: routines.Routine, fits: Callable[..., bool], input: Tensor, places: tuple[int, ...]
 ) -> Repeat:
-    code = Code()
-    given = ", ".join((*code.unpacked("arguments", 2), "out"))
+    code, determinism = Code(), internals.wants_determinism
+    names = *code.unpacked("arguments", 2), "out"
     guards.require_unwatched(code)
-    code.require(f"not {code.constant(is_grad_enabled)}() and {code.constant(fits)}({given})")
-    determinism = internals.wants_determinism
+    code.require(f"not {code.constant(is_grad_enabled)}()")
+    code.require(f"{code.constant(fits)}({', '.join(names)})")
     code.require(f"{code.constant(determinism)}() is {determinism()}")
-    results = dict(zip(places, code.unpacked(f"{code.constant(routine)}({given})", len(places))))
+    results = dict(zip(places, routines.write_call(code, routine, names, input, len(places))))
     code.add(f"return {results.get(0)}, {results.get(1)}, None")
     return code.function()
 
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, grid: Tensor, call: Call) -> Tensor:
+    def forward(ctx: Any, input: Tensor, grid: Tensor, call: Call) -> Any:
         ctx.save_for_backward(input, grid)
-        ctx.call = call
-        return call.sample(input, grid)[0]
+        ctx.call, samples = call, call.forward((input, grid), None)
+        return call.forward_anew(input, grid) if samples is NotImplemented else samples
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
@@ -87,8 +96,10 @@ class _Eager(torch.autograd.Function):
         places = call.tracked
         if len(places) > 1 and (is_grad_enabled() or call.needs.is_in_doubt()):
             places = call.needs.asked(ctx, saved)
-        found = call.backwards.run(places, saved, gradient)
-        return call.backward_anew((*saved, gradient), places) if found is NotImplemented else found
+        for repeat in call.backwards.get(places, ()):
+            if (gradients := repeat(saved, gradient)) is not NotImplemented:
+                return gradients
+        return call.backward_anew((*saved, gradient), places)
 
 
 @cache
@@ -96,8 +107,23 @@ def _record() -> Callable[..., Tensor]:
     return without_transforms(_Eager)
 
 
-def sample(input: Tensor, grid: Tensor, options: Options) -> Tensor:
-    """For checked tensors that ``can_take`` has allowed."""
-    if not (call := calls.find(options[:3], input, grid)):  # Autocast may have changed them.
-        calls.keep(options[:3], call := Call(input, grid, options), input, grid)
-    return call.run(input, grid)
+def _repeat_of(call: Call) -> Repeat:
+    """The tensors are known to fit."""
+    code = Code()
+    name = code.constant(call)
+    guards.require_unwatched(code)
+    if call.tracked:
+        recorded = f"{code.constant(_record())}(arguments[0], arguments[1], {name})"
+        code.add(f"if {code.constant(is_grad_enabled)}(): return {recorded}")
+    out = code.let(f"{name}.forward(arguments, None)")
+    code.add(f"return {name}.forward_anew(*arguments) if {out} is NotImplemented else {out}")
+    return code.function()
+
+
+def sample(input: Tensor, grid: Tensor, options: Options) -> Any:
+    """For checked tensors. It gives ``NotImplemented`` if they must go through the dispatcher."""
+    if not _can_take(input, grid):
+        return NotImplemented
+    if not (repeat := repeats.find(options[:3], input, grid)):  # Autocast may have changed them.
+        repeats.keep(options[:3], repeat := _repeat_of(Call(input, grid, options)), input, grid)
+    return repeat((input, grid), None)

@@ -1,6 +1,7 @@
 """The forward and the backward pass as functions, each for tensors of one form on one device."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -9,9 +10,12 @@ from torch import Tensor
 
 from numbatex.handle import SIMULATED
 from numbatex.host import contexts
+from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.plans import Cache, picker
+from numbatex.runtime.plans import Cache, Plan, picker
+from numbatex.runtime.repeats import Code
 from numbatex.scatter.grid_passes import Options, Pass
+from numbatex.shaders import guards
 from numbatex.torch import cpu_routines
 from numbatex.torch.spaces import VECTOR_BYTES, OnCpu, OnGpu
 
@@ -25,26 +29,26 @@ _address_of = Tensor.data_ptr
 _routines = Cache[Routine]()
 
 
-class _Runner:
+def _on_cpu(methods: Methods, options: Options, *given: Tensor) -> Sequence[Tensor]:
+    space = OnCpu(*given)
+    for method in methods:
+        getattr(Pass(space, options), method)()
+    return space.results
+
+
+class _OnGpu:
     def __init__(self, methods: Methods, options: Options, device: int) -> None:
         self._methods, self._options, self._device = methods, options, device
         #: Launches belong to one CUDA context, and may need the image to be aligned as it was. With
-        #: each plan's ``play`` are the functions that find its stream and pick its results.
-        self._plans: dict[tuple[int, int], tuple[Callable[..., Any], ...]] = {}
+        #: each plan is the function that picks its results.
+        self._plans: dict[tuple[int, int], tuple[Plan, Callable[..., Any]]] = {}
 
-    def on_cpu(self, *given: Tensor) -> Sequence[Tensor]:
-        space = OnCpu(*given)
-        for method in self._methods:
-            getattr(Pass(space, self._options), method)()
-        return space.results
-
-    def on_gpu(self, *given: Tensor) -> Any:
+    def __call__(self, *given: Tensor) -> Any:
         addresses = [*map(_address_of, given)]
         found = self._plans.get((cu.cuCtxGetId(None)[1], addresses[0] % VECTOR_BYTES))
         if found is None:
             return self._after_preparing(given)
-        play, stream_of, results = found
-        return results(play(addresses, stream_of(self._device)))
+        return found[1](found[0].play(addresses, internals.current_stream(self._device)))
 
     def _after_preparing(self, given: Sequence[Tensor]) -> Any:
         if SIMULATED:
@@ -59,9 +63,28 @@ class _Runner:
                 each = Pass(space, self._options)
                 for method in ("for_both",) if methods == _BOTH and each.can_make_both else methods:
                     getattr(each, method)()
-                play = space.recorder.finish().play
-                self._plans[key] = play, internals.current_stream, picker(space.results)
-            return self.on_gpu(*given)
+                self._plans[key] = space.recorder.finish(), picker(space.results)
+            return self(*given)
+
+    def write_play(self, code: Code, names: Sequence[str], image: Tensor) -> Sequence[str]:
+        """It gives no results unless the current context has a plan for that image."""
+        misalignment = _address_of(image) % VECTOR_BYTES
+        if not (found := self._plans.get((cu.cuCtxGetId(None)[1], misalignment))):
+            return ()
+        guards.require_context(code)
+        addresses = [code.let(TORCH.address_code.format(name)) for name in names]
+        code.require(f"{addresses[0]} % {VECTOR_BYTES} == {misalignment}")
+        stream = code.let(f"{code.constant(internals.current_stream)}({self._device})")
+        results: Sequence[str] = found[1](found[0].write_play(code, addresses, stream))
+        return results
+
+
+def write_call(
+    code: Code, routine: Routine, names: Sequence[str], image: Tensor, count: int
+) -> Sequence[str]:
+    """A call like the one just made, as lines of a repeat. It names the ``count`` results."""
+    results = routine.write_play(code, names, image) if isinstance(routine, _OnGpu) else ()
+    return results or code.unpacked(f"{code.constant(routine)}({', '.join(names)})", count)
 
 
 def _is_lazy(tensor: Tensor) -> bool:
@@ -86,8 +109,9 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
         # Its sums are large, so they are freed before the next result is made.
         first, second = (_routine_for((method,), options, *given) for method in methods)
         return _routines.keep(key, lambda *tensors: [*first(*tensors), *second(*tensors)])
-    runner = _Runner(methods, options, device)
-    return _routines.keep(key, runner.on_cpu if device < 0 else runner.on_gpu)
+    if device < 0:
+        return _routines.keep(key, partial(_on_cpu, methods, options))
+    return _routines.keep(key, _OnGpu(methods, options, device))
 
 
 def new_samples(image: Tensor, grid: Tensor, options: Options) -> Tensor:

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbatex as nt
 from numbatex.host.gpu import context
 from numbatex.runtime.launching import Function
+from numbatex.runtime.repeats import Code
 from numbatex_tests.standin.libraries import MAKERS, Tensor, settled
 from numbatex_tests.writes import doubled
 
@@ -234,8 +235,28 @@ def test_grid_sample_runs_on_the_gpu_that_holds_its_tensors(routines, driver, mo
     for device in (1, 0):
         with cuda.gpus[device]:
             given = Tensor(driver, image), Tensor(driver, grid)
-        sample = routines._Runner(("sample",), options, device).on_gpu
+        sample = routines._OnGpu(("sample",), options, device)
         for _ in range(2):
             (result,) = sample(*given)
             assert device_of(driver, result) == device and driver.stack == [0]
             assert result.values.ravel().tolist() == [1, 8, 64]
+
+
+def test_grid_samples_repeat_serves_only_its_own_gpu_and_alignment(routines, driver, monkeypatch):
+    monkeypatch.setattr(routines, "_address_of", Tensor.data_ptr)
+    monkeypatch.setattr("numbatex.torch.spaces.torch_dtype", np.dtype)
+    rows = Tensor(driver, np.arange(18, dtype="f4").reshape(2, 1, 3, 3))
+    first, second, grid = rows[:1], rows[1:], Tensor(driver, np.zeros((1, 1, 1, 2), "f4"))
+    routine = routines._OnGpu(("sample",), routines.Options("nearest", "zeros", True), 0)
+    routine(first, grid)
+    code = Code()
+    (result,) = routines.write_call(code, routine, code.unpacked("arguments", 2), first, 1)
+    code.add(f"return {result}")
+    repeat = code.function()
+    assert repeat((second, grid), None) is NotImplemented
+    with cuda.gpus[1]:
+        assert repeat((first, grid), None) is NotImplemented
+    first.values[...] = 7
+    samples = repeat((first, grid), None)
+    driver.run_all()
+    assert samples.values.item() == 7

@@ -39,7 +39,7 @@ def replanned(monkeypatch):
     from numbatex.runtime.plans import Cache
     from numbatex.torch.recent import Recent
 
-    monkeypatch.setattr("numbatex.torch.grid_eager.calls", Recent())
+    monkeypatch.setattr("numbatex.torch.grid_eager.repeats", Recent())
     monkeypatch.setattr("numbatex.torch.routines._routines", Cache())
 
 

@@ -51,7 +51,7 @@ def missing(request, monkeypatch):
     for name, (path, public) in ROUTES.items():
         if request.param in (name, "all"):
             monkeypatch.setitem(ROUTES, name, (f"{path}_was_renamed", public))
-    monkeypatch.setattr(grid_eager, "calls", Recent())
+    monkeypatch.setattr(grid_eager, "repeats", Recent())
     forget_what_was_found()
     yield
     forget_what_was_found()
