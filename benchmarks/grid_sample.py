@@ -1,6 +1,7 @@
 """Whole calls of `numbatex.torch.grid_sample` against PyTorch's own."""
 
 import gc
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -73,6 +74,34 @@ def both_sides(
     return [ours, theirs]
 
 
+def with_changing_counts(function: Any, wanted: str) -> Callable[[], Any]:
+    """Tri-planes, read at a number of points that no earlier call has had."""
+    generator, counts = torch.Generator("cuda").manual_seed(0), itertools.count(200_000, 7)
+    planes, points, upstream = (
+        torch.rand(shape, device="cuda", generator=generator)
+        for shape in ((3, 32, 256, 256), (3, 1, 2**18, 2), (3, 32, 1, 2**18))
+    )
+    points = 2 * points - 1
+
+    def run() -> Any:
+        count = next(counts)
+        return step(function, planes, points[:, :, :count], upstream[..., :count], wanted)()
+
+    return run
+
+
+def changing_rows() -> Iterator[Row]:
+    from numbatex.torch import grid_sample
+
+    for name, wanted in ("forward", ""), ("with the input's gradient", "input"):
+        calls = [with_changing_counts(f, wanted) for f in (grid_sample, functional.grid_sample)]
+        for _ in range(10):
+            torch.testing.assert_close(*(call() for call in calls), rtol=0, atol=1e-3)
+        ours, theirs = microseconds(*calls, count=20)
+        work = f"`grid_sample`, (3, 32, 256²) at a new count of about 200,000 points, {name}"
+        yield Row(work, ours, "PyTorch", theirs, "µs")
+
+
 def as_graph(call: Callable[[], Any]) -> Callable[[], Any]:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         call()
@@ -123,4 +152,5 @@ def run() -> Iterator[Row]:
     with torch.autograd.set_multithreading_enabled(False):
         ours, theirs = microseconds(*small, count=100)
     yield Row(f"{work}, and autograd's threads off", ours, "PyTorch", theirs, "µs")
+    yield from changing_rows()
     yield from memory

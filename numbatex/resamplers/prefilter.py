@@ -298,8 +298,7 @@ def by_slabs(
     if 0 in axes and step < planes:  # With other runs than the whole's, the bits would differ.
         run = window_for(plan.order, plan.dtype, math.prod(source.shape[1:])).run
         step = max(step - step % run, run)
-    buffers = [space.temporary((min(step, planes) * size,), plan.dtype) for _ in range(count)]
-    first = 0
+    first, buffers, buffer_shape = 0, list[View](), (min(step, planes) * size,)
     while first < planes:
         length, spare = min(step, planes - first), buffers
         half = (planes - first) // (2 * step) * step
@@ -307,6 +306,8 @@ def by_slabs(
             # The half of the target that is filled later is a buffer too, and saves launches.
             later = target[first + half : first + 2 * half,]
             length, spare = half, [views.reshaped(later, (half * size,))]
+        elif not buffers:  # Until now, the GPU has had work to do while these are made.
+            buffers += [space.temporary(buffer_shape, plan.dtype) for _ in range(count)]
         slab, first = slice(first, first + length), first + length
         current = source if 0 in axes else source[slab,]
         shape = [length, *source.shape[1:]]

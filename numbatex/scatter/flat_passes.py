@@ -1,6 +1,7 @@
 """The passes over all of a gradient's sums, before and after they are added up.
 
-Their arrays are flat and aligned. Each thread moves a few of the widest words.
+Their arrays are flat and aligned. Each thread moves a few of the widest words. They run backwards,
+because the additions run forwards, and the cache holds what was reached last.
 """
 
 import itertools
@@ -48,7 +49,7 @@ def _clear(at: Any, given: Any, bounds: Any) -> None:
     block, thread = divmod(at[0], THREADS)
     for array, first, end in zip(given, bounds, bounds[1:]):
         if first <= block < end:
-            _clear_share(array, block - first, thread)
+            _clear_share(array, end - 1 - block, thread)
 
 
 _clearing = OwnShader(_clear, 1)
@@ -77,9 +78,9 @@ def _round_one(p: Program, sums: ArrayValue, out: ArrayValue, i: Value) -> None:
 _words_rounded, _one_rounded = operation_of(_round_words), operation_of(_round_one)
 
 
-def _round(at: Any, sums: Any, out: Any) -> None:
+def _round(at: Any, sums: Any, out: Any, blocks: Any) -> None:
     block, thread = divmod(at[0], THREADS)
-    _words_rounded(sums, out, block * _WORDS_PER_THREAD * THREADS + thread)
+    _words_rounded(sums, out, (blocks - 1 - block) * _WORDS_PER_THREAD * THREADS + thread)
     if at[0] < len(sums) % _SUMS_PER_WORD:
         _one_rounded(sums, out, len(sums) - 1 - at[0])
 
@@ -89,4 +90,5 @@ _rounding = OwnShader(_round, 1)
 
 def round_into(space: Workspace, sums: View, out: View) -> None:
     """From float32 to a half type."""
-    space.run(_rounding, (sums, out), None, (_blocks_for(sums) * THREADS,))
+    blocks = _blocks_for(sums)
+    space.run(_rounding, (sums, out, blocks), None, (blocks * THREADS,))

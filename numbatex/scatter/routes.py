@@ -95,8 +95,10 @@ class Route:
         if self.grid is Grid.PATCHES:
             # The samples of square patches are usually a texel apart. Other rows may be short rays.
             *_, rows, columns = (n for n in self._samples if n > 1)
-            return self._channels < _FEW_CHANNELS and rows % columns == 0
-        suits = self._plan.axes == 2 and (self._has_few or self._texels >= _LARGE_PLANE)
+            most = _FEW_CHANNELS if self._plan.axes == 2 else 2
+            return self._channels < most and rows % columns == 0
+        has_fewer = self._channels < _FEW_CHANNELS
+        suits = self._plan.axes == 2 and (has_fewer or self._texels >= _LARGE_PLANE)
         return self.grid is Grid.DENSE and suits and 0.7 < self._density < 2
 
     @cached_property
@@ -104,7 +106,7 @@ class Route:
         # With several channels, finding the few samples that share a texel is worth its cost.
         is_cheap = self._plan.taps == 1 and self._channels >= _FEW_CHANNELS and self._density > 0.7
         has_twins = {Grid.POINTS: False, Grid.DENSE: self._taps > 1.25 or is_cheap}.get(
-            self.grid, self._plan.taps > 1 or self._density > 1.5
+            self.grid, self._plan.taps > 1 or self._density > 1.5 or self._channels >= 32
         )
         return has_twins and self._can_shuffle and not self.passes_on
 
@@ -121,7 +123,7 @@ class Route:
     @cached_property
     def visits_taps(self) -> bool:
         """Whether the float32 sums of a half type are cleared and rounded only at the taps."""
-        is_sparse = self._taps < (0.25 if self._is_near else 0.08)
+        is_sparse = self._taps < (0.25 if self._is_near and self.grid is Grid.PATCHES else 0.08)
         return self._on_gpu and self._image.dtype.itemsize == 2 and is_sparse
 
     @cached_property

@@ -16,7 +16,7 @@ from numbatex.runtime.plans import Cache, Plan, picker
 from numbatex.runtime.repeats import Code
 from numbatex.scatter.grid_passes import Options, Pass
 from numbatex.shaders import guards
-from numbatex.torch import cpu_routines
+from numbatex.torch import cpu_routines, padding
 from numbatex.torch.spaces import VECTOR_BYTES, OnCpu, OnGpu
 
 #: The names of a pass's methods.
@@ -111,7 +111,11 @@ def _routine_for(methods: Methods, options: Options, *given: Tensor) -> Routine:
         return _routines.keep(key, lambda *tensors: [*first(*tensors), *second(*tensors)])
     if device < 0:
         return _routines.keep(key, partial(_on_cpu, methods, options))
-    return _routines.keep(key, _OnGpu(methods, options, device))
+    routine = _OnGpu(methods, options, device)
+    if padding.is_due(key[:4], *given[:2]):
+        routine_for = partial(_routine_for, methods, options)
+        routine = padding.Padded(routine, routine_for, has_slopes="for_grid" in methods)
+    return _routines.keep(key, routine)
 
 
 def new_samples(image: Tensor, grid: Tensor, options: Options) -> Tensor:

@@ -41,6 +41,7 @@ def replanned(monkeypatch):
 
     monkeypatch.setattr("numbatex.torch.grid_eager.repeats", Recent())
     monkeypatch.setattr("numbatex.torch.routines._routines", Cache())
+    monkeypatch.setattr("numbatex.torch.padding._grids", Cache())
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """A call that looks like an earlier one takes a short cut, which must miss nothing that differs."""
 
+from itertools import compress
+
 import pytest
 import torch
 from torch import func
@@ -8,7 +10,18 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from numbatex_tests.torch.test_values import assert_near, ours, problem, theirs, with_gradients
+from numbatex.scatter.grid_passes import Options
+from numbatex.torch import routines
+from numbatex.torch.padding import Padded
+from numbatex.torch.spaces import OnGpu
+from numbatex_tests.torch.test_values import (
+    assert_near,
+    on_gpu,
+    ours,
+    problem,
+    theirs,
+    with_gradients,
+)
 
 
 @pytest.fixture
@@ -151,3 +164,28 @@ def test_each_pass_may_ask_for_other_gradients(given):
         asked = [tensors[place] for place in places]
         found = (torch.autograd.grad(f(*tensors).square().sum(), asked) for f in (ours, theirs))
         assert_near(*found, 1e-5)
+
+
+@pytest.mark.parametrize("wanted", [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("samples", [(37, 2), (1, 37), (2, 37, 1)])
+def test_a_padded_grid_gives_what_the_grid_does(place, samples, wanted):
+    image, grid = problem(len(samples), torch.float32)[0], torch.rand(2, *samples, len(samples))
+    upstream, options = torch.randn(2, 5, *samples), Options("bilinear", "zeros", False)
+    forward = Padded(None, lambda *given: routines.forward_for(*given, options), False)
+    backward = Padded(None, lambda *given: routines.backward_for(given, options, wanted), wanted[1])
+    found = *forward(image, grid), *backward(image, grid, upstream)
+    expected = with_gradients(theirs, image, grid, upstream)
+    assert_near(found, list(compress(expected, (True, *wanted))), 1e-5)
+    assert all(x.is_contiguous() and x._base is None for x in found)
+
+
+@on_gpu
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_grids_of_ever_new_lengths_share_their_plans(replanned, place, monkeypatch, mode):
+    planned, image = [], torch.randn(2, 5, 6, 7)
+    monkeypatch.setattr(routines, "OnGpu", lambda *given: planned.append(0) or OnGpu(*given))
+    for length in [*range(1000, 1020), *[1019] * 10]:
+        grid = torch.rand(2, 1, length, 2) * 2.4 - 1.2
+        assert_near(*(with_gradients(f, image, grid, mode=mode) for f in (ours, theirs)), 1e-5)
+    # Each pass plans the first four lengths, one padded length, and the one that stays.
+    assert len(planned) == 2 * 6
