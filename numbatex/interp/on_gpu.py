@@ -73,7 +73,7 @@ def run(
             _copy_in(gpu, stream, source, copy := space.temporary(shape, plan.dtype))
             source = copy
         if isinstance(target, DeviceView) and prefilter.is_ready(space, target, plan):
-            prefilter.fill(space, source, target, plan)
+            prefilter.fill_ready(space, source, target, plan)
         else:
             for slab, done in prefilter.by_slabs(space, source, plan):
                 _copy_out(gpu, stream, target, done, slab)

@@ -50,8 +50,8 @@ def _tuning(form: Form) -> dict[str, Any]:
     tuning["stores_once"] = plan.spares_cache and not form.is_paired and plan.result.itemsize > 2
     if form.is_list and plan.order == 1 and reads <= 4:
         # With more taps waiting at once, a line leaves the cache before its second tap is read.
-        resident = 3 if form.by_interior and reads == 4 else 4
-        return tuning | {"per_thread": 2, "resident_blocks": resident}
+        per_thread, resident = (1, 4) if reads == 4 else (2, 3)
+        return tuning | {"per_thread": per_thread, "resident_blocks": resident}
     if reads <= 4 and not (double and (plan.order or not form.way)):
         # Four elements need more registers than they would otherwise be allowed.
         is_simple = form.way and (reads < 4 or form.way.beyond == shortcuts.NOTHING)

@@ -265,18 +265,22 @@ def _ready(space: "Workspace", source: View, plan: Prefilter) -> View:
 
 def fill(space: "Workspace", source: View, target: View, plan: Prefilter) -> None:
     """The source is usable, and does not overlap the target."""
-    if not is_ready(space, target, plan):
-        for slab, done in by_slabs(space, source, plan):
-            space.copy(done, target[slab,])
-        return
-    source, (first, *others) = _ready(space, source, plan), _passes(space, plan, source.shape)
-    if first == (0,) and len(others) % 2 == 0 and source.shape[1:] == target.shape[1:]:
+    if is_ready(space, target, plan):
+        return fill_ready(space, _ready(space, source, plan), target, plan)
+    for slab, done in by_slabs(space, source, plan):
+        space.copy(done, target[slab,])
+
+
+def fill_ready(space: "Workspace", source: View, target: View, plan: Prefilter) -> None:
+    """As :func:`fill`, for two views that are ready."""
+    passes = _passes(space, plan, source.shape)
+    if passes[0] == (0,) and len(passes) % 2 and source.shape[1:] == target.shape[1:]:
         # This pass can write to the target, so it needs no slabs, whose margins would cost time.
-        _run_pass(space, plan, first, source, target, slice(0, None))
+        _run_pass(space, plan, passes.pop(0), source, target, slice(0, None))
         left = {axis: extension for axis, extension in plan.extensions.items() if axis}
         source, plan = target, plan._replace(extensions=left)
-    if plan.extensions:
-        for _ in by_slabs(space, source, plan, target):
+    if passes:
+        for _ in _slabs(space, source, plan, passes, target):
             pass
 
 
@@ -287,12 +291,16 @@ def buffer_bytes(shape: Shape, passes: int, dtype: np.dtype) -> int:
     return min(count * shape[0] * plane, max(_SLAB_BYTES, count * longest_run * plane))
 
 
-def by_slabs(
-    space: "Workspace", source: View, plan: Prefilter, target: View | None = None
+def by_slabs(space: "Workspace", source: View, plan: Prefilter) -> Iterator[tuple[slice, View]]:
+    """Each slab of the coefficients. One lasts only until the next is asked for."""
+    passes = _passes(space, plan, source.shape)
+    return _slabs(space, _ready(space, source, plan), plan, passes, None)
+
+
+def _slabs(
+    space: "Workspace", source: View, plan: Prefilter, passes: list[Shape], target: View | None
 ) -> Iterator[tuple[slice, View]]:
-    """Each slab of the coefficients. With no target, one lasts only until the next is asked for."""
-    source, axes = _ready(space, source, plan), list(plan.extensions)
-    (planes, *plane), passes = plan.result_shape(source.shape), _passes(space, plan, source.shape)
+    (planes, *plane), axes = plan.result_shape(source.shape), plan.extensions
     count, size = min(len(passes) - (target is not None), 2), math.prod(plane)
     step = max(_SLAB_BYTES // (count * size * plan.dtype.itemsize), 1) if count else planes
     if 0 in axes and step < planes:  # With other runs than the whole's, the bits would differ.

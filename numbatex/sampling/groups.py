@@ -149,6 +149,13 @@ def taps(
     }
 
 
+def unmoved(plan: Sampling, image: Tensor, sample: Sample) -> tuple[Comparison, ...]:
+    """These hold if none of the sample's taps has been brought inside."""
+    ends = (plan.basis.offsets[0], plan.basis.offsets[-1]) if grids.moves_taps(plan) else ()
+    axes = zip(sample[1][0], _sizes(plan, image))
+    return tuple((floor + k, "below", size) for floor, size in axes for k in ends)
+
+
 @dataclass(frozen=True)
 class _Loaded(Source):
     taps: Taps

@@ -126,7 +126,8 @@ def add(
         terms = [[p.where(w, "eq", 0, 0, x) for x in row] for w, row in zip(weights, terms)]
         starts = [groups.pieces(layout, totals, spot, c)[0][0] for spot in spots[:2]]
         if how.joins:
-            spots, terms = _joined(p, thread, starts[0], spots, terms)
+            start = starts[0]._replace(tests=starts[0].tests + groups.unmoved(plan, totals, sample))
+            spots, terms = _joined(p, thread, start, spots, terms)
         else:
             spots, terms = _passed_on(p, starts, spots, terms)
         bounds = [_largest(p, list(each)) for each in zip(values, *terms)]

@@ -10,7 +10,6 @@ from functools import cached_property
 
 from numbatex.ir.program import F32
 from numbatex.runtime.views import View
-from numbatex.sampling import grids
 from numbatex.sampling.grids import Sampling
 from numbatex.spec.geometry import Shape
 
@@ -65,7 +64,6 @@ class Route:
         self.can_tile = self._is_linear and self.grid is Grid.DENSE
         #: A key for the shuffles has 32 bits, and stands for all of a sample's taps.
         self._can_shuffle = on_gpu and plan.work == F32 and self._sums < 2**29
-        self._can_shuffle &= not grids.moves_taps(plan)
 
     @cached_property
     def packed_channels(self) -> int:
@@ -137,11 +135,13 @@ class Route:
             return False
         # Neighbours' additions to a plane already share accesses, and a picture's share the most.
         is_picture = self.grid is Grid.DENSE and self._plan.axes == 2 and self._plan.taps <= 4
-        least = {Grid.POINTS: 1, Grid.RAYS: 2}.get(
+        least = {Grid.POINTS: 1, Grid.RAYS: min(2, self._plan.taps / 2)}.get(
             self.grid, 6 if self._has_few or is_picture else 3
         )
         # A half type needs a temporary anyway.
-        return self._taps >= least or (self._image.dtype.itemsize == 2 and not self._has_few)
+        is_half = self._image.dtype.itemsize == 2
+        is_free = is_half and (self.grid is Grid.POINTS or not self._has_few)
+        return self._taps >= least or is_free
 
     @cached_property
     def counts(self) -> bool:
@@ -173,6 +173,8 @@ class Route:
             return 0
         if self.passes_on and self._plan.axes == 2:
             has_long_loop = self.grid is Grid.DENSE and self._channels > 2
-            return 5 if with_slopes and not has_long_loop else 6
+            return 8 if has_long_loop else 5 if with_slopes else 6
+        if with_slopes:
+            return 4 if self._plan.taps <= 4 else 3
         terms = width * self._plan.taps // (len(self._plan.basis.offsets) if self.splits else 1)
-        return 3 if with_slopes else 6 if terms <= 4 else 4
+        return 6 if terms <= 4 else 4

@@ -24,6 +24,8 @@ from numbatex.spec.geometry import Shape
 ByValue = tuple[tuple[int, Shape], ...]
 #: A program with more steps is likely to need all the registers that it can get.
 _SHORT_MARCH = 1000
+#: The most threads on a multiprocessor. Those of all other GPUs hold at least 1,536.
+_RESIDENT_THREADS = {(7, 5): 1024, (8, 0): 2048, (9, 0): 2048}
 
 
 class MachineCode(NamedTuple):
@@ -169,9 +171,7 @@ class ShaderKernels(Specialisations):
     ) -> str:
         """``outs`` is empty for a function that returns nothing."""
         program, everything = self.framed(element, verdicts, frame, outs, values)
-        resident = frame.resident_blocks
-        # Turing's multiprocessors hold 1,024 threads, and all later ones at least 1,536.
-        resident = min(resident, 4) if cc == (7, 5) else resident
+        resident = min(frame.resident_blocks, _RESIDENT_THREADS.get(cc, 1536) // frames.THREADS)
         bounds = (frames.THREADS, resident) if resident else frames.THREADS
         options = {"fastmath": self.settings.fastmath, "launch_bounds": bounds, "debug": False}
         signature = (types.Tuple(everything),)

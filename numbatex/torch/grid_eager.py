@@ -13,7 +13,7 @@ from torch import Tensor, is_grad_enabled
 
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.repeats import Code, Misses, Repeat, Repeats
+from numbatex.runtime.repeats import Code, Repeat, Repeats
 from numbatex.scatter.grid_passes import Options
 from numbatex.shaders import guards
 from numbatex.torch import grid_rules, routines
@@ -35,19 +35,20 @@ def _can_take(*tensors: Tensor) -> bool:
 class Call:
     """What the calls with one form of tensors have in common. That includes ``requires_grad``."""
 
-    __slots__ = ("_misses", "_options", "_routine", "backwards", "forward", "needs", "tracked")
+    __slots__ = ("_options", "_routine", "_runs", "backwards", "forward", "needs", "tracked")
 
     def __init__(self, input: Tensor, grid: Tensor, options: Options) -> None:
         self._options, self._routine = options, routines.forward_for(input, grid, options)
         self.tracked = tuple(i for i, x in enumerate((input, grid)) if x.requires_grad)
-        self._misses, self.needs = Misses(), Needs(self.tracked)
+        self._runs, self.needs = 0, Needs(self.tracked)
         self.forward: Repeat = _no_repeat
         #: By the places that are wanted. Each takes the upstream gradient as its ``out``.
         self.backwards = Repeats()
 
     def forward_anew(self, input: Tensor, grid: Tensor) -> Tensor:
         (samples,) = self._routine(input, grid)
-        if self._misses.ask_for_repeat():
+        self._runs += 1
+        if self._runs > 1 and self._runs.bit_count() == 1:  # Many forms are seen only once.
             code = Code()
             names = code.unpacked("arguments", 2)
             code.add(f"return {routines.write_call(code, self._routine, names, input, 1)[0]}")
@@ -60,7 +61,7 @@ class Call:
             return *grid_rules.pulled_back(gradient, input, grid, wanted, self._options), None
         routine = routines.backward_for(given, self._options, wanted)
         results = dict(zip(places, routine(*given)))
-        if fits := TORCH.guard(*given):
+        if self._runs > 1 and (fits := TORCH.guard(*given)):
             self.backwards.add(places, _backward_repeat(routine, fits, input, places))
         return results.get(0), results.get(1), None
 

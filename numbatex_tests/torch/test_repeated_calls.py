@@ -28,8 +28,9 @@ from numbatex_tests.torch.test_values import (
 def given(place):
     """Tensors that have been sampled already, with gradients and without."""
     image, grid = problem(2, torch.float32)
-    ours(image, grid)
-    with_gradients(ours, image, grid)
+    for _ in range(2):
+        ours(image, grid)
+        with_gradients(ours, image, grid)
     return image, grid
 
 

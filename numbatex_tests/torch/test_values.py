@@ -138,6 +138,18 @@ def test_each_kind_of_grid(shape, samples, dtype, summing):
 
 
 @on_gpu
+@pytest.mark.parametrize("padding_mode", PADDING_MODES)
+@pytest.mark.parametrize("shape", [(2, 1, 9, 11), (1, 8, 9, 11), (1, 2, 3, 2)])
+def test_an_enlarged_cubic_joins_only_the_terms_that_have_the_same_taps(shape, padding_mode):
+    scale = torch.tensor([[1.6, 0.1, 0], [-0.1, 1.6, 0]]).expand(shape[0], 2, 3)
+    grid = functional.affine_grid(scale, (*shape[:2], 150, 170), False)
+    image, options = torch.randn(shape), {"mode": "bicubic", "padding_mode": padding_mode}
+    upstream = torch.randn(*shape[:2], 150, 170)
+    expected = with_gradients(theirs, image.double(), grid.double(), upstream.double(), **options)
+    assert_near(with_gradients(ours, image, grid, upstream, **options), expected, 2e-5)
+
+
+@on_gpu
 def test_an_image_like_the_last_one_may_be_aligned_otherwise():
     memory, grid = torch.randn(8 * 30 + 3), torch.rand(1, 9, 9, 2) * 2 - 1
     for start in range(4):
