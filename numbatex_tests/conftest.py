@@ -63,7 +63,7 @@ def full(request):
 
 @pytest.fixture
 def no_garbage():
-    """Collecting another library's array, kernel or graph could spoil a graph's capture."""
+    """Numba frees the arrays that are collected, and that would spoil a graph's capture."""
     gc.collect()
     gc.disable()
     yield

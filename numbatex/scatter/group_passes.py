@@ -141,7 +141,8 @@ class Groups:
     def _width(self, tensor: Tensor, most: int = 4) -> int:
         most = min(max(_MOST_READS // self._plan.taps, 1), most)
         vectors = (n for n in (8, 4, 2) if n <= most and tensor.has_vectors(n))
-        return next(vectors, min(tensor.view.shape[1], most))
+        groups = -(-tensor.view.shape[1] // most)
+        return next(vectors, -(-tensor.view.shape[1] // groups))
 
     def _read_width(self, image: Tensor) -> int:
         if self._plan.taps == 1 or (image.is_last and image.view.shape[1] >= 32):

@@ -22,7 +22,7 @@ _LARGE_PLANE = 2**20
 #: Below this many results, a launch costs more than packing saves, or than a second pass does.
 _SMALL_CALL, _TINY_CALL = 2**20, 2**18
 #: A launch takes as long as clearing this many sums, and counting a sample as this many.
-_CLEARED_PER_LAUNCH, _CLEARED_PER_COUNT = 3 << 20, 20
+_CLEARED_PER_LAUNCH, _CLEARED_PER_COUNT = 3 << 19, 20
 
 
 class Grid(enum.Enum):
@@ -131,17 +131,19 @@ class Route:
             return True
         if not self._on_gpu or self._channels == 1 or self.is_tiled or self.passes_on:
             return False
+        # A half type needs a temporary anyway.
+        if self._image.dtype.itemsize == 2 and (self.grid is Grid.POINTS or not self._has_few):
+            return True
         if self._has_few and self._numbers <= _SMALL_CALL and self._density < 8:
             return False
+        if self._plan.taps == 1 and self.grid in (Grid.RAYS, Grid.PATCHES) and not self._has_few:
+            return self._density >= 1
         # Neighbours' additions to a plane already share accesses, and a picture's share the most.
         is_picture = self.grid is Grid.DENSE and self._plan.axes == 2 and self._plan.taps <= 4
-        least = {Grid.POINTS: 1, Grid.RAYS: min(2, self._plan.taps / 2)}.get(
+        least = {Grid.POINTS: 1, Grid.RAYS: 2}.get(
             self.grid, 6 if self._has_few or is_picture else 3
         )
-        # A half type needs a temporary anyway.
-        is_half = self._image.dtype.itemsize == 2
-        is_free = is_half and (self.grid is Grid.POINTS or not self._has_few)
-        return self._taps >= least or is_free
+        return self._taps >= least
 
     @cached_property
     def counts(self) -> bool:
