@@ -41,7 +41,7 @@ def _has_derivatives(tensor: Any) -> bool:
 
 
 def _is_watched(tensor: Any) -> bool:
-    is_all_watched = internals.in_transform() or internals.dispatch_modes() > 0
+    is_all_watched = internals.in_transform() or internals.has_modes()
     return is_all_watched or _has_derivatives(tensor) or not TORCH.has_own_memory(tensor)
 
 

@@ -45,7 +45,7 @@ def applied(
 
 
 def _forward(node: Node, *operands: Any) -> tuple[Tensor, ...]:
-    if internals.dispatch_modes():
+    if internals.has_modes():
         return traced.through_dispatcher(node, operands)
     for x in operands:
         if isinstance(x, Tensor) and not TORCH.has_own_memory(x):

@@ -14,6 +14,7 @@ from torch import Tensor, is_grad_enabled
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.repeats import Code, Repeat, Repeats
+from numbatex.runtime.untraced import untraced
 from numbatex.scatter.grid_passes import Options
 from numbatex.shaders import guards
 from numbatex.torch import grid_rules, routines
@@ -27,7 +28,7 @@ repeats = Recent()
 
 def _can_take(*tensors: Tensor) -> bool:
     """Not if a tracer, a dispatch mode or a subclass must see each operator."""
-    if internals.dispatch_modes() or torch.jit.is_tracing():
+    if internals.has_modes() or torch.jit.is_tracing():
         return False
     return all(type(x) in _PLAIN and internals.has_storage(x) and not x.is_meta for x in tensors)
 
@@ -92,6 +93,7 @@ class _Eager(torch.autograd.Function):
         return call.forward_anew(input, grid) if samples is NotImplemented else samples
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, gradient: Tensor) -> Any:
         call, saved = ctx.call, ctx.saved_tensors  # A checkpoint unpacks them only once.
         places = call.tracked

@@ -12,15 +12,17 @@ from numbatex.runtime.repeats import Misses
 def _will_run(function: Any) -> bool:
     try:
         return bool(internals.will_run(function))
-    except RuntimeError:  # It is a leaf that `autograd.grad` asks for, or autograd is not running.
+    except RuntimeError:  # It is a leaf that `autograd.grad` asks for.
         return True
 
 
 def wanted_of(ctx: Any, operands: Sequence[Any], skipped: int = 0) -> tuple[int, ...]:
     """Their places. The function had that many ``skipped`` inputs before them, and no tensor."""
     places = [i for i, is_needed in enumerate(ctx.needs_input_grad, -skipped) if is_needed]
-    if len(places) > 1 and (edges := getattr(ctx, "next_functions", ())):
+    # A node that is called by hand may be no part of the pass that is running.
+    if len(places) > 1 and internals.running_node() is ctx:
         tensors = [i for i, x in enumerate(operands) if isinstance(x, Tensor)]
+        edges = ctx.next_functions
         asked = [i for i, (to, _) in zip(tensors, edges, strict=True) if to and _will_run(to)]
         places = asked or places
     return tuple(places)

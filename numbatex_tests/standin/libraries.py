@@ -209,6 +209,7 @@ def install(driver, monkeypatch):
             _is_tracing=lambda: False,
             _has_storage=lambda tensor: True,
         ),
+        _ops=SimpleNamespace(_len_torch_dispatch_stack_pre_dispatch=lambda: 0),
         autograd=SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1)),
         **{name: np.dtype(name) for name in ("uint8", "int64", "float32", "float64", "complex64")},
     )

@@ -6,10 +6,13 @@ import pytest
 import torch
 from torch import func
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+import numbatex as nt
+from numbatex import ndimage
 from numbatex.scatter.grid_passes import Options
 from numbatex.torch import routines
 from numbatex.torch.padding import Padded
@@ -190,3 +193,44 @@ def test_grids_of_ever_new_lengths_share_their_plans(replanned, place, monkeypat
         assert_near(*(with_gradients(f, image, grid, mode=mode) for f in (ours, theirs)), 1e-5)
     # Each pass plans the first four lengths, one padded length, and the one that stays.
     assert len(planned) == 2 * 6
+
+
+def squared(at, image, grid):
+    return image[at] ** 2 * grid[0, 0, 0, 0]
+
+
+def by_a_shader():
+    shader = nt.shader(squared)
+    return lambda image, grid: shader(image, grid, shape=image.shape)
+
+
+def by_ndimage():
+    return lambda image, grid: ndimage.map_coordinates(image[0, 0], 2 * grid[0, 0].T + 2, order=1)
+
+
+@pytest.mark.parametrize("make", [lambda: ours, by_a_shader, by_ndimage])
+def test_a_graph_that_is_traced_before_dispatch_has_the_call(given, make):
+    function, changed = make(), (given[0] * 2, -given[1])
+    for _ in range(4):
+        function(*given)
+    graph = make_fx(lambda *tensors: function(*tensors), pre_dispatch=True)(*given)
+    assert_close(graph(*changed), function(*changed))
+
+
+@pytest.mark.parametrize("make", [lambda: ours, by_a_shader])
+def test_a_node_that_is_called_by_hand_gives_every_gradient(given, replanned, make):
+    image, grid = (tensor.clone().requires_grad_() for tensor in given)
+    out, other, found = make()(image, grid), 2 * image, []
+    other.register_hook(lambda _: found.extend(out.grad_fn.apply(torch.ones_like(out))))
+    other.sum().backward()
+    expected = torch.autograd.grad(out.sum(), (image, grid))
+    assert_near([x for x in found if x is not None], expected, 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_backward_pass_that_a_compiled_function_starts(given):
+    image, grid = (tensor.clone().requires_grad_() for tensor in given)
+    out = ours(image, grid)
+    torch.compile(lambda loss: loss.backward(), backend="eager")(out.sum())
+    expected = with_gradients(theirs, *given, torch.ones_like(out))
+    assert_near((out.detach(), image.grad, grid.grad), expected, 1e-5)

@@ -156,7 +156,7 @@ class _Torch(Adapter):
 
     def watches_everything(self) -> bool:
         """Whether a function transform, a dispatch mode or forward mode is on."""
-        is_on = internals.in_transform() or internals.dispatch_modes()
+        is_on = internals.in_transform() or internals.has_modes()
         return bool(is_on or internals.forward_level() >= 0)
 
     def is_transformed(self, array: Array) -> bool:
@@ -175,7 +175,7 @@ class _Torch(Adapter):
     def is_recording_graph(self) -> bool:
         """Whether ``make_fx`` is tracing. Its tensors may have memory, as constants do."""
         tracer = modules.get("torch.fx.experimental.proxy_tensor")
-        return bool(tracer and internals.dispatch_modes() and tracer.get_proxy_mode())
+        return bool(tracer and internals.has_modes() and tracer.get_proxy_mode())
 
     def refuse_transformed(self, array: Array) -> None:
         if not (internals.is_jit_tracing() or self.watches_everything()):

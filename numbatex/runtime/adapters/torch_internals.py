@@ -42,8 +42,9 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "NodeClass": ("autograd.Function._backward_cls", None),
     # Without this, a graph keeps its textures for as long as it lives.
     "keeps_graph": ("_C._autograd._get_current_graph_task_keep_graph", lambda: True),
-    # Without this, a backward pass also computes the gradients that were not asked for.
+    # Without these, a backward pass also computes the gradients that were not asked for.
     "will_run": ("_C._will_engine_execute_node", lambda function: True),
+    "running_node": ("_C._current_autograd_node", lambda: None),
     "wants_determinism": (
         "_C._get_deterministic_algorithms",
         lambda: _torch().are_deterministic_algorithms_enabled(),
@@ -61,6 +62,7 @@ ROUTES: dict[str, tuple[str, Callable[..., Any] | None]] = {
     "set_forward_mode": ("autograd.forward_ad._set_fwd_grad_enabled", None),
     # These questions have no public form. Each answer here sends a call through the dispatcher.
     "dispatch_modes": ("_C._len_torch_dispatch_stack", lambda: 1),
+    "pre_dispatch_modes": ("_ops._len_torch_dispatch_stack_pre_dispatch", lambda: 1),
     "has_storage": ("_C._has_storage", lambda tensor: False),
     "in_transform": ("_C._are_functorch_transforms_active", lambda: True),
     "known_forward_level": ("autograd.forward_ad._current_level", lambda: 0),
@@ -91,6 +93,10 @@ class _Internals:
             found = found if callable(found) else look_up  # A variable is read at each call.
         setattr(self, name, found)
         return found
+
+    def has_modes(self) -> bool:
+        """A repeat need not ask about the second kind, as that makes its tensors' guards fail."""
+        return bool(self.dispatch_modes() or self.pre_dispatch_modes())
 
     def forward_level(self) -> int:
         """It is negative if no tensor can have a tangent."""
