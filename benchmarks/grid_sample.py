@@ -95,7 +95,7 @@ def changing_rows() -> Iterator[Row]:
 
     for name, wanted in ("forward", ""), ("with the input's gradient", "input"):
         calls = [with_changing_counts(f, wanted) for f in (grid_sample, functional.grid_sample)]
-        for _ in range(10):
+        for _ in range(20):
             torch.testing.assert_close(*(call() for call in calls), rtol=0, atol=1e-3)
         ours, theirs = microseconds(*calls, count=20)
         work = f"`grid_sample`, (3, 32, 256²) at a new count of about 200,000 points, {name}"

@@ -11,7 +11,8 @@ from numbatex.interp.frameworks import compilable
 from numbatex.runtime import driver
 from numbatex.runtime.adapters import BY_TYPE, Adapter
 from numbatex.runtime.plans import Plan
-from numbatex.runtime.repeats import Code, Misses, NotRepeatable, Repeat, Repeats
+from numbatex.runtime.repeat_code import Code, Repeat
+from numbatex.runtime.repeats import Misses, NotRepeatable, Repeats
 from numbatex.runtime.untraced import is_under_compiler
 from numbatex.shaders import guards
 

@@ -4,15 +4,13 @@ import ctypes
 import struct
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
 from numbatex.runtime import driver
 from numbatex.runtime.driver import call
-
-if TYPE_CHECKING:
-    from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 
 Dimensions = tuple[int, int, int]
 #: Room for the widest parameter, which is a complex128.
@@ -128,7 +126,7 @@ class PackedLaunch:
             raise _failure(status, grid_and_block)
 
     def write_run(
-        self, code: "Code", grid_and_block: Sequence[int], stream: str, values: Sequence[str]
+        self, code: Code, grid_and_block: Sequence[int], stream: str, values: Sequence[str]
     ) -> None:
         """:meth:`run` as lines of a repeat, for the variables with those names."""
         name = code.constant

@@ -6,12 +6,10 @@ for the addresses and numbers of a call. Playing then only allocates, fills them
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from numbatex.runtime.launching import PackedLaunch
-
-if TYPE_CHECKING:
-    from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 
 Kept = TypeVar("Kept")
 
@@ -57,7 +55,7 @@ class Plan:
             packed.run(grid_and_block, 0, stream, pick(values) if pick else values)
         return made
 
-    def write_play(self, code: "Code", values: Sequence[str], stream: str) -> list[str]:
+    def write_play(self, code: Code, values: Sequence[str], stream: str) -> list[str]:
         """:meth:`play` as lines of a repeat. It takes and returns the names of variables."""
         made, values = [], list(values)
         for step in self.steps:

@@ -13,7 +13,8 @@ from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.driver import call
 from numbatex.runtime.plans import Plan
-from numbatex.runtime.repeats import Code, Misses, NotRepeatable, Repeat
+from numbatex.runtime.repeat_code import Code, Repeat
+from numbatex.runtime.repeats import Misses, NotRepeatable
 from numbatex.shaders import frameworks, guards, outputs, placement
 from numbatex.shaders.new_arrays import Making, library_of
 from numbatex.shaders.outputs import Options

@@ -12,7 +12,8 @@ from numbatex.runtime import streams
 from numbatex.runtime.adapters import BY_TYPE, CUPY, TORCH, Adapter
 from numbatex.runtime.adapters.base import ALIGNMENT
 from numbatex.runtime.adapters.torch_internals import hidden_levels, internals
-from numbatex.runtime.repeats import Code, NotRepeatable
+from numbatex.runtime.repeat_code import Code
+from numbatex.runtime.repeats import NotRepeatable
 from numbatex.shaders.frameworks import is_watched
 from numbatex.shaders.new_arrays import Output
 

@@ -16,7 +16,7 @@ from numbatex.host.backend import LinearMemory, Resource, SurfaceObject, Table
 from numbatex.lifting.results import Use
 from numbatex.runtime import views
 from numbatex.runtime.interop import is_read_only
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex.runtime.views import DeviceView, View
 from numbatex.shaders.errors import NotDeterministicError, SeenWhileSummed
 from numbatex.shaders.settings import Settings

@@ -16,7 +16,7 @@ from numbatex.derivatives.operands import NUMBER
 from numbatex.derivatives.operations import Operation
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.plans import picker
-from numbatex.runtime.repeats import Code, Repeat
+from numbatex.runtime.repeat_code import Code, Repeat
 from numbatex.runtime.untraced import untraced
 from numbatex.shaders.guards import guarded
 from numbatex.shaders.new_arrays import Output

@@ -13,7 +13,8 @@ from torch import Tensor, is_grad_enabled
 
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.repeats import Code, Repeat, Repeats
+from numbatex.runtime.repeat_code import Code, Repeat
+from numbatex.runtime.repeats import Repeats
 from numbatex.runtime.untraced import untraced
 from numbatex.scatter.grid_passes import Options
 from numbatex.shaders import guards

@@ -14,7 +14,7 @@ from numbatex.runtime.plans import Cache
 
 Routine = Callable[..., Sequence[Tensor]]
 #: Padding starts after this many grids for one image, and ends after this many calls with one.
-_MANY_GRIDS, _MANY_CALLS = 4, 8
+_MANY_GRIDS, _MANY_CALLS = 16, 8
 #: A padded length has this many significant bits, so it is at most an eighth longer.
 _BITS = 4
 #: A larger call keeps the GPU busy while the next is planned, and its copies would take room.
@@ -46,8 +46,9 @@ class Padded:
 
     def __call__(self, image: Tensor, grid: Tensor, *upstream: Tensor) -> Sequence[Tensor]:
         self._calls += 1
-        # Another plan may add in another order.
-        if self._calls > _MANY_CALLS or internals.wants_determinism():
+        # A graph would keep the copies for good, and another plan may add in another order.
+        is_captured = grid.is_cuda and torch.cuda.is_current_stream_capturing()
+        if self._calls > _MANY_CALLS or is_captured or internals.wants_determinism():
             return self._exact(image, grid, *upstream)
         axis, extra = _padding(grid)
         after = (0, 0) * (grid.ndim - 2 - axis)

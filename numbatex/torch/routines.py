@@ -13,7 +13,7 @@ from numbatex.host import contexts
 from numbatex.runtime.adapters import TORCH
 from numbatex.runtime.adapters.torch_internals import internals
 from numbatex.runtime.plans import Cache, Plan, picker
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex.scatter.grid_passes import Options, Pass
 from numbatex.shaders import guards
 from numbatex.torch import cpu_routines, padding

@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbatex as nt
 from numbatex.host.gpu import context
 from numbatex.runtime.launching import Function
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex_tests.standin.libraries import MAKERS, Tensor, settled
 from numbatex_tests.writes import doubled
 

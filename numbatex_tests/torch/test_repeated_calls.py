@@ -191,8 +191,8 @@ def test_grids_of_ever_new_lengths_share_their_plans(replanned, place, monkeypat
     for length in [*range(1000, 1020), *[1019] * 10]:
         grid = torch.rand(2, 1, length, 2) * 2.4 - 1.2
         assert_near(*(with_gradients(f, image, grid, mode=mode) for f in (ours, theirs)), 1e-5)
-    # Each pass plans the first four lengths, one padded length, and the one that stays.
-    assert len(planned) == 2 * 6
+    # Each pass plans the first 16 lengths, one padded length, and the one that stays.
+    assert len(planned) == 2 * 18
 
 
 def squared(at, image, grid):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numbatex.runtime import driver
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout

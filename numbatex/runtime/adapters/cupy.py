@@ -5,7 +5,7 @@ from typing import Any
 
 from numbatex.runtime.adapters.base import ALIGNMENT, Adapter, Allocate, Array, Reading
 from numbatex.runtime.driver import LEGACY
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex.runtime.views import DeviceView
 from numbatex.spec.geometry import Shape
 

@@ -9,7 +9,7 @@ from numbatex.handle import SIMULATED
 from numbatex.internals.numba_cuda import simulated_memory
 from numbatex.runtime import driver
 from numbatex.runtime.adapters.base import ALIGNMENT, Adapter, Array, Reading
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex.runtime.views import DeviceView
 
 

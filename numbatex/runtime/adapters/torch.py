@@ -20,7 +20,7 @@ from numbatex.runtime.adapters.base import (
     no_equivalent,
 )
 from numbatex.runtime.adapters.torch_internals import internals
-from numbatex.runtime.repeats import Code
+from numbatex.runtime.repeat_code import Code
 from numbatex.runtime.views import DeviceView, packed_strides
 from numbatex.spec.geometry import Shape
 from numbatex.spec.layout import Layout
