@@ -130,9 +130,9 @@ class PackedLaunch:
     ) -> None:
         """:meth:`run` as lines of a repeat, for the variables with those names."""
         name = code.constant
-        name(self)  # It owns the table and the kernel.
         fixed = ", ".join(map(name, (self.function.handle, *grid_and_block, 0)))
-        rest = f"{stream} or {name(_DEFAULT_STREAM)}, {name(self._addresses)}, 0"
+        # The repeat may outlive the plan, so it refers to the owner of the table and the kernel.
+        rest = f"{stream} or {name(_DEFAULT_STREAM)}, {name(self)}._addresses, 0"
         code.add(f"with {name(self._lock)}:")
         code.add(f" try: {name(self._pack_into)}({name(self._buffer)}, 0, {', '.join(values)})")
         code.add(f" except {name(struct.error)} as e: raise {name(_overflow)}(e) from None")

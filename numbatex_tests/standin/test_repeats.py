@@ -1,6 +1,7 @@
 """A repeat serves a call that is like an earlier one, and must notice whatever differs."""
 
 import sys
+import weakref
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbatex as nt
 from numbatex import ndimage
 from numbatex.ndimage import functions, splines
+from numbatex.runtime.launching import Function, PackedLaunch, Parameter
+from numbatex.runtime.repeat_code import Code
 from numbatex.shaders import frameworks
 from numbatex.shaders.shader import Shader
 from numbatex_tests.standin.libraries import MAKERS, CupyArray, Tensor, settled
@@ -190,3 +193,13 @@ def test_ndimage_notices_an_overlap_and_still_warns(driver):
     for _ in range(5):
         with pytest.warns(UserWarning, match="recommended"):
             ndimage.zoom(both, 1.5, order=1, grid_mode=True)
+
+
+def test_a_repeat_keeps_its_kernel_when_its_plan_has_gone():
+    function, code = Function(None, None), Code()
+    PackedLaunch(function, [Parameter("q")]).write_run(code, (1,) * 6, "0", ["out"])
+    repeat, kernel = code.function(), weakref.ref(function)
+    del function, code
+    assert kernel()
+    del repeat
+    assert not kernel()
