@@ -17,7 +17,7 @@ def _will_run(function: Any) -> bool:
 
 
 def wanted_of(ctx: Any, operands: Sequence[Any], skipped: int = 0) -> tuple[int, ...]:
-    """Their places. The function had that many ``skipped`` inputs before them, and no tensor."""
+    """The places of the operands that need a gradient. ``skipped`` other inputs precede them."""
     places = [i for i, is_needed in enumerate(ctx.needs_input_grad, -skipped) if is_needed]
     # A node that is called by hand may be no part of the pass that is running.
     if len(places) > 1 and internals.running_node() is ctx:

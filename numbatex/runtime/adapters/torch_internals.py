@@ -95,7 +95,7 @@ class _Internals:
         return found
 
     def has_modes(self) -> bool:
-        """A repeat need not ask about the second kind, as that makes its tensors' guards fail."""
+        """Whether any dispatch mode is on. In a repeat, the guards notice a pre-dispatch one."""
         return bool(self.dispatch_modes() or self.pre_dispatch_modes())
 
     def forward_level(self) -> int:
